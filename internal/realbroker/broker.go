@@ -1,0 +1,105 @@
+package realbroker
+
+import (
+	"net"
+	"net/url"
+	"strconv"
+)
+
+// Kind is a broker product, named as scripts/broker names it.
+type Kind string
+
+// The kinds of broker.
+const (
+	ActiveMQ  Kind = "activemq"  // ActiveMQ Classic: STOMP and OpenWire
+	RabbitMQ  Kind = "rabbitmq"  // RabbitMQ 3: STOMP and AMQP 0-9-1
+	RabbitMQ4 Kind = "rabbitmq4" // RabbitMQ 4: STOMP, AMQP 0-9-1 and AMQP 1.0
+	Artemis   Kind = "artemis"   // ActiveMQ Artemis: STOMP and AMQP 1.0
+)
+
+var allKinds = []Kind{ActiveMQ, RabbitMQ, RabbitMQ4, Artemis}
+
+// The login that every broker accepts, and that every URL here carries.
+const (
+	User     = "guest"
+	Password = "guest"
+)
+
+// A second login on ActiveMQ and Artemis, which may send only to destinations
+// whose names start with AllowedPrefix.
+const (
+	LimitedUser     = "limited"
+	LimitedPassword = "limited"
+	AllowedPrefix   = "allowed."
+)
+
+// FlowPrefix starts the names of the ActiveMQ queues that block their
+// producers once they hold 64 KiB.
+const FlowPrefix = "flow."
+
+// Offsets into a broker's block of ports.
+const (
+	stompPort    = 0
+	amqpPort     = 1
+	openWirePort = 2
+	stompTLSPort = 3
+	amqpTLSPort  = 4
+	lockPort     = 9 // unused by the broker; see reservePorts
+	blockSize    = 10
+)
+
+// Broker is a broker on loopback. A URL method returns "" if the broker does
+// not speak that protocol.
+type Broker struct {
+	Kind Kind
+
+	port int
+	env  []string // for the script; nil if the broker is shared
+}
+
+// STOMPAddr returns the host and port of the plain STOMP listener.
+func (b *Broker) STOMPAddr() string { return loopback(b.port + stompPort) }
+
+// STOMPTLSAddr returns the host and port of the STOMP listener that uses TLS.
+func (b *Broker) STOMPTLSAddr() string { return loopback(b.port + stompTLSPort) }
+
+// STOMPURL returns a stomp:// URL.
+func (b *Broker) STOMPURL() string { return b.url("stomp", stompPort, true) }
+
+// STOMPTLSURL returns a stomp+ssl:// URL.
+func (b *Broker) STOMPTLSURL() string { return b.url("stomp+ssl", stompTLSPort, true) }
+
+// AMQP091URL returns an amqp:// URL for AMQP 0-9-1.
+func (b *Broker) AMQP091URL() string { return b.url("amqp", amqpPort, b.isRabbitMQ()) }
+
+// AMQP091TLSURL returns an amqps:// URL for AMQP 0-9-1.
+func (b *Broker) AMQP091TLSURL() string { return b.url("amqps", amqpTLSPort, b.isRabbitMQ()) }
+
+// AMQP10URL returns an amqp:// URL for AMQP 1.0.
+func (b *Broker) AMQP10URL() string { return b.url("amqp", amqpPort, b.speaksAMQP10()) }
+
+// AMQP10TLSURL returns an amqps:// URL for AMQP 1.0.
+func (b *Broker) AMQP10TLSURL() string { return b.url("amqps", amqpTLSPort, b.speaksAMQP10()) }
+
+// OpenWireURL returns a tcp:// URL for a JMS client. Those take their login
+// separately, so unlike the other URLs it has none.
+func (b *Broker) OpenWireURL() string {
+	if b.Kind != ActiveMQ {
+		return ""
+	}
+	return "tcp://" + loopback(b.port+openWirePort)
+}
+
+func (b *Broker) isRabbitMQ() bool { return b.Kind == RabbitMQ || b.Kind == RabbitMQ4 }
+
+func (b *Broker) speaksAMQP10() bool { return b.Kind == RabbitMQ4 || b.Kind == Artemis }
+
+func (b *Broker) url(scheme string, offset int, supported bool) string {
+	if !supported {
+		return ""
+	}
+	u := url.URL{Scheme: scheme, User: url.UserPassword(User, Password), Host: loopback(b.port + offset)}
+	return u.String()
+}
+
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

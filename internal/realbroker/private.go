@@ -1,0 +1,135 @@
+package realbroker
+
+import (
+	"math/rand/v2"
+	"net"
+	"os"
+	"strconv"
+	"testing"
+)
+
+// Private brokers take their ports from here. It is below the ephemeral range,
+// so no outgoing connection can occupy a port while its broker is down.
+const (
+	firstPrivatePort = 21100
+	privateBlocks    = 90
+)
+
+// Store is how ActiveMQ keeps persistent messages.
+type Store string
+
+// The stores. The zero value means StoreSync.
+const (
+	StoreSync   Store = "sync"   // KahaDB, synced before each acknowledgement
+	StoreNoSync Store = "nosync" // KahaDB, never synced
+	StoreNone   Store = "none"   // memory only
+)
+
+// Options configures a private broker. The zero value gives the same
+// configuration as the shared broker's.
+type Options struct {
+	// Store applies to ActiveMQ only.
+	Store Store
+}
+
+// Start runs a broker for this test alone, and wipes it when the test ends.
+// It skips or fails as [Get] does if no shared broker of that kind is listed.
+// The broker ends with the test process even if that crashes.
+func Start(tb testing.TB, kind Kind, opts Options) *Broker {
+	tb.Helper()
+	Get(tb, kind)
+	if opts.Store != "" && kind != ActiveMQ {
+		tb.Fatalf("realbroker: Options.Store does not apply to %s", kind)
+	}
+	// TempDir puts the test's name in the path, which the brokers' configuration
+	// files would have to escape.
+	state, err := os.MkdirTemp("", "brokerpool-") //nolint:usetesting // see above
+	if err != nil {
+		tb.Fatalf("realbroker: %v", err)
+	}
+	tb.Cleanup(func() {
+		if err := os.RemoveAll(state); err != nil {
+			tb.Errorf("realbroker: %v", err)
+		}
+	})
+	b := &Broker{Kind: kind, port: reservePorts(tb), env: []string{
+		"BROKERPOOL_STATE_DIR=" + state,
+		"BROKERPOOL_OWNER_PID=" + strconv.Itoa(os.Getpid()),
+		"STORE=" + string(opts.Store),
+	}}
+	tb.Cleanup(func() { b.control(tb, "wipe") })
+	b.control(tb, "start", string(kind))
+	return b
+}
+
+// Kill ends a private broker with SIGKILL, and returns once it is gone.
+func (b *Broker) Kill(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "kill")
+}
+
+// Stop shuts a private broker down in good order, and returns once it is gone.
+func (b *Broker) Stop(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "stop")
+}
+
+// Restart starts a private broker again on the same ports and data, killing it
+// first if it still runs. It returns once a login works.
+func (b *Broker) Restart(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "kill")
+	b.control(tb, "start", string(b.Kind))
+}
+
+// Block raises the memory alarm of a private RabbitMQ, which then stops reading
+// from any connection that publishes. For ActiveMQ, see [FlowPrefix].
+func (b *Broker) Block(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "block")
+}
+
+// Unblock clears the alarm that Block raised.
+func (b *Broker) Unblock(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "unblock")
+}
+
+func (b *Broker) control(tb testing.TB, args ...string) {
+	tb.Helper()
+	if b.env == nil {
+		tb.Fatalf("realbroker: cannot %s the shared %s; use Start", args[0], b.Kind)
+	}
+	runScript(tb, b.env, append(args, strconv.Itoa(b.port))...)
+}
+
+// reservePorts returns the first port of a free block. Listening on the block's
+// spare port is the lock that keeps other test processes out until tb ends.
+func reservePorts(tb testing.TB) int {
+	tb.Helper()
+	for _, block := range rand.Perm(privateBlocks) {
+		port := firstPrivatePort + block*blockSize
+		lock, err := net.Listen("tcp", loopback(port+lockPort))
+		if err != nil {
+			continue
+		}
+		if portsFree(port, port+lockPort) {
+			tb.Cleanup(func() { lock.Close() })
+			return port
+		}
+		lock.Close()
+	}
+	tb.Fatalf("realbroker: no free block of ports from %d up", firstPrivatePort)
+	return 0
+}
+
+func portsFree(from, to int) bool {
+	for port := from; port < to; port++ {
+		l, err := net.Listen("tcp", loopback(port))
+		if err != nil {
+			return false
+		}
+		l.Close()
+	}
+	return true
+}

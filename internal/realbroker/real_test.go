@@ -1,0 +1,197 @@
+package realbroker
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	amqp10 "github.com/Azure/go-amqp"
+	"github.com/go-stomp/stomp/v3/frame"
+	amqp091 "github.com/rabbitmq/amqp091-go"
+)
+
+const patience = time.Minute
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// peer exchanges raw STOMP frames with a broker.
+type peer struct {
+	t    *testing.T
+	conn net.Conn
+}
+
+func dial(t *testing.T, b *Broker, config *tls.Config) peer {
+	t.Helper()
+	addr := b.STOMPAddr()
+	if config != nil {
+		addr = b.STOMPTLSAddr()
+	}
+	conn, err := net.Dial("tcp", addr)
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	if config != nil {
+		config.ServerName = "localhost"
+		return peer{t, tls.Client(conn, config)}
+	}
+	return peer{t, conn}
+}
+
+// ask writes one frame and returns the one frame that answers it.
+func (p peer) ask(f *frame.Frame) (*frame.Frame, error) {
+	if err := frame.NewWriter(p.conn).Write(f); err != nil {
+		return nil, err
+	}
+	for r := frame.NewReader(p.conn); ; {
+		if answer, err := r.Read(); answer != nil || err != nil {
+			return answer, err
+		}
+	}
+}
+
+func (p peer) expect(command string, f *frame.Frame) *frame.Frame {
+	p.t.Helper()
+	answer, err := p.ask(f)
+	must(p.t, err)
+	if answer.Command != command {
+		p.t.Fatalf("%s was answered by %s %q, want %s", f.Command, answer.Command, answer.Header.Get("message"), command)
+	}
+	return answer
+}
+
+func connectFrame(user, password string) *frame.Frame {
+	return frame.New("CONNECT", "accept-version", "1.2", "host", "/", "login", user, "passcode", password)
+}
+
+func sendFrame(queue, body string) *frame.Frame {
+	f := frame.New("SEND", "destination", queue, "destination-type", "ANYCAST", "persistent", "true", "receipt", "r")
+	f.Body = []byte(body)
+	return f
+}
+
+func login(t *testing.T, b *Broker) peer {
+	t.Helper()
+	p := dial(t, b, nil)
+	p.expect("CONNECTED", connectFrame(User, Password))
+	return p
+}
+
+func TestRealSTOMPChecksThePassword(t *testing.T) {
+	Each(t, func(t *testing.T, b *Broker) {
+		login(t, b)
+		dial(t, b, nil).expect("ERROR", connectFrame(User, "wrong"))
+	})
+}
+
+func TestRealSTOMPAnswersOverTLS(t *testing.T) {
+	Each(t, func(t *testing.T, b *Broker) {
+		dial(t, b, b.TLSConfig(t)).expect("CONNECTED", connectFrame(User, Password))
+
+		anonymous := b.TLSConfig(t)
+		anonymous.Certificates = nil
+		_, err := dial(t, b, anonymous).ask(connectFrame(User, Password))
+		if refused := err != nil; refused != b.RequiresClientCert() {
+			t.Errorf("without a client certificate: error %v, but RequiresClientCert is %t", err, !refused)
+		}
+	})
+}
+
+func TestRealAMQP091Answers(t *testing.T) {
+	Each(t, func(t *testing.T, b *Broker) {
+		for _, url := range []string{b.AMQP091URL(), b.AMQP091TLSURL()} {
+			conn, err := amqp091.DialTLS(url, b.TLSConfig(t))
+			must(t, err)
+			must(t, conn.Close())
+		}
+	}, RabbitMQ, RabbitMQ4)
+}
+
+func TestRealAMQP10Answers(t *testing.T) {
+	Each(t, func(t *testing.T, b *Broker) {
+		for _, url := range []string{b.AMQP10URL(), b.AMQP10TLSURL()} {
+			conn, err := amqp10.Dial(t.Context(), url, &amqp10.ConnOptions{TLSConfig: b.TLSConfig(t)})
+			must(t, err)
+			must(t, conn.Close())
+		}
+	}, RabbitMQ4, Artemis)
+}
+
+func TestRealOpenWireAnswers(t *testing.T) {
+	conn, err := net.Dial("tcp", Get(t, ActiveMQ).OpenWireURL()[len("tcp://"):])
+	must(t, err)
+	defer conn.Close()
+	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	greeting := make([]byte, 13) // length, type, magic
+	_, err = io.ReadFull(conn, greeting)
+	must(t, err)
+	if string(greeting[5:]) != "ActiveMQ" {
+		t.Errorf("greeting is %q", greeting)
+	}
+}
+
+func TestRealLimitedLoginSendsOnlyWhereAllowed(t *testing.T) {
+	Each(t, func(t *testing.T, b *Broker) {
+		p := dial(t, b, nil)
+		p.expect("CONNECTED", connectFrame(LimitedUser, LimitedPassword))
+		p.expect("RECEIPT", sendFrame(AllowedPrefix+Name(t), "x"))
+		p.expect("ERROR", sendFrame("denied."+Name(t), "x"))
+	}, ActiveMQ, Artemis)
+}
+
+func TestRealMessageSurvivesAKill(t *testing.T) {
+	for _, kind := range allKinds {
+		t.Run(string(kind), func(t *testing.T) {
+			b, queue := Start(t, kind, Options{}), "/queue/"+Name(t)
+			login(t, b).expect("RECEIPT", sendFrame(queue, "kept"))
+
+			b.Kill(t)
+			if !portsFree(b.port, b.port+lockPort) {
+				t.Error("a port is still taken after Kill")
+			}
+			b.Restart(t)
+
+			subscribe := frame.New("SUBSCRIBE", "id", "s", "destination", queue, "subscription-type", "ANYCAST")
+			if got := login(t, b).expect("MESSAGE", subscribe).Body; string(got) != "kept" {
+				t.Errorf("body is %q", got)
+			}
+		})
+	}
+}
+
+func TestRealBlockRaisesAndUnblockClearsTheAlarm(t *testing.T) {
+	for _, kind := range []Kind{RabbitMQ, RabbitMQ4} {
+		t.Run(string(kind), func(t *testing.T) {
+			b := Start(t, kind, Options{})
+			conn, err := amqp091.Dial(b.AMQP091URL())
+			must(t, err)
+			defer func() { _ = conn.CloseDeadline(time.Now().Add(patience)) }()
+			notices := conn.NotifyBlocked(make(chan amqp091.Blocking, 2))
+			await := func(active bool) {
+				t.Helper()
+				select {
+				case notice := <-notices:
+					if notice.Active != active {
+						t.Fatalf("blocked is %t, want %t", notice.Active, active)
+					}
+				case <-time.After(patience):
+					t.Fatalf("no notice that blocked is %t", active)
+				}
+			}
+			channel, err := conn.Channel()
+			must(t, err)
+
+			b.Block(t)
+			must(t, channel.PublishWithContext(t.Context(), "", Name(t), false, false, amqp091.Publishing{Body: []byte("x")}))
+			await(true)
+			b.Unblock(t)
+			await(false)
+		})
+	}
+}

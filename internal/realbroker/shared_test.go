@@ -1,0 +1,77 @@
+package realbroker
+
+import (
+	"regexp"
+	"runtime"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// verdictTB records how a test would have ended.
+type verdictTB struct {
+	testing.TB
+	verdict string
+}
+
+func (v *verdictTB) Fatalf(string, ...any) { v.verdict = "fail"; runtime.Goexit() }
+func (v *verdictTB) Skipf(string, ...any)  { v.verdict = "skip"; runtime.Goexit() }
+
+func verdictOf(t *testing.T, test func(testing.TB)) string {
+	tb := &verdictTB{TB: t, verdict: "run"}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		test(tb)
+	}()
+	<-done
+	return tb.verdict
+}
+
+func TestEnvironmentDecidesWhetherATestRuns(t *testing.T) {
+	for _, c := range []struct{ brokers, require, want string }{
+		{"", "", "skip"},
+		{"", "1", "fail"},
+		{"activemq=21000", "", "skip"},
+		{"activemq=21000", "1", "fail"},
+		{"activemq=21000, artemis=21030", "1", "run"},
+		{"artemis", "", "fail"},
+		{"artemis=70000", "", "fail"},
+		{"artemsi=21030", "", "fail"},
+	} {
+		t.Setenv(brokersVar, c.brokers)
+		t.Setenv(requireVar, c.require)
+		if got := verdictOf(t, func(tb testing.TB) { Get(tb, Artemis) }); got != c.want {
+			t.Errorf("brokers %q, require %q: got %s, want %s", c.brokers, c.require, got, c.want)
+		}
+	}
+}
+
+func TestSharedBrokerCannotBeKilled(t *testing.T) {
+	b := &Broker{Kind: ActiveMQ}
+	if got := verdictOf(t, b.Kill); got != "fail" {
+		t.Errorf("got %s, want fail", got)
+	}
+}
+
+func TestNamesAreUniqueAndPlain(t *testing.T) {
+	t.Run("a.b/#*>é", func(t *testing.T) {
+		first, second := Name(t), Name(t)
+		if first == second || !regexp.MustCompile(`^[A-Za-z0-9-]+$`).MatchString(first) {
+			t.Errorf("got %q, then %q", first, second)
+		}
+	})
+}
+
+func TestReservedPortsAreNotHandedOutTwice(t *testing.T) {
+	seen := make(map[int]bool)
+	for range privateBlocks / 3 {
+		port := reservePorts(t)
+		if seen[port] {
+			t.Fatalf("port %d was reserved twice", port)
+		}
+		seen[port] = true
+	}
+}

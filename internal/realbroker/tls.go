@@ -1,0 +1,33 @@
+package realbroker
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// TLSConfig returns a new configuration that trusts the brokers' CA and
+// presents a client certificate. It is valid for every broker.
+func (b *Broker) TLSConfig(tb testing.TB) *tls.Config {
+	tb.Helper()
+	dir := runScript(tb, nil, "certs")
+	ca, err := os.ReadFile(filepath.Join(dir, "ca.pem"))
+	if err != nil {
+		tb.Fatalf("realbroker: %v", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(ca) {
+		tb.Fatalf("realbroker: no certificate in ca.pem in %s", dir)
+	}
+	client, err := tls.LoadX509KeyPair(filepath.Join(dir, "client.pem"), filepath.Join(dir, "client.key"))
+	if err != nil {
+		tb.Fatalf("realbroker: %v", err)
+	}
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{client}}
+}
+
+// RequiresClientCert reports whether the broker's TLS listeners refuse a client
+// that has no certificate.
+func (b *Broker) RequiresClientCert() bool { return b.Kind == RabbitMQ4 }

@@ -1,0 +1,78 @@
+# ActiveMQ Classic from Debian, whose build has no AMQP transport.
+#
+# The scheduler is on, and a client may connect without a login. Queues named
+# flow.* block their producers at 64 KiB. ActiveMQ's permissions can only grant,
+# so refusals need a second login: limited/limited may send to allowed.* alone.
+
+activemq_home=/usr/share/activemq
+
+activemq_installed() { [[ -f $activemq_home/bin/activemq.jar ]]; }
+
+activemq_install() { apt_install activemq openssl procps; }
+
+activemq_start() {
+  local persistent=true store=
+  case ${STORE:-sync} in
+    sync) store=$(activemq_kahadb always) ;;
+    nosync) store=$(activemq_kahadb never) ;;
+    none) persistent=false ;;
+    *) die "bad STORE \"$STORE\"; want sync, nosync or none" ;;
+  esac
+
+  cat >"$dir/activemq.xml" <<XML
+<beans xmlns="http://www.springframework.org/schema/beans"
+       xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
+       xsi:schemaLocation="
+         http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd
+         http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
+  <broker xmlns="http://activemq.apache.org/schema/core" brokerName="activemq-$port" dataDirectory="$dir/data"
+          persistent="$persistent" schedulerSupport="true" useJmx="false">
+    <destinationPolicy><policyMap><policyEntries>
+      <policyEntry queue="flow.>" producerFlowControl="true" memoryLimit="64kb">
+        <!-- The default cursor spills to disk instead of blocking. -->
+        <pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>
+      </policyEntry>
+    </policyEntries></policyMap></destinationPolicy>
+    $store
+    <plugins>
+      <simpleAuthenticationPlugin anonymousAccessAllowed="true" anonymousGroup="full">
+        <users>
+          <authenticationUser username="guest" password="guest" groups="full"/>
+          <authenticationUser username="limited" password="limited" groups="limited"/>
+        </users>
+      </simpleAuthenticationPlugin>
+      <authorizationPlugin><map><authorizationMap><authorizationEntries>
+        <authorizationEntry queue=">" read="full,limited" admin="full,limited" write="full"/>
+        <authorizationEntry topic=">" read="full,limited" admin="full,limited" write="full"/>
+        <authorizationEntry queue="allowed.>" write="limited"/>
+        <authorizationEntry topic="allowed.>" write="limited"/>
+        <authorizationEntry topic="ActiveMQ.Advisory.>" write="limited"/>
+      </authorizationEntries></authorizationMap></map></authorizationPlugin>
+    </plugins>
+    <sslContext>
+      <sslContext keyStore="file:$certs/server.p12" keyStoreType="PKCS12" keyStorePassword="$keystore_password"/>
+    </sslContext>
+    <transportConnectors>
+      <transportConnector name="openwire" uri="tcp://127.0.0.1:$((port + 2))"/>
+      <transportConnector name="stomp-tls" uri="stomp+ssl://127.0.0.1:$((port + 3))"/>
+      <transportConnector name="stomp" uri="stomp://127.0.0.1:$port"/>
+    </transportConnectors>
+  </broker>
+</beans>
+XML
+  cat >"$dir/log4j.properties" <<PROPERTIES
+log4j.rootLogger=WARN, out
+log4j.appender.out=org.apache.log4j.ConsoleAppender
+log4j.appender.out.layout=org.apache.log4j.PatternLayout
+log4j.appender.out.layout.ConversionPattern=%d %p %m%n
+PROPERTIES
+
+  listens=(0 2 3)
+  launch java -Xms128m -Xmx1536m -Dlog4j.configuration="file:$dir/log4j.properties" \
+    -Dactivemq.home="$activemq_home" -Dactivemq.base="$dir" -Dactivemq.conf="$dir" -Dactivemq.data="$dir/data" \
+    -jar "$activemq_home/bin/activemq.jar" start "xbean:file:$dir/activemq.xml"
+}
+
+activemq_kahadb() {
+  echo "<persistenceAdapter><kahaDB directory=\"$dir/data/kahadb\" journalDiskSyncStrategy=\"$1\"/></persistenceAdapter>"
+}

@@ -1,0 +1,107 @@
+# ActiveMQ Artemis from Maven Central (STOMP, AMQP 1.0).
+#
+# Acceptor and address settings are those that `artemis create` writes, so no
+# prefix in a name selects anycast or multicast. As on ActiveMQ, the login
+# limited/limited may send to allowed.* alone.
+
+artemis_version=2.40.0
+artemis_home=$cache/apache-artemis-$artemis_version
+
+artemis_installed() { [[ -f $artemis_home/lib/artemis-boot.jar ]]; }
+
+artemis_install() (
+  command -v mvn >/dev/null || die "installing artemis needs mvn"
+  draft=$(mktemp -d "$cache/artemis.XXXXXX")
+  trap 'rm -rf "$draft"' EXIT
+  cd "$draft" || exit
+  mvn -B -q org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy \
+    -Dartifact="org.apache.activemq:apache-artemis:$artemis_version:tar.gz:bin" -DoutputDirectory="$draft"
+  tar -xzf ./*.tar.gz
+  mv -T "apache-artemis-$artemis_version" "$artemis_home"
+)
+
+# artemis_permissions SENDERS lets both logins do anything else.
+artemis_permissions() {
+  local type
+  for type in {create,delete}{Address,DurableQueue,NonDurableQueue} consume browse manage; do
+    echo "<permission type=\"$type\" roles=\"full,limited\"/>"
+  done
+  echo "<permission type=\"send\" roles=\"$1\"/>"
+}
+
+artemis_start() {
+  local etc=$dir/etc
+  local tcp='tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576;useEpoll=true'
+  local stomp="$tcp;protocols=STOMP"
+  local amqp="$tcp;protocols=AMQP;amqpCredits=1000;amqpLowCredits=300;amqpMinLargeMessageSize=102400;amqpDuplicateDetection=true"
+  local tls="sslEnabled=true;keyStoreType=PKCS12;keyStorePath=$certs/server.p12;keyStorePassword=$keystore_password"
+  mkdir -p "$etc" "$dir/tmp"
+
+  cat >"$etc/broker.xml" <<XML
+<configuration xmlns="urn:activemq">
+  <core xmlns="urn:activemq:core">
+    <name>artemis-$port</name>
+    <jmx-management-enabled>false</jmx-management-enabled>
+    <max-redelivery-records>1</max-redelivery-records>
+    <journal-type>NIO</journal-type>
+    <journal-datasync>true</journal-datasync>
+    <journal-pool-files>10</journal-pool-files>
+    <!-- In nanoseconds. The untuned default would cap syncs at 300 a second. -->
+    <journal-buffer-timeout>200000</journal-buffer-timeout>
+    <max-disk-usage>-1</max-disk-usage>
+    <acceptors>
+      <acceptor name="stomp">tcp://127.0.0.1:$port?$stomp</acceptor>
+      <acceptor name="amqp">tcp://127.0.0.1:$((port + 1))?$amqp</acceptor>
+      <acceptor name="stomp-tls">tcp://127.0.0.1:$((port + 3))?$stomp;$tls</acceptor>
+      <acceptor name="amqp-tls">tcp://127.0.0.1:$((port + 4))?$amqp;$tls</acceptor>
+    </acceptors>
+    <security-settings>
+      <security-setting match="#">$(artemis_permissions full)</security-setting>
+      <security-setting match="allowed.#">$(artemis_permissions full,limited)</security-setting>
+    </security-settings>
+    <address-settings>
+      <address-setting match="#">
+        <dead-letter-address>DLQ</dead-letter-address>
+        <expiry-address>ExpiryQueue</expiry-address>
+        <auto-delete-queues>false</auto-delete-queues>
+        <auto-delete-addresses>false</auto-delete-addresses>
+        <max-read-page-bytes>20M</max-read-page-bytes>
+      </address-setting>
+    </address-settings>
+    <addresses>
+      <address name="DLQ"><anycast><queue name="DLQ"/></anycast></address>
+      <address name="ExpiryQueue"><anycast><queue name="ExpiryQueue"/></anycast></address>
+    </addresses>
+  </core>
+</configuration>
+XML
+  cat >"$etc/bootstrap.xml" <<XML
+<broker xmlns="http://activemq.apache.org/schema">
+  <jaas-security domain="activemq"/>
+  <server configuration="file:$etc/broker.xml"/>
+</broker>
+XML
+  echo '<management-context xmlns="http://activemq.apache.org/schema"/>' >"$etc/management.xml"
+  cat >"$etc/login.config" <<JAAS
+activemq {
+  org.apache.activemq.artemis.spi.core.security.jaas.PropertiesLoginModule required
+    org.apache.activemq.jaas.properties.user="users.properties"
+    org.apache.activemq.jaas.properties.role="roles.properties";
+};
+JAAS
+  printf 'guest=guest\nlimited=limited\n' >"$etc/users.properties"
+  printf 'full=guest\nlimited=limited\n' >"$etc/roles.properties"
+  cat >"$etc/log4j2.properties" <<PROPERTIES
+rootLogger=WARN, out
+appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d %p %m%n
+PROPERTIES
+
+  listens=(0 1 3 4)
+  launch java -Xms128m -Xmx1536m --add-opens java.base/jdk.internal.misc=ALL-UNNAMED -Dlog4j2.disableJmx=true \
+    -Dartemis.home="$artemis_home" -Dartemis.instance="$dir" -Dartemis.instance.etc="$etc" \
+    -Djava.io.tmpdir="$dir/tmp" -Djava.security.auth.login.config="$etc/login.config" \
+    -cp "$artemis_home/lib/artemis-boot.jar" org.apache.activemq.artemis.boot.Artemis run
+}

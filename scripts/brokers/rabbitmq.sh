@@ -1,0 +1,72 @@
+# RabbitMQ 3 from Debian (STOMP, AMQP 0-9-1) and RabbitMQ 4 from conda-forge
+# (AMQP 1.0 as well). Both verify a client certificate; RabbitMQ 4 requires one.
+
+rabbitmq4_version=4.2.5
+rabbitmq4_prefix=$cache/rabbitmq-$rabbitmq4_version
+rabbitmq_normal_watermark=0.4
+
+rabbitmq_installed() { [[ -x /usr/lib/rabbitmq/bin/rabbitmq-server ]]; }
+
+rabbitmq_install() { apt_install rabbitmq-server openssl procps; }
+
+rabbitmq_start() { rabbitmq_launch false; }
+
+rabbitmq4_installed() { [[ -x $rabbitmq4_prefix/lib/rabbitmq/sbin/rabbitmq-server ]]; }
+
+rabbitmq4_install() {
+  command -v micromamba >/dev/null || die "installing rabbitmq4 needs micromamba"
+  micromamba create -q -y -p "$rabbitmq4_prefix" -c conda-forge "rabbitmq-server=$rabbitmq4_version"
+}
+
+rabbitmq4_start() { rabbitmq_launch true; }
+
+# rabbitmq_environment points the server and rabbitmqctl at the node in $dir,
+# which has an Erlang cookie and a port mapper of its own.
+rabbitmq_environment() {
+  case $(<"$dir/kind") in
+    rabbitmq) PATH=/usr/lib/rabbitmq/bin:/usr/bin:$PATH ;;
+    rabbitmq4) PATH=$rabbitmq4_prefix/lib/rabbitmq/sbin:$rabbitmq4_prefix/bin:$PATH ;;
+    *) die "the broker on port $port is not RabbitMQ" ;;
+  esac
+  export HOME=$dir LC_ALL=C.UTF-8
+  export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$((port + 5))
+  export ERL_AFLAGS='+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}'
+  export RABBITMQ_NODENAME=rabbit-$port@localhost RABBITMQ_DIST_PORT=$((port + 6))
+  export RABBITMQ_CTL_DIST_PORT_MIN=$((port + 7)) RABBITMQ_CTL_DIST_PORT_MAX=$((port + 8))
+  export RABBITMQ_CONF_ENV_FILE=$dir/rabbitmq-env.conf RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf
+  export RABBITMQ_ADVANCED_CONFIG_FILE=$dir/advanced.config RABBITMQ_ENABLED_PLUGINS_FILE=$dir/enabled_plugins
+  export RABBITMQ_MNESIA_BASE=$dir/data RABBITMQ_LOG_BASE=$dir RABBITMQ_LOGS=-
+  # Pinned schedulers would fight the client under test for the same cores.
+  export RABBITMQ_SCHEDULER_BIND_TYPE=u
+}
+
+# rabbitmq_launch REQUIRE_CLIENT_CERT
+rabbitmq_launch() {
+  echo '[rabbitmq_stomp].' >"$dir/enabled_plugins"
+  cat >"$dir/rabbitmq.conf" <<CONF
+stomp.listeners.tcp.1 = 127.0.0.1:$port
+listeners.tcp.1 = 127.0.0.1:$((port + 1))
+stomp.listeners.ssl.1 = 127.0.0.1:$((port + 3))
+listeners.ssl.1 = 127.0.0.1:$((port + 4))
+ssl_options.cacertfile = $certs/ca.pem
+ssl_options.certfile = $certs/server.pem
+ssl_options.keyfile = $certs/server.key
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = $1
+vm_memory_high_watermark.relative = $rabbitmq_normal_watermark
+log.console.level = warning
+CONF
+
+  listens=(0 1 3 4)
+  (
+    rabbitmq_environment
+    launch bash -c 'epmd & exec rabbitmq-server'
+  )
+}
+
+# rabbitmq_watermark FRACTION sets the share of memory at which the alarm rings.
+rabbitmq_watermark() (
+  running || die "no broker of this script runs on port $port"
+  rabbitmq_environment
+  rabbitmqctl -q set_vm_memory_high_watermark "$1"
+)
