@@ -1,0 +1,94 @@
+package driver
+
+import "context"
+
+// A Subscription describes what a [Consumer] receives.
+type Subscription struct {
+	// Destination is the queue or topic. It is unset if Replies is true.
+	Destination Destination
+
+	// Prefetch, at least 1, bounds the messages that the broker has delivered
+	// and that are not yet acknowledged.
+	Prefetch int
+
+	// PrefetchBytes bounds the bodies that wait in memory for Receive, as
+	// nearly as the protocol allows. One message is always let through.
+	PrefetchBytes int
+
+	// Selector, if set, is a filter for the broker to apply.
+	Selector string
+
+	// DurableName, if set, names a topic subscription that the broker keeps
+	// while its consumer is away.
+	DurableName string
+
+	// Once says that the consumer will be closed after one acknowledgement,
+	// so that fetching a second message would be wasted. Prefetch is 1.
+	Once bool
+
+	// Replies asks for a temporary queue that ends with the connection. The
+	// consumer must then implement [ReplyConsumer].
+	Replies bool
+}
+
+// A Consumer is a live subscription.
+type Consumer interface {
+	// Receive returns the next message, which is the caller's to keep. It may
+	// be called from several goroutines. If ctx ends, no message is lost. Any
+	// other error means that the subscription is over.
+	Receive(ctx context.Context) (*Delivery, Acknowledger, error)
+
+	// Close returns once the broker has read every acknowledgement and has
+	// taken back every other message. Where only closing the connection
+	// achieves that, Close closes it.
+	Close(ctx context.Context) error
+}
+
+// An Acknowledger settles one delivery, on the connection that it came on.
+// At most one call succeeds, except that a message is unsettled again when the
+// transaction that acknowledged it is rolled back. Neither method waits for
+// the broker.
+type Acknowledger interface {
+	// Ack removes the message from its queue: at once if tx is nil, and
+	// otherwise when tx commits.
+	Ack(ctx context.Context, tx Tx) error
+
+	// Requeue has the message delivered again, marked as redelivered.
+	Requeue(ctx context.Context) error
+}
+
+// A Delivery is a received message.
+type Delivery struct {
+	// Message holds what the sender set. Its Header has only application
+	// headers, and its TTL is what remains, so it can be sent on as it is.
+	Message
+
+	// Destination is where the message came from.
+	Destination string
+
+	// ID is the message's identifier at the broker, if it has a lasting one.
+	ID string
+
+	// Redelivered says that the message may have been delivered before.
+	Redelivered bool
+
+	// Err, if set, says why the body is missing. It matches [ErrTooLarge].
+	// The subscription goes on.
+	Err error
+}
+
+// A ReplyConsumer is a [Consumer] on a temporary queue.
+type ReplyConsumer interface {
+	Consumer
+
+	// ReplyTo returns the value for [Message.ReplyTo] that leads to this
+	// consumer. It holds for requests sent on the consumer's own session.
+	ReplyTo() string
+}
+
+// An Unsubscriber is a [Consumer] that can delete its durable subscription.
+type Unsubscriber interface {
+	// Unsubscribe is Close, and also has the broker forget the subscription
+	// and the messages kept for it.
+	Unsubscribe(ctx context.Context) error
+}
