@@ -1,0 +1,172 @@
+package failover
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/address"
+)
+
+// An Attempt is one try at one broker.
+type Attempt struct {
+	// Endpoint holds the credentials to use.
+	Endpoint address.Endpoint
+
+	cfg *Config
+
+	mu        sync.Mutex
+	sockets   []net.Conn
+	abandoned bool
+}
+
+// A Socket is an open connection, with TLS if the address asks for it.
+type Socket struct {
+	net.Conn
+	// Raw is the connection below TLS, or Conn itself.
+	Raw net.Conn
+}
+
+// Close closes Raw. It skips TLS's closing alert, which can block.
+func (s *Socket) Close() error { return s.Raw.Close() }
+
+func run[C any](parent context.Context, a *Attempt, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
+	ctx, cancel := parent, context.CancelFunc(func() {})
+	if a.cfg.ConnectTimeout > 0 {
+		ctx, cancel = context.WithTimeout(parent, a.cfg.ConnectTimeout)
+	}
+	defer cancel()
+	stop := context.AfterFunc(ctx, a.abandon)
+
+	var c, none C
+	err := a.fetchCredentials(ctx)
+	if err == nil {
+		c, err = handshake(ctx, a)
+	}
+	if inTime := stop(); inTime && err == nil {
+		return c, nil
+	}
+	a.abandon()
+	if closer, ok := any(c).(interface{ Close(context.Context) error }); ok && err == nil {
+		_ = closer.Close(ctx)
+	}
+	switch {
+	case ended(ctx) == nil, errors.Is(err, driver.ErrLoginRefused):
+		return none, markPermanent(err)
+	case ended(parent) != nil:
+		return none, errors.New("no answer yet")
+	case errors.Is(err, errCredentials):
+		return none, fmt.Errorf("%w: timed out after %v", errCredentials, a.cfg.ConnectTimeout)
+	default:
+		return none, fmt.Errorf("timed out after %v (ConnectTimeout)", a.cfg.ConnectTimeout)
+	}
+}
+
+var errCredentials = errors.New("fetching credentials")
+
+func (a *Attempt) fetchCredentials(ctx context.Context) error {
+	if a.cfg.Credentials == nil {
+		return nil
+	}
+	c, err := Await(ctx, a.cfg.Credentials, func(driver.Credentials) {})
+	if err != nil {
+		return fmt.Errorf("%w: %w", errCredentials, err)
+	}
+	a.Endpoint.Credentials = c
+	return nil
+}
+
+// Dial opens a socket to the attempt's broker, and may be called again for
+// another. The socket is closed if the attempt fails or runs out of time, so a
+// handshake may simply block on it.
+func (a *Attempt) Dial(ctx context.Context) (*Socket, error) {
+	raw, err := Await(ctx, func(ctx context.Context) (net.Conn, error) {
+		return a.cfg.Dial(ctx, "tcp", a.Endpoint.Host)
+	}, func(late net.Conn) {
+		if late != nil {
+			late.Close()
+		}
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case raw == nil:
+		return nil, fmt.Errorf("%w: Config.Dial returned neither a connection nor an error", driver.ErrInvalid)
+	case !a.adopt(raw):
+		raw.Close()
+		return nil, net.ErrClosed
+	case !a.Endpoint.TLS:
+		return &Socket{Conn: raw, Raw: raw}, nil
+	}
+
+	cfg := a.cfg.TLS.Clone()
+	if cfg == nil {
+		cfg = new(tls.Config)
+	}
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = net.SplitHostPort(a.Endpoint.Host)
+	}
+	conn := tls.Client(raw, cfg)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	return &Socket{Conn: conn, Raw: raw}, nil
+}
+
+func (a *Attempt) adopt(c net.Conn) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.abandoned {
+		a.sockets = append(a.sockets, c)
+	}
+	return !a.abandoned
+}
+
+func (a *Attempt) abandon() {
+	a.mu.Lock()
+	a.abandoned = true
+	sockets := a.sockets
+	a.mu.Unlock()
+	for _, c := range sockets {
+		c.Close()
+	}
+}
+
+// Await runs an application's function, and returns when ctx ends even if f
+// ignores that. What f then yields goes to discard. A panic in f is an error,
+// since no caller could recover it on f's goroutine.
+func Await[T any](ctx context.Context, f func(context.Context) (T, error), discard func(T)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result)
+	go func() {
+		r := result{err: errors.New("the function ended its goroutine")}
+		defer func() {
+			if p := recover(); p != nil {
+				r.err = fmt.Errorf("panic: %v", p)
+			}
+			select {
+			case done <- r:
+			case <-ctx.Done():
+				if r.err == nil {
+					discard(r.value)
+				}
+			}
+		}()
+		r.value, r.err = f(ctx)
+	}()
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		var none T
+		return none, ctx.Err()
+	}
+}
