@@ -1,0 +1,37 @@
+package testbroker
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// timerfdAlarm waits in the network poller for a kernel timer, which keeps time
+// to some microseconds and, unlike nanosleep, occupies no thread.
+type timerfdAlarm struct{ file *os.File }
+
+func newAlarm() alarm {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	if err != nil {
+		return make(timerAlarm)
+	}
+	return timerfdAlarm{os.NewFile(uintptr(fd), "timerfd")}
+}
+
+// sleep ignores errors, which mean that the alarm is closed.
+func (a timerfdAlarm) sleep(d time.Duration) {
+	raw, err := a.file.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) {
+		err = unix.TimerfdSettime(int(fd), 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil)
+	})
+	if err == nil {
+		var expirations [8]byte
+		_, _ = a.file.Read(expirations[:])
+	}
+}
+
+func (a timerfdAlarm) close() { _ = a.file.Close() }

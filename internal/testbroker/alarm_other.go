@@ -1,0 +1,5 @@
+//go:build !linux
+
+package testbroker
+
+func newAlarm() alarm { return make(timerAlarm) }

@@ -1,0 +1,86 @@
+package testbroker
+
+import (
+	"bytes"
+	"sync"
+	"sync/atomic"
+)
+
+// faults is the trouble that a test has arranged for a connection's bytes.
+type faults struct {
+	reading, writing allowance
+	stall            atomic.Pointer[stall]
+}
+
+// allowance is how many more bytes may pass. The zero value is unlimited.
+type allowance struct {
+	left atomic.Pointer[atomic.Int64]
+}
+
+func (a *allowance) set(n int) {
+	left := new(atomic.Int64)
+	left.Store(int64(n))
+	a.left.Store(left)
+}
+
+// take returns how many of n bytes may pass.
+func (a *allowance) take(n int) int {
+	left := a.left.Load()
+	if left == nil {
+		return n
+	}
+	overdraft := min(left.Add(-int64(n)), 0)
+	return int(max(int64(n)+overdraft, 0))
+}
+
+func (a *allowance) spent() bool {
+	left := a.left.Load()
+	return left != nil && left.Load() <= 0
+}
+
+// CutAfterReading closes the connection once it has read n more bytes, and
+// processed the frames that they complete. Bytes already buffered do not count.
+func (c *Conn) CutAfterReading(n int) { c.faults.reading.set(n) }
+
+// CutAfterWriting cuts the connection once it has written n more bytes, even within a frame.
+func (c *Conn) CutAfterWriting(n int) { c.faults.writing.set(n) }
+
+// WriteRaw queues bytes behind the frames that are waiting to be written. No Interceptor sees them.
+func (c *Conn) WriteRaw(p []byte) {
+	c.b.mu.Lock()
+	defer c.b.unlock()
+	c.out.insert(rawInsert, bytes.Clone(p))
+	c.wakeWriter()
+}
+
+// stall is a list of the StallReading calls that the reader has not yet waited out.
+type stall struct {
+	released chan struct{}
+	earlier  *stall
+}
+
+// StallReading stops the connection before its next frame, like a broker under
+// flow control: the socket fills up, while deliveries and heart-beats go on.
+// Calling release, which is harmless to repeat, lets it continue.
+func (c *Conn) StallReading() (release func()) {
+	s := &stall{released: make(chan struct{})}
+	for {
+		if s.earlier = c.faults.stall.Load(); c.faults.stall.CompareAndSwap(s.earlier, s) {
+			return sync.OnceFunc(func() { close(s.released) })
+		}
+	}
+}
+
+func (c *Conn) awaitRelease() error {
+	for c.faults.stall.Load() != nil {
+		if err := c.flush(); err != nil {
+			return err
+		}
+		for s := c.faults.stall.Swap(nil); s != nil; s = s.earlier {
+			if !c.pause(0, s.released) {
+				return errHangUp
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package testbroker
+
+import "github.com/go-stomp/stomp/v3/frame"
+
+const (
+	maxTransactionBytes = 1 << 30
+	// publicationCost is what a send adds to its transaction's size, besides its bytes.
+	publicationCost = 64
+)
+
+// transaction is the work put off until a COMMIT. Broker.mu guards it.
+type transaction struct {
+	sends    []publication
+	verdicts []verdict
+	size     int
+}
+
+// verdict is an ACK or NACK within a transaction.
+type verdict struct {
+	sub *subscription
+	delivery
+	result outcome
+}
+
+func unknownTransaction(id []byte) error { return refusef("unknown transaction %q", id) }
+
+// transact carries out a BEGIN, COMMIT or ABORT.
+func (c *Conn) transact(req *request) error {
+	id := req.Get(frame.Transaction)
+	_, open := c.transactions[string(id)]
+	switch {
+	case id == nil:
+		return refusef("%s has no transaction header", req.Command)
+	case req.Command == frame.BEGIN && open:
+		return refusef("transaction %q has already begun", id)
+	case req.Command == frame.BEGIN:
+		if c.transactions == nil {
+			c.transactions = map[string]*transaction{}
+		}
+		c.transactions[string(id)] = &transaction{}
+		c.b.stats.Transactions++
+	case !open:
+		return unknownTransaction(id)
+	case req.Command == frame.COMMIT:
+		c.commit(string(id))
+	default:
+		c.abort(string(id))
+	}
+	return nil
+}
+
+func (c *Conn) sendInTransaction(id []byte, p publication) error {
+	tx := c.transactions[string(id)]
+	if tx == nil {
+		return unknownTransaction(id)
+	}
+	if tx.size += publicationCost; p.msg != nil {
+		tx.size += p.msg.size()
+	}
+	if tx.size > maxTransactionBytes {
+		return &refusal{text: "transaction is over the limit of 1 GiB", then: hangUp}
+	}
+	tx.sends = append(tx.sends, p)
+	return nil
+}
+
+func (c *Conn) takeTransaction(id string) *transaction {
+	tx := c.transactions[id]
+	delete(c.transactions, id)
+	c.b.stats.Transactions--
+	return tx
+}
+
+// commit is atomic on disk too: the journal is only written between holds of Broker.mu.
+func (c *Conn) commit(id string) {
+	tx := c.takeTransaction(id)
+	for _, v := range tx.verdicts {
+		v.sub.queue.settle(v.msg, v.result)
+		if v.msg.kept {
+			c.mustSync(c.b.store.journal)
+		}
+	}
+	tx.dispatch()
+	for _, p := range tx.sends {
+		c.mustSync(c.b.publish(p, true))
+	}
+}
+
+func (c *Conn) abort(id string) {
+	tx := c.takeTransaction(id)
+	for _, v := range tx.verdicts {
+		if v.sub.cancelled {
+			v.sub.queue.putBack(v.msg)
+		} else {
+			v.sub.unacked.restore(v.delivery)
+		}
+	}
+	tx.dispatch()
+}
+
+// dispatch sends out again whatever the transaction's end has returned to a queue.
+func (tx *transaction) dispatch() {
+	for _, v := range tx.verdicts {
+		v.sub.queue.dispatch()
+	}
+}
