@@ -1,0 +1,293 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"time"
+
+	"github.com/jackc/puddle/v2"
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
+)
+
+var errLoanClosed = fmt.Errorf("session is %w", driver.ErrClosed)
+
+// A Loan is the exclusive use of a session, by one goroutine. Only Close may
+// be called from another.
+type Loan struct {
+	pool    *Pool
+	slot    *puddle.Resource[*slot]
+	session *session
+	calls   inflight.Gate
+	tx      driver.Tx
+	losses  losses
+	leak    *time.Timer
+}
+
+// Borrow lends a session, waiting in turn if all are out.
+func (p *Pool) Borrow(ctx context.Context) (*Loan, error) {
+	if p.closing.begun() {
+		return nil, errPoolClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	limit := p.newWaitLimit()
+	res, err := p.acquireSlot(ctx, &limit)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.fill(ctx, &limit, res.Value()); err != nil {
+		p.releaseSlot(res)
+		return nil, err
+	}
+	l := &Loan{pool: p, slot: res, session: res.Value().session}
+	l.losses.pool = p
+	if after := p.cfg.LeakThreshold; after > 0 {
+		stack := debug.Stack()
+		l.leak = time.AfterFunc(after, func() {
+			p.log.Warn("session on loan for longer than LeakThreshold", zap.Duration("threshold", after), zap.ByteString("borrowed_at", stack))
+		})
+	}
+	return l, nil
+}
+
+// Raw calls use with the driver's session, which use must not keep or close.
+func (l *Loan) Raw(use func(driver.Session) error) error {
+	if !l.calls.Enter() {
+		return errLoanClosed
+	}
+	defer l.calls.Leave()
+	return use(l.session.driver)
+}
+
+// A LoanProducer sends to one destination for as long as its loan lasts.
+type LoanProducer struct {
+	loan     *Loan
+	producer *producer
+}
+
+// Producer returns a producer for the named destination.
+func (l *Loan) Producer(ctx context.Context, destination string) (*LoanProducer, error) {
+	if !l.calls.Enter() {
+		return nil, errLoanClosed
+	}
+	defer l.calls.Leave()
+	to, err := driver.ParseDestination(destination)
+	if err != nil {
+		return nil, err
+	}
+	pr, err := l.producer(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	return &LoanProducer{loan: l, producer: pr}, nil
+}
+
+// producer returns a cached producer without holding it: with one goroutine,
+// nothing can evict it in the middle of a send.
+func (l *Loan) producer(ctx context.Context, to driver.Destination) (*producer, error) {
+	pr, err := l.session.producers.get(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	pr.release(ctx)
+	return pr, nil
+}
+
+// Send sends m and waits for what its guarantee calls for.
+func (lp *LoanProducer) Send(ctx context.Context, m *driver.Message) error {
+	return lp.send(ctx, &outgoing{message: m})
+}
+
+// SendStream is Send with a body that is read from r.
+func (lp *LoanProducer) SendStream(ctx context.Context, m *driver.Message, r io.Reader, size int64) error {
+	out, err := streamed(m, r, size)
+	if err != nil {
+		return err
+	}
+	return lp.send(ctx, &out)
+}
+
+func (lp *LoanProducer) send(ctx context.Context, out *outgoing) error {
+	l := lp.loan
+	if !l.calls.Enter() {
+		return fault.NotSent(errLoanClosed)
+	}
+	defer l.calls.Leave()
+	if err := out.check(ctx); err != nil {
+		return err
+	}
+	if !lp.producer.usable() {
+		pr, err := l.producer(ctx, lp.producer.to)
+		if err != nil {
+			return unsent(err)
+		}
+		lp.producer = pr
+	}
+	out.tx = l.tx
+	w, err := out.queue(ctx, lp.producer.driver, &l.losses)
+	if w != nil {
+		err = w.wait(ctx)
+		l.session.conn.suspectIfLate(err)
+	}
+	return err
+}
+
+// Begin starts a transaction that holds the loan's sends until Commit.
+func (l *Loan) Begin(ctx context.Context) error {
+	return l.Raw(func(ds driver.Session) (err error) {
+		if l.tx != nil {
+			return Invalid("a transaction is already open")
+		}
+		l.tx, err = begin(ctx, ds, driver.TxOptions{})
+		return err
+	})
+}
+
+func begin(ctx context.Context, ds driver.Session, opts driver.TxOptions) (driver.Tx, error) {
+	t, ok := ds.(driver.Transactor)
+	if !ok {
+		return nil, fmt.Errorf("%w: this driver has no transactions", driver.ErrUnsupported)
+	}
+	tx, err := t.Begin(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	return tx, nil
+}
+
+// Commit ends the transaction and stores its messages.
+func (l *Loan) Commit(ctx context.Context) error {
+	err := l.endTx(ctx, driver.Tx.Commit)
+	if err != nil && !errors.Is(err, driver.ErrOutcomeUnknown) {
+		return unsent(err)
+	}
+	return err
+}
+
+// Rollback ends the transaction and discards its messages.
+func (l *Loan) Rollback(ctx context.Context) error { return l.endTx(ctx, driver.Tx.Rollback) }
+
+func (l *Loan) endTx(ctx context.Context, end func(driver.Tx, context.Context) error) error {
+	return l.Raw(func(driver.Session) error {
+		tx := l.tx
+		if tx == nil {
+			return Invalid("no transaction is open")
+		}
+		l.tx = nil
+		err := end(tx, ctx)
+		l.session.conn.suspectIfLate(err)
+		return err
+	})
+}
+
+// Flush waits until the broker has read the loan's BestEffort messages, and
+// reports those that failed.
+func (l *Loan) Flush(ctx context.Context) error {
+	return l.Raw(func(ds driver.Session) error {
+		if err := ds.Flush(ctx); err != nil {
+			l.session.conn.suspectIfLate(err)
+			return fault.Unknown(fmt.Errorf("flush: %w", err))
+		}
+		return l.losses.take()
+	})
+}
+
+// Close ends the loan. If ctx ends first, the clean-up goes on without the
+// caller. Later calls do nothing.
+func (l *Loan) Close(ctx context.Context) error {
+	busy, first := l.calls.Close()
+	if !first {
+		return nil
+	}
+	if l.leak != nil {
+		l.leak.Stop()
+	}
+	p, s := l.pool, l.session
+	if busy == nil && l.tx == nil && p.keepsSessions && ctx.Err() == nil {
+		l.giveBack(l.tidy(ctx))
+		return nil
+	}
+
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if busy != nil {
+			<-busy
+		}
+		l.finish()
+	}()
+	if p.keepsSessions && busy == nil && ctx.Err() != nil {
+		return nil // nothing that the caller could have learnt is pending
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+		s.conn.suspectIfLate(ctx.Err())
+		return fault.Unknown(fmt.Errorf("close session: %w", ctx.Err()))
+	}
+	if p.keepsSessions {
+		return nil
+	}
+	if p.cfg.CacheLevel == cachelevel.None {
+		select {
+		case <-s.conn.closed:
+		case <-ctx.Done(): // the broker has everything; only the farewell is pending
+		}
+	}
+	return l.losses.take()
+}
+
+// tidy readies the session for its next borrower, and reports whether it could.
+func (l *Loan) tidy(ctx context.Context) bool {
+	if l.tx != nil && l.tx.Rollback(ctx) != nil {
+		return false
+	}
+	if !l.pool.keepsProducers && l.session.producers.closeAll(ctx) != nil {
+		return false
+	}
+	return l.session.driver.Err() == nil
+}
+
+// giveBack returns a session that the cache level keeps.
+func (l *Loan) giveBack(clean bool) {
+	p, s := l.pool, l.session
+	p.mu.Lock()
+	if !clean || p.crowdedLocked(s.conn) {
+		l.slot.Value().session = nil
+		p.evictLocked(s)
+	}
+	p.endLoanLocked(s.conn)
+	p.mu.Unlock()
+	p.releaseSlot(l.slot)
+}
+
+// finish ends a loan whose clean-up must not depend on its borrower's context.
+func (l *Loan) finish() {
+	p, s := l.pool, l.session
+	ctx, cancel := p.chore()
+	defer cancel()
+	if p.keepsSessions {
+		l.giveBack(l.tidy(ctx))
+		return
+	}
+	if l.tx != nil {
+		_ = l.tx.Rollback(ctx) // if this fails, the transaction can still never commit
+	}
+	_ = s.close(ctx) // failed messages are in l.losses
+	l.slot.Value().session = nil
+	p.mu.Lock()
+	s.conn.sessions--
+	p.endLoanLocked(s.conn)
+	p.wakeLocked()
+	p.mu.Unlock()
+	p.releaseSlot(l.slot)
+}

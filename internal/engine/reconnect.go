@@ -1,0 +1,235 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// reconnect is the state of the dials that callers share. Pool.mu guards it.
+type reconnect struct {
+	dialing      int
+	waitingLoans int
+	waitingOther int
+
+	cause     error // of the last attempt, if it failed
+	failures  int
+	notBefore time.Time
+	backoff   *backoff.ExponentialBackOff
+}
+
+// NewBackOff returns the jittered delays between attempts to reach the broker.
+func (p *Pool) NewBackOff() *backoff.ExponentialBackOff {
+	const jitter = 0.25
+	return &backoff.ExponentialBackOff{
+		InitialInterval:     p.cfg.ReconnectDelay,
+		MaxInterval:         time.Duration(float64(p.cfg.MaxReconnectDelay) / (1 + jitter)),
+		Multiplier:          2,
+		RandomizationFactor: jitter,
+	}
+}
+
+// Permanent reports whether a failure to connect or subscribe would only
+// recur if it were tried again.
+func Permanent(err error) bool {
+	return errors.Is(err, driver.ErrLoginRefused) || errors.Is(err, driver.ErrInvalid) || errors.Is(err, driver.ErrUnsupported)
+}
+
+// queueLocked counts the caller as waiting for a connection, until it calls
+// leave with p.mu held.
+func (p *Pool) queueLocked(n need) (leave func()) {
+	waiting := &p.reconnect.waitingOther
+	if n.loan {
+		waiting = &p.reconnect.waitingLoans
+	}
+	*waiting++
+	p.used = true
+	return func() {
+		*waiting--
+		if p.cfg.CacheLevel == cachelevel.None {
+			p.dropUnclaimedLocked()
+		}
+	}
+}
+
+// dropUnclaimedLocked closes, at level None, what was dialled for callers who
+// have since given up.
+func (p *Pool) dropUnclaimedLocked() {
+	if p.reconnect.waitingLoans+p.reconnect.waitingOther > 0 {
+		return
+	}
+	for _, c := range p.conns {
+		if c.users == 0 {
+			p.retireLocked(c, byLevel)
+		}
+	}
+}
+
+// hopelessLocked reports whether a waiter should fail with the attempt that
+// has just failed.
+func (p *Pool) hopelessLocked(n need) bool {
+	r := &p.reconnect
+	if r.cause == nil || n.cached != nil || p.leastLoadedLocked(n) != nil {
+		return false
+	}
+	return Permanent(r.cause) || p.opts.FailFast && r.dialing < r.waitingLoans+r.waitingOther
+}
+
+// missingLocked returns how many more connections the waiters and
+// MinConnections call for.
+func (p *Pool) missingLocked() int {
+	up, room := 0, 0
+	for _, c := range p.conns {
+		if c.inService() {
+			up++
+			room += p.cfg.MaxSessionsPerConnection - c.sessions
+		}
+	}
+	per := p.cfg.MaxSessionsPerConnection
+	missing := (p.reconnect.waitingLoans - room + per - 1) / per
+	if p.reconnect.waitingOther > 0 {
+		missing = max(missing, 1-up)
+	}
+	if p.used {
+		missing = max(missing, p.cfg.MinConnections-up)
+	}
+	return missing
+}
+
+// dialLocked starts the dials that are called for.
+func (p *Pool) dialLocked() {
+	for missing := p.missingLocked(); p.reconnect.dialing < missing && p.mayDialLocked(); {
+		p.startDialLocked()
+	}
+}
+
+// growLocked dials ahead of need, because callers are sharing a connection.
+// Nobody waits for that dial.
+func (p *Pool) growLocked() {
+	if p.reconnect.dialing == 0 && p.mayDialLocked() {
+		p.startDialLocked()
+	}
+}
+
+func (p *Pool) mayDialLocked() bool {
+	r := &p.reconnect
+	if r.cause != nil && r.dialing > 0 && !p.opts.FailFast {
+		return false // one attempt at a time, while the broker is down
+	}
+	return len(p.conns)+r.dialing < p.cfg.MaxConnections && !p.closing.begun()
+}
+
+func (p *Pool) startDialLocked() {
+	r := &p.reconnect
+	r.dialing++
+	delay := time.Until(r.notBefore)
+	if p.opts.FailFast && r.waitingLoans+r.waitingOther > 0 {
+		delay = 0
+	}
+	p.workers.Go(func() {
+		var dc driver.Conn
+		err := Sleep(p.closing, delay)
+		if err == nil {
+			dc, err = p.connect(p.closing, driver.ConnectOptions{})
+		}
+		if err != nil {
+			p.dialFailed(err)
+			return
+		}
+		p.watch(p.dialSucceeded(dc))
+	})
+}
+
+func (p *Pool) dialFailed(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := &p.reconnect
+	r.dialing--
+	r.failures++
+	r.cause = err
+	r.notBefore = time.Now().Add(r.backoff.NextBackOff())
+	p.wakeLocked()
+	if r.waitingLoans+r.waitingOther == 0 {
+		p.dialLocked() // for MinConnections; waiters start their own next attempt
+	} else if Permanent(err) {
+		// The waiters fail now, and the next caller should fail as promptly.
+		r.notBefore = time.Now().Add(p.cfg.ReconnectDelay)
+	}
+}
+
+func (p *Pool) dialSucceeded(dc driver.Conn) *conn {
+	c := &conn{driver: dc, born: time.Now(), poke: make(chan struct{}, 1), closed: make(chan struct{})}
+	p.counts.connections.opens.Add(1)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := &p.reconnect
+	r.dialing--
+	r.cause, r.notBefore = nil, time.Time{}
+	r.backoff.Reset()
+	p.conns = append(p.conns, c)
+	switch {
+	case p.closing.begun():
+		p.retireLocked(c, byClose)
+	case p.cfg.CacheLevel == cachelevel.None:
+		p.dropUnclaimedLocked()
+	default:
+		p.spreadLanesLocked()
+	}
+	p.dialLocked()
+	p.wakeLocked()
+	return c
+}
+
+// connect makes one attempt. It runs on the pool's goroutines too, where a
+// panic in a caller's dial function could not be recovered by the caller.
+func (p *Pool) connect(ctx context.Context, opts driver.ConnectOptions) (dc driver.Conn, err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("the connector panicked: %v", v)
+		}
+		if err == nil || ctx.Err() == nil {
+			p.noteAttempt(err)
+		}
+	}()
+	return p.connector.Connect(ctx, opts)
+}
+
+// An outage is a run of failed attempts. It is logged at its start and end.
+type outage struct{ attempts atomic.Int64 }
+
+func (p *Pool) noteAttempt(err error) {
+	if err == nil {
+		if n := p.outage.attempts.Swap(0); n > 0 {
+			p.log.Info("connected to the broker again", zap.Int64("failed_attempts", n))
+		}
+		return
+	}
+	p.counts.dialFailures.Add(1)
+	if p.outage.attempts.Add(1) == 1 {
+		p.log.Warn("cannot connect to the broker", zap.Error(err))
+	}
+}
+
+// Sleep waits for d, or returns ctx's error.
+func Sleep(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return ctx.Err()
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Stats is pool.Stats, which documents the fields.
+type Stats struct {
+	Connections, Sessions, Producers Tier
+
+	Loans               int
+	Waiting             int
+	ConsumerConnections int
+	Exhausted           int64
+	DialFailures        int64
+	BestEffortFailures  int64
+}
+
+// Tier is pool.TierStats, which converts from this type.
+type Tier struct {
+	Open      int
+	Opens     int64
+	Hits      int64
+	Evictions int64
+	Waits     int64
+	WaitTime  time.Duration
+}
+
+// Add returns the sum of two pools' figures.
+func (s Stats) Add(o Stats) Stats {
+	return Stats{
+		Connections:         s.Connections.add(o.Connections),
+		Sessions:            s.Sessions.add(o.Sessions),
+		Producers:           s.Producers.add(o.Producers),
+		Loans:               s.Loans + o.Loans,
+		Waiting:             s.Waiting + o.Waiting,
+		ConsumerConnections: s.ConsumerConnections + o.ConsumerConnections,
+		Exhausted:           s.Exhausted + o.Exhausted,
+		DialFailures:        s.DialFailures + o.DialFailures,
+		BestEffortFailures:  s.BestEffortFailures + o.BestEffortFailures,
+	}
+}
+
+func (t Tier) add(o Tier) Tier {
+	return Tier{t.Open + o.Open, t.Opens + o.Opens, t.Hits + o.Hits, t.Evictions + o.Evictions, t.Waits + o.Waits, t.WaitTime + o.WaitTime}
+}
+
+type counters struct {
+	connections, sessions, producers tierCounters
+
+	routeHits           atomic.Int64 // each is a hit on a session and on a producer
+	waiting             atomic.Int64 // for a slot
+	consumerConnections atomic.Int64
+	exhausted           atomic.Int64
+	dialFailures        atomic.Int64
+	bestEffortFailures  atomic.Int64
+}
+
+type tierCounters struct{ opens, hits, evictions, waits, waitTime atomic.Int64 }
+
+func (t *tierCounters) waitSince(start time.Time) {
+	t.waits.Add(1)
+	t.waitTime.Add(int64(time.Since(start)))
+}
+
+func (t *tierCounters) read() Tier {
+	return Tier{
+		Opens:     t.opens.Load(),
+		Hits:      t.hits.Load(),
+		Evictions: t.evictions.Load(),
+		Waits:     t.waits.Load(),
+		WaitTime:  time.Duration(t.waitTime.Load()),
+	}
+}
+
+// Stats returns the pool's figures.
+func (p *Pool) Stats() Stats {
+	n := &p.counts
+	s := Stats{
+		Connections:         n.connections.read(),
+		Sessions:            n.sessions.read(),
+		Producers:           n.producers.read(),
+		Waiting:             int(n.waiting.Load()),
+		ConsumerConnections: int(n.consumerConnections.Load()),
+		Exhausted:           n.exhausted.Load(),
+		DialFailures:        n.dialFailures.Load(),
+		BestEffortFailures:  n.bestEffortFailures.Load(),
+	}
+	routeHits := n.routeHits.Load()
+	s.Sessions.Hits += routeHits
+	s.Producers.Hits += routeHits
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.Loans = p.loans
+	s.Waiting += p.reconnect.waitingLoans + p.reconnect.waitingOther
+	s.Connections.Open = len(p.conns)
+	for _, c := range p.conns {
+		s.Sessions.Open += c.sessions + len(c.lanes)
+		s.Producers.Open += int(c.producers.Load())
+	}
+	return s
+}

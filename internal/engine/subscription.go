@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// Defaults for a subscription's prefetch.
+const (
+	DefaultPrefetch      = 256
+	DefaultPrefetchBytes = 16 << 20
+)
+
+// ConsumerConfig is pool.ConsumerConfig, which documents the fields and
+// converts to this type.
+type ConsumerConfig struct {
+	Destination           string
+	Prefetch              int
+	PrefetchBytes         int
+	Selector              string
+	DurableName           string
+	ClientID              string
+	DeadLetterDestination string
+}
+
+// A Source is a ConsumerConfig that has been checked.
+type Source struct {
+	driver.Subscription
+	ClientID    string
+	DeadLetters driver.Destination
+}
+
+// Source validates c and fills in its defaults.
+func (c ConsumerConfig) Source() (Source, error) {
+	from, err := driver.ParseDestination(c.Destination)
+	switch {
+	case err != nil:
+		return Source{}, fmt.Errorf("config Destination: %w", err)
+	case c.Prefetch < 0 || c.Prefetch > maxPrefetch:
+		return Source{}, Invalid("Prefetch %d is not between 0 and %d", c.Prefetch, maxPrefetch)
+	case c.PrefetchBytes < 0:
+		return Source{}, Invalid("PrefetchBytes %d is negative", c.PrefetchBytes)
+	case c.DurableName != "" && from.Kind == driver.Queue:
+		return Source{}, Invalid("DurableName is for topics, and %v is a queue, which keeps its messages anyway", from)
+	}
+	dead, err := driver.ParseDestination(cmp.Or(c.DeadLetterDestination, defaultDeadLetters(from)))
+	switch {
+	case err != nil:
+		return Source{}, fmt.Errorf("config DeadLetterDestination: %w", err)
+	case dead == from:
+		return Source{}, Invalid("DeadLetterDestination %v is the Destination itself", dead)
+	case dead.Kind == driver.Topic:
+		return Source{}, Invalid("DeadLetterDestination %v is a topic, which keeps nothing; use a queue", dead)
+	}
+	return Source{
+		Subscription: driver.Subscription{
+			Destination:   from,
+			Prefetch:      cmp.Or(c.Prefetch, DefaultPrefetch),
+			PrefetchBytes: cmp.Or(c.PrefetchBytes, DefaultPrefetchBytes),
+			Selector:      c.Selector,
+			DurableName:   c.DurableName,
+		},
+		ClientID:    cmp.Or(c.ClientID, c.DurableName),
+		DeadLetters: dead,
+	}, nil
+}
+
+// maxPrefetch is the most that ActiveMQ accepts, and less than AMQP's limit.
+const maxPrefetch = 32766
+
+// A Subscription is a live consumer, with the means to send on its connection.
+// It is safe for concurrent use.
+type Subscription struct {
+	driver.Consumer
+	conn          driver.Conn
+	session       driver.Session
+	producers     producers
+	openProducers atomic.Int64
+	losses        losses
+}
+
+// Lost is closed when the subscription's connection has ended, and with it the
+// chance to acknowledge what it delivered.
+func (s *Subscription) Lost() <-chan struct{} { return s.conn.Done() }
+
+// Begin starts a transaction for acknowledgements and sends.
+func (s *Subscription) Begin(ctx context.Context) (driver.Tx, error) {
+	return begin(ctx, s.session, driver.TxOptions{Acks: true})
+}
+
+// Send sends on the subscription's own session: within tx if that is not nil,
+// and otherwise waiting for what the guarantee calls for.
+func (s *Subscription) Send(ctx context.Context, tx driver.Tx, destination string, m *driver.Message) error {
+	out := outgoing{message: m, tx: tx}
+	if err := out.check(ctx); err != nil {
+		return err
+	}
+	to, err := driver.ParseDestination(destination)
+	if err != nil {
+		return unsent(err)
+	}
+	pr, err := s.producers.get(ctx, to)
+	if err != nil {
+		return unsent(err)
+	}
+	w, err := out.queue(ctx, pr.driver, &s.losses)
+	pr.release(ctx)
+	if w != nil {
+		return w.wait(ctx)
+	}
+	return err
+}
+
+// Close closes the consumer. If that fails it closes the connection, which is
+// then the only way to hand unacknowledged messages back.
+func (s *Subscription) Close(ctx context.Context) error {
+	err := s.Consumer.Close(ctx)
+	if err == nil {
+		err = s.producers.closeAll(ctx)
+	}
+	if err != nil {
+		_ = s.conn.Close(ctx)
+	}
+	return err
+}
+
+// Unsubscribe closes the consumer and deletes its durable subscription.
+func (s *Subscription) Unsubscribe(ctx context.Context) error {
+	u, ok := s.Consumer.(driver.Unsubscriber)
+	if !ok {
+		return fmt.Errorf("%w: this driver cannot delete a durable subscription", driver.ErrUnsupported)
+	}
+	return u.Unsubscribe(ctx)
+}

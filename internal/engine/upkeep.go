@@ -1,0 +1,207 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+const (
+	// A connection past its lifetime may be the only room in a full pool. If
+	// it has not drained after drainPatience while callers wait, it goes back
+	// into service for a reprieve, since neither failing them nor passing
+	// MaxConnections is acceptable.
+	drainPatience = 200 * time.Millisecond
+	reprieve      = 5 * time.Second
+
+	// lifetimeJitter is the share of MaxLifetime over which expiry is spread.
+	lifetimeJitter = 0.2
+)
+
+// watch owns c from its dial to its close: it notices loss, age and idleness,
+// and runs the pings that callers wait for.
+func (p *Pool) watch(c *conn) {
+	p.log.Debug("connection opened")
+	var expiry, tick <-chan time.Time
+	if life := p.cfg.MaxLifetime; life > 0 {
+		expiry = time.After(life - time.Duration(rand.Float64()*lifetimeJitter*float64(life)))
+	}
+	if period := p.idleCheckPeriod(); period > 0 {
+		ticker := time.NewTicker(period)
+		defer ticker.Stop()
+		tick = ticker.C
+	}
+	idle := idleness{used: c.born, checked: c.born}
+	for {
+		select {
+		case <-c.poke:
+		case <-expiry:
+			expiry = time.After(p.age(c))
+		case now := <-tick:
+			p.checkIdle(c, &idle, now)
+		case <-c.driver.Done():
+			p.lose(c)
+			p.closeConn(c)
+			return
+		case <-p.aborting.Done():
+			p.closeConn(c)
+			return
+		}
+
+		p.mu.Lock()
+		c.closing = c.retired != "" && c.users == 0
+		drained, probe := c.closing, c.wantsProbe && c.retired == ""
+		p.mu.Unlock()
+		if drained {
+			p.closeConn(c)
+			return
+		}
+		if probe {
+			p.probe(c)
+			idle.checked = time.Now()
+		}
+	}
+}
+
+// lose retires a connection that has died.
+func (p *Pool) lose(c *conn) {
+	why, err := byLoss, c.driver.Err()
+	if errors.Is(err, driver.ErrClosed) {
+		why = byLevel // its borrower could not make it clean
+	} else {
+		p.log.Warn("connection lost", zap.Error(err), zap.Duration("age", time.Since(c.born)))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// A broker that drops each connection at once is not redialled in a spin.
+	if soonest := c.born.Add(p.cfg.ReconnectDelay); why == byLoss && soonest.After(p.reconnect.notBefore) {
+		p.reconnect.notBefore = soonest
+	}
+	p.retireLocked(c, why)
+}
+
+func (p *Pool) closeConn(c *conn) {
+	p.mu.Lock()
+	c.closing = true
+	p.retireLocked(c, c.retiredOr(byClose))
+	why := c.retired
+	p.mu.Unlock()
+
+	ctx, cancel := p.chore()
+	err := c.driver.Close(ctx)
+	cancel()
+	p.log.Debug("connection closed", zap.String("reason", string(why)), zap.Error(err))
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.removeLocked(c)
+}
+
+func (c *conn) retiredOr(why retirement) retirement {
+	if c.retired != "" {
+		return c.retired
+	}
+	return why
+}
+
+// age acts on a connection whose lifetime has passed, and returns when to look
+// at it again.
+func (p *Pool) age(c *conn) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case c.retired == "":
+		p.retireLocked(c, byLifetime)
+	case c.retired == byLifetime && c.users > 0 && p.starvedLocked():
+		c.retired, c.overdue = "", true
+		p.wakeLocked()
+		return reprieve
+	}
+	return drainPatience
+}
+
+// starvedLocked reports whether callers wait for a connection that there is no
+// room to dial.
+func (p *Pool) starvedLocked() bool {
+	r := &p.reconnect
+	return r.waitingLoans+r.waitingOther > 0 && r.dialing == 0 && len(p.conns) >= p.cfg.MaxConnections
+}
+
+// idleness is when a connection was last seen in use, and last known alive.
+// It is sampled, so that the send path need not read the clock.
+type idleness struct{ used, checked time.Time }
+
+func (p *Pool) idleCheckPeriod() time.Duration {
+	var period time.Duration
+	for _, d := range []time.Duration{p.cfg.IdleTimeout, p.cfg.PingAfterIdle} {
+		if d > 0 && (period == 0 || d/4 < period) {
+			period = max(d/4, time.Millisecond)
+		}
+	}
+	return period
+}
+
+func (p *Pool) checkIdle(c *conn, idle *idleness, now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.touched.Swap(false) || c.users > len(c.lanes) || c.awaitsConfirmationLocked() {
+		idle.used, idle.checked = now, now
+		return
+	}
+	if after := p.cfg.PingAfterIdle; after > 0 && now.Sub(idle.checked) >= after {
+		c.doubted.Store(true)
+	}
+	if timeout := p.cfg.IdleTimeout; timeout <= 0 || now.Sub(idle.used) < timeout || c.retired != "" {
+		return
+	}
+	up := 0
+	for _, other := range p.conns {
+		if other.inService() {
+			up++
+		}
+	}
+	if up > p.cfg.MinConnections {
+		p.retireLocked(c, byIdleness)
+	}
+}
+
+// probe pings a doubted connection. One that does not answer is retired, not
+// cut: the broker may only be blocked, and then its users get their answers.
+func (p *Pool) probe(c *conn) {
+	ctx := p.closing.Context
+	if p.cfg.PingTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.cfg.PingTimeout)
+		defer cancel()
+	}
+	err := c.driver.Ping(ctx)
+	if c.driver.Err() != nil || p.closing.begun() {
+		return // the watcher's next turn deals with it
+	}
+	if err != nil {
+		p.log.Warn("connection did not answer a ping; replacing it", zap.Error(err))
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.wantsProbe = false
+	if err == nil {
+		c.doubted.Store(false)
+		p.wakeLocked()
+		return
+	}
+	p.retireLocked(c, byProbe)
+	// What silenced this one has probably silenced the rest. Check them all at
+	// once, so that a caller does not wait for each in turn.
+	for _, other := range p.conns {
+		if other.doubted.Load() {
+			other.wantsProbe = true
+			other.wake()
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+var errWaitLimit = errors.New("AcquireTimeout passed")
+
+// A waitLimit spreads AcquireTimeout over all the waits of one call. Its clock
+// starts at the first wait, so a call that never waits never reads the time.
+type waitLimit struct {
+	pool     *Pool
+	deadline time.Time
+}
+
+func (p *Pool) newWaitLimit() waitLimit { return waitLimit{pool: p} }
+
+// bound returns a context that also ends at the limit, or when the pool
+// closes. Its cause says which.
+func (w *waitLimit) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(w.pool.closing, func() { cancel(errPoolClosed) })
+	stopTimer := func() bool { return false }
+	if timeout := w.pool.cfg.AcquireTimeout; timeout > 0 {
+		if w.deadline.IsZero() {
+			w.deadline = time.Now().Add(timeout)
+		}
+		stopTimer = time.AfterFunc(time.Until(w.deadline), func() { cancel(errWaitLimit) }).Stop
+	}
+	return ctx, func() {
+		unhook()
+		stopTimer()
+		cancel(nil)
+	}
+}
+
+// wait blocks until ready is closed, or says why it gave up.
+func (w *waitLimit) wait(ctx context.Context, ready <-chan struct{}) error {
+	bounded, cancel := w.bound(ctx)
+	defer cancel()
+	select {
+	case <-ready:
+		return nil
+	case <-bounded.Done():
+		return w.reason(ctx, bounded)
+	}
+}
+
+// reason says why bounded, which came from bound(ctx), has ended.
+func (w *waitLimit) reason(ctx, bounded context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	cause := context.Cause(bounded)
+	if errors.Is(cause, errWaitLimit) {
+		return fmt.Errorf("%w (%v)", cause, w.pool.cfg.AcquireTimeout)
+	}
+	return cause
+}
