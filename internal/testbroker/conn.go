@@ -168,12 +168,13 @@ func (c *Conn) serveFrame() error {
 // request is a frame from the client.
 type request struct {
 	*stompwire.Head
-	body []byte // the request's own from largeBody bytes on; a smaller one ends with the frame
-	size int    // of the body, even if it was skipped
+	body    []byte // the request's own from largeBody bytes on; a smaller one ends with the frame
+	size    int    // of the body
+	skipped bool   // the body was not read, since nobody would get it
 }
 
 func (c *Conn) readBody(req *request) (err error) {
-	if c.b.cfg.Discard {
+	if req.skipped = c.b.cfg.Discard || req.ContentLength >= largeBody && c.goesNowhere(req); req.skipped {
 		req.size, err = c.reader.DiscardBody()
 		return err
 	}
@@ -185,6 +186,14 @@ func (c *Conn) readBody(req *request) (err error) {
 	}
 	req.size = len(req.body)
 	return err
+}
+
+func (c *Conn) goesNowhere(req *request) bool {
+	if req.Command != frame.SEND || !c.connected || req.Get(frame.Transaction) != nil {
+		return false
+	}
+	d, err := c.route(req.Get(frame.Destination))
+	return err == nil && c.b.discards(d)
 }
 
 // readInput feeds the frame reader. Being asked for more means that the input

@@ -87,7 +87,7 @@ func (c *Conn) send(req *request) error {
 		return err
 	}
 	txID := req.Get(frame.Transaction)
-	if txID == nil && b.discards(d) {
+	if txID == nil && (req.skipped || b.discards(d)) {
 		c.tally.countDiscarded(d, req.size)
 		return nil
 	}

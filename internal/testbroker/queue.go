@@ -11,10 +11,11 @@ type queue struct {
 	dropped bool
 
 	// The waiting messages, oldest first.
-	returned    fifo[*message] // delivered before
-	fresh       fifo[*message]
-	freshBytes  int
-	page        pageFile
+	returned   fifo[*message] // delivered before
+	fresh      fifo[*message]
+	freshBytes int
+	page       pageFile
+
 	unacked     int
 	subs        []*subscription
 	nextSubTurn int
@@ -56,10 +57,16 @@ func (q *queue) putBack(messages ...*message) {
 	if q.dropped {
 		return
 	}
+	inOrder := true
 	for _, m := range messages {
+		if n := q.returned.len(); n > 0 && q.returned.items()[n-1].id > m.id {
+			inOrder = false
+		}
 		q.returned.push(m)
 	}
-	slices.SortFunc(q.returned.items(), byID)
+	if !inOrder {
+		slices.SortFunc(q.returned.items(), byID)
+	}
 }
 
 // forget removes a delivered message for good.

@@ -205,7 +205,8 @@ func (s *subscription) deliver(m *message, again bool) {
 	q.unacked++
 	s.deliveries++
 
-	buf := append(c.out.buf, s.prefix...)
+	buf := c.out.buf
+	buf = append(buf, s.prefix...)
 	buf = stompwire.AppendIntField(buf, frame.MessageId, int64(m.id))
 	if s.ackMode == frame.AckAuto {
 		q.settle(m, accepted)
@@ -221,7 +222,8 @@ func (s *subscription) deliver(m *message, again bool) {
 	if len(m.body) < largeBody {
 		c.out.buf = stompwire.AppendBody(buf, m.body)
 	} else {
-		c.out.buf = append(buf, '\n')
+		buf = append(buf, '\n')
+		c.out.buf = buf
 		c.out.insert(bodyInsert, m.body)
 		c.out.buf = append(c.out.buf, 0)
 	}
