@@ -1,0 +1,87 @@
+package amqp091driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+type conn struct {
+	*amqpbase.Life
+	client   *amqp.Connection
+	settings *amqpbase.Settings
+	clientID string
+
+	queues, exchanges amqpbase.Checked
+}
+
+func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings, opts driver.ConnectOptions) *conn {
+	c := &conn{Life: amqpbase.NewLife(abort, settings.ConfirmTimeout), client: client, settings: settings, clientID: opts.ClientID}
+	closes := client.NotifyClose(make(chan *amqp.Error, 1))
+	c.Go(func() {
+		reason := <-closes
+		if reason == nil {
+			reason = amqp.ErrClosed
+		}
+		_ = c.Fail(fmt.Errorf("connection lost: %w", reason))
+		<-closes // the client has shut down
+	})
+	return c
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	return c.Do(ctx, func() error {
+		return c.onSpareChannel(func(*amqp.Channel) error { return nil })
+	})
+}
+
+func (c *conn) Close(ctx context.Context) error {
+	return c.Life.Close(ctx, func() { _ = c.client.Close() })
+}
+
+func (c *conn) openChannel() (*amqp.Channel, error) {
+	ch, err := c.client.Channel()
+	return ch, c.explain(err)
+}
+
+func closeChannel(ch *amqp.Channel) { _ = ch.Close() }
+
+// onSpareChannel runs f on a channel of its own, because the broker answers any
+// mistake by closing the channel.
+func (c *conn) onSpareChannel(f func(*amqp.Channel) error) error {
+	ch, err := c.openChannel()
+	if err != nil {
+		return err
+	}
+	defer closeChannel(ch)
+	return c.explain(f(ch))
+}
+
+// explain turns an error of the client into the driver's. If the connection is
+// to blame, Done is closed by the time that it returns.
+func (c *conn) explain(err error) error {
+	var e *amqp.Error
+	switch {
+	case err == nil:
+		return nil
+	case c.client.IsClosed():
+		<-c.Done()
+		return c.Err()
+	case !errors.As(err, &e): // a failed write
+		return c.Fail(fmt.Errorf("connection lost: %w", err))
+	case e.Server:
+		return fault.Rejected(err)
+	}
+	return err
+}
+
+func hasCode(err error, code int) bool {
+	var e *amqp.Error
+	return errors.As(err, &e) && e.Code == code
+}

@@ -1,0 +1,36 @@
+// Package amqp091driver connects a pool to RabbitMQ over AMQP 0-9-1, through
+// github.com/rabbitmq/amqp091-go.
+//
+// [New] takes an address, and [Wrap] an application's own dial function.
+// [WithChannel] lends a native channel, for declaring topology and the like.
+//
+// A session is a channel in confirm mode. If the broker closes it, the session
+// opens another.
+//
+// # Destinations
+//
+//	/queue/X         the queue X; see Config.DeclareQueues
+//	/topic/X         the routing key X on amq.topic
+//	/exchange/E/KEY  the routing key KEY on the exchange E
+//	/amq/queue/X     the queue X, which is never declared
+//	/reply-queue/X   a requester's temporary queue
+//
+// A message for a missing queue or exchange is ErrRejected. One for a topic or an
+// exchange that no queue is bound to, or for a requester that has left, is not.
+//
+// # Limits
+//
+// Selectors, Message.Delay and transactions are ErrUnsupported. RabbitMQ's
+// transactions are not atomic: a crash, a full queue or an unroutable message
+// leaves a part of one stored.
+//
+// A header of type int, uint or uint64 arrives as an int64. Priority 0 arrives
+// as no priority, which RabbitMQ treats alike. A delivery's TTL is the one that
+// was sent, since RabbitMQ does not say what remains of it.
+//
+// RabbitMQ limits prefetch by count alone, and cannot change it for a running
+// consumer. To respect PrefetchBytes the driver replaces its consumer with
+// another, which on a single-active-consumer queue gives up its turn. It does
+// not do so if PrefetchBytes allows 1 MiB for each of Prefetch messages and no
+// message is larger.
+package amqp091driver

@@ -1,0 +1,98 @@
+package amqp091driver
+
+import (
+	"bytes"
+	"context"
+	"sync/atomic"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+)
+
+// A producer is a checked route. It has no counterpart at the broker.
+type producer struct {
+	session *session
+	route   rabbitroute.Route
+	closed  atomic.Bool
+	stale   atomic.Pointer[error]
+}
+
+func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	route, err := rabbitroute.Of(to)
+	if err != nil {
+		return nil, err
+	}
+	p := &producer{session: s, route: route}
+	if checked, key := p.check(); checked != nil && !checked.Has(key) {
+		err := s.conn.Do(ctx, func() error {
+			if route.Kind == rabbitroute.Exchange {
+				return s.conn.probeExchange(route)
+			}
+			return s.conn.declareQueue(route.Key)
+		})
+		if err != nil {
+			return nil, err
+		}
+		checked.Add(key)
+	}
+	return p, nil
+}
+
+// check says where the connection notes that the route was checked, or returns
+// nil if it needs no check.
+func (p *producer) check() (checked *amqpbase.Checked, key string) {
+	switch c := p.session.conn; {
+	case p.route.Kind == rabbitroute.Exchange:
+		return &c.exchanges, p.route.Exchange
+	case p.route.Kind == rabbitroute.Queue && c.settings.DeclareQueues:
+		return &c.queues, p.route.Key
+	}
+	return nil, ""
+}
+
+// recheck has the pool replace the producer after a refusal, so that a deleted
+// queue is declared again, and a deleted exchange closes no more channels.
+func (p *producer) recheck(refusal error) {
+	if checked, key := p.check(); checked != nil {
+		checked.Forget(key)
+		p.stale.Store(new(fault.NotSent(refusal)))
+	}
+}
+
+func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
+	s := p.session
+	if p.closed.Load() {
+		return fault.NotSent(amqpbase.ErrProducerClosed)
+	}
+	out := &transfer{producer: p}
+	size, err := s.conn.encode(&out.message, &t.Message)
+	if err == nil {
+		out.Slot, err = s.window.Admit(ctx, &t, size)
+	}
+	if err != nil {
+		return fault.NotSent(err)
+	}
+	out.message.Body = bytes.Clone(t.Message.Body)
+	s.outbox.Push(out)
+	return nil
+}
+
+func (p *producer) Err() error {
+	if p.closed.Load() {
+		return amqpbase.ErrProducerClosed
+	}
+	if err := p.stale.Load(); err != nil {
+		return *err
+	}
+	return p.session.Err()
+}
+
+func (p *producer) Close(context.Context) error {
+	p.closed.Store(true)
+	return nil
+}

@@ -1,0 +1,44 @@
+package amqpbase
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Lend opens a native channel or session, runs an application's f on it, and
+// releases it. The end of ctx releases it under f, and fails the connection if
+// that is not enough to interrupt f.
+func Lend[T any](ctx context.Context, l *Life, open func() (T, error), release func(T), f func(T) error) (err error) {
+	native, err := Call(ctx, l, open, release)
+	if err != nil {
+		return err
+	}
+	returned, released := make(chan struct{}), make(chan struct{})
+	l.Go(func() {
+		defer close(released)
+		select {
+		case <-returned:
+		case <-ctx.Done():
+			defer time.AfterFunc(Grace, func() {
+				select {
+				case <-returned:
+				default:
+					_ = l.Fail(errors.New("the broker did not answer a native call, which could not be interrupted otherwise"))
+				}
+			}).Stop()
+		}
+		release(native)
+	})
+	defer func() {
+		close(returned)
+		select {
+		case <-released:
+		case <-ctx.Done():
+		}
+		if err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			err = errors.Join(err, ctx.Err())
+		}
+	}()
+	return f(native)
+}

@@ -1,0 +1,229 @@
+package amqpbase
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/inflight"
+)
+
+// Grace is how long a broker is given for a step that is only a courtesy.
+const Grace = time.Second
+
+// maxCalls bounds the goroutines that a broker can keep waiting on one
+// connection after their callers have given up.
+const maxCalls = 64
+
+var errConnClosed = fmt.Errorf("connection %w", driver.ErrClosed)
+
+// A Life tracks one connection: whether it is over, and what still runs on it.
+type Life struct {
+	abort func()
+	done  chan struct{}
+	err   atomic.Pointer[error]
+
+	calls chan struct{}
+	room  *semaphore.Weighted // shared by every Window
+	owed  inflight.Barrier    // transfers that the broker has yet to confirm
+
+	mu      sync.Mutex
+	scopes  map[*Scope]struct{}
+	running int
+	idle    sync.Cond
+}
+
+// NewLife starts to track a connection. abort shuts its socket without
+// blocking. If confirmTimeout is positive, the connection fails when a
+// confirmation takes that long, or at the latest twice as long.
+func NewLife(abort func(), confirmTimeout time.Duration) *Life {
+	l := &Life{
+		abort:  sync.OnceFunc(abort),
+		done:   make(chan struct{}),
+		calls:  make(chan struct{}, maxCalls),
+		room:   semaphore.NewWeighted(connectionBytes),
+		scopes: make(map[*Scope]struct{}),
+	}
+	l.idle.L = &l.mu
+	if confirmTimeout > 0 {
+		l.Go(func() { l.watch(confirmTimeout) })
+	}
+	return l
+}
+
+func (l *Life) watch(timeout time.Duration) {
+	for {
+		select {
+		case <-l.done:
+			return
+		case <-time.After(timeout / 8):
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		late := l.owed.Wait(ctx) != nil
+		cancel()
+		if late {
+			l.Fail(fmt.Errorf("the broker has owed a confirmation for %v (ConfirmTimeout)", timeout))
+		}
+	}
+}
+
+// Done is closed once the connection takes no more work.
+func (l *Life) Done() <-chan struct{} { return l.done }
+
+// Err returns nil until Done is closed, and then the reason.
+func (l *Life) Err() error {
+	select {
+	case <-l.done:
+		return *l.err.Load()
+	default:
+		return nil
+	}
+}
+
+// Fail ends the connection and shuts its socket. It returns the first reason
+// that was given.
+func (l *Life) Fail(reason error) error {
+	l.end(reason)
+	l.abort()
+	return l.Err()
+}
+
+func (l *Life) end(reason error) {
+	if l.err.CompareAndSwap(nil, &reason) {
+		close(l.done)
+	}
+	<-l.done
+}
+
+// Go runs f on a goroutine that Close waits for. f must end once the socket is
+// shut.
+func (l *Life) Go(f func()) {
+	l.mu.Lock()
+	l.running++
+	l.mu.Unlock()
+	go func() {
+		f()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.running--; l.running == 0 {
+			l.idle.Broadcast()
+		}
+	}()
+}
+
+// Close is driver.Conn's Close. farewell takes leave of the broker.
+func (l *Life) Close(ctx context.Context, farewell func()) (err error) {
+	if l.Err() == nil {
+		err = l.leave(ctx, farewell)
+	}
+	_ = l.Fail(errConnClosed)
+	for _, s := range l.openScopes() {
+		_ = s.unsettled.Wait(context.Background())
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.running > 0 {
+		l.idle.Wait()
+	}
+	return err
+}
+
+func (l *Life) leave(ctx context.Context, farewell func()) error {
+	scopes := l.openScopes()
+	for _, s := range scopes {
+		if err := s.Flush(ctx); err != nil {
+			return err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	brief, cancel := context.WithTimeout(ctx, Grace)
+	defer cancel()
+	for _, s := range scopes {
+		_ = s.closeConsumers(brief)
+		_ = s.unsettled.Wait(brief)
+	}
+	l.end(errConnClosed)
+	said := make(chan struct{})
+	l.Go(func() {
+		defer close(said)
+		farewell()
+	})
+	select {
+	case <-said:
+	case <-brief.Done():
+	}
+	return nil
+}
+
+func (l *Life) openScopes() []*Scope {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.scopes))
+}
+
+// Call runs f, which waits for the broker, and returns when f does or when ctx
+// ends. If f succeeds after that, its result goes to discard. f must not use
+// Call itself.
+func Call[T any](ctx context.Context, l *Life, f func() (T, error), discard func(T)) (T, error) {
+	var none T
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
+	if err := l.Err(); err != nil {
+		return none, err
+	}
+	select {
+	case l.calls <- struct{}{}:
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result)
+	l.Go(func() {
+		defer func() { <-l.calls }()
+		value, err := f()
+		select {
+		case done <- result{value, err}:
+		case <-ctx.Done():
+			if err == nil {
+				discard(value)
+			}
+		}
+	})
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+// Do is Call for a function with no result.
+func (l *Life) Do(ctx context.Context, f func() error) error {
+	_, err := Call(ctx, l, func() (struct{}, error) { return struct{}{}, f() }, func(struct{}) {})
+	return err
+}
+
+// Finish is Do for clean-up, which runs even if ctx has ended.
+func (l *Life) Finish(ctx context.Context, f func() error) error {
+	done := make(chan error, 1)
+	l.Go(func() { done <- f() })
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

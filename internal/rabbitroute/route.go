@@ -1,0 +1,128 @@
+// Package rabbitroute maps destinations to RabbitMQ's exchanges and queues, as
+// its STOMP plugin does, so that all three protocols meet in the same places.
+package rabbitroute
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// ReplyPrefix starts the address of a requester's temporary queue.
+const ReplyPrefix = "/reply-queue/"
+
+// MaxName is the most bytes that the name of a queue or an exchange, or a
+// routing key, may have.
+const MaxName = 255
+
+// ErrSelector refuses a selector, which RabbitMQ would ignore.
+var ErrSelector = fmt.Errorf("%w: RabbitMQ has no selectors", driver.ErrUnsupported)
+
+// ErrDelay refuses Message.Delay.
+var ErrDelay = fmt.Errorf("%w: RabbitMQ cannot delay a message", driver.ErrUnsupported)
+
+// A Kind says what a Route leads to.
+type Kind uint8
+
+// The kinds of route.
+const (
+	// Queue is a queue that may be declared if it is missing.
+	Queue Kind = iota
+	// ExistingQueue is a queue that someone else declares.
+	ExistingQueue
+	// Reply is a requester's queue, which may be gone by now.
+	Reply
+	// Exchange is an exchange, which may have no matching binding.
+	Exchange
+)
+
+// A Route is an exchange and a routing key. For a queue, the exchange is the
+// default one and the key is the queue's name.
+type Route struct {
+	Kind          Kind
+	Exchange, Key string
+}
+
+// Mandatory reports whether a message that reaches no queue has been refused.
+func (r Route) Mandatory() bool { return r.Kind == Queue || r.Kind == ExistingQueue }
+
+var nativeForms = [...]struct {
+	prefix string
+	kind   Kind
+}{
+	{"/amq/queue/", ExistingQueue}, {"/exchange/", Exchange}, {ReplyPrefix, Reply},
+	{"/queues/", ExistingQueue}, {"/exchanges/", Exchange}, // as AMQP 1.0 clients write them
+}
+
+// Of returns the route to d. An error matches driver.ErrInvalid.
+func Of(d driver.Destination) (Route, error) {
+	r := Route{Kind: Queue, Key: d.Name}
+	switch d.Kind {
+	case driver.Queue:
+		// Plain AMQP requesters give these as their reply address.
+		if strings.HasPrefix(d.Name, "amq.gen-") || strings.HasPrefix(d.Name, "amq.rabbitmq.reply-to.") {
+			r.Kind = Reply
+		}
+	case driver.Topic:
+		r.Kind, r.Exchange = Exchange, "amq.topic"
+	default:
+		var ok bool
+		if r, ok = native(d.Name); !ok {
+			return Route{}, fmt.Errorf("%w: destination %q is none of /exchange/NAME/KEY, /amq/queue/NAME and /reply-queue/NAME", driver.ErrInvalid, d.Name)
+		}
+	}
+	if len(r.Exchange) > MaxName || len(r.Key) > MaxName {
+		return Route{}, fmt.Errorf("%w: destination %.40q... has a name longer than RabbitMQ's %d bytes", driver.ErrInvalid, d.Name, MaxName)
+	}
+	return r, nil
+}
+
+func native(path string) (Route, bool) {
+	for _, form := range nativeForms {
+		rest, ok := strings.CutPrefix(path, form.prefix)
+		if !ok {
+			continue
+		}
+		if form.kind != Exchange {
+			return Route{Kind: form.kind, Key: unescape(rest)}, rest != ""
+		}
+		exchange, key, _ := strings.Cut(rest, "/")
+		if exchange == "" || exchange == "amq.default" {
+			return Route{Kind: ExistingQueue, Key: unescape(key)}, key != ""
+		}
+		return Route{Kind: Exchange, Exchange: unescape(exchange), Key: unescape(key)}, true
+	}
+	return Route{}, false
+}
+
+// unescape leaves alone a name whose % starts no escape.
+func unescape(s string) string {
+	if plain, err := url.PathUnescape(s); err == nil {
+		return plain
+	}
+	return s
+}
+
+// Origin names the topic or exchange that a message was sent to. A subscription
+// with wildcards learns the actual key this way.
+func Origin(exchange, key string) string {
+	switch {
+	case exchange == "amq.topic" && key != "":
+		return "/topic/" + key
+	case key == "":
+		return "/exchange/" + escaper.Replace(exchange)
+	}
+	return "/exchange/" + escaper.Replace(exchange) + "/" + escaper.Replace(key)
+}
+
+var escaper = strings.NewReplacer("%", "%25", "/", "%2F")
+
+// SubscriptionQueue names the queue of a durable subscription to r. The name must
+// never change, or existing subscriptions would be orphaned.
+func SubscriptionQueue(clientID, name string, r Route) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q%q", clientID, name, r.Exchange, r.Key))
+	return fmt.Sprintf("subscription.%.50s.%x", name, sum[:12])
+}
