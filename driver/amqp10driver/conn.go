@@ -1,0 +1,147 @@
+package amqp10driver
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+// forever is the context of every call into the client. A real one would become
+// the write deadline of the shared socket, and its end would leave half a message
+// or half a link behind. Callers are released by amqpbase.Call instead.
+var forever = context.Background()
+
+type conn struct {
+	*amqpbase.Life
+	identity
+	client   *amqp.Conn
+	settings *amqpbase.Settings
+	dialect  dialect
+
+	permitted amqpbase.Checked // by target.permission
+	idPrefix  string
+	lastID    atomic.Uint64
+}
+
+type identity struct {
+	clientID string
+	// announced says that the broker knows clientID as the container's ID.
+	announced bool
+}
+
+func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func(), id identity) (driver.Conn, error) {
+	cn := &conn{
+		Life:     amqpbase.NewLife(abort, c.settings.ConfirmTimeout),
+		identity: id,
+		client:   client,
+		settings: &c.settings,
+		idPrefix: rand.Text()[:16] + "-",
+	}
+	cn.Go(func() {
+		<-client.Done()
+		reason := client.Err()
+		if reason == nil {
+			reason = io.EOF
+		}
+		_ = cn.Fail(fmt.Errorf("connection lost: %w", reason))
+	})
+	var err error
+	if cn.dialect, err = dialectOf(cn); err == nil {
+		err = cn.awaitRefusal(ctx)
+	}
+	if err != nil {
+		_ = cn.Fail(err)
+		_ = cn.Close(ctx)
+		return nil, err
+	}
+	return cn, nil
+}
+
+// awaitRefusal handles a broker that opens a connection only to close it with its
+// reason, as Artemis does when the client ID is in use.
+func (c *conn) awaitRefusal(ctx context.Context) error {
+	if _, refused := c.client.Properties()["amqp:connection-establishment-failed"]; !refused {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, amqpbase.Grace)
+	defer cancel()
+	select {
+	case <-c.Done():
+	case <-ctx.Done():
+		return errors.New("the broker refused the connection")
+	}
+	if refusesLogin(c.Err()) {
+		return fmt.Errorf("%w: %w", driver.ErrLoginRefused, c.Err())
+	}
+	return c.Err()
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	return c.Do(ctx, func() error {
+		return c.onSpareSession(func(*amqp.Session) error { return nil })
+	})
+}
+
+func (c *conn) Close(ctx context.Context) error {
+	return c.Life.Close(ctx, func() { _ = c.client.Close() })
+}
+
+func (c *conn) begin() (*amqp.Session, error) {
+	s, err := c.client.NewSession(forever, nil)
+	return s, c.explain(err)
+}
+
+func endSession(s *amqp.Session) { _ = s.Close(forever) }
+
+// onSpareSession runs f on a session of its own, because RabbitMQ answers a lack of
+// permission by ending the session.
+func (c *conn) onSpareSession(f func(*amqp.Session) error) error {
+	s, err := c.begin()
+	if err != nil {
+		return err
+	}
+	defer endSession(s)
+	return c.explain(f(s))
+}
+
+// explain turns an error of the client into the driver's. If the connection is
+// to blame, Done is closed by the time that it returns.
+func (c *conn) explain(err error) error {
+	var lost *amqp.ConnError
+	var refusal *amqp.Error
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &lost):
+		return c.Fail(fmt.Errorf("connection lost: %w", lost))
+	case errors.As(err, &refusal):
+		return fault.Rejected(brokerError{refusal})
+	}
+	return err
+}
+
+// A brokerError reads better than the client's error, which prints its fields.
+type brokerError struct{ cause *amqp.Error }
+
+func (e brokerError) Error() string { return string(e.cause.Condition) + ": " + e.cause.Description }
+func (e brokerError) Unwrap() error { return e.cause }
+
+func hasCondition(err error, conditions ...amqp.ErrCond) bool {
+	var e *amqp.Error
+	return errors.As(err, &e) && slices.Contains(conditions, e.Condition)
+}
+
+// gone reports whether err says that a link's queue does not exist.
+func gone(err error) bool {
+	return hasCondition(err, amqp.ErrCondNotFound, amqp.ErrCondResourceDeleted)
+}

@@ -1,0 +1,201 @@
+package amqp10driver
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/address"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/failover"
+)
+
+// Config configures a [Connector]. The zero value suits production.
+type Config struct {
+	// TLS is used for amqps:// addresses, and refused with any other. Nil
+	// verifies the broker against the system's roots.
+	TLS *tls.Config
+
+	// Dial opens the connection below TLS. Nil means a [net.Dialer].
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Credentials is called for each connection, and overrides the login in the
+	// address. With neither, the login is anonymous.
+	Credentials func(ctx context.Context) (driver.Credentials, error)
+
+	// ConnectTimeout bounds one attempt at one broker. The default is 10 s, and
+	// a negative value turns it off.
+	ConnectTimeout time.Duration
+
+	// HeartBeat is how often the broker is asked to show that it lives. One that
+	// is silent for twice as long is dead. The default is 10 s, the least is 1 s,
+	// and a negative value turns it off.
+	HeartBeat time.Duration
+
+	// MaxMessageSize bounds the bodies that are sent and received. The default
+	// is [driver.DefaultMaxMessageSize]. The client reads a larger incoming body
+	// into memory before the driver can drop it.
+	MaxMessageSize int
+
+	// ConfirmTimeout is how long the broker may owe a confirmation, or the credit
+	// to send, before the connection is dropped as dead. The default is 60 s, and
+	// a negative value turns it off.
+	ConfirmTimeout time.Duration
+
+	// DeclareQueues creates a missing queue on RabbitMQ, durable and with no
+	// arguments, when a producer or a consumer is opened on it. Other brokers
+	// follow their own settings.
+	DeclareQueues bool
+}
+
+func (c *Config) dialing() failover.Config {
+	return failover.Config{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
+}
+
+func (c *Config) settings() (amqpbase.Settings, error) {
+	return amqpbase.Settings{
+		HeartBeat: c.HeartBeat, MaxMessageSize: c.MaxMessageSize, ConfirmTimeout: c.ConfirmTimeout, DeclareQueues: c.DeclareQueues,
+	}.WithDefaults()
+}
+
+// A Connector dials an AMQP 1.0 broker for a pool. It is safe for concurrent use.
+type Connector struct {
+	settings amqpbase.Settings
+	dialer   *failover.Dialer // nil for Wrap
+
+	wrapped        func(context.Context) (*amqp.Conn, error)
+	connectTimeout time.Duration
+}
+
+// New returns a connector for an address such as amqp://user:password@host/vhost,
+// or a list such as failover:(amqps://a,amqps://b). The schemes may also be written
+// amqp10 and amqp10s. It does no I/O.
+func New(url string, cfg Config) (*Connector, error) {
+	settings, err := cfg.settings()
+	if err != nil {
+		return nil, err
+	}
+	dialer, err := failover.New(url, address.AMQP10, cfg.dialing())
+	if err != nil {
+		return nil, err
+	}
+	return &Connector{settings: settings, dialer: dialer}, nil
+}
+
+// Wrap returns a connector that gets its connections from dial, and then owns
+// them. Each call must return a new one. TLS, Dial, Credentials and HeartBeat are
+// dial's business and must be unset in cfg. Writes to such a connection are not
+// gathered.
+//
+// The pool's client ID cannot become such a connection's container ID, so on
+// Artemis a durable subscription is a shared one, apart from any made through New.
+func Wrap(dial func(ctx context.Context) (*amqp.Conn, error), cfg Config) (*Connector, error) {
+	settings, err := cfg.settings()
+	if err = cmp.Or(err, amqpbase.CheckWrap(dial != nil, cfg.dialing(), cfg.HeartBeat)); err != nil {
+		return nil, err
+	}
+	return &Connector{settings: settings, wrapped: dial, connectTimeout: cfg.ConnectTimeout}, nil
+}
+
+// String names the brokers, without their logins.
+func (c *Connector) String() string {
+	if c.dialer == nil {
+		return "AMQP 1.0 through a dial function"
+	}
+	return c.dialer.String()
+}
+
+// ReconnectDelays implements [driver.Pacer].
+func (c *Connector) ReconnectDelays() (first, longest time.Duration) {
+	if c.dialer == nil {
+		return 0, 0
+	}
+	return c.dialer.ReconnectDelays()
+}
+
+// Connect implements [driver.Connector].
+func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
+	if c.dialer == nil {
+		return c.connectWrapped(ctx, opts)
+	}
+	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (driver.Conn, error) {
+		raw, err := a.Dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		socket := amqpbase.NewSocket(raw)
+		// The attempt's end closes the socket, which ends the handshake.
+		client, err := amqp.NewConn(context.WithoutCancel(ctx), socket, c.clientOptions(a.Endpoint, opts))
+		if err != nil {
+			return nil, diagnose(socket, err)
+		}
+		return c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""})
+	})
+}
+
+func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
+	client, err := amqpbase.DialWrapped(ctx, c.connectTimeout, c.wrapped, func(late *amqp.Conn) { late.Close() })
+	switch {
+	case refusesLogin(err):
+		return nil, fmt.Errorf("%w: %w", driver.ErrLoginRefused, err)
+	case err != nil:
+		return nil, err
+	}
+	abort := func() { go client.Close() }
+	if socket := amqpbase.SocketOf(client, "net"); socket != nil {
+		abort = func() { socket.Close() }
+	}
+	return c.newConn(ctx, client, abort, identity{clientID: opts.ClientID})
+}
+
+func (c *Connector) clientOptions(e address.Endpoint, opts driver.ConnectOptions) *amqp.ConnOptions {
+	o := &amqp.ConnOptions{ContainerID: opts.ClientID, SASLType: amqp.SASLTypeAnonymous(), IdleTimeout: -1}
+	if e.Credentials != (driver.Credentials{}) {
+		o.SASLType = amqp.SASLTypePlain(e.Credentials.Username, e.Credentials.Password)
+	}
+	o.HostName, _, _ = net.SplitHostPort(e.Host)
+	if e.VirtualHost != "" {
+		o.HostName = "vhost:" + e.VirtualHost // RabbitMQ's convention
+	}
+	if d := c.settings.HeartBeat; d > 0 {
+		o.IdleTimeout = 2 * min(max(d, time.Second), 24*time.Hour) // the client advertises half
+	}
+	return o
+}
+
+// refusesLogin goes by the client's words, since it has no error values for a
+// handshake. RabbitMQ answers an open for a forbidden virtual host with a close.
+func refusesLogin(err error) bool {
+	if err == nil {
+		return false
+	}
+	var e *amqp.Error
+	if errors.As(err, &e) {
+		return e.Condition == amqp.ErrCondUnauthorizedAccess
+	}
+	text := err.Error()
+	return strings.Contains(text, "auth failed with code 0x1") || // other codes are faults of the broker
+		strings.Contains(text, "no supported auth mechanism")
+}
+
+// diagnose says why a handshake failed.
+func diagnose(socket *amqpbase.Socket, err error) error {
+	const saslHeader, plainHeader = "AMQP\x03\x01\x00\x00", "AMQP\x00\x01\x00\x00"
+	switch greeting, _ := socket.Diagnosis(); {
+	case refusesLogin(err):
+		return fmt.Errorf("%w: %w", driver.ErrLoginRefused, err)
+	case greeting == plainHeader:
+		return fmt.Errorf("%w: the broker does not use SASL; use Wrap", driver.ErrInvalid)
+	case !strings.HasPrefix(saslHeader, greeting):
+		return fmt.Errorf("%w: the peer does not speak AMQP 1.0; it answered %q", driver.ErrInvalid, greeting)
+	}
+	return fmt.Errorf("AMQP handshake: %w", err)
+}

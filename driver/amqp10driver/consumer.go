@@ -1,0 +1,220 @@
+package amqp10driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+)
+
+const selectorFilter = "apache.org:selector-filter:string"
+
+// A consumer is a link on an AMQP session of its own. Ending that session is the
+// client's only way to leave a durable subscription without deleting it.
+type consumer struct {
+	session     *session
+	conn        *conn
+	sub         driver.Subscription
+	source      source
+	destination string
+
+	native   *amqp.Session
+	receiver *amqp.Receiver
+	inbox    *amqpbase.Inbox
+	// steps runs every write that could block, so that none blocks its caller and
+	// Close comes after the acknowledgements.
+	steps *amqpbase.Queue[func()]
+
+	closeOnce sync.Once
+	closed    chan struct{}
+	closeErr  error
+	detached  bool
+
+	mu      sync.Mutex
+	credit  int // issued and not yet used
+	unacked int
+	spent   bool // for Subscription.Once
+}
+
+func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
+	if err := errors.Join(s.Err(), amqpbase.CheckSubscription(sub)); err != nil {
+		return nil, err
+	}
+	sub.Prefetch = min(sub.Prefetch, 1<<16)
+	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
+	c.inbox = amqpbase.NewInbox(sub, c.grant)
+	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
+	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, endSession); err != nil {
+		return nil, err
+	}
+	if sub.Replies {
+		c.destination = c.ReplyTo()
+	}
+	s.conn.Go(c.pump)
+	c.grant()
+	s.Adopt(c)
+	return c, nil
+}
+
+func (c *consumer) open() (_ *amqp.Session, err error) {
+	if c.source, err = c.conn.dialect.source(c.sub); err != nil {
+		return nil, err
+	}
+	c.source.options.Credit = -1 // see grant
+	err = c.attach()
+	if gone(err) && c.source.declarable && c.conn.settings.DeclareQueues {
+		if err = c.conn.dialect.declare(c.sub.Destination); err == nil {
+			err = c.attach()
+		}
+	}
+	return c.native, err
+}
+
+func (c *consumer) attach() (err error) {
+	if c.native, err = c.conn.begin(); err != nil {
+		return err
+	}
+	c.receiver, err = c.native.NewReceiver(forever, c.source.address, &c.source.options)
+	if err == nil && c.sub.Selector != "" && c.receiver.LinkSourceFilterValue(selectorFilter) == nil {
+		err = fmt.Errorf("%w: the broker ignored the selector", driver.ErrUnsupported)
+	}
+	if err != nil {
+		endSession(c.native)
+	}
+	return c.conn.explain(err)
+}
+
+// grant issues the credit that Prefetch and PrefetchBytes leave room for. It waits
+// until that is as much as is still unused, so that flow frames are few.
+func (c *consumer) grant() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	level := c.inbox.Level()
+	room := min(c.sub.Prefetch-c.unacked, level.Target-level.Waiting) - c.credit
+	if room > 0 && room >= c.credit && (room >= level.Waiting || c.credit > 0) && !c.spent && c.inbox.Err() == nil {
+		c.credit += room
+		_ = c.receiver.IssueCredit(uint32(room)) // it fails only while draining, and does not block
+	}
+}
+
+func (c *consumer) pump() {
+	// For a topic, the dialect may know which one a wildcard matched.
+	known := c.destination
+	if c.source.forget != nil {
+		known = ""
+	}
+	for {
+		in, err := c.receiver.Receive(forever, nil)
+		if err != nil {
+			c.inbox.End(c.conn.explain(err))
+			return
+		}
+		d, size := c.conn.decode(in, known)
+		d.Destination = cmp.Or(d.Destination, c.destination)
+		in.Data, in.Value, in.Sequence, in.ApplicationProperties = nil, nil, nil, nil // kept only to be settled
+
+		c.mu.Lock()
+		c.credit--
+		c.unacked++
+		c.inbox.Put(d, &acknowledger{consumer: c, message: in}, size)
+		c.mu.Unlock()
+		c.grant()
+	}
+}
+
+func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
+	return c.inbox.Receive(ctx)
+}
+
+func (c *consumer) ReplyTo() string {
+	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, c.receiver.Address())
+}
+
+func (c *consumer) Close(ctx context.Context) error { return c.close(ctx, c.sub.DurableName == "") }
+
+func (c *consumer) Unsubscribe(ctx context.Context) error {
+	if err := c.close(ctx, true); err != nil || c.sub.DurableName == "" {
+		return err
+	}
+	switch {
+	case c.source.forget != nil:
+		return c.conn.Do(ctx, c.source.forget)
+	case !c.detached:
+		return fmt.Errorf("cannot unsubscribe: %w", c.inbox.Err())
+	}
+	return nil
+}
+
+func (c *consumer) close(ctx context.Context, detach bool) error {
+	c.closeOnce.Do(func() {
+		c.mu.Lock() // keeps acknowledgements from slipping in behind
+		defer c.mu.Unlock()
+		live := c.inbox.End(amqpbase.ErrConsumerClosed)
+		c.steps.Push(func() {
+			defer close(c.closed)
+			defer c.session.Disown(c)
+			var err error
+			if detach {
+				err = c.receiver.Close(forever)
+				c.detached = live && err == nil
+			}
+			if err = cmp.Or(err, c.native.Close(forever)); live { // otherwise Receive has reported the failure
+				c.closeErr = c.conn.explain(err)
+			}
+		})
+	})
+	select {
+	case <-c.closed:
+		return c.closeErr
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+type acknowledger struct {
+	consumer *consumer
+	message  *amqp.Message // nil once settled; guarded by consumer.mu
+}
+
+func (a *acknowledger) Ack(_ context.Context, tx driver.Tx) error {
+	if tx != nil {
+		return amqpbase.ErrNoTransactions
+	}
+	return a.settle(true)
+}
+
+func (a *acknowledger) Requeue(context.Context) error { return a.settle(false) }
+
+func (a *acknowledger) settle(ack bool) error {
+	c := a.consumer
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := cmp.Or(c.inbox.Err(), c.conn.Err()); err != nil {
+		return err
+	}
+	m := a.message
+	if m == nil {
+		return amqpbase.ErrSettled
+	}
+	a.message = nil
+	c.spent = c.spent || ack && c.sub.Once
+	c.steps.Push(func() {
+		if ack {
+			_ = c.receiver.AcceptMessage(forever, m) // pump reports a failure
+		} else { // a released message would not be marked as redelivered
+			_ = c.receiver.ModifyMessage(forever, m, &amqp.ModifyMessageOptions{DeliveryFailed: true})
+		}
+		c.mu.Lock()
+		c.unacked--
+		c.mu.Unlock()
+		c.grant()
+	})
+	return nil
+}

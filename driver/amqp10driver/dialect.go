@@ -1,0 +1,67 @@
+package amqp10driver
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// A dialect is what AMQP 1.0 leaves to the broker: addresses, topology and the
+// meaning of annotations. Its methods may wait for the broker.
+type dialect interface {
+	target(driver.Destination) (target, error)
+	// source prepares whatever a subscription reads from.
+	source(driver.Subscription) (source, error)
+	declare(driver.Destination) error
+
+	// encode and decode handle the parts of a message that differ by broker.
+	encode(out *amqp.Message, m *driver.Message, to *target) error
+	decode(d *driver.Delivery, in *amqp.Message)
+}
+
+// A target is the far end of a producer's link.
+type target struct {
+	kind    targetKind
+	address string
+	options amqp.SenderOptions
+	// permission, if set, names the permission that the link needs, on a broker
+	// that ends the whole session for lack of it.
+	permission string
+	// declarable says that Config.DeclareQueues applies.
+	declarable bool
+}
+
+type targetKind uint8
+
+const (
+	toQueue targetKind = iota // a message that reaches no queue is refused
+	toTopic
+	toRequester // the queue itself may be gone
+)
+
+// A source is the far end of a consumer's link.
+type source struct {
+	address    string // empty if the broker chooses it
+	options    amqp.ReceiverOptions
+	declarable bool
+	// replyQueue is the name of the temporary queue, unless the broker chooses it.
+	replyQueue string
+	// forget deletes a durable subscription after its link is closed. It is nil
+	// where closing the link does that.
+	forget func() error
+}
+
+func dialectOf(c *conn) (dialect, error) {
+	product, _ := c.client.Properties()["product"].(string)
+	version, _ := c.client.Properties()["version"].(string)
+	switch product = strings.ToLower(product); {
+	case !strings.Contains(product, "rabbitmq"):
+		return &jms{conn: c, delays: strings.Contains(product, "artemis")}, nil
+	case strings.HasPrefix(version, "3."):
+		return nil, fmt.Errorf("%w: AMQP 1.0 needs RabbitMQ 4, and this is %s; use amqp091driver", driver.ErrInvalid, version)
+	}
+	return &rabbitMQ{conn: c}, nil
+}

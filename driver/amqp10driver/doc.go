@@ -1,0 +1,32 @@
+// Package amqp10driver connects a pool to a broker over AMQP 1.0, through
+// github.com/Azure/go-amqp. It knows RabbitMQ 4 and ActiveMQ Artemis, and treats
+// any other broker by the conventions of the JMS mapping, as it does Artemis.
+//
+// [New] takes an address, and [Wrap] an application's own dial function.
+// [WithSession] lends a native session.
+//
+// A session is an AMQP session, which is begun again if the broker ends it. A
+// producer is a link.
+//
+// # Destinations
+//
+//	                 RabbitMQ                  Artemis
+//	/queue/X         the queue X               the anycast address X
+//	/topic/X         the key X on amq.topic    the multicast address X
+//	/reply-queue/X   a temporary queue         a temporary queue
+//	/exchange/E/KEY  the key KEY on E          an address of that very name
+//	/amq/queue/X     X, never declared         an address of that very name
+//
+// A message for a missing queue is ErrRejected, unless the broker creates queues
+// on demand. One for a topic with no subscriber, or for a requester that has left,
+// is not.
+//
+// # Limits
+//
+// There are no transactions. Message.Delay needs Artemis, and RabbitMQ has no
+// selectors; both are ErrUnsupported otherwise.
+//
+// A header of type int arrives as an int64, and a uint as a uint64. Priority 4 is
+// the protocol's default and arrives as no priority. A received body that is
+// neither bytes nor a string is given in its AMQP encoding.
+package amqp10driver

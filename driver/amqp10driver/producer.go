@@ -1,0 +1,239 @@
+package amqp10driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+// linkSize is about the memory that the client keeps for a link. A link's first
+// transfer is charged for it, which bounds the links that are closed but still wait
+// for a confirmation.
+const linkSize = 64 << 10
+
+// A producer is a link. It stays attached after Close until its transfers are settled.
+type producer struct {
+	session     *session
+	destination driver.Destination
+	target      target
+	lane        *lane
+	sender      *amqp.Sender // nil if the target is a requester that has left
+	awaiting    *amqpbase.Queue[*transfer]
+
+	mu       sync.Mutex
+	inFlight int
+	used     bool
+	closed   bool
+}
+
+// A transfer is a message between Send and its confirmation.
+type transfer struct {
+	amqpbase.Slot
+	producer *producer
+	message  *outgoing
+	receipt  amqp.SendReceipt
+}
+
+func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
+	t, err := s.conn.dialect.target(to)
+	if err != nil {
+		return nil, err
+	}
+	p := &producer{session: s, destination: to, target: t}
+	p.awaiting = amqpbase.NewQueue(s.conn.Life, func(t *transfer) { t.finish(t.await()) })
+	if _, err := amqpbase.Call(ctx, s.conn.Life, p.attach, (*producer).detach); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *producer) attach() (_ *producer, err error) {
+	s := p.session
+	var shared bool
+	p.lane, shared = s.joinLane(p.destination)
+	p.sender, err = s.attach(&p.target, shared)
+	switch {
+	case !gone(err):
+	case p.target.kind == toRequester:
+		err = nil
+	case p.target.declarable && s.conn.settings.DeclareQueues:
+		if err = s.conn.dialect.declare(p.destination); err == nil {
+			p.sender, err = s.attach(&p.target, shared)
+		}
+	}
+	if err != nil {
+		s.leaveLane(p.destination)
+	}
+	return p, err
+}
+
+func (p *producer) detach() {
+	if p.sender != nil {
+		_ = p.sender.Close(forever) // every transfer has had its answer
+	}
+	p.session.leaveLane(p.destination)
+}
+
+func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
+	message, size, err := p.session.conn.encode(&t.Message, &p.target)
+	if err != nil {
+		return fault.NotSent(err)
+	}
+	p.mu.Lock()
+	if p.closed {
+		p.mu.Unlock()
+		return fault.NotSent(amqpbase.ErrProducerClosed)
+	}
+	if !p.used {
+		size += linkSize
+	}
+	p.used = true
+	p.inFlight++
+	p.mu.Unlock()
+
+	slot, err := p.lane.window.Admit(ctx, &t, size)
+	if err != nil {
+		p.release()
+		return fault.NotSent(err)
+	}
+	message.copyBody(t.Message.Body)
+	p.lane.outbox.Push(&transfer{Slot: slot, producer: p, message: message})
+	return nil
+}
+
+// release notes that a transfer is over.
+func (p *producer) release() {
+	p.mu.Lock()
+	p.inFlight--
+	last := p.closed && p.inFlight == 0
+	p.mu.Unlock()
+	if last {
+		p.session.conn.Go(p.detach)
+	}
+}
+
+func (p *producer) Close(ctx context.Context) error {
+	p.mu.Lock()
+	last := !p.closed && p.inFlight == 0
+	p.closed = true
+	p.mu.Unlock()
+	if !last {
+		return nil
+	}
+	return p.session.conn.Finish(ctx, func() error {
+		p.detach()
+		return nil
+	})
+}
+
+func (p *producer) Err() error {
+	p.mu.Lock()
+	closed := p.closed
+	p.mu.Unlock()
+	if closed {
+		return amqpbase.ErrProducerClosed
+	}
+	if err := p.session.Err(); err != nil {
+		return err
+	}
+	if err := p.linkErr(); err != nil {
+		return fault.NotSent(err)
+	}
+	return nil
+}
+
+// unsendable has a tag that is too long, which the client refuses without any I/O.
+var unsendable = &amqp.Message{DeliveryTag: make([]byte, 33)}
+
+// linkErr returns why the link has ended, or nil. The client has no method for that,
+// but a send checks the link before it checks the message.
+func (p *producer) linkErr() error {
+	if p.sender == nil {
+		return nil
+	}
+	_, err := p.sender.SendWithReceipt(forever, unsendable, nil)
+	if refusedLocally(err) {
+		return nil
+	}
+	return p.session.conn.explain(err)
+}
+
+// refusedLocally tells the client's own checks of a message from the end of a link,
+// a session or a connection, whose errors wrap the broker's.
+func refusedLocally(err error) bool {
+	_, ok := err.(*amqp.Error) //nolint:errorlint // only an unwrapped one
+	return ok
+}
+
+// transmit runs on the lane's goroutine, and waits there for credit.
+func (t *transfer) transmit() {
+	p, c := t.producer, t.producer.session.conn
+	err := c.Err()
+	if err == nil {
+		err = p.linkErr()
+	}
+	switch {
+	case err != nil:
+		t.finish(fault.NotSent(err))
+		return
+	case p.sender == nil:
+		t.finish(nil)
+		return
+	}
+	t.Owe()
+	t.receipt, err = p.sender.SendWithReceipt(forever, &t.message.Message, nil)
+	t.message = nil
+	switch {
+	case err == nil:
+		p.awaiting.Push(t)
+	case refusedLocally(err):
+		t.finish(fault.Rejected(fmt.Errorf("%w: the broker takes at most %d bytes", driver.ErrTooLarge, p.sender.MaxMessageSize())))
+	default:
+		t.finish(fault.Unknown(c.explain(err)))
+	}
+}
+
+// await returns the fate of the link's oldest unsettled transfer.
+func (t *transfer) await() error {
+	p, c := t.producer, t.producer.session.conn
+	state, err := t.receipt.Wait(forever)
+	// If an answer came and then the link ended, Wait picks one of the two at random.
+	for tries := 0; err != nil && tries < 32; tries++ {
+		state, err = t.receipt.Wait(forever)
+	}
+	if err != nil {
+		return fault.Unknown(c.explain(err))
+	}
+	switch state := state.(type) {
+	case *amqp.StateAccepted:
+		return nil
+	case *amqp.StateReleased:
+		if p.target.kind != toQueue {
+			return nil
+		}
+		return fault.Rejected(fmt.Errorf("released: no queue took the message for %v", p.destination))
+	case *amqp.StateRejected:
+		if state.Error != nil {
+			return c.explain(state.Error)
+		}
+		return fault.Rejected(errors.New("no reason given; a queue may be full"))
+	case *amqp.StateModified:
+		return fault.Rejected(errors.New("modified: the broker did not take the message"))
+	}
+	return fault.Unknown(fmt.Errorf("the broker settled the message as %v", state))
+}
+
+func (t *transfer) finish(err error) {
+	if err != nil && t.producer.target.kind == toRequester && gone(err) {
+		err = nil
+	}
+	t.producer.release()
+	t.Settle(err)
+}

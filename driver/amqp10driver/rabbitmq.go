@@ -1,0 +1,131 @@
+package amqp10driver
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+)
+
+// rabbitMQ is the dialect of RabbitMQ 4, where a link leads only to a queue or an
+// exchange that exists, and a management node makes those.
+type rabbitMQ struct{ conn *conn }
+
+func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), "+", "%20") }
+
+func queueAddress(name string) string { return "/queues/" + escape(name) }
+
+func (*rabbitMQ) target(d driver.Destination) (target, error) {
+	r, err := rabbitroute.Of(d)
+	t := target{address: queueAddress(r.Key), permission: "/" + r.Exchange, declarable: r.Kind == rabbitroute.Queue}
+	switch r.Kind {
+	case rabbitroute.Reply:
+		t.kind = toRequester
+	case rabbitroute.Exchange:
+		t.kind, t.address = toTopic, "/exchanges/"+escape(r.Exchange)
+		if r.Key != "" {
+			t.address += "/" + escape(r.Key)
+		}
+	}
+	return t, err
+}
+
+func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
+	if sub.Selector != "" {
+		return source{}, rabbitroute.ErrSelector
+	}
+	if sub.Replies {
+		name := "reply." + rand.Text()
+		return source{address: queueAddress(name), replyQueue: name}, b.manage(func(m *management) error {
+			return m.putQueue(name, false)
+		})
+	}
+	r, err := rabbitroute.Of(sub.Destination)
+	durable := sub.DurableName != ""
+	switch {
+	case err != nil:
+		return source{}, err
+	case r.Kind != rabbitroute.Exchange && durable:
+		return source{}, fmt.Errorf("%w: only a topic or an exchange has durable subscriptions", driver.ErrInvalid)
+	case r.Kind != rabbitroute.Exchange:
+		return source{address: queueAddress(r.Key), declarable: r.Kind == rabbitroute.Queue}, nil
+	}
+
+	name := "subscription." + rand.Text()
+	if durable {
+		name = rabbitroute.SubscriptionQueue(b.conn.clientID, sub.DurableName, r)
+	}
+	s := source{address: queueAddress(name), forget: func() error {
+		return b.manage(func(m *management) error { return m.deleteQueue(name) })
+	}}
+	return s, b.manage(func(m *management) error {
+		err := m.putQueue(name, durable)
+		if err == nil {
+			err = m.bind(name, r)
+		}
+		if hasStatus(err, statusNotFound) { // there is no such exchange
+			_ = m.deleteQueue(name)
+		}
+		return err
+	})
+}
+
+func (b *rabbitMQ) declare(d driver.Destination) error {
+	r, err := rabbitroute.Of(d)
+	if err != nil {
+		return err
+	}
+	if r.Kind == rabbitroute.Exchange {
+		t, _ := b.target(d)
+		return b.conn.probe(&t)
+	}
+	// Looking first lets an existing queue have any arguments.
+	return b.manage(func(m *management) error {
+		err := m.getQueue(r.Key)
+		if r.Kind == rabbitroute.Queue && hasStatus(err, statusNotFound) {
+			if err = m.putQueue(r.Key, true); hasStatus(err, statusConflict) { // someone else was quicker
+				return nil
+			}
+		}
+		return err
+	})
+}
+
+func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
+	if m.Delay > 0 {
+		return rabbitroute.ErrDelay
+	}
+	if m.Text {
+		out.Properties.ContentEncoding = new(amqpbase.TextEncoding)
+	}
+	if m.ReplyTo != "" {
+		out.Properties.ReplyTo = new(m.ReplyTo)
+	}
+	return nil
+}
+
+func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
+	d.Redelivered = d.Redelivered || in.Header != nil && !in.Header.FirstAcquirer
+	exchange, _ := in.Annotations["x-exchange"].(string)
+	if exchange != "" && d.Destination == "" {
+		key, _ := in.Annotations["x-routing-key"].(string)
+		d.Destination = rabbitroute.Origin(exchange, key)
+	}
+	// Headers of the other protocols that start with x- arrive as annotations.
+	for key, value := range in.Annotations {
+		name, _ := key.(string)
+		if !strings.HasPrefix(name, "x-") || strings.HasPrefix(name, "x-opt-") || name == "x-exchange" || name == "x-routing-key" {
+			continue
+		}
+		if d.Header == nil {
+			d.Header = make(driver.Header)
+		}
+		d.Header[name] = value
+	}
+}
