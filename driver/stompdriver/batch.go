@@ -1,0 +1,186 @@
+package stompdriver
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/go-stomp/stomp/v3/frame"
+)
+
+const (
+	// A sender waits while the batch holds batchLimit bytes, or while the
+	// broker owes maxOwed receipts.
+	batchLimit = 256 << 10
+	maxOwed    = 8192
+	// A body above maxBuffered goes straight to the socket.
+	maxBuffered = 2 << 20
+)
+
+// A batch is the frames that have gathered since the writer last took any.
+// conn.mu guards it.
+type batch struct {
+	buf []byte
+	// marked are the receipts whose frames may need a header that only the
+	// writer can add: which frame ends a run, and whether a group has more than
+	// one member, is not known sooner.
+	marked []*pending
+	open   map[openKey]*pending // the runs and groups
+	// The most recent of those, which is nearly always the next one wanted.
+	lastKey  openKey
+	lastOpen *pending
+}
+
+type openKey struct {
+	to   string
+	kind kind
+}
+
+func (b *batch) find(key openKey) *pending {
+	if b.lastOpen == nil || b.lastKey != key {
+		b.lastKey, b.lastOpen = key, b.open[key]
+	}
+	return b.lastOpen
+}
+
+func (b *batch) add(key openKey, p *pending) {
+	if b.open == nil {
+		b.open = make(map[openKey]*pending)
+	}
+	b.open[key], b.lastKey, b.lastOpen = p, key, p
+}
+
+// A patch is a header to insert into a batch.
+type patch struct {
+	at   int
+	name string
+	id   uint64
+}
+
+// A shipment is a batch that the writer has taken.
+type shipment struct {
+	buf     []byte
+	patches []patch
+	groups  []uint64
+}
+
+// takeLocked moves the batch into s, whose old buffer the next batch reuses.
+func (c *conn) takeLocked(s *shipment) {
+	b := &c.batch
+	s.buf, b.buf = b.buf, reusable(s.buf)
+	s.patches, s.groups = s.patches[:0], s.groups[:0]
+	for _, p := range b.marked {
+		switch g := p.group; {
+		case g == nil:
+			s.patches = append(s.patches, patch{p.at, frame.Receipt, p.id})
+		case g.count == 1:
+			p.group = nil
+		default:
+			s.patches = append(s.patches, patch{p.at, frame.Transaction, g.id})
+			if c.pending[g.id] == nil {
+				c.trackLocked(g)
+				s.groups = append(s.groups, g.id)
+			}
+		}
+	}
+	b.marked, b.lastOpen = b.marked[:0], nil
+	clear(b.open)
+	c.written = c.lastID
+}
+
+// compose returns the bytes to write, built in scratch if s needs patching.
+func (s *shipment) compose(scratch *[]byte) []byte {
+	if len(s.patches) == 0 {
+		return s.buf
+	}
+	out := reusable(*scratch)
+	for _, id := range s.groups {
+		out = appendTxFrame(out, frame.BEGIN, id, 0)
+	}
+	slices.SortFunc(s.patches, func(a, b patch) int { return cmp.Compare(a.at, b.at) })
+	from := 0
+	for _, p := range s.patches {
+		out = appendID(append(out, s.buf[from:p.at]...), p.name, p.id)
+		from = p.at
+	}
+	out = append(out, s.buf[from:]...)
+	for _, id := range s.groups {
+		out = appendTxFrame(out, frame.COMMIT, id, id)
+	}
+	*scratch = out
+	return out
+}
+
+// reusable empties a buffer, or drops one that a large message has swollen.
+func reusable(buf []byte) []byte {
+	if cap(buf) > 4*batchLimit {
+		return nil
+	}
+	return buf[:0]
+}
+
+func (c *conn) hasRoomLocked() bool {
+	return len(c.batch.buf) < batchLimit && len(c.pending) < maxOwed && !c.streaming
+}
+
+// lockWithRoom returns nil with c.mu held and room in the batch.
+func (c *conn) lockWithRoom(ctx context.Context) error {
+	c.mu.Lock()
+	if c.queued == 0 && c.hasRoomLocked() && c.err.Load() == nil {
+		return nil
+	}
+	return c.waitLocked(ctx, (*conn).hasRoomLocked)
+}
+
+// waitLocked waits its turn, and then until ready holds. It returns nil with
+// c.mu held, or an error with c.mu released.
+func (c *conn) waitLocked(ctx context.Context, ready func(*conn) bool) error {
+	c.queued++
+	c.mu.Unlock()
+	atDoor := false
+	select {
+	case c.door <- struct{}{}:
+		atDoor = true
+		defer func() { <-c.door }()
+	case <-ctx.Done():
+	case <-c.done:
+	}
+	for {
+		c.mu.Lock()
+		if err := cmp.Or(c.Err(), ctx.Err()); err != nil || !atDoor {
+			c.queued--
+			c.mu.Unlock()
+			return err
+		}
+		if ready(c) {
+			c.queued--
+			return nil
+		}
+		c.mu.Unlock()
+		select {
+		case <-c.room:
+		case <-ctx.Done():
+		case <-c.done:
+		}
+	}
+}
+
+// offerRoomLocked has the first waiting sender look again.
+func (c *conn) offerRoomLocked() {
+	if c.queued > 0 {
+		signal(c.room)
+	}
+}
+
+// post queues frames that need no answer, without waiting for room. They are
+// few and small: one for each delivery or transaction.
+func (c *conn) post(frames func(b []byte) []byte) error {
+	c.mu.Lock()
+	if err := c.Err(); err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	c.batch.buf = frames(c.batch.buf)
+	c.unlockAndWake()
+	return nil
+}

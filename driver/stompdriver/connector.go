@@ -1,0 +1,120 @@
+package stompdriver
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/address"
+	"github.com/brokerpool/brokerpool/internal/failover"
+)
+
+// Config adjusts a [Connector]. The zero value is fit for production, and a
+// negative duration turns that timer off.
+type Config struct {
+	// Dialect is the broker's variety of STOMP. By default it follows from
+	// what the broker calls itself.
+	Dialect Dialect
+
+	// VirtualHost overrides the one in the address. The default is "/".
+	VirtualHost string
+
+	// TLS configures stomp+ssl:// addresses. Nil verifies the broker against
+	// the system's roots. It is an error together with any other address.
+	TLS *tls.Config
+
+	// Dial opens the connection that STOMP, or TLS, runs over.
+	// The default is a [net.Dialer].
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Credentials is called for each attempt to connect, so that a login can
+	// rotate. It overrides the one in the address.
+	Credentials func(ctx context.Context) (driver.Credentials, error)
+
+	// ConnectTimeout bounds one attempt on one broker: TCP, TLS and the STOMP
+	// handshake. The default is 10 s.
+	ConnectTimeout time.Duration
+
+	// HeartBeat is the interval that is offered for both directions. A broker
+	// that stays silent for three of the agreed intervals counts as gone. The
+	// default is 5 s.
+	HeartBeat time.Duration
+
+	// ConfirmTimeout is how long the broker may owe a receipt before the
+	// connection counts as dead. The default is 60 s.
+	ConfirmTimeout time.Duration
+
+	// MaxMessageSize is the largest body that is sent or received, in bytes.
+	// The default is 100 MiB, and for sending to RabbitMQ 4, that broker's own
+	// default of 4 MiB for a whole frame.
+	MaxMessageSize int
+
+	// Scheduler says that ActiveMQ runs with schedulerSupport. Without it,
+	// ActiveMQ would deliver a delayed message at once, so a Delay is refused.
+	Scheduler bool
+}
+
+// A Connector dials STOMP brokers. It never prints a password.
+type Connector struct {
+	dialer *failover.Dialer
+	cfg    Config
+
+	// rawLogin records that the broker wanted a backslash in CONNECT unescaped.
+	rawLogin atomic.Bool
+}
+
+// New returns a connector for the address, which is a host, a URL such as
+// stomp://user:password@host:61613/vhost or stomp+ssl://host, or a list such as
+// failover:(stomp://a,stomp://b)?randomize=true. It does no I/O.
+func New(addr string, cfg Config) (*Connector, error) {
+	switch {
+	case cfg.Dialect != Auto && dialects[cfg.Dialect] == nil:
+		return nil, invalid("Dialect %q is unknown; want %s, %s, %s or %s", string(cfg.Dialect), ActiveMQ, Artemis, RabbitMQ, Plain)
+	case cfg.MaxMessageSize < 0:
+		return nil, invalid("MaxMessageSize %d is negative", cfg.MaxMessageSize)
+	case strings.ContainsAny(cfg.VirtualHost, unsendable):
+		return nil, invalid("VirtualHost %q holds a line break or a NUL", cfg.VirtualHost)
+	}
+	dialer, err := failover.New(addr, address.STOMP, failover.Config{
+		TLS: cfg.TLS, Dial: cfg.Dial, Credentials: cfg.Credentials, ConnectTimeout: cfg.ConnectTimeout,
+	})
+	if err != nil {
+		return nil, err
+	}
+	cfg.HeartBeat = max(cmp.Or(cfg.HeartBeat, 5*time.Second), 0)
+	cfg.ConfirmTimeout = max(cmp.Or(cfg.ConfirmTimeout, time.Minute), 0)
+	return &Connector{dialer: dialer, cfg: cfg}, nil
+}
+
+// Connect implements [driver.Connector].
+func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
+	conn, err := failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (*conn, error) {
+		return c.handshake(ctx, a, opts)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// ReconnectDelays implements [driver.Pacer].
+func (c *Connector) ReconnectDelays() (first, longest time.Duration) {
+	return c.dialer.ReconnectDelays()
+}
+
+// String lists the brokers, without their logins.
+func (c *Connector) String() string { return c.dialer.String() }
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", driver.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+func unsupported(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", driver.ErrUnsupported, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,126 @@
+package stompdriver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/internal/stompwire"
+)
+
+// unsendable is what no broker takes in a CONNECT header.
+const unsendable = "\r\n\x00"
+
+const clientIDHeader = "client-id"
+
+// handshake logs in. The specification says that CONNECT is not escaped, but
+// ActiveMQ and RabbitMQ unescape it, and which broker this is shows only
+// afterwards. A raw colon suits them all; for a backslash it tries both ways.
+func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, opts driver.ConnectOptions) (*conn, error) {
+	login := a.Endpoint.Credentials
+	fields := []field{
+		{frame.Host, cmp.Or(c.cfg.VirtualHost, a.Endpoint.VirtualHost, "/")},
+		{frame.Login, login.Username},
+		{frame.Passcode, login.Password},
+		{clientIDHeader, opts.ClientID},
+	}
+	ambiguous := false
+	for _, f := range fields {
+		if strings.ContainsAny(f.value, unsendable) {
+			return nil, invalid("the %s holds a line break or a NUL", f.name)
+		}
+		ambiguous = ambiguous || strings.Contains(f.value, `\`)
+	}
+	if d := dialects[c.cfg.Dialect]; d != nil {
+		return c.login(ctx, a, connectFrame(fields, d.unescapesConnect, c.cfg))
+	}
+
+	raw := c.rawLogin.Load()
+	conn, err := c.login(ctx, a, connectFrame(fields, !raw, c.cfg))
+	if ambiguous && err != nil && ctx.Err() == nil {
+		if conn, again := c.login(ctx, a, connectFrame(fields, raw, c.cfg)); again == nil {
+			c.rawLogin.Store(!raw)
+			return conn, nil
+		}
+	}
+	return conn, err
+}
+
+func connectFrame(fields []field, escape bool, cfg Config) []byte {
+	b := stompwire.AppendCommand(nil, frame.CONNECT)
+	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.AcceptVersion, "1.0,1.1,1.2")
+	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.HeartBeat, stompsock.Offer(cfg.HeartBeat))
+	for _, f := range fields {
+		if escape {
+			f.value = strings.ReplaceAll(f.value, `\`, `\\`)
+		}
+		if f.value != "" {
+			b = stompwire.AppendField(b, stompwire.NoEscaping, f.name, f.value)
+		}
+	}
+	return stompwire.AppendBody(b, "")
+}
+
+func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []byte) (_ *conn, err error) {
+	socket, err := a.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = socket.Close()
+		}
+	}()
+	if _, err := socket.Write(connect); err != nil {
+		return nil, fmt.Errorf("write CONNECT: %w", err)
+	}
+	conn := newConn(socket, &c.cfg)
+	head, err := conn.frames.ReadHead()
+	switch {
+	case errors.Is(err, stompwire.ErrNotSTOMP):
+		return nil, fmt.Errorf("%w address: %w", driver.ErrInvalid, err)
+	case err != nil:
+		return nil, fmt.Errorf("read the answer to CONNECT: %w", err)
+	case head.Command == frame.ERROR:
+		words, _ := stompsock.ReadWords(conn.frames, head)
+		return nil, refusal(words)
+	case head.Command != frame.CONNECTED:
+		return nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
+	}
+
+	beats, err := stompsock.Negotiate(c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
+	if err != nil {
+		return nil, err
+	}
+	product, major := stompsock.Identify(string(head.Get(frame.Server)))
+	d := dialects[cmp.Or(c.cfg.Dialect, Dialect(product), Plain)]
+	conn.start(d, major, stompwire.EscapingFor(string(head.Get(frame.Version))), beats)
+	return conn, nil
+}
+
+// passing are the phrases by which brokers say that they may accept the same
+// CONNECT later. STOMP has no error codes.
+var passing = []string{
+	"already connected", "already in use", "is in use", "shutting down", "shutdown", "stopp", "starting", "not started",
+	"not active", "not ready", "slave", "standby", "unavailable", "is down", "try again", "busy", "too many", "limit", "maximum",
+	"maintenance", "internal", "processing error",
+}
+
+func refusal(words string) error {
+	lower := strings.ToLower(words)
+	mentions := func(phrase string) bool { return strings.Contains(lower, phrase) }
+	// Words about a login may quote a user whose name is one of those phrases.
+	aboutLogin := slices.ContainsFunc([]string{"password", "access refused", "credentials"}, mentions)
+	if !aboutLogin && slices.ContainsFunc(passing, mentions) {
+		return fmt.Errorf("the broker turned the connection down: %s", words)
+	}
+	return fmt.Errorf("%w: %s", driver.ErrLoginRefused, words)
+}

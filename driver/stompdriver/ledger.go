@@ -1,0 +1,216 @@
+package stompdriver
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
+)
+
+// The ledger records which receipts the broker owes, and to whom.
+// conn.mu guards it.
+type ledger struct {
+	pending map[uint64]*pending
+	lastID  uint64 // of receipts, transactions and subscriptions alike
+	written uint64 // no frame with a later id has been given to the socket
+	free    []*pending
+
+	// What is needed to place an ERROR that names no receipt; see blame.
+	transactions map[*tx]struct{}
+	lastRun      []driver.Outcome
+	lastRunAt    time.Time
+	refused      map[string]struct{} // destinations
+	lastWords    error
+	lastWordsAt  time.Time
+}
+
+type kind uint8
+
+const (
+	// kindSend is one Confirmed or Durable message.
+	kindSend kind = iota
+	// kindRun is the BestEffort messages to one destination within one write.
+	// The last of them asks for the receipt. That is cheaper than a separate
+	// round trip, and unlike one it comes after the broker has routed them.
+	kindRun
+	// kindGroup is the COMMIT of the Durable messages to one destination within
+	// one write. Each still has its own receipt, so that ActiveMQ can refuse it
+	// alone; its claim then moves here to wait for the disk.
+	kindGroup
+	// kindRequest is any other frame, and kindSubscribe a SUBSCRIBE.
+	kindRequest
+	kindSubscribe
+)
+
+// A pending is a receipt that the broker owes.
+type pending struct {
+	id     uint64
+	kind   kind
+	since  int // clock.audits when it was made
+	claims []claim
+
+	to    string // a run's destination
+	count int    // messages in a run or a group
+	doubt error  // an ERROR that may have meant one of a run's messages
+
+	at    int      // where in the batch the frame's headers begin, for a patch
+	group *pending // the group that a send belongs to
+
+	answered bool // for a group: result is final
+	result   error
+}
+
+// A claim is one sender's interest in a receipt.
+type claim struct {
+	outcome driver.Outcome
+	// session is set if no caller waits, so that Flush and Close must.
+	session            *session
+	inSession, overall inflight.Ticket
+}
+
+func (c *conn) claimFor(s *session, outcome driver.Outcome, unattended bool) claim {
+	if !unattended {
+		return claim{outcome: outcome}
+	}
+	return claim{outcome: outcome, session: s, inSession: s.unattended.Begin(), overall: c.unattended.Begin()}
+}
+
+// A verdict is a claim with its result, to be delivered outside conn.mu.
+type verdict struct {
+	claim
+	err   error
+	quiet bool // only a failure is news
+}
+
+func (c *conn) deliver(verdicts []verdict) {
+	for _, v := range verdicts {
+		if v.err != nil || !v.quiet {
+			v.outcome.Settle(v.err)
+		}
+		if v.session != nil {
+			v.session.unattended.End(v.inSession)
+			c.unattended.End(v.overall)
+		}
+	}
+	clear(verdicts)
+}
+
+func (c *conn) nextIDLocked() uint64 {
+	c.lastID++
+	return c.lastID
+}
+
+// expectLocked records a receipt that is about to be asked for.
+func (c *conn) expectLocked(k kind, id uint64) *pending {
+	var p *pending
+	if n := len(c.free); n > 0 {
+		p, c.free = c.free[n-1], c.free[:n-1]
+	} else {
+		p = new(pending)
+	}
+	p.id, p.kind = id, k
+	c.trackLocked(p)
+	return p
+}
+
+func (c *conn) trackLocked(p *pending) {
+	p.since = c.clock.audits
+	c.pending[p.id] = p
+	c.owed.Store(int64(len(c.pending)))
+	if k := c.consumer.Load(); k != nil {
+		signal(k.inbox.drained) // the reader may have paused
+	}
+}
+
+// settleLocked closes p's account with the broker's answer, or for want of one.
+func (c *conn) settleLocked(verdicts []verdict, p *pending, err error) []verdict {
+	delete(c.pending, p.id)
+	c.owed.Store(int64(len(c.pending)))
+
+	switch g := p.group; {
+	case g != nil && err == nil && !g.answered:
+		g.claims = append(g.claims, p.claims...)
+		p.claims = p.claims[:0]
+	case g != nil && err == nil:
+		err = g.result
+	}
+	for _, cl := range p.claims {
+		verdicts = append(verdicts, verdict{claim: cl, err: err, quiet: p.kind == kindRun})
+	}
+
+	if p.kind == kindGroup {
+		p.answered, p.result = true, err // its members may still refer to it
+	} else {
+		clear(p.claims)
+		*p = pending{claims: p.claims[:0]}
+		c.free = append(c.free, p)
+	}
+	return verdicts
+}
+
+// expectsAnswersLocked reports whether the broker has been sent anything that
+// it has not answered.
+func (c *conn) expectsAnswersLocked() bool {
+	for id := range c.pending {
+		if id <= c.written {
+			return true
+		}
+	}
+	return false
+}
+
+// abandonPending fails all that is pending on a connection that has ended.
+func (c *conn) abandonPending() {
+	c.mu.Lock()
+	cause := fmt.Errorf("connection ended: %w", c.failure)
+	notSent, unknown := fault.NotSent(cause), fault.Unknown(cause)
+	var verdicts []verdict
+	for id, p := range c.pending {
+		err := unknown
+		if id > c.written {
+			err = notSent
+		} else if p.doubt != nil {
+			err = p.doubt
+		}
+		verdicts = c.settleLocked(verdicts, p, err)
+	}
+	c.batch, c.free = batch{}, nil
+	c.mu.Unlock()
+	c.deliver(verdicts)
+}
+
+// An answer is the Outcome of a frame that is not a message.
+type answer chan error
+
+func (a answer) Settle(err error) { a <- err }
+
+func (a answer) wait(ctx context.Context) error {
+	select {
+	case err := <-a:
+		return err
+	case <-ctx.Done():
+		return fault.Unknown(fmt.Errorf("waiting for the broker: %w", ctx.Err()))
+	}
+}
+
+// request writes frames, the last of which asks for the given receipt, and
+// waits for it.
+func (c *conn) request(ctx context.Context, frames func(b []byte, receipt uint64) []byte) error {
+	if err := c.lockWithRoom(ctx); err != nil {
+		return fault.NotSent(err)
+	}
+	a := c.requestLocked(kindRequest, frames)
+	c.unlockAndWake()
+	return a.wait(ctx)
+}
+
+func (c *conn) requestLocked(k kind, frames func(b []byte, receipt uint64) []byte) answer {
+	a := make(answer, 1)
+	p := c.expectLocked(k, c.nextIDLocked())
+	p.claims = append(p.claims, claim{outcome: a})
+	c.batch.buf = frames(c.batch.buf, p.id)
+	return a
+}

@@ -1,0 +1,108 @@
+package stompdriver
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/internal/stompwire"
+)
+
+var errBrokerClosed = errors.New("the broker closed the connection")
+
+// readLoop handles frames until the connection ends, and returns why it did.
+func (c *conn) readLoop() error {
+	var verdicts []verdict
+	for {
+		head, err := c.frames.ReadHead()
+		switch {
+		case err != nil:
+		case head.Command == frame.MESSAGE:
+			err = c.onMessage(head)
+		case head.Command == frame.RECEIPT && head.ContentLength <= 0:
+			verdicts = c.onReceipt(verdicts[:0], head)
+			c.deliver(verdicts)
+		case head.Command == frame.ERROR:
+			var words string
+			words, err = stompsock.ReadWords(c.frames, head)
+			c.deliver(c.onError(head, errors.New(words)))
+		default:
+			err = fmt.Errorf("%w: unexpected %s from the broker", stompwire.ErrMalformed, head.Command)
+		}
+		switch {
+		case errors.Is(err, io.EOF):
+			return errBrokerClosed
+		case err != nil:
+			return fmt.Errorf("read: %w", err)
+		}
+	}
+}
+
+// answeredLocked returns what the frame's receipt-id refers to, or nil.
+func (c *conn) answeredLocked(head *stompwire.Head) *pending {
+	id, err := strconv.ParseUint(string(head.Get(frame.ReceiptId)), 10, 64)
+	if err != nil || id > c.written {
+		return nil
+	}
+	return c.pending[id]
+}
+
+func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
+	c.mu.Lock()
+	if p := c.answeredLocked(head); p != nil {
+		if p.kind == kindRun && c.dialect.survivesErrors {
+			c.noteRunLocked(p, false)
+		}
+		verdicts = c.settleLocked(verdicts, p, p.doubt)
+		c.offerRoomLocked()
+	}
+	spent := c.failure != nil && !c.expectsAnswersLocked()
+	c.mu.Unlock()
+	if spent {
+		_ = c.socket.Close()
+	}
+	return verdicts
+}
+
+// onError gives an ERROR to the frame that it names. One that names none is
+// never guessed at: all that it might mean get an unknown outcome.
+func (c *conn) onError(head *stompwire.Head, words error) (verdicts []verdict) {
+	said := fmt.Errorf("the broker said: %w", words)
+	survives := c.dialect.survivesErrors
+	if !survives {
+		c.refuseWork(said) // before any sender hears of it and tries again
+	}
+
+	c.mu.Lock()
+	p := c.answeredLocked(head)
+	grace := lastWordsGrace
+	switch {
+	case p != nil && c.failure != nil && !survives:
+		// After a first ERROR, Artemis sends one even for frames that it ran.
+		verdicts = c.settleLocked(verdicts, p, fault.Unknown(c.failure))
+	case p != nil:
+		verdicts = c.rejectLocked(p, words)
+	default:
+		c.lastWords, c.lastWordsAt = said, time.Now()
+		if survives {
+			verdicts, survives = c.blameLocked(said)
+		}
+		if !survives {
+			c.refuseWork(said)
+			c.lastWords, grace = nil, 0
+			verdicts = c.blameAllLocked(words, said)
+		}
+	}
+	c.offerRoomLocked()
+	c.mu.Unlock()
+	if !survives {
+		c.fail(said, grace)
+	}
+	return verdicts
+}

@@ -1,0 +1,63 @@
+package stompdriver
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/inflight"
+	"github.com/brokerpool/brokerpool/internal/stompwire"
+)
+
+var errSessionClosed = fmt.Errorf("session is %w", driver.ErrClosed)
+
+// A session is a scope on a shared connection. STOMP has none of its own, so
+// opening one is free, and closing one costs the wait for its messages.
+type session struct {
+	conn       *conn
+	unattended inflight.Barrier // its BestEffort and pipelined sends
+	closed     atomic.Bool
+}
+
+func (s *session) Err() error {
+	if s.closed.Load() {
+		return errSessionClosed
+	}
+	return s.conn.Err()
+}
+
+func (s *session) Flush(ctx context.Context) error { return s.unattended.Wait(ctx) }
+
+func (s *session) Close(ctx context.Context) error {
+	s.closed.Store(true)
+	return s.Flush(ctx)
+}
+
+// Declare implements driver.Declarer. A SEND creates its queue on all of these
+// brokers, except where it only refers to one.
+func (s *session) Declare(ctx context.Context, d driver.Destination) error {
+	c := s.conn
+	if c.dialect.exists == nil || c.dialect.exists(d) == "" {
+		return s.Err()
+	}
+	// The one message that this may fetch goes back when the connection closes.
+	_, err := c.subscribe(ctx, []field{{frame.Destination, c.dialect.exists(d)}, {frame.Ack, frame.AckClientIndividual}, {rabbitMQPrefetch, "1"}}, nil)
+	return err
+}
+
+// appendFields appends those of the fields that have a value.
+func (c *conn) appendFields(b []byte, fields []field) []byte {
+	for _, f := range fields {
+		if f.value != "" {
+			b = stompwire.AppendField(b, c.escaping, f.name, f.value)
+		}
+	}
+	return b
+}
+
+func appendID(b []byte, name string, id uint64) []byte {
+	return stompwire.AppendIntField(b, name, int64(id))
+}

@@ -1,0 +1,127 @@
+package stompdriver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+const streamChunk = 256 << 10
+
+var (
+	frameEnd       = []byte{0}
+	errStreamBroke = errors.New("a large message was abandoned midway")
+)
+
+// stream writes one message straight to the socket, from body or, if that is
+// nil, from the message itself. Other senders wait meanwhile.
+//
+// STOMP cannot take back the start of a frame, so a failure ends the
+// connection. The broker then discards the unfinished frame, and the senders
+// that were waiting have written nothing.
+func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reader, size int64) error {
+	c := p.conn
+	if err := p.Err(); err != nil {
+		return fault.NotSent(err)
+	}
+	c.mu.Lock()
+	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && !c.streaming && c.hasRoomLocked() }); err != nil {
+		return fault.NotSent(err)
+	}
+	head, id, err := p.appendHeadLocked(nil, t, size, true)
+	c.streaming = err == nil
+	c.mu.Unlock()
+	if err != nil {
+		return fault.NotSent(err)
+	}
+
+	finished := false
+	defer func() {
+		if !finished { // also if body panics
+			c.fail(errStreamBroke, lastWordsGrace)
+		}
+		c.mu.Lock()
+		c.streaming, c.wrote = false, true
+		c.unlockAndWake()
+	}()
+	unhook := context.AfterFunc(ctx, func() { c.fail(errStreamBroke, lastWordsGrace) })
+	defer unhook()
+	if body == nil {
+		body = bytes.NewReader(t.Message.Body)
+	}
+	if err := c.writeBody(head, body, size); err != nil {
+		return fault.NotSent(errors.Join(ctx.Err(), err))
+	}
+
+	// Until the last byte is written, the message is certainly not sent.
+	c.mu.Lock()
+	if err := c.failure; err != nil {
+		c.mu.Unlock()
+		return fault.NotSent(errors.Join(ctx.Err(), err))
+	}
+	if t.Tx == nil {
+		p.expectStreamLocked(t, id)
+	}
+	c.mu.Unlock()
+	finished = true
+	if err := c.writeBounded(frameEnd); err != nil {
+		c.fail(err, lastWordsGrace)
+	}
+	_ = c.socket.SetWriteDeadline(time.Time{})
+	return nil
+}
+
+func (p *producer) expectStreamLocked(t *driver.Transfer, id uint64) {
+	c, k := p.conn, kindSend
+	if t.Message.Guarantee == driver.BestEffort {
+		k = kindRun
+	}
+	sent := c.expectLocked(k, id)
+	sent.to, sent.count = p.prefix, 1
+	sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined || k == kindRun))
+	c.written = id
+}
+
+func (c *conn) writeBody(head []byte, body io.Reader, size int64) error {
+	if err := c.writeBounded(head); err != nil {
+		return err
+	}
+	chunk := make([]byte, min(size, streamChunk))
+	for sent := int64(0); sent < size; {
+		// Write what there is, even if it is little: the broker is listening for
+		// heart-beats, and none can be sent within a frame.
+		n, readErr := io.ReadAtLeast(body, chunk[:min(size-sent, streamChunk)], 1)
+		if readErr != nil {
+			if errors.Is(readErr, io.EOF) {
+				readErr = io.ErrUnexpectedEOF
+			}
+			return fmt.Errorf("read body, at byte %d of %d: %w", sent, size, readErr)
+		}
+		if err := c.writeBounded(chunk[:n]); err != nil {
+			return err
+		}
+		sent += int64(n)
+	}
+	return nil
+}
+
+// writeBounded has a deadline of its own, since no receipt is owed yet by
+// which a stall would be noticed.
+func (c *conn) writeBounded(p []byte) error {
+	if timeout := c.cfg.ConfirmTimeout; timeout > 0 {
+		_ = c.socket.SetWriteDeadline(time.Now().Add(timeout))
+	}
+	if _, err := c.socket.Write(p); err != nil {
+		if cause := c.Err(); cause != nil {
+			return cause
+		}
+		return fmt.Errorf("write: %w", err)
+	}
+	return nil
+}
