@@ -121,7 +121,7 @@ func (p *Pool) noConnectionLocked(gaveUp error) error {
 		return gaveUp
 	}
 	if cause := p.reconnect.cause; cause != nil {
-		return fmt.Errorf("no connection to the broker: %w; the last attempt: %w", gaveUp, cause)
+		return noConnection(gaveUp, cause)
 	}
 	return fmt.Errorf("no connection to the broker is ready yet: %w", gaveUp)
 }

@@ -5,92 +5,163 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// A Receiver subscribes on a connection of its own, so that a broker which
-// blocks publishers does not stop it. It is for one goroutine, and has one
-// subscription at a time. The pool's Close waits for it to be closed.
+// UnsubscribeTimeout bounds the end of a subscription when no caller's context does.
+const UnsubscribeTimeout = 5 * time.Second
+
+var errReceiverClosed = fmt.Errorf("consumer is %w", driver.ErrClosed)
+
+// A Receiver keeps one subscription, on a connection of its own, so that a
+// broker which blocks publishers does not stop it. It is safe for concurrent
+// use. The pool's Close waits for it to be closed.
 type Receiver struct {
-	pool    *Pool
-	opts    driver.ConnectOptions
+	pool   *Pool
+	source Source
+	closed stage
+	once   sync.Once
+
+	turn    chan struct{} // holds a token while the fields below are in use
 	conn    *ownConn
 	session driver.Session
-	once    sync.Once
+	sub     *Subscription
 }
 
 // NewReceiver returns a Receiver that has not yet connected.
-func (p *Pool) NewReceiver(clientID string) (*Receiver, error) {
+func (p *Pool) NewReceiver(source Source) (*Receiver, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stopping.begun() {
 		return nil, errPoolClosed
 	}
 	p.receivers++
-	return &Receiver{pool: p, opts: driver.ConnectOptions{ClientID: clientID}}, nil
+	return &Receiver{pool: p, source: source, closed: newStage(), turn: make(chan struct{}, 1)}, nil
 }
 
-// Subscribe returns a live subscription, reusing what Trim has kept. While the
-// broker is down it keeps dialling, for AcquireTimeout at most.
-func (r *Receiver) Subscribe(ctx context.Context, sub driver.Subscription) (*Subscription, error) {
+func (r *Receiver) lock(ctx context.Context) error {
+	select {
+	case r.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case r.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *Receiver) unlock() { <-r.turn }
+
+// Subscription returns the live subscription. If there is none it makes one,
+// from whatever End has kept. While the broker is down it keeps dialling, for
+// AcquireTimeout at most.
+func (r *Receiver) Subscription(ctx context.Context) (*Subscription, error) {
+	if err := r.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer r.unlock()
+	if r.closed.begun() {
+		return nil, errReceiverClosed
+	}
+	if r.sub != nil {
+		return r.sub, nil
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.closed, cancel)()
 	for {
 		reused := r.conn != nil
-		s, err := r.subscribe(ctx, sub)
+		err := r.subscribe(ctx)
 		if err == nil {
-			return s, nil
+			return r.sub, nil
 		}
-		lost := reused && r.conn != nil && r.conn.Err() != nil && !errors.Is(err, driver.ErrRejected)
-		_ = r.Trim(ctx, cachelevel.None) // a subscription may be half made
-		if !lost {
+		stale := reused && r.conn.Err() != nil && !errors.Is(err, driver.ErrRejected)
+		_ = r.trim(ctx, cachelevel.None) // a subscription may be half made
+		switch {
+		case r.closed.begun():
+			return nil, errReceiverClosed
+		case !stale:
 			return nil, err
 		}
 	}
 }
 
-func (r *Receiver) subscribe(ctx context.Context, sub driver.Subscription) (s *Subscription, err error) {
+func (r *Receiver) subscribe(ctx context.Context) (err error) {
 	if r.conn == nil {
-		if r.conn, err = r.pool.dialOwn(ctx, r.opts); err != nil {
-			return nil, err
+		if r.conn, err = r.pool.dialOwn(ctx, driver.ConnectOptions{ClientID: r.source.ClientID}); err != nil {
+			return err
 		}
 	}
 	if r.session == nil {
 		ds, err := r.conn.OpenSession(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("open session: %w", err)
+			return fmt.Errorf("open session: %w", err)
 		}
 		r.session = ds
 	}
-	consumer, err := r.session.OpenConsumer(ctx, sub)
+	consumer, err := r.session.OpenConsumer(ctx, r.source.Subscription)
 	if err != nil {
-		return nil, fmt.Errorf("subscribe: %w", err)
+		return fmt.Errorf("subscribe: %w", err)
 	}
-	s = &Subscription{Consumer: consumer, conn: r.conn, session: r.session}
+	s := &Subscription{Consumer: consumer, conn: r.conn, session: r.session, ended: make(chan struct{})}
 	s.producers.init(r.pool, r.session, &s.openProducers)
 	s.losses.pool = r.pool
-	return s, nil
+	r.sub = s
+	return nil
 }
 
-// Trim closes what level does not keep, and whatever has died.
-func (r *Receiver) Trim(ctx context.Context, level cachelevel.Level) error {
-	var err error
-	dropConn := r.conn != nil && (level == cachelevel.None || r.conn.Err() != nil)
-	if r.session != nil && !dropConn && (!level.Keeps(cachelevel.Session) || r.session.Err() != nil) {
-		err = r.session.Close(ctx)
-		r.session, dropConn = nil, err != nil
+// End closes s, unless that has been done, which hands its unacknowledged
+// messages back. Of the rest it keeps what level keeps.
+func (r *Receiver) End(ctx context.Context, s *Subscription, level cachelevel.Level) error {
+	if err := r.lock(ctx); err != nil {
+		return err
 	}
-	if dropConn {
+	defer r.unlock()
+	if r.sub != s {
+		return nil
+	}
+	return r.trim(ctx, level)
+}
+
+func (r *Receiver) trim(ctx context.Context, level cachelevel.Level) (err error) {
+	if r.conn == nil {
+		return nil
+	}
+	if s := r.sub; s != nil {
+		r.sub = nil
+		close(s.ended)
+		if err = s.Close(ctx); err == nil {
+			err = s.producers.closeAll(ctx)
+		}
+	}
+	keep := err == nil && level != cachelevel.None && r.conn.Err() == nil
+	if keep && r.session != nil && (!level.Keeps(cachelevel.Session) || r.session.Err() != nil) {
+		err = r.session.Close(ctx)
+		r.session, keep = nil, err == nil
+	}
+	if !keep {
 		err = errors.Join(err, r.conn.close(ctx))
 		r.conn, r.session = nil, nil
 	}
 	return err
 }
 
-// Close closes the connection, if there is one. It may be called again.
+// Close ends the subscription and closes the connection. Later calls wait for
+// the first, and return nil.
 func (r *Receiver) Close(ctx context.Context) (err error) {
 	r.once.Do(func() {
-		err = r.Trim(ctx, cachelevel.None)
+		r.closed.begin()
+		r.turn <- struct{}{} // whoever holds it is bounded by a context of their own
+		err = r.trim(ctx, cachelevel.None)
+		r.unlock()
+
 		p := r.pool
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -126,7 +197,7 @@ func (p *Pool) dialOwn(ctx context.Context, opts driver.ConnectOptions) (*ownCon
 			cause = err
 		}
 		if Sleep(bounded, delays.NextBackOff()) != nil {
-			return nil, fmt.Errorf("no connection to the broker: %w; the last attempt: %w", limit.reason(ctx, bounded), cause)
+			return nil, noConnection(limit.reason(ctx, bounded), cause)
 		}
 	}
 }

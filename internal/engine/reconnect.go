@@ -204,7 +204,22 @@ func (p *Pool) connect(ctx context.Context, opts driver.ConnectOptions) (dc driv
 }
 
 // An outage is a run of failed attempts. It is logged at its start and end.
-type outage struct{ attempts atomic.Int64 }
+type outage struct {
+	attempts atomic.Int64
+	cause    atomic.Pointer[error]
+}
+
+// Outage adds to err why the broker cannot be reached, if it cannot.
+func (p *Pool) Outage(err error) error {
+	if p.outage.attempts.Load() == 0 {
+		return err
+	}
+	return noConnection(err, *p.outage.cause.Load())
+}
+
+func noConnection(gaveUp, cause error) error {
+	return fmt.Errorf("no connection to the broker: %w; the last attempt: %w", gaveUp, cause)
+}
 
 func (p *Pool) noteAttempt(err error) {
 	if err == nil {
@@ -214,6 +229,7 @@ func (p *Pool) noteAttempt(err error) {
 		return
 	}
 	p.counts.dialFailures.Add(1)
+	p.outage.cause.Store(&err)
 	if p.outage.attempts.Add(1) == 1 {
 		p.log.Warn("cannot connect to the broker", zap.Error(err))
 	}

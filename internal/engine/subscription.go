@@ -40,8 +40,8 @@ func (c ConsumerConfig) Source() (Source, error) {
 	switch {
 	case err != nil:
 		return Source{}, fmt.Errorf("config Destination: %w", err)
-	case c.Prefetch < 0 || c.Prefetch > maxPrefetch:
-		return Source{}, Invalid("Prefetch %d is not between 0 and %d", c.Prefetch, maxPrefetch)
+	case c.Prefetch < 0 || c.Prefetch > MaxPrefetch:
+		return Source{}, Invalid("Prefetch %d is not between 0 and %d", c.Prefetch, MaxPrefetch)
 	case c.PrefetchBytes < 0:
 		return Source{}, Invalid("PrefetchBytes %d is negative", c.PrefetchBytes)
 	case c.DurableName != "" && from.Kind == driver.Queue:
@@ -69,8 +69,8 @@ func (c ConsumerConfig) Source() (Source, error) {
 	}, nil
 }
 
-// maxPrefetch is the most that ActiveMQ accepts, and less than AMQP's limit.
-const maxPrefetch = 32766
+// MaxPrefetch is the most that ActiveMQ accepts, and less than AMQP's limit.
+const MaxPrefetch = 32766
 
 // A Subscription is a live consumer, with the means to send on its connection.
 // It is safe for concurrent use.
@@ -78,14 +78,36 @@ type Subscription struct {
 	driver.Consumer
 	conn          driver.Conn
 	session       driver.Session
+	ended         chan struct{}
 	producers     producers
 	openProducers atomic.Int64
 	losses        losses
 }
 
-// Lost is closed when the subscription's connection has ended, and with it the
-// chance to acknowledge what it delivered.
-func (s *Subscription) Lost() <-chan struct{} { return s.conn.Done() }
+// Wait returns nil once the subscription or its connection has ended, and with
+// it the chance to acknowledge what it delivered; or else ctx's error.
+func (s *Subscription) Wait(ctx context.Context) error {
+	select {
+	case <-s.ended:
+	case <-s.conn.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
+}
+
+// Err returns nil until the subscription or its connection has ended.
+func (s *Subscription) Err() error {
+	if err := s.conn.Err(); err != nil {
+		return err
+	}
+	select {
+	case <-s.ended:
+		return errReceiverClosed
+	default:
+		return nil
+	}
+}
 
 // Begin starts a transaction for acknowledgements and sends.
 func (s *Subscription) Begin(ctx context.Context) (driver.Tx, error) {
@@ -111,19 +133,6 @@ func (s *Subscription) Send(ctx context.Context, tx driver.Tx, destination strin
 	pr.release(ctx)
 	if w != nil {
 		return w.wait(ctx)
-	}
-	return err
-}
-
-// Close closes the consumer. If that fails it closes the connection, which is
-// then the only way to hand unacknowledged messages back.
-func (s *Subscription) Close(ctx context.Context) error {
-	err := s.Consumer.Close(ctx)
-	if err == nil {
-		err = s.producers.closeAll(ctx)
-	}
-	if err != nil {
-		_ = s.conn.Close(ctx)
 	}
 	return err
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
 )
 
 var errWaitLimit = errors.New("AcquireTimeout passed")
@@ -59,4 +61,10 @@ func (w *waitLimit) reason(ctx, bounded context.Context) error {
 		return fmt.Errorf("%w (%v)", cause, w.pool.cfg.AcquireTimeout)
 	}
 	return cause
+}
+
+// Unreachable reports whether a send failed for want of a session or a
+// connection, rather than on account of its message.
+func Unreachable(err error) bool {
+	return errors.Is(err, errWaitLimit) || errors.Is(err, driver.ErrLoginRefused)
 }

@@ -1,0 +1,85 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// A Delivery is a message on its way through a [Handler].
+type Delivery struct {
+	// Message is the handler's to keep and to change. A retry gets a new copy
+	// of what was sent.
+	pool.Message
+
+	// Destination is where the message came from.
+	Destination string
+	// ID is the message's identifier at the broker, if it has a lasting one.
+	ID string
+	// Redelivered says that the broker may have delivered the message before.
+	Redelivered bool
+	// Attempt counts the handler's tries on this delivery, from 1.
+	Attempt int
+
+	sender *engine.Sender
+	sub    *engine.Subscription
+	tx     driver.Tx
+}
+
+// WriteTo writes the body to w, in one call.
+func (d *Delivery) WriteTo(w io.Writer) (int64, error) {
+	n, err := w.Write(d.Body)
+	return int64(n), err
+}
+
+// Send sends m as part of handling d, and must return before the handler does.
+//
+// In a Transacted listener, m is stored if and only if d is acknowledged.
+// Otherwise Send is a Template's: it meets m's guarantee before d is
+// acknowledged, so that a failure in between repeats m and never loses it.
+func (d *Delivery) Send(ctx context.Context, destination string, m pool.Message) error {
+	switch {
+	case d.tx != nil:
+		return d.sub.Send(ctx, d.tx, destination, &m)
+	case d.sender == nil:
+		return fault.NotSent(engine.Invalid("the delivery did not come from a listener"))
+	}
+	return d.sender.Send(ctx, destination, &m)
+}
+
+// Reply sends m to d's ReplyTo, with d's CorrelationID or, if it has none, its
+// ID. It is no error if the requester has gone. If d has no ReplyTo, the error
+// is [Permanent].
+func (d *Delivery) Reply(ctx context.Context, m pool.Message) error {
+	if d.ReplyTo == "" {
+		return Permanent(fault.NotSent(engine.Invalid("the message has no ReplyTo")))
+	}
+	m.CorrelationID = cmp.Or(m.CorrelationID, d.CorrelationID, d.ID)
+	if !isTemporary(d.ReplyTo) {
+		return d.Send(ctx, d.ReplyTo, m)
+	}
+	if m.Guarantee == pool.Durable {
+		m.Guarantee = pool.Confirmed // the queue would not outlive the broker anyway
+	}
+	err := d.Send(ctx, d.ReplyTo, m)
+	if errors.Is(err, pool.ErrRejected) && !strings.Contains(strings.ToLower(err.Error()), "authoriz") {
+		return nil // which is how ActiveMQ says that the queue is gone
+	}
+	return err
+}
+
+func isTemporary(destination string) bool {
+	for _, prefix := range [...]string{"/temp-", "/remote-temp-", "/reply-queue/"} {
+		if strings.HasPrefix(destination, prefix) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,160 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// A failure is how often a message has been tried, and how the last try ended.
+type failure struct {
+	attempts int
+	err      error
+}
+
+func (w *worker) gaveUp(f failure) bool {
+	return f.attempts >= w.cfg.MaxAttempts || isPermanent(f.err)
+}
+
+// process tries the handler until it succeeds or the message is given up on.
+// It retries in place, because brokers disagree on what a NACK does and none of
+// them backs off. Returning early leaves the message to be delivered again.
+func (w *worker) process(m received) {
+	var last failure
+	if w.cfg.Transacted && m.ID != "" {
+		last, _ = w.failedCommits.Get(m.ID)
+	}
+	w.original.save(&m.Message)
+	for !w.gaveUp(last) {
+		if last.attempts > 0 && !w.pause(m, w.cfg.retryDelay(last.attempts)) {
+			return
+		}
+		last.attempts++
+		var again bool
+		if again, last.err = w.attempt(m, last.attempts); !again {
+			return
+		}
+		w.original.restore(&m.Message)
+		w.counts.failures.Add(1)
+		if n, ok := w.logs.handler.Allow(); ok {
+			w.log.Warn("handler failed", zap.Error(last.err), zap.Int("attempt", last.attempts), zap.Int64("times", n), stackOf(last.err))
+		}
+		if w.work.Err() != nil {
+			return // the failure is the shutdown's, not the message's
+		}
+	}
+	w.deadLetter(m, last)
+}
+
+// pause waits between attempts, and reports whether to go on. It does not if
+// the message will be delivered again anyway: the run is stopping, or the
+// subscription has ended.
+func (r *run) pause(m received, d time.Duration) bool {
+	if r.cfg.fleeting && !r.cfg.Transacted {
+		return engine.Sleep(r.work, d) == nil
+	}
+	return r.pauseWhileHeld(m, d)
+}
+
+func (r *run) pauseWhileHeld(m received, d time.Duration) bool {
+	ctx, cancel := context.WithTimeout(r.intake, d)
+	defer cancel()
+	return m.sub.Wait(ctx) != nil && r.intake.Err() == nil
+}
+
+// attempt runs the handler once, and acknowledges if it succeeds. If the
+// handler fails, it returns true and the error.
+func (w *worker) attempt(m received, n int) (failed bool, err error) {
+	d := &Delivery{
+		Message: m.Message, Destination: m.Destination, ID: m.ID, Redelivered: m.Redelivered, Attempt: n,
+		sender: w.sender, sub: m.sub.Subscription,
+	}
+	if d.Header == nil {
+		d.Header = pool.Header{}
+	}
+	if w.cfg.Transacted {
+		return w.attemptInTx(m, d)
+	}
+	if err := w.call(d); err != nil {
+		return true, err
+	}
+	w.acknowledge(m, &w.counts.handled)
+	return false, nil
+}
+
+func (w *worker) attemptInTx(m received, d *Delivery) (failed bool, err error) {
+	var tx driver.Tx
+	if tx, err = m.sub.Begin(w.work); err != nil {
+		w.feed.abandon(m.sub, err)
+		return false, nil
+	}
+	d.tx = tx
+	if err := w.call(d); err != nil {
+		if lost := tx.Rollback(w.work); lost != nil {
+			w.feed.abandon(m.sub, lost)
+		}
+		return true, err
+	}
+
+	if err = m.ack.Ack(w.work, tx); err == nil {
+		err = tx.Commit(w.work)
+	}
+	if err == nil {
+		w.counts.handled.Add(1)
+		return false, nil
+	}
+	// Only a new subscription shows what the broker still holds. A refusal
+	// counts as an attempt, or a send that is always refused would loop.
+	if errors.Is(err, pool.ErrRejected) && m.ID != "" {
+		w.counts.failures.Add(1)
+		w.failedCommits.Add(m.ID, failure{d.Attempt, err})
+	}
+	w.feed.abandon(m.sub, err)
+	return false, nil
+}
+
+// acknowledge counts m in done, unless it will be delivered again.
+func (r *run) acknowledge(m received, done *atomic.Int64) {
+	// The handler's work is done, so the end of its context is no reason to
+	// have it done again.
+	if err := m.ack.Ack(r.settling, nil); err != nil {
+		r.counts.unacknowledged.Add(1)
+		return
+	}
+	done.Add(1)
+}
+
+// A panicError is a handler's panic.
+type panicError struct {
+	value any
+	stack []byte
+}
+
+func (p *panicError) Error() string { return fmt.Sprintf("handler panicked: %v", p.value) }
+
+func stackOf(err error) zap.Field {
+	if p, ok := errors.AsType[*panicError](err); ok {
+		return zap.ByteString("stack", p.stack)
+	}
+	return zap.Skip()
+}
+
+func (w *worker) call(d *Delivery) (err error) {
+	w.counts.busy.Add(1)
+	defer func() {
+		w.counts.busy.Add(-1)
+		if v := recover(); v != nil {
+			err = &panicError{value: v, stack: debug.Stack()}
+		}
+	}()
+	return w.handler(w.work, d)
+}

@@ -1,0 +1,133 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// cancelGrace is how long handlers get to return once their context has ended.
+const cancelGrace = time.Second
+
+// A run is one call of Listener.Run.
+type run struct {
+	*Listener
+
+	intake     context.Context // ends when no more messages are to be taken
+	stopIntake context.CancelCauseFunc
+	work       context.Context // the handlers'; ends DrainTimeout later
+	stopWork   context.CancelFunc
+	settling   context.Context // never ends; for acknowledgements, which do not wait
+
+	tasks   sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
+	workers atomic.Int64
+	idle    atomic.Int64 // workers that wait for a message
+
+	shared        *feed // nil below level Consumer
+	everLive      atomic.Bool
+	failedCommits *lru.Cache[string, failure] // by message id
+	logs          struct{ handler, deadLetter, move, tooLarge, refused engine.Throttle }
+
+	feedsMu sync.Mutex
+	feeds   map[*feed]struct{}
+}
+
+func newRun(ctx context.Context, l *Listener) *run {
+	r := &run{Listener: l, feeds: make(map[*feed]struct{})}
+	r.intake, r.stopIntake = context.WithCancelCause(ctx)
+	r.settling = context.WithoutCancel(ctx)
+	r.work, r.stopWork = context.WithCancel(r.settling)
+	r.failedCommits, _ = lru.New[string, failure](1024) // the size is positive
+	return r
+}
+
+// A fatal is an error that ends a run.
+type fatal struct{ error }
+
+func (r *run) fail(err error) { r.stopIntake(fatal{err}) }
+
+// wait runs the workers until intake ends, and then drains them.
+func (r *run) wait() error {
+	defer r.stopWork()
+	defer context.AfterFunc(r.pool.Stopping(), func() { r.fail(fmt.Errorf("factory is %w", pool.ErrClosed)) })()
+
+	if r.cfg.sharesSubscription() {
+		r.shared = r.newFeed()
+	}
+	if r.intake.Err() == nil {
+		for range r.cfg.Concurrency {
+			r.workers.Add(1)
+			r.startWorker(false)
+		}
+	}
+	if r.shared != nil {
+		r.shared.keepSubscribed()
+	}
+	<-r.intake.Done()
+	r.setLive(false)
+
+	err := r.drain()
+	r.closeFeeds()
+	if f, ok := errors.AsType[fatal](context.Cause(r.intake)); ok {
+		r.log.Error("listener stopped", zap.Error(f.error))
+		return errors.Join(f.error, err)
+	}
+	return err
+}
+
+func (r *run) drain() error {
+	finished := make(chan struct{})
+	go func() {
+		r.tasks.Wait()
+		close(finished)
+	}()
+	var timeout <-chan time.Time
+	if r.cfg.DrainTimeout > 0 {
+		timeout = time.After(r.cfg.DrainTimeout)
+	}
+	select {
+	case <-finished:
+		return nil
+	case <-timeout:
+	}
+	r.stopWork()
+	select {
+	case <-finished:
+		return nil
+	case <-time.After(cancelGrace):
+	}
+	if busy := r.counts.busy.Load(); busy > 0 {
+		return fmt.Errorf("%d handlers were still running after DrainTimeout (%v); their messages go back to the broker: %w",
+			busy, r.cfg.DrainTimeout, context.DeadlineExceeded)
+	}
+	return nil
+}
+
+// closing returns the context for ending a subscription, which has to happen
+// even after the run's own contexts have ended.
+func (r *run) closing() (context.Context, context.CancelFunc) {
+	timeout := engine.UnsubscribeTimeout
+	if r.cfg.DrainTimeout > 0 {
+		timeout = min(timeout, max(r.cfg.DrainTimeout, cancelGrace))
+	}
+	return context.WithTimeout(r.settling, timeout)
+}
+
+func (r *run) closeFeeds() {
+	var closers sync.WaitGroup
+	r.feedsMu.Lock()
+	for f := range r.feeds {
+		closers.Go(f.close)
+	}
+	r.feedsMu.Unlock()
+	closers.Wait()
+}

@@ -1,0 +1,68 @@
+package pool
+
+import (
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+)
+
+// Config adjusts a [Factory]. The zero value is fit for production. A negative
+// timeout turns that timeout off.
+type Config struct {
+	// CacheLevel is what stays open between uses. The default is
+	// [cachelevel.Producer].
+	CacheLevel cachelevel.Level
+
+	// MaxConnections bounds the connections that send. Consumers have their
+	// own, outside this limit. The default is 4, or 64 at level None, where
+	// each loan has a connection to itself.
+	MaxConnections int
+
+	// MinConnections is how many connections are kept ready, from the
+	// factory's first use on. The default is 0.
+	MinConnections int
+
+	// MaxSessionsPerConnection bounds the sessions that are on loan or cached
+	// for one. Templates share sessions of their own, one for each of
+	// MaxConnections at most. The default is 64.
+	MaxSessionsPerConnection int
+
+	// MaxProducersPerSession bounds a session's cached producers; the least
+	// recently used gives way. The default is 64.
+	MaxProducersPerSession int
+
+	// AcquireTimeout bounds the wait for a session or a connection.
+	// The default is 30 s.
+	AcquireTimeout time.Duration
+
+	// IdleTimeout closes a connection that has not been used for this long.
+	// The default is 5 min.
+	IdleTimeout time.Duration
+
+	// MaxLifetime replaces a connection at 80 to 100% of this age, once its
+	// users are done with it. The default is 1 h.
+	MaxLifetime time.Duration
+
+	// PingAfterIdle has a connection that was idle for this long answer a ping
+	// before it is used again. The default is 5 s.
+	PingAfterIdle time.Duration
+
+	// PingTimeout is how long that answer may take, before the connection is
+	// replaced. The default is 1 s.
+	PingTimeout time.Duration
+
+	// ReconnectDelay is the first wait between attempts to reach a broker that
+	// is down. It doubles, with jitter, up to MaxReconnectDelay. The defaults
+	// are those in the address, or else 50 ms and 2 s.
+	ReconnectDelay    time.Duration
+	MaxReconnectDelay time.Duration
+
+	// LeakThreshold, if positive, logs a warning with the borrower's stack for
+	// each session that is on loan for longer. It is off by default.
+	LeakThreshold time.Duration
+
+	// Logger also serves the factory's templates and listeners. Nil is silent.
+	Logger *zap.Logger
+}

@@ -1,0 +1,40 @@
+package pool
+
+import (
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/engine"
+)
+
+// A failed send or commit matches exactly one of these, and also wraps its
+// cause.
+var (
+	// ErrNotSent means that the message did not reach the broker, so sending
+	// it again cannot duplicate it.
+	ErrNotSent = driver.ErrNotSent
+	// ErrRejected means that the broker refused the request. The error holds
+	// the broker's words.
+	ErrRejected = driver.ErrRejected
+	// ErrOutcomeUnknown means that the message may or may not have been
+	// stored, so sending it again may duplicate it.
+	ErrOutcomeUnknown = driver.ErrOutcomeUnknown
+)
+
+// Causes that a caller may want to tell apart.
+var (
+	// ErrExhausted means that every session stayed on loan for as long as the
+	// caller could wait.
+	ErrExhausted = engine.ErrExhausted
+	// ErrClosed means that a handle, or its factory, was used after its Close.
+	ErrClosed = driver.ErrClosed
+	// ErrInvalid means that an address, setting, destination or message is
+	// wrong, and that trying again will not help.
+	ErrInvalid = driver.ErrInvalid
+	// ErrUnsupported means that this broker or driver cannot do what was
+	// asked. It is [errors.ErrUnsupported].
+	ErrUnsupported = driver.ErrUnsupported
+	// ErrTooLarge means that a message is above the driver's size limit.
+	ErrTooLarge = driver.ErrTooLarge
+	// ErrLoginRefused means that the broker turned down the credentials or
+	// the virtual host.
+	ErrLoginRefused = driver.ErrLoginRefused
+)

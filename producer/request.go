@@ -1,0 +1,74 @@
+package producer
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// Request sends m and waits for the reply, which a listener's handler gives
+// with Delivery.Reply. Request sets m's ReplyTo and CorrelationID itself.
+//
+// All of a template's requests share one temporary queue, on a connection of
+// its own. A reply that comes after its request has ended is dropped. A request
+// that was sent and got no reply fails with [pool.ErrOutcomeUnknown], since it
+// may have been acted on.
+func (t *Template) Request(ctx context.Context, destination string, m pool.Message) (pool.Message, error) {
+	if _, has := ctx.Deadline(); !has && t.cfg.RequestTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, t.cfg.RequestTimeout)
+		defer cancel()
+	}
+	if m.ReplyTo != "" || m.CorrelationID != "" {
+		return pool.Message{}, t.counts.note(fault.NotSent(engine.Invalid("Request sets ReplyTo and CorrelationID itself; put an id of your own in a header")))
+	}
+	w, err := t.replies.expect()
+	if err != nil {
+		return pool.Message{}, t.counts.note(err)
+	}
+	defer t.replies.forget(w)
+	if err := t.counts.note(t.sendRequest(ctx, w, destination, &m)); err != nil {
+		return pool.Message{}, err
+	}
+
+	var cause error
+	select {
+	case reply := <-w.reply:
+		return replyOf(reply)
+	case <-w.line.ended:
+		cause = w.line.err
+	case <-ctx.Done():
+		cause = ctx.Err()
+	}
+	select {
+	case reply := <-w.reply:
+		return replyOf(reply)
+	default:
+		return pool.Message{}, fault.Unknown(fmt.Errorf("waiting for the reply: %w", cause))
+	}
+}
+
+func replyOf(d *driver.Delivery) (pool.Message, error) {
+	if d.Err != nil {
+		return pool.Message{}, fault.Unknown(fmt.Errorf("the reply: %w", d.Err))
+	}
+	return d.Message, nil
+}
+
+// sendRequest sends on the reply queue's own connection, because brokers
+// resolve the name of a temporary queue for each connection.
+func (t *Template) sendRequest(ctx context.Context, w *awaited, destination string, m *pool.Message) error {
+	select {
+	case <-w.line.live:
+	case <-w.line.ended:
+		return fault.NotSent(w.line.err)
+	case <-ctx.Done():
+		return fault.NotSent(t.pool.Outage(ctx.Err()))
+	}
+	m.ReplyTo, m.CorrelationID = w.line.replyTo, w.id
+	return w.line.sub.Send(ctx, nil, destination, m)
+}
