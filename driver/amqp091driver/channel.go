@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 // A channel publishes and waits for confirmations. Nothing else runs on it, since
@@ -115,6 +116,8 @@ func (ch *channel) await(t *transfer) error {
 		return fault.Unknown(ch.conn.Err())
 	case ch.native.IsClosed():
 		return ch.closedUnder(t)
+	case t.producer.route.Kind == rabbitroute.Reply: // the queue went away under the message
+		return nil
 	}
 	return fault.Rejected(errors.New("basic.nack: a queue is full or has failed"))
 }

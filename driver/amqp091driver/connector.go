@@ -138,6 +138,9 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 	})
 }
 
+// socketField is where an amqp.Connection keeps its socket.
+const socketField = "conn"
+
 func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
 	hangUp := func(client *amqp.Connection) { _ = client.CloseDeadline(time.Now().Add(amqpbase.Grace)) }
 	client, err := amqpbase.DialWrapped(ctx, c.connectTimeout, c.wrapped, hangUp)
@@ -151,7 +154,7 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 		return nil, fmt.Errorf("%w: the dial function set amqp.Config.Recovery; the pool must be alone in reconnecting", driver.ErrInvalid)
 	}
 	abort := func() { go func() { _ = client.CloseDeadline(time.Now()) }() }
-	if socket := amqpbase.SocketOf(client, "conn"); socket != nil {
+	if socket := amqpbase.SocketOf(client, socketField); socket != nil {
 		abort = func() { socket.Close() }
 	}
 	return newConn(client, abort, &c.settings, opts), nil

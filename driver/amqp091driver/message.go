@@ -65,12 +65,6 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 func encodeHeader(h driver.Header) (table amqp.Table, size int, err error) {
 	table = make(amqp.Table, len(h))
 	for name, value := range h {
-		switch {
-		case len(name) > maxShortString:
-			return nil, 0, fmt.Errorf("%w: header name %.40q... is longer than %d bytes", driver.ErrUnsupported, name, maxShortString)
-		case name == "CC", name == "BCC":
-			return nil, 0, fmt.Errorf("%w: RabbitMQ reserves the header %s for a list of routing keys", driver.ErrUnsupported, name)
-		}
 		value = amqpbase.Plain(value)
 		if n, ok := value.(uint64); ok {
 			if n > math.MaxInt64 {
@@ -84,7 +78,7 @@ func encodeHeader(h driver.Header) (table amqp.Table, size int, err error) {
 	if err := table.Validate(); err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", driver.ErrInvalid, err)
 	}
-	return table, size, nil
+	return table, size, rabbitroute.CheckHeader(table)
 }
 
 func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {

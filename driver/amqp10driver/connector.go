@@ -135,11 +135,14 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		// The attempt's end closes the socket, which ends the handshake.
 		client, err := amqp.NewConn(context.WithoutCancel(ctx), socket, c.clientOptions(a.Endpoint, opts))
 		if err != nil {
-			return nil, diagnose(socket, err)
+			return nil, diagnose(socket, a.Endpoint, err)
 		}
 		return c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""})
 	})
 }
+
+// socketField is where an amqp.Conn keeps its socket.
+const socketField = "net"
 
 func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
 	client, err := amqpbase.DialWrapped(ctx, c.connectTimeout, c.wrapped, func(late *amqp.Conn) { late.Close() })
@@ -150,7 +153,7 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 		return nil, err
 	}
 	abort := func() { go client.Close() }
-	if socket := amqpbase.SocketOf(client, "net"); socket != nil {
+	if socket := amqpbase.SocketOf(client, socketField); socket != nil {
 		abort = func() { socket.Close() }
 	}
 	return c.newConn(ctx, client, abort, identity{clientID: opts.ClientID})
@@ -172,7 +175,7 @@ func (c *Connector) clientOptions(e address.Endpoint, opts driver.ConnectOptions
 }
 
 // refusesLogin goes by the client's words, since it has no error values for a
-// handshake. RabbitMQ answers an open for a forbidden virtual host with a close.
+// handshake.
 func refusesLogin(err error) bool {
 	if err == nil {
 		return false
@@ -187,7 +190,7 @@ func refusesLogin(err error) bool {
 }
 
 // diagnose says why a handshake failed.
-func diagnose(socket *amqpbase.Socket, err error) error {
+func diagnose(socket *amqpbase.Socket, e address.Endpoint, err error) error {
 	const saslHeader, plainHeader = "AMQP\x03\x01\x00\x00", "AMQP\x00\x01\x00\x00"
 	switch greeting, _ := socket.Diagnosis(); {
 	case refusesLogin(err):
@@ -196,6 +199,9 @@ func diagnose(socket *amqpbase.Socket, err error) error {
 		return fmt.Errorf("%w: the broker does not use SASL; use Wrap", driver.ErrInvalid)
 	case !strings.HasPrefix(saslHeader, greeting):
 		return fmt.Errorf("%w: the peer does not speak AMQP 1.0; it answered %q", driver.ErrInvalid, greeting)
+	case greeting == saslHeader && e.VirtualHost != "":
+		// This is no ErrLoginRefused, since a broker that is starting does the same.
+		return fmt.Errorf("AMQP handshake: %w (RabbitMQ hangs up if the virtual host is unknown or forbidden)", err)
 	}
 	return fmt.Errorf("AMQP handshake: %w", err)
 }

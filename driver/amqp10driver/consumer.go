@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/Azure/go-amqp"
@@ -41,6 +42,8 @@ type consumer struct {
 	credit  int // issued and not yet used
 	unacked int
 	spent   bool // for Subscription.Once
+	// held has what Receive gave out and is unsettled, if source.forgives.
+	held map[*acknowledger]struct{}
 }
 
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
@@ -49,6 +52,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	}
 	sub.Prefetch = min(sub.Prefetch, 1<<16)
 	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
+	c.held = make(map[*acknowledger]struct{})
 	c.inbox = amqpbase.NewInbox(sub, c.grant)
 	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
 	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, endSession); err != nil {
@@ -69,7 +73,11 @@ func (c *consumer) open() (_ *amqp.Session, err error) {
 	}
 	c.source.options.Credit = -1 // see grant
 	err = c.attach()
-	if gone(err) && c.source.declarable && c.conn.settings.DeclareQueues {
+	missing := gone(err) && c.source.declarable && c.conn.settings.DeclareQueues
+	// Artemis lets a sender, but no receiver, use a queue's address as a topic too,
+	// or the reverse.
+	otherKind := hasCondition(err, amqp.ErrCondIllegalState) && strings.Contains(err.Error(), "not configured for")
+	if missing || otherKind {
 		if err = c.conn.dialect.declare(c.sub.Destination); err == nil {
 			err = c.attach()
 		}
@@ -130,7 +138,13 @@ func (c *consumer) pump() {
 }
 
 func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
-	return c.inbox.Receive(ctx)
+	d, ack, err := c.inbox.Receive(ctx)
+	if a, ok := ack.(*acknowledger); ok && c.source.forgives {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.held[a] = struct{}{}
+	}
+	return d, ack, err
 }
 
 func (c *consumer) ReplyTo() string {
@@ -157,6 +171,9 @@ func (c *consumer) close(ctx context.Context, detach bool) error {
 		c.mu.Lock() // keeps acknowledgements from slipping in behind
 		defer c.mu.Unlock()
 		live := c.inbox.End(amqpbase.ErrConsumerClosed)
+		for a := range c.held {
+			c.steps.Push(func() { c.requeue(a.message) })
+		}
 		c.steps.Push(func() {
 			defer close(c.closed)
 			defer c.session.Disown(c)
@@ -176,6 +193,11 @@ func (c *consumer) close(ctx context.Context, detach bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// requeue does not release m, which would not mark it as redelivered.
+func (c *consumer) requeue(m *amqp.Message) {
+	_ = c.receiver.ModifyMessage(forever, m, &amqp.ModifyMessageOptions{DeliveryFailed: true})
 }
 
 type acknowledger struct {
@@ -204,12 +226,13 @@ func (a *acknowledger) settle(ack bool) error {
 		return amqpbase.ErrSettled
 	}
 	a.message = nil
+	delete(c.held, a)
 	c.spent = c.spent || ack && c.sub.Once
 	c.steps.Push(func() {
 		if ack {
 			_ = c.receiver.AcceptMessage(forever, m) // pump reports a failure
-		} else { // a released message would not be marked as redelivered
-			_ = c.receiver.ModifyMessage(forever, m, &amqp.ModifyMessageOptions{DeliveryFailed: true})
+		} else {
+			c.requeue(m)
 		}
 		c.mu.Lock()
 		c.unacked--

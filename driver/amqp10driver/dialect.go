@@ -49,6 +49,9 @@ type source struct {
 	declarable bool
 	// replyQueue is the name of the temporary queue, unless the broker chooses it.
 	replyQueue string
+	// forgives says that the broker does not mark a message as redelivered when
+	// its link is closed in good order.
+	forgives bool
 	// forget deletes a durable subscription after its link is closed. It is nil
 	// where closing the link does that.
 	forget func() error

@@ -27,6 +27,7 @@
 // selectors; both are ErrUnsupported otherwise.
 //
 // A header of type int arrives as an int64, and a uint as a uint64. Priority 4 is
-// the protocol's default and arrives as no priority. A received body that is
-// neither bytes nor a string is given in its AMQP encoding.
+// the protocol's default, which the client does not write: it arrives as no
+// priority, and is ErrUnsupported on RabbitMQ, which would rank it as 0. A received
+// body that is neither bytes nor a string is given in its AMQP encoding.
 package amqp10driver

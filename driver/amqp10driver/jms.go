@@ -49,7 +49,7 @@ func (j *jms) source(sub driver.Subscription) (source, error) {
 	if sub.Replies {
 		address, kind = "", toRequester
 	}
-	s := source{address: address, options: amqp.ReceiverOptions{
+	s := source{address: address, forgives: true, options: amqp.ReceiverOptions{
 		DynamicAddress:     sub.Replies,
 		SourceCapabilities: []string{jmsCapabilities[kind]},
 		SourceExpiryPolicy: amqp.ExpiryPolicyLinkDetach,

@@ -34,27 +34,41 @@ func hasStatus(err error, status string) bool {
 	return errors.As(err, &e) && e.status == status
 }
 
-func (b *rabbitMQ) manage(f func(*management) error) error {
-	return b.conn.onSpareSession(func(s *amqp.Session) (err error) {
-		const node, name = "/management", "management-link-pair"
-		paired := map[string]any{"paired": true}
-		var m management
-		m.requests, err = s.NewSender(forever, node, &amqp.SenderOptions{
-			Name: name, Properties: paired, SourceAddress: node,
-			SettlementMode: amqp.SenderSettleModeSettled.Ptr(), RequestedReceiverSettleMode: amqp.ReceiverSettleModeFirst.Ptr(),
+// manage runs f, which must be safe to repeat. The broker refuses a request that
+// overtakes the credit for its response, and the client issues that credit in the
+// background, with nothing to wait on.
+func (b *rabbitMQ) manage(f func(*management) error) (err error) {
+	for range 5 {
+		err = b.conn.onSpareSession(func(s *amqp.Session) error {
+			m, err := openManagement(s)
+			if err != nil {
+				return err
+			}
+			return f(m)
 		})
-		if err != nil {
-			return err
+		if !hasCondition(err, amqp.ErrCondPreconditionFailed) {
+			break
 		}
-		m.responses, err = s.NewReceiver(forever, node, &amqp.ReceiverOptions{
-			Name: name, Properties: paired, TargetAddress: node, Credit: 8, // more than any f asks
-			RequestedSenderSettleMode: amqp.SenderSettleModeSettled.Ptr(), SettlementMode: amqp.ReceiverSettleModeFirst.Ptr(),
-		})
-		if err != nil {
-			return err
-		}
-		return f(&m)
+	}
+	return err
+}
+
+func openManagement(s *amqp.Session) (*management, error) {
+	const node, name = "/management", "management-link-pair"
+	paired := map[string]any{"paired": true}
+	// The receiver comes first, which gives its credit a round trip's start.
+	responses, err := s.NewReceiver(forever, node, &amqp.ReceiverOptions{
+		Name: name, Properties: paired, TargetAddress: node, Credit: 8, // more than any f asks
+		RequestedSenderSettleMode: amqp.SenderSettleModeSettled.Ptr(), SettlementMode: amqp.ReceiverSettleModeFirst.Ptr(),
 	})
+	if err != nil {
+		return nil, err
+	}
+	requests, err := s.NewSender(forever, node, &amqp.SenderOptions{
+		Name: name, Properties: paired, SourceAddress: node,
+		SettlementMode: amqp.SenderSettleModeSettled.Ptr(), RequestedReceiverSettleMode: amqp.ReceiverSettleModeFirst.Ptr(),
+	})
+	return &management{requests: requests, responses: responses}, err
 }
 
 func (m *management) call(method, path string, body any) error {

@@ -1,6 +1,7 @@
 package amqp10driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ type producer struct {
 	inFlight int
 	used     bool
 	closed   bool
+	stale    error // set if the queue has gone from under a link that lives on
 }
 
 // A transfer is a message between Send and its confirmation.
@@ -135,12 +137,12 @@ func (p *producer) Close(ctx context.Context) error {
 
 func (p *producer) Err() error {
 	p.mu.Lock()
-	closed := p.closed
+	closed, stale := p.closed, p.stale
 	p.mu.Unlock()
 	if closed {
 		return amqpbase.ErrProducerClosed
 	}
-	if err := p.session.Err(); err != nil {
+	if err := cmp.Or(p.session.Err(), stale); err != nil {
 		return err
 	}
 	if err := p.linkErr(); err != nil {
@@ -218,10 +220,17 @@ func (t *transfer) await() error {
 		if p.target.kind != toQueue {
 			return nil
 		}
-		return fault.Rejected(fmt.Errorf("released: no queue took the message for %v", p.destination))
+		err := fmt.Errorf("released: no queue took the message for %v", p.destination)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.stale = fault.NotSent(err)
+		return fault.Rejected(err)
 	case *amqp.StateRejected:
 		if state.Error != nil {
 			return c.explain(state.Error)
+		}
+		if p.target.kind == toRequester { // the queue went away under the message
+			return nil
 		}
 		return fault.Rejected(errors.New("no reason given; a queue may be full"))
 	case *amqp.StateModified:

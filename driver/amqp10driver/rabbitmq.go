@@ -101,6 +101,12 @@ func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 	if m.Delay > 0 {
 		return rabbitroute.ErrDelay
 	}
+	if m.Priority != nil && *m.Priority == defaultPriority {
+		return fmt.Errorf("%w: Priority 4: the client leaves out this default, and RabbitMQ would rank the message as 0", driver.ErrUnsupported)
+	}
+	if err := rabbitroute.CheckHeader(out.ApplicationProperties); err != nil {
+		return err
+	}
 	if m.Text {
 		out.Properties.ContentEncoding = new(amqpbase.TextEncoding)
 	}
@@ -120,7 +126,8 @@ func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
 	// Headers of the other protocols that start with x- arrive as annotations.
 	for key, value := range in.Annotations {
 		name, _ := key.(string)
-		if !strings.HasPrefix(name, "x-") || strings.HasPrefix(name, "x-opt-") || name == "x-exchange" || name == "x-routing-key" {
+		routing := name == "x-exchange" || name == "x-routing-key" || name == "x-cc"
+		if routing || !strings.HasPrefix(name, "x-") || strings.HasPrefix(name, "x-opt-") {
 			continue
 		}
 		if d.Header == nil {

@@ -5,6 +5,7 @@ package rabbitroute
 import (
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"net/url"
 	"strings"
 
@@ -23,6 +24,29 @@ var ErrSelector = fmt.Errorf("%w: RabbitMQ has no selectors", driver.ErrUnsuppor
 
 // ErrDelay refuses Message.Delay.
 var ErrDelay = fmt.Errorf("%w: RabbitMQ cannot delay a message", driver.ErrUnsupported)
+
+// CheckHeader refuses the headers over which RabbitMQ would close a channel or a
+// connection, the sender's or a consumer's. The values are of predeclared types.
+func CheckHeader(h map[string]any) error {
+	for name, value := range h {
+		var f float64
+		switch value := value.(type) {
+		case float32:
+			f = float64(value)
+		case float64:
+			f = value
+		}
+		switch {
+		case math.IsNaN(f), math.IsInf(f, 0):
+			return fmt.Errorf("%w: header %q is %v, which RabbitMQ cannot hold", driver.ErrUnsupported, name, f)
+		case len(name) > MaxName:
+			return fmt.Errorf("%w: header name %.40q... is longer than RabbitMQ's %d bytes", driver.ErrUnsupported, name, MaxName)
+		case name == "CC", name == "BCC":
+			return fmt.Errorf("%w: RabbitMQ reserves the header %s for a list of routing keys", driver.ErrUnsupported, name)
+		}
+	}
+	return nil
+}
 
 // A Kind says what a Route leads to.
 type Kind uint8

@@ -1,0 +1,161 @@
+package amqpbase
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// inLife runs test on a fake clock, with a connection that is closed afterwards.
+func inLife(t *testing.T, confirmTimeout time.Duration, test func(*testing.T, *Life)) {
+	synctest.Test(t, func(t *testing.T) {
+		l := NewLife(func() {}, confirmTimeout)
+		test(t, l)
+		if err := l.Close(t.Context(), func() { <-l.Done() }); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func TestSocketGathersWritesAndBoundsThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s := NewSocket(near)
+		written, failed := 0, make(chan error)
+		go func() {
+			for {
+				n, err := s.Write(make([]byte, 1<<10))
+				if err != nil {
+					failed <- err
+					return
+				}
+				written += n
+			}
+		}()
+		synctest.Wait()
+		if written > 2*socketBufferBytes {
+			t.Errorf("took %d bytes for a peer that does not read", written)
+		}
+		buffer := make([]byte, 4*socketBufferBytes)
+		_, _ = far.Read(buffer)
+		if n, _ := far.Read(buffer); n != socketBufferBytes {
+			t.Errorf("the second write had %d bytes", n)
+		}
+		_ = s.SetReadDeadline(time.Now())
+		_, readErr := s.Read(buffer)
+		if err := <-failed; !errors.Is(err, readErr) {
+			t.Errorf("a blocked writer got %v after a read got %v", err, readErr)
+		}
+		s.Close()
+	})
+}
+
+func TestSocketWritesItsLastBytesBeforeItCloses(t *testing.T) {
+	near, far := net.Pipe()
+	s := NewSocket(near)
+	go func() {
+		_, _ = io.WriteString(s, "farewell")
+		s.Close()
+	}()
+	if got, _ := io.ReadAll(far); string(got) != "farewell" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAbandonedCallsAreBoundedAndDiscarded(t *testing.T) {
+	inLife(t, 0, func(t *testing.T, l *Life) {
+		answer, discarded := make(chan struct{}), make(chan int, 2*maxCalls)
+		for range cap(discarded) {
+			_, err := Call(within(t, time.Second), l, func() (int, error) { <-answer; return 1, nil }, func(n int) { discarded <- n })
+			if !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatal(err)
+			}
+		}
+		close(answer)
+		synctest.Wait()
+		if len(discarded) != maxCalls {
+			t.Errorf("%d calls ran; want %d", len(discarded), maxCalls)
+		}
+	})
+}
+
+func TestOnlyAnOverdueConfirmationFailsTheConnection(t *testing.T) {
+	inLife(t, time.Minute, func(t *testing.T, l *Life) {
+		w := l.NewScope().NewWindow()
+		owe := func(d time.Duration) {
+			slot, err := w.Admit(t.Context(), new(driver.Transfer), 0)
+			if err != nil {
+				t.Fatal(err)
+			}
+			slot.Owe()
+			time.Sleep(d)
+			slot.Settle(nil)
+		}
+		for range 10 {
+			owe(59 * time.Second)
+		}
+		if owe(2 * time.Minute); l.Err() == nil {
+			t.Error("the connection lives on")
+		}
+	})
+}
+
+func TestSessionIsReleasedOnlyAfterItsTransfers(t *testing.T) {
+	inLife(t, 0, func(t *testing.T, l *Life) {
+		s := l.NewScope()
+		w := s.NewWindow()
+		slot, _ := w.Admit(t.Context(), new(driver.Transfer), 0)
+		if _, err := w.Admit(within(t, time.Second), new(driver.Transfer), windowBytes); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a large message did not wait to travel alone: %v", err)
+		}
+		released := make(chan struct{}, 1)
+		err := s.Close(t.Context(), func() { released <- struct{}{} })
+		if synctest.Wait(); err != nil || len(released) > 0 {
+			t.Fatalf("Close: %v, released %d", err, len(released))
+		}
+		slot.Settle(nil)
+		<-released
+		if _, err := w.Admit(t.Context(), new(driver.Transfer), 0); !errors.Is(err, driver.ErrClosed) {
+			t.Errorf("after Close: %v", err)
+		}
+	})
+}
+
+func TestNativeCallThatCannotBeInterruptedFailsTheConnection(t *testing.T) {
+	inLife(t, 0, func(t *testing.T, l *Life) {
+		stuck := func(int) error { <-l.Done(); return l.Err() }
+		err := Lend(within(t, time.Second), l, func() (int, error) { return 0, nil }, func(n int) { _ = stuck(n) }, stuck)
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestInboxLosesNothingToAnEndedContext(t *testing.T) {
+	b := NewInbox(driver.Subscription{Prefetch: 100, PrefetchBytes: 1000}, func() {})
+	for range 3 {
+		b.Put(&driver.Delivery{Message: driver.Message{Body: make([]byte, 400)}}, nil, 400)
+	}
+	if _, _, err := b.Receive(within(t, 0)); !errors.Is(err, context.DeadlineExceeded) {
+		t.Error(err)
+	}
+	if got, want := b.Level(), (Level{Waiting: 3, Target: 2, Overfull: true}); got != want {
+		t.Errorf("got %+v; want %+v", got, want)
+	}
+}
