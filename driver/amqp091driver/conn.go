@@ -30,7 +30,8 @@ func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings,
 			reason = amqp.ErrClosed
 		}
 		_ = c.Fail(fmt.Errorf("connection lost: %w", reason))
-		<-closes // the client has shut down
+		for range closes { // until the client has shut down
+		}
 	})
 	return c
 }

@@ -77,7 +77,9 @@ func TestRealNativeChannelCannotPoisonTheSession(t *testing.T) {
 		amqptest.Want(t, WithChannel(brief, c, func(ch *amqp.Channel) error {
 			closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 			cancel()
-			<-closes
+			if reason := <-closes; reason != nil {
+				t.Error(reason)
+			}
 			return amqp.ErrClosed
 		}), context.Canceled)
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/Azure/go-amqp"
@@ -31,6 +32,10 @@ type conn struct {
 	permitted amqpbase.Checked // by target.permission
 	idPrefix  string
 	lastID    atomic.Uint64
+	sessions  chan struct{} // a token for each native session
+
+	mu       sync.Mutex
+	carriers []*carrier
 }
 
 type identity struct {
@@ -45,6 +50,7 @@ func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func()
 		identity: id,
 		client:   client,
 		settings: &c.settings,
+		sessions: make(chan struct{}, maxSessions),
 		idPrefix: rand.Text()[:16] + "-",
 	}
 	cn.Go(func() {
@@ -96,13 +102,6 @@ func (c *conn) Close(ctx context.Context) error {
 	return c.Life.Close(ctx, func() { _ = c.client.Close() })
 }
 
-func (c *conn) begin() (*amqp.Session, error) {
-	s, err := c.client.NewSession(forever, nil)
-	return s, c.explain(err)
-}
-
-func endSession(s *amqp.Session) { _ = s.Close(forever) }
-
 // onSpareSession runs f on a session of its own, because RabbitMQ answers a lack of
 // permission by ending the session.
 func (c *conn) onSpareSession(f func(*amqp.Session) error) error {
@@ -110,7 +109,7 @@ func (c *conn) onSpareSession(f func(*amqp.Session) error) error {
 	if err != nil {
 		return err
 	}
-	defer endSession(s)
+	defer c.discard(s)
 	return c.explain(f(s))
 }
 

@@ -55,7 +55,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	c.held = make(map[*acknowledger]struct{})
 	c.inbox = amqpbase.NewInbox(sub, c.grant)
 	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
-	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, endSession); err != nil {
+	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, s.conn.discard); err != nil {
 		return nil, err
 	}
 	if sub.Replies {
@@ -94,7 +94,7 @@ func (c *consumer) attach() (err error) {
 		err = fmt.Errorf("%w: the broker ignored the selector", driver.ErrUnsupported)
 	}
 	if err != nil {
-		endSession(c.native)
+		c.conn.discard(c.native)
 	}
 	return c.conn.explain(err)
 }
@@ -182,7 +182,7 @@ func (c *consumer) close(ctx context.Context, detach bool) error {
 				err = c.receiver.Close(forever)
 				c.detached = live && err == nil
 			}
-			if err = cmp.Or(err, c.native.Close(forever)); live { // otherwise Receive has reported the failure
+			if err = cmp.Or(err, c.conn.end(c.native)); live { // otherwise Receive has reported the failure
 				c.closeErr = c.conn.explain(err)
 			}
 		})

@@ -6,7 +6,9 @@
 // [WithSession] lends a native session.
 //
 // A session is an AMQP session, which is begun again if the broker ends it. A
-// producer is a link.
+// producer is a link. To stay within RabbitMQ's limits, sessions beyond the 40th on
+// a connection share AMQP sessions, and an AMQP session has at most 240 links; a
+// further producer waits for one to be closed.
 //
 // # Destinations
 //
@@ -19,7 +21,8 @@
 //
 // A message for a missing queue is ErrRejected, unless the broker creates queues
 // on demand. One for a topic with no subscriber, or for a requester that has left,
-// is not.
+// is not. If Artemis creates queues on demand, such a late reply creates one too,
+// which stays until the broker's settings for auto-deletion remove it.
 //
 // # Limits
 //

@@ -62,7 +62,7 @@ func TestRealDeadLinkOrSessionIsRebuiltAlone(t *testing.T) {
 		amqptest.Want(t, c.SendOn(first, driver.Message{}), driver.ErrNotSent)
 		amqptest.Want(t, errors.Join(second.Err(), c.SendOn(second, driver.Message{})))
 
-		amqptest.Want(t, c.Session.(*session).native.Close(ctx))
+		amqptest.Want(t, c.Session.(*session).carrier.native.Close(ctx))
 		amqptest.Want(t, errors.Join(c.Session.Err(), c.Send(queue, driver.Message{})))
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/Azure/go-amqp"
 
@@ -13,11 +14,6 @@ import (
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
-
-// linkSize is about the memory that the client keeps for a link. A link's first
-// transfer is charged for it, which bounds the links that are closed but still wait
-// for a confirmation.
-const linkSize = 64 << 10
 
 // A producer is a link. It stays attached after Close until its transfers are settled.
 type producer struct {
@@ -30,7 +26,6 @@ type producer struct {
 
 	mu       sync.Mutex
 	inFlight int
-	used     bool
 	closed   bool
 	stale    error // set if the queue has gone from under a link that lives on
 }
@@ -50,37 +45,60 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 	}
 	p := &producer{session: s, destination: to, target: t}
 	p.awaiting = amqpbase.NewQueue(s.conn.Life, func(t *transfer) { t.finish(t.await()) })
-	if _, err := amqpbase.Call(ctx, s.conn.Life, p.attach, (*producer).detach); err != nil {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	if err := s.carrier.reserveLink(ctx); err != nil {
+		return nil, err
+	}
+	// The reservation passes to attach, unless the call ends before that has begun.
+	var claimed atomic.Bool
+	_, err = amqpbase.Call(ctx, s.conn.Life, func() (*producer, error) {
+		if claimed.Swap(true) {
+			return nil, ctx.Err()
+		}
+		return p, p.attach()
+	}, (*producer).detach)
+	if !claimed.Swap(true) {
+		s.carrier.freeLink()
+	}
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *producer) attach() (_ *producer, err error) {
+func (p *producer) attach() (err error) {
 	s := p.session
-	var shared bool
-	p.lane, shared = s.joinLane(p.destination)
-	p.sender, err = s.attach(&p.target, shared)
+	p.sender, err = s.carrier.attach(&p.target)
 	switch {
 	case !gone(err):
 	case p.target.kind == toRequester:
 		err = nil
 	case p.target.declarable && s.conn.settings.DeclareQueues:
 		if err = s.conn.dialect.declare(p.destination); err == nil {
-			p.sender, err = s.attach(&p.target, shared)
+			p.sender, err = s.carrier.attach(&p.target)
 		}
 	}
 	if err != nil {
-		s.leaveLane(p.destination)
+		s.carrier.freeLink()
+		return err
 	}
-	return p, err
+	s.add(p)
+	if err = s.Err(); err != nil { // the session's Close may have missed it
+		p.detach()
+	}
+	return err
 }
 
 func (p *producer) detach() {
+	if !p.session.remove(p) {
+		return
+	}
 	if p.sender != nil {
 		_ = p.sender.Close(forever) // every transfer has had its answer
 	}
-	p.session.leaveLane(p.destination)
+	p.session.carrier.freeLink()
 }
 
 func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
@@ -93,10 +111,6 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 		p.mu.Unlock()
 		return fault.NotSent(amqpbase.ErrProducerClosed)
 	}
-	if !p.used {
-		size += linkSize
-	}
-	p.used = true
 	p.inFlight++
 	p.mu.Unlock()
 

@@ -2,8 +2,9 @@ package amqp10driver
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/Azure/go-amqp"
@@ -14,14 +15,12 @@ import (
 
 type session struct {
 	*amqpbase.Scope
-	conn *conn
+	conn    *conn
+	carrier *carrier
 
-	// beginning guards native, and is held while a new one is begun.
-	beginning sync.Mutex
-	native    *amqp.Session
-
-	mu    sync.Mutex
-	lanes map[driver.Destination]*lane
+	mu        sync.Mutex
+	lanes     map[driver.Destination]*lane
+	producers map[*producer]struct{} // those that are attached
 }
 
 // A lane keeps a session's transfers to one destination in order, whichever links
@@ -33,18 +32,26 @@ type lane struct {
 }
 
 func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {
-	native, err := amqpbase.Call(ctx, c.Life, c.begin, endSession)
+	k, err := amqpbase.Call(ctx, c.Life, c.joinCarrier, (*carrier).leave)
 	if err != nil {
 		return nil, err
 	}
-	return &session{Scope: c.NewScope(), conn: c, native: native, lanes: make(map[driver.Destination]*lane)}, nil
+	return &session{
+		Scope: c.NewScope(), conn: c, carrier: k,
+		lanes: make(map[driver.Destination]*lane), producers: make(map[*producer]struct{}),
+	}, nil
 }
 
 func (s *session) Close(ctx context.Context) error {
 	return s.Scope.Close(ctx, func() {
-		s.beginning.Lock()
-		defer s.beginning.Unlock()
-		endSession(s.native)
+		s.carrier.leave()
+		// This takes round trips only if the carrier lives on for another session.
+		s.mu.Lock()
+		producers := slices.Collect(maps.Keys(s.producers))
+		s.mu.Unlock()
+		for _, p := range producers {
+			p.detach()
+		}
 	})
 }
 
@@ -52,73 +59,30 @@ func (s *session) Declare(ctx context.Context, d driver.Destination) error {
 	return s.conn.Do(ctx, func() error { return s.conn.dialect.declare(d) })
 }
 
-// joinLane counts a link in its destination's lane, and reports whether the
-// session has other links.
-func (s *session) joinLane(d driver.Destination) (l *lane, shared bool) {
+// add gives an attached producer its lane.
+func (s *session) add(p *producer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	shared = len(s.lanes) > 0
-	if l = s.lanes[d]; l == nil {
-		l = &lane{window: s.NewWindow(), outbox: amqpbase.NewQueue(s.conn.Life, (*transfer).transmit)}
-		s.lanes[d] = l
+	s.producers[p] = struct{}{}
+	if p.lane = s.lanes[p.destination]; p.lane == nil {
+		p.lane = &lane{window: s.NewWindow(), outbox: amqpbase.NewQueue(s.conn.Life, (*transfer).transmit)}
+		s.lanes[p.destination] = p.lane
 	}
-	l.links++
-	return l, shared
+	p.lane.links++
 }
 
-func (s *session) leaveLane(d driver.Destination) {
+// remove undoes add, and reports whether it had not been undone already.
+func (s *session) remove(p *producer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lanes[d].links--; s.lanes[d].links == 0 {
-		delete(s.lanes, d)
+	if _, ok := s.producers[p]; !ok {
+		return false
 	}
-}
-
-// attach opens a link. If that could end the session under other links, it is
-// tried on a spare session first.
-func (s *session) attach(t *target, shared bool) (*amqp.Sender, error) {
-	c := s.conn
-	unproven := t.permission != "" && !c.permitted.Has(t.permission)
-	if unproven && shared {
-		if err := c.probe(t); err != nil {
-			return nil, err
-		}
+	delete(s.producers, p)
+	if p.lane.links--; p.lane.links == 0 {
+		delete(s.lanes, p.destination)
 	}
-	// The client does not say that a session has ended until it is used.
-	var dead *amqp.Session
-	for {
-		native, err := s.current(dead)
-		if err != nil {
-			return nil, err
-		}
-		sender, err := native.NewSender(forever, t.address, &t.options)
-		var ended *amqp.SessionError
-		if errors.As(err, &ended) && dead == nil {
-			dead = native
-			continue
-		}
-		if err == nil && unproven {
-			c.permitted.Add(t.permission)
-		}
-		return sender, c.explain(err)
-	}
-}
-
-// current returns the native session, after replacing it if it is dead.
-func (s *session) current(dead *amqp.Session) (*amqp.Session, error) {
-	s.beginning.Lock()
-	defer s.beginning.Unlock()
-	if err := s.Err(); err != nil {
-		return nil, err
-	}
-	if s.native == dead {
-		native, err := s.conn.begin()
-		if err != nil {
-			return nil, err
-		}
-		s.native = native
-	}
-	return s.native, nil
+	return true
 }
 
 // probe reports whether a link to t can be attached.
@@ -150,6 +114,6 @@ func WithSession(ctx context.Context, s interface {
 		if err := own.Err(); err != nil {
 			return err
 		}
-		return amqpbase.Lend(ctx, own.conn.Life, own.conn.begin, endSession, f)
+		return amqpbase.Lend(ctx, own.conn.Life, own.conn.begin, own.conn.discard, f)
 	})
 }

@@ -122,7 +122,7 @@ func TestDetectGoesByTheScheme(t *testing.T) {
 // as the password and the rest is unharmed, or the error is one that does not
 // depend on the password's letters.
 func FuzzParse(f *testing.F) {
-	for _, s := range []string{"pw", "p@w", "1/w", "1?w=x", "1#w", "1,w", "p@x,w", "p)?w", "(p", "%zz", "p://w", "1,x://w", "a b", "[::1]"} {
+	for _, s := range []string{"pw", "p@w", "1/w", "1?w=x", "1#w", "1,w", "p@x,w", "p)?w", "(p", "%zz", "p://w", "1,x://w", "a b", "[::1]", "//0"} {
 		f.Add(s)
 	}
 	f.Fuzz(func(t *testing.T, password string) {
@@ -139,7 +139,8 @@ func FuzzParse(f *testing.F) {
 			if !strings.ContainsFunc(password, unicode.IsControl) && (err != nil || list.Endpoints[0].Credentials.Password != password) {
 				t.Fatalf("escaped password %q: %v", password, err)
 			}
-			if spellsAnotherBroker(password) {
+			userIsScheme := strings.HasPrefix(form, "u:") && strings.HasPrefix(password, "//")
+			if userIsScheme || spellsAnotherBroker(password) {
 				continue
 			}
 			list, err = Parse(fmt.Sprintf(form, password), STOMP)

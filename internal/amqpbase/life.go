@@ -69,7 +69,7 @@ func (l *Life) watch(timeout time.Duration) {
 		late := l.owed.Wait(ctx) != nil
 		cancel()
 		if late {
-			l.Fail(fmt.Errorf("the broker has owed a confirmation for %v (ConfirmTimeout)", timeout))
+			_ = l.Fail(fmt.Errorf("the broker has owed a confirmation for %v (ConfirmTimeout)", timeout))
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 var (
 	ErrProducerClosed = fmt.Errorf("producer %w", driver.ErrClosed)
 	ErrConsumerClosed = fmt.Errorf("consumer %w", driver.ErrClosed)
-	errSessionClosed  = fmt.Errorf("session %w", driver.ErrClosed)
+	ErrSessionClosed  = fmt.Errorf("session %w", driver.ErrClosed)
 )
 
 // ErrNoTransactions answers a transfer or an acknowledgement that names one.
@@ -46,7 +46,7 @@ func (l *Life) NewScope() *Scope {
 // Err is driver.Session's Err.
 func (s *Scope) Err() error {
 	if s.closed.Load() {
-		return errSessionClosed
+		return ErrSessionClosed
 	}
 	return s.life.Err()
 }

@@ -74,7 +74,7 @@ func (s *Socket) flush() {
 		}
 		if _, err := s.Conn.Write(batch); err != nil {
 			// The reader may yet find the broker's last words.
-			_ = s.Conn.SetReadDeadline(time.Now().Add(Grace))
+			_ = s.SetReadDeadline(time.Now().Add(Grace))
 			s.fail(err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	amqp10 "github.com/Azure/go-amqp"
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -21,41 +22,52 @@ type sender struct {
 	flush func() error
 }
 
-// BenchmarkRealSend compares each driver with its plain client, held open and shared.
-// For BestEffort the plain client asks for no confirmations, and so learns of no
-// refusal; its last message alone is confirmed.
+// BenchmarkRealSend reports each driver's speed as a ratio to its plain client, held
+// open and shared. The two take short turns, so that noise falls on both alike. For
+// BestEffort the plain 0-9-1 client checks its confirmations at the end of a turn. The
+// plain 1.0 client sends settled messages, and so would learn of no refusal.
 func BenchmarkRealSend(b *testing.B) {
 	broker := realbroker.Get(b, realbroker.RabbitMQ4)
 	for _, p := range []pairing{{broker, false}, {broker, true}} {
+		protocol, plain := "0-9-1", plain091
+		if p.v10 {
+			protocol, plain = "1.0", plain10
+		}
 		for _, load := range []struct {
-			guarantee driver.Guarantee
-			senders   int
-		}{{driver.Durable, 1}, {driver.Durable, 64}, {driver.Confirmed, 1}, {driver.Confirmed, 64}, {driver.BestEffort, 1}} {
-			protocol, plain := "0-9-1", plain091
-			if p.v10 {
-				protocol, plain = "1.0", plain10
-			}
-			m := driver.Message{Body: make([]byte, 100), Guarantee: load.guarantee}
-			for i, client := range []func(*testing.B, pairing, string, driver.Message) sender{plain, throughDriver} {
-				b.Run(fmt.Sprintf("%s/%v/%d/%s", protocol, load.guarantee, load.senders, []string{"plain", "driver"}[i]), func(b *testing.B) {
-					queue, admin := realbroker.Name(b), p.admin(b)
-					Must(admin.QueueDeclare(queue, true, false, false, false, nil))
-					defer func() { Must(admin.QueueDelete(queue, false, false, false)) }()
-					measure(b, client(b, p, queue, m), load.senders)
-				})
-			}
+			guarantee     driver.Guarantee
+			senders, turn int
+		}{
+			{driver.Durable, 1, 20}, {driver.Durable, 64, 1000},
+			{driver.Confirmed, 1, 50}, {driver.Confirmed, 64, 1000},
+			{driver.BestEffort, 1, 5000},
+		} {
+			b.Run(fmt.Sprintf("%s/%v/%d", protocol, load.guarantee, load.senders), func(b *testing.B) {
+				queue, admin := realbroker.Name(b), p.admin(b)
+				Must(admin.QueueDeclare(queue, true, false, false, false, nil))
+				defer func() { Must(admin.QueueDelete(queue, false, false, false)) }()
+				m := driver.Message{Body: make([]byte, 100), Guarantee: load.guarantee}
+				clients := [2]sender{plain(b, p, queue, m), throughDriver(b, p, queue, m)}
+				var spent [2]time.Duration
+				for b.Loop() {
+					for _, i := range []int{0, 1, 1, 0} {
+						spent[i] += takeTurn(b, clients[i], load.senders, load.turn)
+					}
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(float64(2*b.N*load.turn)/spent[1].Seconds(), "msg/s")
+				b.ReportMetric(spent[0].Seconds()/spent[1].Seconds(), "x-plain")
+			})
 		}
 	}
 }
 
-func measure(b *testing.B, s sender, senders int) {
+func takeTurn(b *testing.B, s sender, senders, messages int) time.Duration {
 	var sent atomic.Int64
 	var wg sync.WaitGroup
-	b.ReportAllocs()
-	b.ResetTimer()
+	start := time.Now()
 	for range senders {
 		wg.Go(func() {
-			for send := s.open(); sent.Add(1) <= int64(b.N); {
+			for send := s.open(); sent.Add(1) <= int64(messages); {
 				if err := send(); err != nil {
 					b.Error(err)
 					return
@@ -65,7 +77,7 @@ func measure(b *testing.B, s sender, senders int) {
 	}
 	wg.Wait()
 	Want(b, s.flush())
-	b.StopTimer()
+	return time.Since(start)
 }
 
 func throughDriver(b *testing.B, p pairing, queue string, m driver.Message) sender {
@@ -96,19 +108,33 @@ func plain091(b *testing.B, p pairing, queue string, m driver.Message) sender {
 	if m.Guarantee == driver.Durable {
 		out.DeliveryMode = amqp091.Persistent
 	}
+	Want(b, ch.Confirm(false))
+	wait := func(confirmations ...*amqp091.DeferredConfirmation) error {
+		for _, c := range confirmations {
+			if !c.Wait() {
+				return errors.New("nack")
+			}
+		}
+		return nil
+	}
+	var unflushed []*amqp091.DeferredConfirmation // of the one BestEffort sender
 	send := func() error {
 		confirmation, err := ch.PublishWithDeferredConfirm("", queue, true, false, out)
-		if confirmation != nil && !confirmation.Wait() {
-			return errors.New("nack")
+		switch {
+		case err != nil:
+			return err
+		case m.Guarantee != driver.BestEffort:
+			return wait(confirmation)
 		}
-		return err
-	}
-	if m.Guarantee != driver.BestEffort {
-		Want(b, ch.Confirm(false))
+		unflushed = append(unflushed, confirmation)
+		return nil
 	}
 	return sender{
-		open:  func() func() error { return send },
-		flush: func() error { return errors.Join(ch.Confirm(false), send()) },
+		open: func() func() error { return send },
+		flush: func() error {
+			defer func() { unflushed = unflushed[:0] }()
+			return wait(unflushed...)
+		},
 	}
 }
 
@@ -120,7 +146,12 @@ func plain10(b *testing.B, p pairing, queue string, m driver.Message) sender {
 	out := &amqp10.Message{Header: &amqp10.MessageHeader{Durable: m.Guarantee == driver.Durable, Priority: 4}, Data: [][]byte{m.Body}}
 	options := &amqp10.SendOptions{Settled: m.Guarantee == driver.BestEffort}
 	return sender{
-		open:  func() func() error { return func() error { return link.Send(ctx, out, options) } },
-		flush: func() error { return link.Send(ctx, out, nil) },
+		open: func() func() error { return func() error { return link.Send(ctx, out, options) } },
+		flush: func() error {
+			if m.Guarantee != driver.BestEffort {
+				return nil
+			}
+			return link.Send(ctx, out, nil)
+		},
 	}
 }

@@ -6,9 +6,11 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/go-stomp/stomp/v3"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -225,5 +227,64 @@ func TestRealRepliesReachTheRequesterOrNobody(t *testing.T) {
 			Want(t, responder.SendOn(cached, text("late")))
 			Want(t, responder.Send(replyTo, text("late")))
 		}
+	})
+}
+
+func TestRealSTOMPRequesterGetsItsReply(t *testing.T) {
+	eachRabbitMQ(t, func(t *testing.T, p pairing) {
+		c, queue := p.connect(t, config{DeclareQueues: true}), "/queue/"+realbroker.Name(t)
+		requests := c.Consume(queue, driver.Subscription{})
+		requester := Must(stomp.Dial("tcp", p.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/")))
+		defer func() { Want(t, requester.Disconnect()) }()
+		const temporary = "/temp-queue/r"
+		replies := Must(requester.Subscribe(temporary, stomp.AckAuto, stomp.SubscribeOpt.Header(stomp.ReplyToHeader, temporary)))
+		Want(t, requester.Send(queue, "", nil, stomp.SendOpt.Header("reply-to", temporary)))
+
+		Want(t, c.Send(c.Take(requests).ReplyTo, driver.Message{Body: []byte("reply"), Text: true}))
+		select {
+		case m := <-replies.C:
+			if string(m.Body) != "reply" {
+				t.Errorf("got %q, %v", m.Body, m.Err)
+			}
+		case <-c.ctx.Done():
+			t.Error("no reply came")
+		}
+	})
+}
+
+func TestRealManySessionsAndProducersStayWithinTheBrokersLimits(t *testing.T) {
+	each(t, func(t *testing.T, p pairing) {
+		c, queue := p.connect(t, config{}), realbroker.Name(t)
+		c.Declare(queue)
+		var others []*Client
+		for range 100 {
+			other := *c
+			other.Session = Must(c.Conn.OpenSession(c.ctx))
+			others = append(others, &other)
+		}
+		var kept []driver.Producer
+		for _, other := range others {
+			kept = append(kept, other.Producer(queue))
+		}
+		for _, other := range others[:50] {
+			Want(t, other.Session.Close(c.ctx))
+		}
+		for i := 50; i < len(others); i++ {
+			Want(t, others[i].SendOn(kept[i], text("")))
+		}
+
+		var wg sync.WaitGroup
+		for i := range 600 {
+			wg.Go(func() {
+				err := c.Send(queue, text(""))
+				if i%4 == 0 {
+					err = errors.Join(err, c.Conn.Ping(c.ctx))
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
 	})
 }

@@ -34,7 +34,7 @@ func (e *roundError) Error() string {
 
 func (e *roundError) Is(target error) bool {
 	matches := func(cause error) bool { return errors.Is(cause, target) }
-	switch target { //nolint:errorlint // an Is method compares directly
+	switch target {
 	case context.Canceled, context.DeadlineExceeded:
 		return matches(e.interrupted)
 	case driver.ErrInvalid:
