@@ -1,0 +1,24 @@
+package amqp091driver_test
+
+import (
+	"testing"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/amqp091driver"
+	"github.com/brokerpool/brokerpool/driver/drivertest"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+)
+
+func TestRealConformance(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		t.Parallel()
+		drivertest.Run(t, drivertest.Config{
+			NewConnector: func(opts drivertest.Options) (driver.Connector, error) {
+				return amqp091driver.New(b.AMQP091URL(), amqp091driver.Config{
+					Dial: opts.Dial, MaxMessageSize: opts.MaxMessageSize, DeclareQueues: true,
+				})
+			},
+			Features: drivertest.Features{Priority: true, TTL: true, DurableSubscriptions: true, TypedHeaders: true},
+		})
+	}, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}

@@ -1,0 +1,157 @@
+package drivertest
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// lull is how long a check watches for something that must not happen, where no
+// later event could prove that it has not. A slow machine can hide a fault from
+// such a check, but cannot fail it.
+const lull = 150 * time.Millisecond
+
+var guarantees = []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort}
+
+// A harness is one check's test, deadline and broker. Whatever it opens is
+// closed when the check ends.
+type harness struct {
+	*testing.T
+	Features
+	cfg *Config
+	ctx context.Context
+}
+
+func newHarness(t *testing.T, cfg *Config) *harness {
+	// The context outlasts t's own, for the sake of the cleanups.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), cfg.Timeout)
+	t.Cleanup(cancel)
+	return &harness{T: t, Features: cfg.Features, cfg: cfg, ctx: ctx}
+}
+
+func (h *harness) run(name string, f func(*harness)) {
+	h.Run(name, func(t *testing.T) { f(newHarness(t, h.cfg)) })
+}
+
+func (h *harness) eachGuarantee(f func(*harness, driver.Guarantee)) {
+	for _, g := range guarantees {
+		h.run(g.String(), func(h *harness) { f(h, g) })
+	}
+}
+
+func (h *harness) eachLevel(f func(*harness, cachelevel.Level)) {
+	for _, level := range []cachelevel.Level{cachelevel.None, cachelevel.Connection, cachelevel.Session, cachelevel.Producer, cachelevel.Consumer} {
+		h.run(level.String(), func(h *harness) { f(h, level) })
+	}
+}
+
+func (h *harness) queue() driver.Destination {
+	return driver.Destination{Kind: driver.Queue, Name: h.cfg.NewName(h.T, driver.Queue)}
+}
+
+func (h *harness) topic() driver.Destination {
+	return driver.Destination{Kind: driver.Topic, Name: h.cfg.NewName(h.T, driver.Topic)}
+}
+
+// within returns a context that ends after d.
+func (h *harness) within(d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(h.ctx, d)
+	h.Cleanup(cancel)
+	return ctx
+}
+
+func (h *harness) ended() context.Context {
+	ctx, cancel := context.WithCancel(h.ctx)
+	cancel()
+	return ctx
+}
+
+func (h *harness) must(what string, err error) {
+	h.Helper()
+	if err != nil {
+		h.Fatalf("%s: %v", what, err)
+	}
+}
+
+func (h *harness) mustFail(what string, err error) {
+	h.Helper()
+	if err == nil {
+		h.Fatalf("%s: got no error", what)
+	}
+}
+
+func (h *harness) mustBe(what string, err, want error) {
+	h.Helper()
+	if !errors.Is(err, want) {
+		h.Fatalf("%s: got %v, want an error that matches %q", what, err, want)
+	}
+}
+
+// classOf returns the one class that a failed send must have.
+func (h *harness) classOf(err error) error {
+	h.Helper()
+	var classes []error
+	for _, class := range []error{driver.ErrNotSent, driver.ErrRejected, driver.ErrOutcomeUnknown} {
+		if errors.Is(err, class) {
+			classes = append(classes, class)
+		}
+	}
+	if len(classes) != 1 {
+		h.Fatalf("error %v has the classes %q, want exactly one", err, classes)
+	}
+	return classes[0]
+}
+
+func (h *harness) mustBeClass(what string, err, want error) {
+	h.Helper()
+	h.mustBe(what, err, want)
+	_ = h.classOf(err)
+}
+
+// await receives from c, within the check's time.
+func await[T any](h *harness, what string, c <-chan T) T {
+	h.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-h.ctx.Done():
+		h.Fatalf("timed out waiting for %s", what)
+		panic("unreachable")
+	}
+}
+
+// returns runs f, and fails the check if f outlasts it.
+func (h *harness) returns(what string, f func() error) error {
+	h.Helper()
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	return await(h, what+" to return", result)
+}
+
+func message(body string, g driver.Guarantee) driver.Message {
+	return driver.Message{Body: []byte(body), Guarantee: g}
+}
+
+// numbers returns "0", "1" and so on, n in all.
+func numbers(n int) []string {
+	all := make([]string, n)
+	for i := range all {
+		all[i] = strconv.Itoa(i)
+	}
+	return all
+}
+
+// pattern returns n bytes that take every value, with a period that divides no
+// buffer's size.
+func pattern(n int) []byte {
+	b := make([]byte, n)
+	for i := range b {
+		b[i] = byte(i % 257)
+	}
+	return b
+}
