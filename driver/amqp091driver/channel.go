@@ -118,6 +118,8 @@ func (ch *channel) await(t *transfer) error {
 		return ch.closedUnder(t)
 	case t.producer.route.Kind == rabbitroute.Reply: // the queue went away under the message
 		return nil
+	case t.producer.route.Kind == rabbitroute.Exchange:
+		return fault.Unknown(rabbitroute.ErrPartial)
 	}
 	return fault.Rejected(errors.New("basic.nack: a queue is full or has failed"))
 }

@@ -192,6 +192,10 @@ func (c *consumer) Close(ctx context.Context) error {
 		c.steps.Push(func() {
 			defer close(c.closed)
 			defer c.session.Disown(c)
+			if c.route.Kind == rabbitroute.Exchange && c.sub.DurableName == "" {
+				// RabbitMQ 4 nacks a message that is routed to a queue as it goes.
+				_ = c.channel.QueueUnbind(c.queue, c.route.Key, c.route.Exchange, nil)
+			}
 			err := error(amqp.ErrClosed)
 			if !c.channel.IsClosed() {
 				err = c.channel.Close()

@@ -17,6 +17,8 @@
 //
 // A message for a missing queue or exchange is ErrRejected. One for a topic or an
 // exchange that no queue is bound to, or for a requester that has left, is not.
+// If a bound queue is full, or goes at that moment, the send is ErrOutcomeUnknown,
+// since other queues may have the message.
 //
 // # Limits
 //

@@ -42,7 +42,7 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 	if m.Guarantee == driver.Durable {
 		p.DeliveryMode = amqp.Persistent
 	}
-	if m.Text {
+	if amqpbase.IsText(m) {
 		p.ContentEncoding = amqpbase.TextEncoding
 	}
 	if m.Priority != nil {

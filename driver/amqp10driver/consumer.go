@@ -177,6 +177,9 @@ func (c *consumer) close(ctx context.Context, detach bool) error {
 		c.steps.Push(func() {
 			defer close(c.closed)
 			defer c.session.Disown(c)
+			if c.source.leave != nil {
+				c.source.leave()
+			}
 			var err error
 			if detach {
 				err = c.receiver.Close(forever)

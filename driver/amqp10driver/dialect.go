@@ -52,6 +52,8 @@ type source struct {
 	// forgives says that the broker does not mark a message as redelivered when
 	// its link is closed in good order.
 	forgives bool
+	// leave, if set, is a courtesy to senders before the link is closed.
+	leave func()
 	// forget deletes a durable subscription after its link is closed. It is nil
 	// where closing the link does that.
 	forget func() error

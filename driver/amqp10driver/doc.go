@@ -29,6 +29,10 @@
 // There are no transactions. Message.Delay needs Artemis, and RabbitMQ has no
 // selectors; both are ErrUnsupported otherwise.
 //
+// Artemis does not mark as redelivered the messages of a connection that was lost.
+// If a queue that is bound to a RabbitMQ topic or exchange is full, or goes at that
+// moment, the send is ErrOutcomeUnknown, since other queues may have the message.
+//
 // A header of type int arrives as an int64, and a uint as a uint64. Priority 4 is
 // the protocol's default, which the client does not write: it arrives as no
 // priority, and is ErrUnsupported on RabbitMQ, which would rank it as 0. A received

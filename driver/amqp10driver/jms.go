@@ -1,12 +1,10 @@
 package amqp10driver
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/Azure/go-amqp"
 
@@ -103,7 +101,7 @@ func (j *jms) encode(out *amqp.Message, m *driver.Message, to *target) error {
 		out.Properties.ReplyTo = &address
 		out.Annotations["x-opt-jms-reply-to"] = jmsCodes[kind]
 	}
-	if m.Text && utf8.Valid(m.Body) && bytes.IndexByte(m.Body, 0) < 0 {
+	if amqpbase.IsText(m) {
 		out.Value = string(m.Body)
 	}
 	return nil

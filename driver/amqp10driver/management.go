@@ -114,3 +114,7 @@ func (m *management) bind(queue string, r rabbitroute.Route) error {
 		"source": r.Exchange, "destination_queue": queue, "binding_key": r.Key, "arguments": map[string]any{},
 	})
 }
+
+func (m *management) unbind(queue string, r rabbitroute.Route) error {
+	return m.call("DELETE", "/bindings/src="+escape(r.Exchange)+";dstq="+escape(queue)+";key="+escape(r.Key)+";args=", amqp.Null{})
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 // A producer is a link. It stays attached after Close until its transfers are settled.
@@ -243,8 +244,11 @@ func (t *transfer) await() error {
 		if state.Error != nil {
 			return c.explain(state.Error)
 		}
-		if p.target.kind == toRequester { // the queue went away under the message
+		switch p.target.kind {
+		case toRequester: // the queue went away under the message
 			return nil
+		case toTopic:
+			return fault.Unknown(rabbitroute.ErrPartial)
 		}
 		return fault.Rejected(errors.New("no reason given; a queue may be full"))
 	case *amqp.StateModified:

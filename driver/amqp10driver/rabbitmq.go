@@ -64,6 +64,10 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 	s := source{address: queueAddress(name), forget: func() error {
 		return b.manage(func(m *management) error { return m.deleteQueue(name) })
 	}}
+	if !durable {
+		// The broker refuses a message that is routed to a queue as it goes.
+		s.leave = func() { _ = b.manage(func(m *management) error { return m.unbind(name, r) }) }
+	}
 	return s, b.manage(func(m *management) error {
 		err := m.putQueue(name, durable)
 		if err == nil {
@@ -107,7 +111,7 @@ func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 	if err := rabbitroute.CheckHeader(out.ApplicationProperties); err != nil {
 		return err
 	}
-	if m.Text {
+	if amqpbase.IsText(m) {
 		out.Properties.ContentEncoding = new(amqpbase.TextEncoding)
 	}
 	if m.ReplyTo != "" {

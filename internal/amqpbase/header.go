@@ -1,9 +1,11 @@
 package amqpbase
 
 import (
+	"bytes"
 	"fmt"
 	"reflect"
 	"time"
+	"unicode/utf8"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/scalar"
@@ -78,6 +80,11 @@ func Text(v any) string {
 
 // Milliseconds rounds a positive d up, so that it never becomes zero.
 func Milliseconds(d time.Duration) int64 { return int64((d-1)/time.Millisecond) + 1 }
+
+// IsText reports whether m is marked as text and can travel as such.
+func IsText(m *driver.Message) bool {
+	return m.Text && utf8.Valid(m.Body) && bytes.IndexByte(m.Body, 0) < 0
+}
 
 // TextEncoding is the content encoding that stands for Message.Text on RabbitMQ,
 // whose other protocols could not read a body sent as an AMQP 1.0 string.

@@ -132,3 +132,14 @@ func TestRealSelectorsAndDelaysWorkOrAreUnsupported(t *testing.T) {
 		Want(t, err, driver.ErrRejected)
 	})
 }
+
+func TestRealDepartedSubscriberFailsNoSend(t *testing.T) {
+	each(t, func(t *testing.T, p pairing) {
+		c, topic := p.connect(t, config{}), "/topic/"+realbroker.Name(t)
+		producer := c.Producer(topic)
+		for range 50 {
+			Want(t, c.Consume(topic, driver.Subscription{}).Close(c.ctx))
+			Want(t, c.SendOn(producer, text("")))
+		}
+	})
+}

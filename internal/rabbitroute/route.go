@@ -4,6 +4,7 @@ package rabbitroute
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"math"
 	"net/url"
@@ -24,6 +25,9 @@ var ErrSelector = fmt.Errorf("%w: RabbitMQ has no selectors", driver.ErrUnsuppor
 
 // ErrDelay refuses Message.Delay.
 var ErrDelay = fmt.Errorf("%w: RabbitMQ cannot delay a message", driver.ErrUnsupported)
+
+// ErrPartial explains a negative answer to a message for a topic or an exchange.
+var ErrPartial = errors.New("a bound queue is full or has just gone; other queues may have the message")
 
 // CheckHeader refuses the headers over which RabbitMQ would close a channel or a
 // connection, the sender's or a consumer's. The values are of predeclared types.
