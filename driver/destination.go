@@ -56,6 +56,10 @@ func ParseDestination(s string) (Destination, error) {
 
 	var problem string
 	switch {
+	case bare && d.Kind == Queue && strings.Contains(s, "://"):
+		// This may be a broker's address with a password in it.
+		scheme, _, _ := strings.Cut(s, "://")
+		return Destination{}, fmt.Errorf("%w: destination starts with %.40q; want queue:// or topic://", ErrInvalid, scheme+"://")
 	case len(d.Name) > maxDestinationLength:
 		return Destination{}, fmt.Errorf("%w: destination %.40q... is longer than %d bytes", ErrInvalid, s, maxDestinationLength)
 	case d.Name == "", d.Kind == Native && (s == "/" || strings.EqualFold(s, "/queue") || strings.EqualFold(s, "/topic")):
@@ -64,10 +68,6 @@ func ParseDestination(s string) (Destination, error) {
 		problem = "has space around its name"
 	case !printable(d.Name):
 		problem = "holds a control character or invalid UTF-8"
-	case bare && d.Kind == Queue && strings.Contains(s, "://"):
-		// This may be a broker's address with a password in it.
-		scheme, _, _ := strings.Cut(s, "://")
-		return Destination{}, fmt.Errorf("%w: destination starts with %q; want queue:// or topic://", ErrInvalid, scheme+"://")
 	default:
 		return d, nil
 	}

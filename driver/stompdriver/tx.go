@@ -21,8 +21,9 @@ type tx struct {
 	id   uint64
 
 	// Guarded by conn.mu.
-	ended bool
-	doubt error // an ERROR that may have meant one of its frames
+	ended   bool
+	aborted bool  // ABORT has been queued, which unsettles what it acknowledged
+	doubt   error // an ERROR that may have meant one of its frames
 }
 
 // Begin implements driver.Transactor.
@@ -59,14 +60,13 @@ func (c *conn) openTxLocked(dt driver.Tx) (uint64, error) {
 	return t.id, nil
 }
 
-func (t *tx) Commit(ctx context.Context) error {
+func (t *tx) Commit(ctx context.Context) (err error) {
 	c := t.conn
 	if !t.end() {
 		return fault.NotSent(errTxEnded)
 	}
-	defer t.forget()
+	defer func() { t.forget(err == nil) }()
 
-	var err error
 	if c.dialect.commitsAfterError {
 		err = c.Ping(ctx) // any refusal comes first, and ends the connection
 	}
@@ -101,8 +101,8 @@ func (t *tx) Rollback(ctx context.Context) error {
 	if !t.end() {
 		return errTxEnded
 	}
-	defer t.forget()
-	err := c.request(ctx, func(b []byte, receipt uint64) []byte { return appendTxFrame(b, frame.ABORT, t.id, receipt) })
+	defer t.forget(false)
+	err := c.request(ctx, t.appendAbortLocked)
 	if errors.Is(err, driver.ErrNotSent) {
 		t.abandon()
 	}
@@ -123,15 +123,20 @@ func (t *tx) end() bool {
 
 // abandon aborts t without waiting. If the connection has ended, so has t.
 func (t *tx) abandon() {
-	_ = t.conn.post(func(b []byte) []byte { return appendTxFrame(b, frame.ABORT, t.id, 0) })
+	_ = t.conn.post(func(b []byte) []byte { return t.appendAbortLocked(b, 0) })
 }
 
-func (t *tx) forget() {
+func (t *tx) appendAbortLocked(b []byte, receipt uint64) []byte {
+	t.aborted = true
+	return appendTxFrame(b, frame.ABORT, t.id, receipt)
+}
+
+func (t *tx) forget(committed bool) {
 	c := t.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.transactions, t)
-	if t.doubt != nil {
+	if !committed {
 		c.expectLateErrorsLocked()
 	}
 }

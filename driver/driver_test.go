@@ -1,0 +1,112 @@
+package driver_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func ExampleParseDestination() {
+	for _, s := range []string{"orders", "queue://orders", "topic/prices", "/exchange/shop/eu"} {
+		fmt.Println(driver.ParseDestination(s))
+	}
+	// Output:
+	// /queue/orders <nil>
+	// /queue/orders <nil>
+	// /topic/prices <nil>
+	// /exchange/shop/eu <nil>
+}
+
+func ExampleHeader_Get() {
+	h := driver.Header{"region": "eu", "weight": 2.5, "express": true}
+	fmt.Printf("%q %q %q %q\n", h.Get("region"), h.Get("weight"), h.Get("express"), h.Get("missing"))
+	// Output: "eu" "2.5" "true" ""
+}
+
+func TestEverySpellingOfADestinationParsesAlike(t *testing.T) {
+	for want, spellings := range map[driver.Destination][]string{
+		{Kind: driver.Queue, Name: "a.b/c"}:         {"/queue/a.b/c", "queue://a.b/c", "queue/a.b/c", "a.b/c", "QUEUE://a.b/c"},
+		{Kind: driver.Topic, Name: "é x"}:           {"/topic/é x", "topic://é x", "topic/é x"},
+		{Kind: driver.Queue, Name: "queue"}:         {"queue", "/queue/queue"},
+		{Kind: driver.Native, Name: "/amq/queue/x"}: {"/amq/queue/x"},
+	} {
+		for _, s := range spellings {
+			if got, err := driver.ParseDestination(s); got != want || err != nil {
+				t.Errorf("%q: got %#v, %v", s, got, err)
+			}
+		}
+	}
+}
+
+func TestABadDestinationIsNamed(t *testing.T) {
+	for s, want := range map[string]string{
+		"": "no name", "/": "no name", "/queue": "no name", "/queue/": "no name", "topic://": "no name",
+		" a": "space", "/queue/a ": "space", "a\nb": `"a\nb"`, "a\x00": "control", "\xff": "UTF-8",
+		"stomp://u:s3cret@h": `"stomp://"`, " stomp://u:s3cret@h\n": `stomp://"`, strings.Repeat("a", 2000): "longer",
+	} {
+		_, err := driver.ParseDestination(s)
+		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%.30q: got %v; want it to say %s", s, err, want)
+		}
+	}
+}
+
+func FuzzParseDestination(f *testing.F) {
+	for _, s := range []string{"a", "/queue/a", "topic://a", "queue//queue/", "/exchange/e/k", "x://y", "/Queue/ a"} {
+		f.Add(s)
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		d, err := driver.ParseDestination(s)
+		if err != nil {
+			if !errors.Is(err, driver.ErrInvalid) {
+				t.Fatalf("%v is not ErrInvalid", err)
+			}
+			return
+		}
+		if d.Name == "" || !strings.HasSuffix(s, d.Name) || strings.ContainsAny(d.Name, "\x00\r\n") {
+			t.Fatalf("%q gave %#v", s, d)
+		}
+		if again, err := driver.ParseDestination(d.String()); again != d || err != nil {
+			t.Fatalf("%q gave %#v, which reads back as %#v, %v", s, d, again, err)
+		}
+	})
+}
+
+func TestValidateNamesWhatIsWrong(t *testing.T) {
+	for want, m := range map[string]driver.Message{
+		"Guarantee(3)": {Guarantee: 3},
+		"Priority 10":  {Priority: new(10)},
+		"Priority -1":  {Priority: new(-1)},
+		"TTL":          {TTL: -1},
+		"Delay":        {Delay: -1},
+		"ReplyTo":      {ReplyTo: "/queue/"},
+		"empty name":   {Header: driver.Header{"": 1}},
+		`"list"`:       {Header: driver.Header{"list": []string{}}},
+		`"nothing"`:    {Header: driver.Header{"nothing": nil}},
+	} {
+		if err := m.Validate(); !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v; want it to say %s", err, want)
+		}
+	}
+	good := driver.Message{Priority: new(0), Header: driver.Header{"a": uint8(1), "b": float32(1), "c": time.Second}}
+	if err := good.Validate(); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestCredentialsNeverShowThePassword(t *testing.T) {
+	c := driver.Credentials{Username: "app", Password: "s3cret"}
+	encoded, _ := json.Marshal(c)
+	if shown := fmt.Sprintf("%v %+v %#v %s %q %v %s", c, c, c, c, &c, []driver.Credentials{c}, encoded); strings.Contains(shown, "s3cret") {
+		t.Error(shown)
+	}
+}

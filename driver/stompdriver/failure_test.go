@@ -1,0 +1,232 @@
+package stompdriver_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+)
+
+// together sends the bodies in one write, each to the queue that its first
+// letter names.
+func together(l valvedLink, g driver.Guarantee, bodies string) map[string]result {
+	release := l.hold()
+	defer release()
+	results := make(map[string]result)
+	for _, body := range strings.Fields(bodies) {
+		results[body] = l.post(body[:1], text(body, g))
+	}
+	return results
+}
+
+func TestOnActiveMQARefusalFailsOnlyItsOwnMessage(t *testing.T) {
+	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed} {
+		b := embedded(t, testbroker.Config{Server: asActiveMQ})
+		onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
+		l := openValved(t, b.URL(), stompdriver.Config{})
+		results := together(l, g, "q1 q2 q3")
+		noError(t, l.await(results["q1"]))
+		wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
+		noError(t, l.await(results["q3"]))
+		noError(t, l.send("q", text("q4", g)))
+		if got := stored(b, "q"); got != "q1 q3 q4" {
+			t.Errorf("%v: the broker has %q", g, got)
+		}
+	}
+}
+
+func TestAnErrorThatEndsTheConnectionLeavesNoSenderWaiting(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	onBody(b, "q2", testbroker.Action{Refuse: "no room"})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	results := together(l, driver.Confirmed, "q1 q2 q3 q4")
+	noError(t, l.await(results["q1"]))
+	wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
+	wantWords(t, l.conn.Err(), "no room")
+	wantFailure(t, l.await(results["q3"]), driver.ErrOutcomeUnknown, "no room")
+	wantFailure(t, l.await(results["q4"]), driver.ErrOutcomeUnknown, "no room")
+}
+
+func TestAnErrorThatNamesNoReceiptIsNeverGuessedAt(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asRabbitMQ})
+	b.SetInterceptor(func(c *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if string(f.Body) == "q1" {
+			c.WriteRaw([]byte("ERROR\nmessage:not_found\n\nno exchange\x00")) // and then its RECEIPT
+		}
+		return testbroker.Action{}
+	})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	for _, r := range together(l, driver.Durable, "q1 q2") {
+		wantFailure(t, l.await(r), driver.ErrOutcomeUnknown, "not_found", "no exchange")
+	}
+	wantWords(t, l.awaitEnd(), "not_found")
+}
+
+func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
+	for _, server := range []string{asActiveMQ, asRabbitMQ, "other"} {
+		for _, bad := range []string{"q1", "q3"} {
+			b := embedded(t, testbroker.Config{Server: server})
+			onBody(b, bad, testbroker.Action{Refuse: "no room", StayOpen: server == asActiveMQ, OmitReceiptID: server == asRabbitMQ})
+			l := openValved(t, b.URL(), stompdriver.Config{})
+			results := together(l, driver.BestEffort, "q1 q2 q3")
+			noError(t, l.session.Flush(l.ctx))
+			if len(results[bad]) == 0 {
+				t.Fatalf("%s: Flush returned before the refusal of %s was reported", server, bad)
+			}
+			class := driver.ErrOutcomeUnknown
+			if bad == "q3" && server != asRabbitMQ {
+				class = driver.ErrRejected // it bore the receipt
+			}
+			wantFailure(t, <-results[bad], class, "no room")
+		}
+	}
+}
+
+func TestOnActiveMQARefusedBestEffortMessageSparesConfirmedOnes(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	onBody(b, "bad", testbroker.Action{Refuse: "no room", StayOpen: true})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	release := l.hold()
+	first := l.post("q", text("1", driver.Durable))
+	bad, _ := l.post("denied", text("bad", driver.BestEffort)), l.post("denied", text("fine", driver.BestEffort))
+	second := l.post("q", text("2", driver.Durable))
+	release()
+	wantFailure(t, l.await(bad), driver.ErrOutcomeUnknown, "no room")
+	noError(t, errors.Join(l.await(first), l.await(second), l.conn.Err()))
+}
+
+func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	results := together(l, driver.BestEffort, "q1 q2")
+	noError(t, l.session.Flush(l.ctx))
+	b.Conns()[0].WriteRaw([]byte("ERROR\nmessage:no room\n\n\x00"))
+	wantFailure(t, l.await(results["q1"]), driver.ErrOutcomeUnknown, "no room")
+	noError(t, l.conn.Ping(l.ctx))
+}
+
+func TestALostConnectionTellsWrittenFromUnwritten(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	onBody(b, "written", testbroker.Action{DropReceipt: true})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	written := l.post("q", text("written", driver.Durable))
+	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Received == 1 }))
+
+	release := l.hold()
+	confirmed, bestEffort := l.post("q", text("queued", driver.Durable)), l.post("q", text("queued", driver.BestEffort))
+	b.CutConnections()
+	wantFailure(t, l.await(written), driver.ErrOutcomeUnknown)
+	wantFailure(t, l.await(confirmed), driver.ErrNotSent)
+	wantFailure(t, l.await(bestEffort), driver.ErrNotSent)
+	release()
+}
+
+func TestAWriteThatTakesNothingIsNotSent(t *testing.T) {
+	l := openValved(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
+	broken := errors.New("broken pipe")
+	l.valve.fail(broken)
+	err := l.send("q", text("x", driver.Durable))
+	if wantFailure(t, err, driver.ErrNotSent); !errors.Is(err, broken) {
+		t.Errorf("%v does not wrap its cause", err)
+	}
+}
+
+func TestNoCallHangsWhenThePeerDiesUnderLoad(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ, Discard: true})
+	for round := range 50 {
+		l := openLink(t, b.URL(), stompdriver.Config{})
+		p := l.producer("q")
+		noError(t, l.conn.Ping(l.ctx))
+		conns := b.Conns()
+		conns[len(conns)-1].CutAfterReading(round * 97)
+		var senders sync.WaitGroup
+		for i := range 8 {
+			senders.Go(func() {
+				for r := make(result, 1); p.Send(l.ctx, driver.Transfer{Message: text("x", driver.Guarantee(i%2)), Outcome: r}) == nil; {
+					select {
+					case <-r:
+					case <-l.ctx.Done():
+						t.Error("a send was never settled")
+						return
+					}
+				}
+			})
+		}
+		senders.Wait()
+	}
+}
+
+func TestAMissingReceiptCostsTheConnectionAfterConfirmTimeout(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	onBody(b, "x", testbroker.Action{DropReceipt: true})
+	l := openLink(t, b.URL(), stompdriver.Config{ConfirmTimeout: 200 * time.Millisecond})
+	wantFailure(t, l.send("q", text("x", driver.Durable)), driver.ErrOutcomeUnknown, "ConfirmTimeout")
+	wantWords(t, l.conn.Err(), "ConfirmTimeout")
+}
+
+func TestABadFrameCostsTheConnectionAndLittleMemory(t *testing.T) {
+	for name, raw := range map[string]string{
+		"huge receipt":    "RECEIPT\ncontent-length:536870912\n\n",
+		"huge error":      "ERROR\ncontent-length:99999999\n\n",
+		"huge message":    "MESSAGE\ncontent-length:536870912\n\n",
+		"negative length": "MESSAGE\ncontent-length:-1\n\n\x00",
+		"endless line":    "RECEIPT\nk:" + strings.Repeat("v", 2<<20),
+		"endless headers": "RECEIPT\n" + strings.Repeat("k:v\n", 10_000),
+		"no colon":        "RECEIPT\nk\n\n\x00",
+		"client's frame":  "SEND\n\n\x00",
+		"noise":           "\x01\x02",
+	} {
+		t.Run(name, func(t *testing.T) {
+			addr, closed := scripted(t, "CONNECTED\nversion:1.2\n\n\x00"+raw)
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			conn, err := connect(t, addr, stompdriver.Config{})
+			noError(t, err)
+			<-closed
+			runtime.ReadMemStats(&after)
+			if spent := after.TotalAlloc - before.TotalAlloc; conn.Err() == nil || spent > 16<<20 {
+				t.Errorf("error %v, after allocating %d bytes", conn.Err(), spent)
+			}
+		})
+	}
+}
+
+func TestCloseFlushesAndThenEndsEvenIfDisconnectIsIgnored(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		return testbroker.Action{Drop: f.Command == frame.DISCONNECT}
+	})
+	l := openLink(t, b.URL(), stompdriver.Config{})
+	for range 100 {
+		l.post("q", text("x", driver.BestEffort))
+	}
+	noError(t, l.conn.Close(l.ctx))
+	if depth := b.Depth("/queue/q"); depth != 100 {
+		t.Errorf("the broker has %d of 100 messages", depth)
+	}
+	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+}
+
+func TestCloseEndsWithItsContextAndReportsWhatItAbandons(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	l := openLink(t, b.URL(), stompdriver.Config{})
+	ctx, cancel := context.WithCancel(l.ctx)
+	b.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action {
+		cancel()
+		return testbroker.Action{Drop: true}
+	})
+	r := l.post("q", text("x", driver.BestEffort))
+	if err := l.conn.Close(ctx); !errors.Is(err, context.Canceled) || len(r) != 1 {
+		t.Fatalf("Close returned %v with %d outcomes settled", err, len(r))
+	}
+	wantFailure(t, <-r, driver.ErrOutcomeUnknown)
+}

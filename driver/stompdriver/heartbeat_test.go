@@ -1,0 +1,120 @@
+package stompdriver_test
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+)
+
+// piped connects, on synctest's clock, to a broker that answers with the given
+// heart-beat header. The test plays the broker from there on.
+func piped(t *testing.T, server, heartBeat string) (*link, net.Conn) {
+	client, broker := net.Pipe()
+	t.Cleanup(func() { _ = broker.Close() })
+	go func() {
+		_, _ = bufio.NewReader(broker).ReadString(0)
+		_, _ = io.WriteString(broker, "CONNECTED\nversion:1.2\nserver:"+server+"\nheart-beat:"+heartBeat+"\n\n\x00")
+	}()
+	dial := func(context.Context, string, string) (net.Conn, error) { return client, nil }
+	return openLink(t, "localhost", stompdriver.Config{HeartBeat: time.Second, Dial: dial}), broker
+}
+
+func say(t *testing.T, broker net.Conn, s string) {
+	t.Helper()
+	_, err := io.WriteString(broker, s)
+	noError(t, err)
+}
+
+func TestLateBeatsAreToleratedAndSilenceIsNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The broker never reads, so this also shows that a blocked write does
+		// not turn the check off.
+		l, broker := piped(t, "other", "2000,1000")
+		for range 5 {
+			time.Sleep(4 * time.Second)
+			say(t, broker, "\n")
+		}
+		start := time.Now()
+		wantWords(t, l.awaitEnd(), "heart-beat")
+		if silence := time.Since(start); silence != 6*time.Second {
+			t.Errorf("noticed after %v; want three intervals", silence)
+		}
+	})
+}
+
+func TestABrokerThatWantsNoBeatsIsLeftAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, broker := piped(t, "other", "0,0")
+		noError(t, broker.SetReadDeadline(time.Now().Add(time.Hour)))
+		if n, _ := broker.Read(make([]byte, 1)); n != 0 || l.conn.Err() != nil {
+			t.Errorf("wrote %d bytes in an hour, and ended with %v", n, l.conn.Err())
+		}
+	})
+}
+
+func TestAnIdleConnectionBeatsWithinTheAgreedInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, broker := piped(t, "other", "0,4000")
+		for range 10 {
+			start := time.Now()
+			_, err := broker.Read(make([]byte, 1))
+			if gap := time.Since(start); err != nil || gap > 2*time.Second || gap < time.Second {
+				t.Fatalf("a gap of %v, then %v", gap, err)
+			}
+		}
+	})
+}
+
+func TestASlowFrameOrCommitIsNotSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, broker := piped(t, "other", "1000,1000")
+		go io.Copy(io.Discard, broker) //nolint:errcheck // it ends with the pipe
+		tx, err := l.session.(driver.Transactor).Begin(l.ctx, driver.TxOptions{})
+		noError(t, err)
+		committed := make(chan error)
+		go func() { committed <- tx.Commit(l.ctx) }()
+		for _, b := range []byte("\n\n\nRECEIPT\nreceipt-id:2\n\n\x00") {
+			time.Sleep(1500 * time.Millisecond)
+			say(t, broker, string(b))
+		}
+		noError(t, <-committed)
+	})
+}
+
+func TestWithoutQuickAckActiveMQIsNudgedWhileItOwesReceipts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, broker := piped(t, asActiveMQ, "0,0")
+		var read atomic.Int64
+		go func() {
+			for buf := make([]byte, 4096); ; {
+				n, err := broker.Read(buf)
+				if read.Add(int64(n)); err != nil {
+					return
+				}
+			}
+		}()
+		synctest.Wait()
+		l.post("q", text("1", driver.Confirmed))
+		l.post("q", text("2", driver.Confirmed))
+		for _, step := range []struct {
+			receipt string
+			beats   int64
+		}{{"1", 1}, {"2", 0}} {
+			synctest.Wait()
+			before := read.Load()
+			say(t, broker, "RECEIPT\nreceipt-id:"+step.receipt+"\n\n\x00")
+			synctest.Wait()
+			if got := read.Load() - before; got != step.beats {
+				t.Errorf("%d beats after receipt %s; want %d", got, step.receipt, step.beats)
+			}
+		}
+	})
+}

@@ -1,0 +1,97 @@
+package stompdriver_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+)
+
+// A readFunc is an io.Reader.
+type readFunc func([]byte) (int, error)
+
+func (f readFunc) Read(p []byte) (int, error) { return f(p) }
+
+func (l *link) stream(ctx context.Context, body io.Reader, size int64) error {
+	l.t.Helper()
+	r := make(result, 1)
+	if err := l.producer("q").(driver.Streamer).SendStream(ctx, driver.Transfer{Outcome: r}, body, size); err != nil {
+		return err
+	}
+	return l.await(r)
+}
+
+func TestAStreamGoesInBlocksAndConstantMemory(t *testing.T) {
+	const size = 64 << 20
+	b := embedded(t, testbroker.Config{Discard: true})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	reads := 0
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	noError(t, l.stream(l.ctx, readFunc(func(p []byte) (int, error) {
+		reads++
+		return len(p), nil
+	}), size))
+	runtime.ReadMemStats(&after)
+	const blocks = size / (128 << 10)
+	if spent, writes := after.TotalAlloc-before.TotalAlloc, l.valve.writes.Load(); spent > 2<<20 || reads > blocks || writes > blocks {
+		t.Errorf("%d bytes allocated, %d reads and %d writes", spent, reads, writes)
+	}
+	if got := b.Stats().ReceivedBytes; got != size {
+		t.Errorf("the broker read %d bytes", got)
+	}
+}
+
+func TestLargeAndSmallMessagesKeepTheirOrder(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	l := openLink(t, b.URL(), stompdriver.Config{})
+	for _, g := range []driver.Guarantee{driver.Durable, driver.BestEffort} {
+		queue, sizes := g.String(), []int{1, 2, 3 << 20, 4, 600_000, 5 << 20, 6}
+		for _, size := range sizes {
+			l.post(queue, driver.Message{Body: bytes.Repeat([]byte{byte(size)}, size), Guarantee: g})
+		}
+		noError(t, l.session.Flush(l.ctx))
+		got := b.Messages(queue)
+		for i, size := range sizes {
+			if len(got) != len(sizes) || !bytes.Equal(got[i].Body, bytes.Repeat([]byte{byte(size)}, size)) {
+				t.Fatalf("%v: message %d of %d is not the one of %d bytes", g, i, len(got), size)
+			}
+		}
+	}
+}
+
+func TestAStreamThatFailsDeliversNothingAndSparesEarlierMessages(t *testing.T) {
+	broken := errors.New("disk error")
+	for cause, rest := range map[error]func(cancel func()) io.Reader{
+		broken:              func(func()) io.Reader { return iotest.ErrReader(broken) },
+		io.ErrUnexpectedEOF: func(func()) io.Reader { return strings.NewReader("") },
+		context.Canceled: func(cancel func()) io.Reader {
+			return readFunc(func(p []byte) (int, error) {
+				cancel()
+				return len(p), nil
+			})
+		},
+	} {
+		b := embedded(t, testbroker.Config{})
+		l := openLink(t, b.URL(), stompdriver.Config{})
+		ctx, cancel := context.WithCancel(l.ctx)
+		noError(t, l.send("q", text("earlier", driver.Durable)))
+		err := l.stream(ctx, io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), rest(cancel)), 2<<20)
+		cancel()
+		if wantFailure(t, err, driver.ErrNotSent); !errors.Is(err, cause) {
+			t.Errorf("%v does not wrap %v", err, cause)
+		}
+		noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+		if got := stored(b, "q"); got != "earlier" {
+			t.Errorf("the broker has %.20q", got)
+		}
+	}
+}
