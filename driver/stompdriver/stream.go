@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -14,10 +15,7 @@ import (
 
 const streamChunk = 256 << 10
 
-var (
-	frameEnd       = []byte{0}
-	errStreamBroke = errors.New("a large message was abandoned midway")
-)
+var errStreamBroke = errors.New("a large message was abandoned midway")
 
 // stream writes one message straight to the socket, from body or, if that is
 // nil, from the message itself. Other senders wait meanwhile.
@@ -55,25 +53,28 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 	if body == nil {
 		body = bytes.NewReader(t.Message.Body)
 	}
-	if err := c.writeBody(head, body, size); err != nil {
-		return fault.NotSent(errors.Join(ctx.Err(), err))
+	err = c.writeBody(head, body, size)
+	if !unhook() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return fault.NotSent(err)
 	}
 
 	// Until the last byte is written, the message is certainly not sent.
 	c.mu.Lock()
 	if err := c.failure; err != nil {
 		c.mu.Unlock()
-		return fault.NotSent(errors.Join(ctx.Err(), err))
+		return fault.NotSent(err)
 	}
 	if t.Tx == nil {
 		p.expectStreamLocked(t, id)
 	}
+	// The writer sends that byte, ahead of whatever has been posted meanwhile.
+	c.batch.buf = slices.Insert(c.batch.buf, 0, 0)
 	c.mu.Unlock()
-	finished = true
-	if err := c.writeBounded(frameEnd); err != nil {
-		c.fail(err, lastWordsGrace)
-	}
 	_ = c.socket.SetWriteDeadline(time.Time{})
+	finished = true
 	return nil
 }
 
@@ -85,7 +86,6 @@ func (p *producer) expectStreamLocked(t *driver.Transfer, id uint64) {
 	sent := c.expectLocked(k, id)
 	sent.to, sent.count = p.prefix, 1
 	sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined || k == kindRun))
-	c.written = id
 }
 
 func (c *conn) writeBody(head []byte, body io.Reader, size int64) error {
