@@ -1,0 +1,62 @@
+package stomppool_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3"
+
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool/stomppool"
+)
+
+// BenchmarkDialSendDisconnect times one 10-byte message on a connection of its
+// own. ns/op is the drop-in's, and x-direct is how many times as fast that is
+// as stomp.Dial, with which it takes turns.
+func BenchmarkDialSendDisconnect(b *testing.B) { eachBroker(b, 1, 100, 10) }
+
+// BenchmarkLongLived is the same with 2000 messages on each connection, where
+// there is little to gain from pooling and the added receipts have their cost.
+func BenchmarkLongLived(b *testing.B) { eachBroker(b, 2000, 1, 1) }
+
+func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
+	run := func(b *testing.B, addr string) {
+		f := newFactory(b, stomppool.Config{})
+		// A topic with no subscriber leaves no backlog behind.
+		topic, body := "/topic/"+realbroker.Name(b), []byte("0123456789")
+		loop := func(dial dialFunc, n int) time.Duration {
+			start := time.Now()
+			for range n {
+				conn, err := dial("tcp", addr, guest...)
+				must(b, err)
+				for range sends {
+					must(b, conn.Send(topic, "text/plain", body))
+				}
+				must(b, conn.Disconnect())
+			}
+			return time.Since(start)
+		}
+		loop(f.Dial, 1)
+		b.ReportAllocs()
+		var pooled, direct time.Duration
+		pooledN, directN := 0, 0
+		for b.Loop() {
+			if pooledN%pooledPerTurn == 0 {
+				b.StopTimer()
+				direct += loop(stomp.Dial, directPerTurn)
+				directN += directPerTurn
+				b.StartTimer()
+			}
+			pooled += loop(f.Dial, 1)
+			pooledN++
+		}
+		perDirect := float64(direct) / float64(directN)
+		b.ReportMetric(perDirect, "direct-ns/op")
+		b.ReportMetric(perDirect/(float64(pooled)/float64(pooledN)), "x-direct")
+	}
+	b.Run("embedded", func(b *testing.B) { run(b, startBroker(b, testbroker.Config{Discard: true}).Addr()) })
+	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
+		b.Run(string(kind), func(b *testing.B) { run(b, realbroker.Get(b, kind).STOMPAddr()) })
+	}
+}

@@ -1,0 +1,64 @@
+package stomppool
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// defaultMaxConnections is high because a program that dials for itself has no
+// limit, and might deadlock under one.
+const defaultMaxConnections = 16384
+
+// Config adjusts a [Factory]. The zero value is fit for production.
+type Config struct {
+	// Pool applies to each key on its own. MaxConnections is 16384 by default.
+	// CacheLevel None dials every time, and all other levels keep connections.
+	// The limits on sessions and producers have no effect.
+	Pool pool.Config
+
+	// Dial opens the connection that STOMP, or TLS, runs over.
+	// The default is a [net.Dialer].
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// TLS, if set, puts every connection under TLS. An empty ServerName means
+	// the host that is dialled.
+	TLS *tls.Config
+
+	// ConnectTimeout bounds one attempt: TCP, TLS and the STOMP handshake. The
+	// default is 10 s, and a negative value turns it off.
+	ConnectTimeout time.Duration
+
+	// MaxMessageSize is the largest body that is received, in bytes. A larger
+	// one ends its connection with an ERROR. The default is 100 MiB.
+	MaxMessageSize int
+}
+
+func (c Config) validate() error {
+	if c.MaxMessageSize < 0 {
+		return engine.Invalid("MaxMessageSize %d is negative", c.MaxMessageSize)
+	}
+	return engine.Config(c.Pool).Validate()
+}
+
+func (c Config) withDefaults() Config {
+	c.Pool.MaxConnections = cmp.Or(c.Pool.MaxConnections, max(defaultMaxConnections, c.Pool.MinConnections))
+	c.Pool.MaxSessionsPerConnection = 1
+	if c.Pool.CacheLevel != cachelevel.None {
+		c.Pool.CacheLevel = cachelevel.Auto
+	}
+	c.Pool = pool.Config(engine.Config(c.Pool).WithDefaults())
+	if c.Dial == nil {
+		c.Dial = new(net.Dialer).DialContext
+	}
+	c.TLS = c.TLS.Clone()
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, failover.DefaultConnectTimeout)
+	return c
+}

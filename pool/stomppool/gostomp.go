@@ -1,0 +1,177 @@
+package stomppool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/go-stomp/stomp/v3"
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/internal/stompwire"
+)
+
+const (
+	// peerHost stands for the broker's IP address, which stomp.Dial puts in the
+	// host header, until there is a socket to ask.
+	peerHost = "\x00peer"
+
+	// goStompHeartBeat is CONNECTED's header. The link does the beating, but
+	// go-stomp also takes this interval as the longest wait for the receipt of a
+	// COMMIT, and without one can wait for ever on a connection that has ended.
+	goStompHeartBeat = "heart-beat:0,300000\n"
+	// never turns go-stomp's read timeout off.
+	never = 100 * 365 * 24 * time.Hour
+
+	// go-stomp drops a failure that comes when nobody waits for an answer. So
+	// one that concerns unconfirmed frames is held back for this long, and for
+	// a little more than the frames that go-stomp queues, in case the program is
+	// about to disconnect.
+	holdTime   = 50 * time.Millisecond
+	holdFrames = 32
+
+	// handoverTime bounds the waits for go-stomp's I/O loop, which a full
+	// subscription can stop for good.
+	handoverTime = 5 * time.Second
+)
+
+// goStomp is what a transport knows of a client that is a *stomp.Conn.
+type goStomp struct {
+	dial context.Context // until CONNECT is written
+
+	// Guarded by transport.mu.
+	conn     *stomp.Conn
+	failing  bool          // failDisconnect is at work
+	handover chan struct{} // closed once go-stomp has forgotten Disconnect's receipt
+}
+
+func (g *goStomp) takeContext() context.Context {
+	ctx := g.dial
+	g.dial = nil
+	return ctx
+}
+
+var (
+	defaultHost = stomp.ConnOpt.Host(peerHost)
+	ownLiveness = []func(*stomp.Conn) error{stomp.ConnOpt.HeartBeatError(never), stomp.ConnOpt.HeartBeatGracePeriodMultiplier(1)}
+)
+
+func (t *transport) connectGoStomp(ctx context.Context, opts []func(*stomp.Conn) error) (conn *stomp.Conn, err error) {
+	t.gostomp = &goStomp{dial: ctx}
+	defer func() {
+		if conn == nil {
+			t.Close()
+		}
+	}()
+	all := make([]func(*stomp.Conn) error, 0, 8)
+	all = append(append(append(all, defaultHost), opts...), ownLiveness...)
+	if conn, err = stomp.Connect(t, all...); err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.gostomp.conn = conn
+	return conn, nil
+}
+
+// ignoreLocked notes a frame that comes too late to be relayed.
+func (t *transport) ignoreLocked(r *request) {
+	t.ignored++
+	t.listening = t.listening || r.get(frame.Receipt) != nil
+	t.progress.raise()
+	switch g := t.gostomp; {
+	case g == nil || !g.failing:
+	case g.handover != nil:
+		if bytes.Equal(r.get(frame.Id), t.receipt) && !fired(g.handover) {
+			close(g.handover)
+		}
+	case t.listening:
+		t.passFailureLocked() // a Send holds the lock that failDisconnect needs
+	}
+}
+
+// tellGoStomp gives a failure to a Disconnect that is under way or about to be,
+// and reports whether it did.
+func (t *transport) tellGoStomp() bool {
+	t.mu.Lock()
+	awaited := func() bool { return t.listening || t.ledger.due.theirs > 0 }
+	if !t.ledger.settled() {
+		timeout := time.After(holdTime)
+		for !t.disconnected && !awaited() && t.ignored < holdFrames && !fired(t.closed) && t.awaitProgressLocked(timeout) {
+		}
+	}
+	g := t.gostomp
+	failing := t.receipt != nil && !awaited() && g.conn != nil
+	g.failing = failing
+	conn, failure := g.conn, t.failure
+	t.mu.Unlock()
+	return failing && t.failDisconnect(conn, failure)
+}
+
+// failDisconnect makes a waiting Disconnect return an error.
+//
+// An ERROR frame would not: go-stomp marks the Conn closed as it hands one over,
+// and Disconnect returns nil for a closed Conn. But receipts and subscriptions
+// share one table, so a MESSAGE for the receipt's id reaches Disconnect, which
+// returns it in a stomp.Error. That leaves an entry in the table on which the
+// I/O loop would later block for good, so a subscription of that id takes its
+// place. Its option runs under the Conn's lock, which keeps Disconnect from
+// closing the Conn in between.
+func (t *transport) failDisconnect(conn *stomp.Conn, failure error) bool {
+	e := asFrame(failure)
+	if e == nil {
+		e = ownError(failure)
+	}
+	message := func(b []byte) []byte {
+		b = stompwire.AppendCommand(b, frame.MESSAGE)
+		b = stompwire.AppendField(b, stompwire.NoEscaping, frame.Subscription, t.receipt)
+		return append(b, e.appendTo(nil, nil)[len(frame.ERROR)+1:]...)
+	}
+	// go-stomp logs the destination when the subscription ends.
+	_, err := conn.Subscribe(e.words, stomp.AckAuto, func(f *frame.Frame) error {
+		f.Header.Set(frame.Id, string(t.receipt))
+		if !t.deliver(conn, message) {
+			return errors.ErrUnsupported
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.gostomp.handover = make(chan struct{})
+		return nil
+	})
+	return err == nil
+}
+
+// deliver reports whether go-stomp's I/O loop has taken a frame. Nothing signals
+// that, so it polls.
+func (t *transport) deliver(conn *stomp.Conn, encode func([]byte) []byte) bool {
+	giveUp := time.Now().Add(handoverTime)
+	// The heart-beat is read only after the frame has been queued for the loop.
+	for _, next := range []func([]byte) []byte{encode, func(b []byte) []byte { return append(b, '\n') }} {
+		t.in.put(next)
+		for pause := 20 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
+			unread, err := t.in.state()
+			if err != nil || time.Now().After(giveUp) {
+				return false
+			}
+			if unread == 0 && conn.Stats().CurrentReadChanSize == 0 {
+				break
+			}
+			time.Sleep(pause)
+		}
+	}
+	return true
+}
+
+// awaitHandover keeps the stream open until failDisconnect's work is done.
+func (t *transport) awaitHandover() {
+	t.mu.Lock()
+	handover := t.gostomp.handover
+	t.mu.Unlock()
+	if handover != nil {
+		select {
+		case <-handover:
+		case <-time.After(handoverTime):
+		}
+	}
+}
