@@ -2,11 +2,9 @@ package consumer
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
@@ -24,8 +22,8 @@ type Config struct {
 	// busy.
 	MaxConcurrency int
 
-	// WorkerIdleTimeout ends an added worker that has had no message for this
-	// long. The default is 10 s.
+	// WorkerIdleTimeout ends an added worker once there has been one to spare
+	// for this long. The default is 10 s.
 	WorkerIdleTimeout time.Duration
 
 	// CacheLevel is what is kept between messages. The default is
@@ -56,7 +54,7 @@ type Config struct {
 
 	// Transacted makes what a handler sends through its [Delivery] atomic with
 	// the acknowledgement. Where the broker cannot, Run returns
-	// pool.ErrUnsupported.
+	// pool.ErrUnsupported. A topic needs a DurableName.
 	Transacted bool
 
 	// MaxAttempts is how often a handler is tried before its message goes to
@@ -121,7 +119,10 @@ func (c Config) settings() (settings, error) {
 	if err != nil {
 		return settings{}, err
 	}
-	s := settings{Config: c, source: source, fleeting: !isQueue(source.Destination) && c.DurableName == ""}
+	s := settings{Config: c, source: source, fleeting: engine.QueueName(source.Destination) == "" && c.DurableName == ""}
+	if s.fleeting && c.Transacted {
+		return settings{}, engine.Invalid("Transacted would lose what %v has delivered whenever a commit fails; set DurableName", source.Destination)
+	}
 	if s.sharesSubscription() {
 		return s, nil
 	}
@@ -145,8 +146,4 @@ func (s *settings) retryDelay(failures int) time.Duration {
 		d += min(d, s.MaxRetryDelay-d)
 	}
 	return d
-}
-
-func isQueue(d driver.Destination) bool {
-	return d.Kind == driver.Queue || d.Kind == driver.Native && (strings.HasPrefix(d.Name, "/amq/queue/") || strings.HasPrefix(d.Name, "/queues/"))
 }

@@ -26,34 +26,58 @@ func isPermanent(err error) bool {
 }
 
 // deadLetter moves m to the dead-letter queue. If that fails, m stays
-// unacknowledged, and the move is tried again for as long as the subscription
-// lasts: in the background if other messages can pass it, which Prefetch bounds.
-func (w *worker) deadLetter(m received, why failure) {
-	r := w.run
+// unacknowledged and the move is tried again: in the background, so that other
+// messages pass it, unless too much is waiting there already.
+func (r *run) deadLetter(m received, why failure) {
 	if r.move(r.work, m, why) {
 		return
 	}
 	retry := func() {
-		for failures := 1; r.pauseWhileHeld(m, r.cfg.retryDelay(failures)); failures++ {
-			if r.move(r.intake, m, why) {
+		least := r.pool.Config().ReconnectDelay // each try is a new connection
+		for failures := 1; r.pause(m, max(r.cfg.retryDelay(failures), least)); failures++ {
+			if r.moveAgain(m, why) {
 				return
 			}
 		}
 	}
-	if r.cfg.source.Once {
+	source := &r.cfg.source
+	weight := int64(max(len(m.Body), source.PrefetchBytes/source.Prefetch, 1))
+	if r.unmoved.Add(weight) > int64(source.PrefetchBytes) || source.Once {
+		r.unmoved.Add(-weight)
 		retry()
-	} else {
-		r.tasks.Go(retry)
+		return
 	}
+	r.tasks.Go(func() {
+		defer r.unmoved.Add(-weight)
+		retry()
+	})
+}
+
+func (r *run) moveAgain(m received, why failure) bool {
+	r.movingAgain.Lock()
+	defer r.movingAgain.Unlock()
+	if r.cfg.fleeting {
+		return r.move(r.work, m, why)
+	}
+	return r.move(r.intake, m, why)
 }
 
 // move reports whether there is nothing more to do about m.
 func (r *run) move(ctx context.Context, m received, why failure) bool {
-	if m.sub.Err() != nil && !r.cfg.fleeting {
-		return true // it cannot be acknowledged, so it will come again
+	if !r.cfg.fleeting {
+		// Once m cannot be acknowledged it will come again, and moving it would double it.
+		if m.sub.Err() != nil {
+			return true
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = m.sub.While(ctx)
+		defer cancel()
 	}
 	to := r.cfg.source.DeadLetters
 	if err := r.pool.DeadLetter(ctx, to, m.Delivery, why.err, why.attempts); err != nil {
+		if ctx.Err() != nil && !r.cfg.fleeting {
+			return true
+		}
 		if n, ok := r.logs.move.Allow(); ok {
 			r.log.Error("cannot move a message to the dead-letter queue; it stays unacknowledged",
 				zap.Stringer("dead_letters", to), zap.Error(err), zap.Int64("times", n))

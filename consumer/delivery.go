@@ -7,7 +7,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/pool"
@@ -29,8 +28,7 @@ type Delivery struct {
 	Attempt int
 
 	sender *engine.Sender
-	sub    *engine.Subscription
-	tx     driver.Tx
+	tx     *transaction // nil unless the listener is Transacted
 }
 
 // WriteTo writes the body to w, in one call.
@@ -43,11 +41,11 @@ func (d *Delivery) WriteTo(w io.Writer) (int64, error) {
 //
 // In a Transacted listener, m is stored if and only if d is acknowledged.
 // Otherwise Send is a Template's: it meets m's guarantee before d is
-// acknowledged, so that a failure in between repeats m and never loses it.
+// acknowledged, so a failure in between repeats m. Only BestEffort can lose it.
 func (d *Delivery) Send(ctx context.Context, destination string, m pool.Message) error {
 	switch {
 	case d.tx != nil:
-		return d.sub.Send(ctx, d.tx, destination, &m)
+		return d.tx.sub.Send(ctx, d.tx.driver, destination, &m)
 	case d.sender == nil:
 		return fault.NotSent(engine.Invalid("the delivery did not come from a listener"))
 	}
@@ -57,18 +55,29 @@ func (d *Delivery) Send(ctx context.Context, destination string, m pool.Message)
 // Reply sends m to d's ReplyTo, with d's CorrelationID or, if it has none, its
 // ID. It is no error if the requester has gone. If d has no ReplyTo, the error
 // is [Permanent].
+//
+// In a Transacted listener, a reply to a temporary queue is sent once the
+// commit has succeeded, since a requester that has gone would fail the commit.
 func (d *Delivery) Reply(ctx context.Context, m pool.Message) error {
 	if d.ReplyTo == "" {
 		return Permanent(fault.NotSent(engine.Invalid("the message has no ReplyTo")))
 	}
 	m.CorrelationID = cmp.Or(m.CorrelationID, d.CorrelationID, d.ID)
-	if !isTemporary(d.ReplyTo) {
+	if !isTemporary(d.ReplyTo) || d.sender == nil {
 		return d.Send(ctx, d.ReplyTo, m)
 	}
 	if m.Guarantee == pool.Durable {
 		m.Guarantee = pool.Confirmed // the queue would not outlive the broker anyway
 	}
-	err := d.Send(ctx, d.ReplyTo, m)
+	if d.tx != nil {
+		return d.tx.replyLater(d.ReplyTo, m)
+	}
+	return sendReply(ctx, d.sender, d.ReplyTo, &m)
+}
+
+// sendReply sends to a temporary queue.
+func sendReply(ctx context.Context, sender *engine.Sender, to string, m *pool.Message) error {
+	err := sender.Send(ctx, to, m)
 	if errors.Is(err, pool.ErrRejected) && !strings.Contains(strings.ToLower(err.Error()), "authoriz") {
 		return nil // which is how ActiveMQ says that the queue is gone
 	}

@@ -26,14 +26,13 @@ type feed struct {
 
 	turn   chan struct{} // holds a token while someone subscribes
 	delays *backoff.ExponentialBackOff
-	last   *subscription // the one before, if it has not been replaced
+	last   *subscription // the one before, if any
 }
 
 // A subscription is one of a feed's successive subscriptions.
 type subscription struct {
 	*engine.Subscription
 	began  time.Time
-	parked atomic.Int64 // messages that were too large, and stay unacknowledged
 	failed sync.Once
 	broke  atomic.Bool
 }
@@ -71,10 +70,11 @@ func (f *feed) close() {
 	delete(r.feeds, f)
 }
 
-// receive returns the next message. It fails only when ctx ends.
+// receive returns the next message. It fails only when ctx ends, or intake,
+// which ctx must not outlast.
 func (f *feed) receive(ctx context.Context) (received, error) {
 	for {
-		sub, err := f.subscription(ctx)
+		sub, err := f.subscription()
 		if err != nil {
 			return received{}, err
 		}
@@ -82,6 +82,9 @@ func (f *feed) receive(ctx context.Context) (received, error) {
 		switch {
 		case err == nil:
 			return received{d, ack, sub}, nil
+		case errors.Is(err, pool.ErrTooLarge):
+			f.run.fail(err) // the subscription can still acknowledge for running handlers
+			return received{}, err
 		case ctx.Err() != nil:
 			return received{}, ctx.Err()
 		}
@@ -92,17 +95,19 @@ func (f *feed) receive(ctx context.Context) (received, error) {
 // keepSubscribed replaces a lost subscription even while every worker is busy.
 // It returns when intake ends.
 func (f *feed) keepSubscribed() {
-	for ctx := f.run.intake; ; {
-		sub, err := f.subscription(ctx)
-		if err != nil || sub.Wait(ctx) != nil {
+	for {
+		sub, err := f.subscription()
+		if err != nil || sub.Wait(f.run.intake) != nil {
 			return
 		}
 		f.abandon(sub, sub.Err())
 	}
 }
 
-// subscription returns the current subscription, or makes one.
-func (f *feed) subscription(ctx context.Context) (*subscription, error) {
+// subscription returns the current subscription, or makes one. It fails only
+// when intake ends.
+func (f *feed) subscription() (*subscription, error) {
+	r, ctx := f.run, f.run.intake
 	if sub := f.current.Load(); sub != nil {
 		return sub, nil
 	}
@@ -117,7 +122,6 @@ func (f *feed) subscription(ctx context.Context) (*subscription, error) {
 	}
 
 	// Only a subscription that broke young delays the next.
-	r := f.run
 	pause := f.last != nil && f.last.broke.Load() && time.Since(f.last.began) < r.pool.Config().MaxReconnectDelay
 	if !pause {
 		f.delays.Reset()
@@ -126,7 +130,7 @@ func (f *feed) subscription(ctx context.Context) (*subscription, error) {
 		if pause && engine.Sleep(ctx, f.delays.NextBackOff()) != nil {
 			break
 		}
-		sub, err := f.subscribe(ctx)
+		sub, err := f.subscribe()
 		if err == nil {
 			f.last = sub
 			f.current.Store(sub)
@@ -143,12 +147,16 @@ func (f *feed) subscription(ctx context.Context) (*subscription, error) {
 	return nil, ctx.Err()
 }
 
-func (f *feed) subscribe(ctx context.Context) (*subscription, error) {
+func (f *feed) subscribe() (*subscription, error) {
+	r, ctx := f.run, f.run.subscribing
+	if err := f.receiver.Connect(r.intake); err != nil {
+		return nil, err
+	}
 	sub, err := f.receiver.Subscription(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if r := f.run; r.cfg.Transacted && !r.everLive.Load() {
+	if r.cfg.Transacted && !r.everLive.Load() {
 		// Learn that the broker cannot do it before any handler has run.
 		tx, err := sub.Begin(ctx)
 		if err == nil {
@@ -166,6 +174,7 @@ func (f *feed) subscribe(ctx context.Context) (*subscription, error) {
 // Once the listener has been live its configuration is known to be good, so a
 // refusal is taken for a broker that is starting or a login that is rotating.
 func (r *run) noteRefusal(err error) {
+	r.setLive(false)
 	refused := engine.Permanent(err) || errors.Is(err, pool.ErrRejected)
 	if refused && !r.everLive.Load() {
 		r.fail(err)

@@ -28,8 +28,7 @@ type Listener struct {
 	counts  counters
 
 	mu      sync.Mutex
-	running bool
-	live    bool
+	current *run          // nil while Run is not running
 	stopped error         // why the last Run ended, until the next begins
 	changed chan struct{} // closed when one of those changes
 }
@@ -63,35 +62,35 @@ func New(f *pool.Factory, cfg Config, handler Handler) (*Listener, error) {
 //
 // Run returns an error, after draining in the same way, if waiting cannot help:
 // the first subscription or login is refused, the broker lacks a feature that
-// the Config asks for, or the factory is closed. It also does if a handler
-// ignores the end of its context.
+// the Config asks for, messages above the size limit fill the prefetch, or the
+// factory is closed. It also does if a handler ignores the end of its context.
 func (l *Listener) Run(ctx context.Context) (err error) {
+	var r *run
 	l.update(func() {
-		if l.running {
-			err = engine.Invalid("the listener is already running")
-			return
+		if l.current == nil {
+			r = newRun(ctx, l)
+			l.current, l.stopped = r, nil
 		}
-		l.running, l.stopped = true, nil
 	})
-	if err != nil {
-		return err
+	if r == nil {
+		return engine.Invalid("the listener is already running")
 	}
 	defer l.update(func() {
-		l.running, l.live, l.stopped = false, false, err
+		l.current, l.stopped = nil, err
 		if err == nil {
 			l.stopped = fmt.Errorf("listener is %w", pool.ErrClosed)
 		}
 	})
-	return newRun(ctx, l).wait()
+	return r.wait()
 }
 
 // Ready waits until the subscription is live, so that a message published to
-// its topic from then on is not missed. It may be called before Run. If Run has
-// returned, so does Ready, with an error.
+// its topic from then on is not missed. It may be called before Run. From
+// Run's return until its next call, Ready returns an error.
 func (l *Listener) Ready(ctx context.Context) error {
 	for {
 		l.mu.Lock()
-		live, stopped, changed := l.live, l.stopped, l.changed
+		live, stopped, changed := l.liveLocked(), l.stopped, l.changed
 		l.mu.Unlock()
 		if live || stopped != nil {
 			return stopped
@@ -112,12 +111,7 @@ func (l *Listener) update(change func()) {
 	l.changed = make(chan struct{})
 }
 
-// setLive records whether there is a subscription, and reports whether that is
-// news.
-func (l *Listener) setLive(live bool) (changed bool) {
-	l.update(func() {
-		live = live && l.running
-		changed, l.live = l.live != live, live
-	})
-	return changed
+func (l *Listener) liveLocked() bool {
+	r := l.current
+	return r != nil && r.live.Load() && r.intake.Err() == nil
 }

@@ -3,35 +3,42 @@ package consumer
 import (
 	"bytes"
 	"maps"
+	"sync"
 
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// maxKeptBuffer is the most that a worker holds on to for a later small message.
+// maxKeptBuffer is the largest buffer that is reused for a small message.
 const maxKeptBuffer = 1 << 20
 
 // original is a message as it arrived. A handler owns what it is given and may
-// change it, but a retry and the dead-letter queue must get what was sent. Each
-// worker reuses one, so the copy costs no allocation.
+// change it, but a retry and the dead-letter queue must get what was sent. They
+// are reused, so the copy costs no allocation.
 type original struct {
 	body     []byte
 	header   pool.Header
 	priority int
 }
 
-func (o *original) save(m *pool.Message) {
+var originals = sync.Pool{New: func() any { return &original{header: make(pool.Header)} }}
+
+// saveOriginal returns a copy of m, which the caller must release.
+func saveOriginal(m *pool.Message) *original {
+	o := originals.Get().(*original)
 	if cap(o.body) > max(maxKeptBuffer, 4*len(m.Body)) {
 		o.body = nil
 	}
 	o.body = append(o.body[:0], m.Body...)
-	if o.header == nil {
-		o.header = make(pool.Header)
-	}
-	clear(o.header)
 	maps.Copy(o.header, m.Header)
 	if m.Priority != nil {
 		o.priority = *m.Priority
 	}
+	return o
+}
+
+func (o *original) release() {
+	clear(o.header)
+	originals.Put(o)
 }
 
 // restore gives m new copies, since the handler may have kept the old ones.

@@ -10,7 +10,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -30,20 +29,21 @@ func (w *worker) gaveUp(f failure) bool {
 // them backs off. Returning early leaves the message to be delivered again.
 func (w *worker) process(m received) {
 	var last failure
-	if w.cfg.Transacted && m.ID != "" {
-		last, _ = w.failedCommits.Get(m.ID)
+	var refused bool
+	if w.cfg.Transacted {
+		last, refused = w.failedCommits.Get(m.ID)
 	}
-	w.original.save(&m.Message)
+	original := saveOriginal(&m.Message)
+	defer original.release()
 	for !w.gaveUp(last) {
 		if last.attempts > 0 && !w.pause(m, w.cfg.retryDelay(last.attempts)) {
 			return
 		}
 		last.attempts++
-		var again bool
-		if again, last.err = w.attempt(m, last.attempts); !again {
+		if last.err = w.attempt(m, last.attempts, refused); last.err == nil {
 			return
 		}
-		w.original.restore(&m.Message)
+		original.restore(&m.Message)
 		w.counts.failures.Add(1)
 		if n, ok := w.logs.handler.Allow(); ok {
 			w.log.Warn("handler failed", zap.Error(last.err), zap.Int("attempt", last.attempts), zap.Int64("times", n), stackOf(last.err))
@@ -55,71 +55,33 @@ func (w *worker) process(m received) {
 	w.deadLetter(m, last)
 }
 
-// pause waits between attempts, and reports whether to go on. It does not if
-// the message will be delivered again anyway: the run is stopping, or the
+// pause waits between tries, and reports whether to go on. It does not if the
+// message will be delivered again anyway: the run is stopping, or the
 // subscription has ended.
 func (r *run) pause(m received, d time.Duration) bool {
-	if r.cfg.fleeting && !r.cfg.Transacted {
+	if r.cfg.fleeting {
 		return engine.Sleep(r.work, d) == nil
 	}
-	return r.pauseWhileHeld(m, d)
-}
-
-func (r *run) pauseWhileHeld(m received, d time.Duration) bool {
 	ctx, cancel := context.WithTimeout(r.intake, d)
 	defer cancel()
 	return m.sub.Wait(ctx) != nil && r.intake.Err() == nil
 }
 
-// attempt runs the handler once, and acknowledges if it succeeds. If the
-// handler fails, it returns true and the error.
-func (w *worker) attempt(m received, n int) (failed bool, err error) {
-	d := &Delivery{
-		Message: m.Message, Destination: m.Destination, ID: m.ID, Redelivered: m.Redelivered, Attempt: n,
-		sender: w.sender, sub: m.sub.Subscription,
-	}
+// attempt runs the handler once, and acknowledges if it succeeds. It returns
+// the handler's error. refused says that a commit of m has been refused before.
+func (w *worker) attempt(m received, n int, refused bool) error {
+	d := &Delivery{Message: m.Message, Destination: m.Destination, ID: m.ID, Redelivered: m.Redelivered, Attempt: n, sender: w.sender}
 	if d.Header == nil {
 		d.Header = pool.Header{}
 	}
 	if w.cfg.Transacted {
-		return w.attemptInTx(m, d)
+		return w.attemptInTx(m, d, refused)
 	}
-	if err := w.call(d); err != nil {
-		return true, err
-	}
-	w.acknowledge(m, &w.counts.handled)
-	return false, nil
-}
-
-func (w *worker) attemptInTx(m received, d *Delivery) (failed bool, err error) {
-	var tx driver.Tx
-	if tx, err = m.sub.Begin(w.work); err != nil {
-		w.feed.abandon(m.sub, err)
-		return false, nil
-	}
-	d.tx = tx
-	if err := w.call(d); err != nil {
-		if lost := tx.Rollback(w.work); lost != nil {
-			w.feed.abandon(m.sub, lost)
-		}
-		return true, err
-	}
-
-	if err = m.ack.Ack(w.work, tx); err == nil {
-		err = tx.Commit(w.work)
-	}
+	err := w.call(d)
 	if err == nil {
-		w.counts.handled.Add(1)
-		return false, nil
+		w.acknowledge(m, &w.counts.handled)
 	}
-	// Only a new subscription shows what the broker still holds. A refusal
-	// counts as an attempt, or a send that is always refused would loop.
-	if errors.Is(err, pool.ErrRejected) && m.ID != "" {
-		w.counts.failures.Add(1)
-		w.failedCommits.Add(m.ID, failure{d.Attempt, err})
-	}
-	w.feed.abandon(m.sub, err)
-	return false, nil
+	return err
 }
 
 // acknowledge counts m in done, unless it will be delivered again.

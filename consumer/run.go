@@ -15,7 +15,8 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// cancelGrace is how long handlers get to return once their context has ended.
+// cancelGrace is how long handlers get to return once their context has ended,
+// and how long a subscription that is being made gets once intake has.
 const cancelGrace = time.Second
 
 // A run is one call of Listener.Run.
@@ -28,14 +29,24 @@ type run struct {
 	stopWork   context.CancelFunc
 	settling   context.Context // never ends; for acknowledgements, which do not wait
 
-	tasks   sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
-	workers atomic.Int64
-	idle    atomic.Int64 // workers that wait for a message
+	// A subscription is not given up as soon as intake ends, since only ending
+	// it in good order shows that the broker has taken its messages back.
+	subscribing     context.Context
+	stopSubscribing context.CancelFunc
+
+	tasks sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
+	crew  crew
+
+	unmoved     atomic.Int64 // what those moves hold, in bytes
+	movingAgain sync.Mutex   // held by the one that is being tried
+	// inTx is shared by transactions, and held alone by one that was refused before.
+	inTx sync.RWMutex
 
 	shared        *feed // nil below level Consumer
+	live          atomic.Bool
 	everLive      atomic.Bool
 	failedCommits *lru.Cache[string, failure] // by message id
-	logs          struct{ handler, deadLetter, move, tooLarge, refused engine.Throttle }
+	logs          struct{ handler, deadLetter, move, tooLarge, refused, reply engine.Throttle }
 
 	feedsMu sync.Mutex
 	feeds   map[*feed]struct{}
@@ -46,6 +57,7 @@ func newRun(ctx context.Context, l *Listener) *run {
 	r.intake, r.stopIntake = context.WithCancelCause(ctx)
 	r.settling = context.WithoutCancel(ctx)
 	r.work, r.stopWork = context.WithCancel(r.settling)
+	r.subscribing, r.stopSubscribing = context.WithCancel(r.settling)
 	r.failedCommits, _ = lru.New[string, failure](1024) // the size is positive
 	return r
 }
@@ -54,6 +66,16 @@ func newRun(ctx context.Context, l *Listener) *run {
 type fatal struct{ error }
 
 func (r *run) fail(err error) { r.stopIntake(fatal{err}) }
+
+// setLive records whether there is a subscription, and reports whether that is
+// news.
+func (r *run) setLive(live bool) bool {
+	if r.live.Swap(live) == live {
+		return false
+	}
+	r.update(func() {}) // wakes Ready
+	return true
+}
 
 // wait runs the workers until intake ends, and then drains them.
 func (r *run) wait() error {
@@ -64,16 +86,14 @@ func (r *run) wait() error {
 		r.shared = r.newFeed()
 	}
 	if r.intake.Err() == nil {
-		for range r.cfg.Concurrency {
-			r.workers.Add(1)
-			r.startWorker(false)
+		r.startWorkers()
+		if r.shared != nil {
+			r.tasks.Go(r.shared.keepSubscribed)
 		}
 	}
-	if r.shared != nil {
-		r.shared.keepSubscribed()
-	}
 	<-r.intake.Done()
-	r.setLive(false)
+	defer r.stopSubscribing()
+	defer time.AfterFunc(cancelGrace, r.stopSubscribing).Stop()
 
 	err := r.drain()
 	r.closeFeeds()

@@ -36,7 +36,7 @@ type counters struct {
 // Stats returns the listener's figures.
 func (l *Listener) Stats() Stats {
 	l.mu.Lock()
-	live := l.live
+	live := l.liveLocked()
 	l.mu.Unlock()
 	n := &l.counts
 	return Stats{

@@ -2,49 +2,94 @@ package consumer
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"sync"
 
 	"go.uber.org/zap"
 )
+
+var errGoexit = errors.New("a handler ended its goroutine with runtime.Goexit; its message goes back to the broker")
 
 // A worker takes one message at a time and sees it through.
 type worker struct {
 	*run
 	feed *feed
-	// added says that the worker came with load, and goes when that does.
-	added    bool
-	original original
 }
 
-// startWorker starts a worker that has been counted in r.workers.
+// crew counts a run's workers, if their number can change.
+type crew struct {
+	mu         sync.Mutex
+	size, busy int
+	shortages  int // how often a message has taken the last free worker
+}
+
+func (r *run) elastic() bool { return r.cfg.MaxConcurrency > r.cfg.Concurrency }
+
+func (r *run) startWorkers() {
+	r.crew.size = r.cfg.Concurrency
+	for range r.cfg.Concurrency {
+		r.startWorker(false)
+	}
+}
+
+// startWorker starts a worker that has been counted in the crew. One that is
+// added for a load goes when that does.
 func (r *run) startWorker(added bool) {
-	r.idle.Add(1)
 	r.counts.workers.Add(1)
 	r.tasks.Go(func() {
 		defer r.counts.workers.Add(-1)
-		defer r.workers.Add(-1)
-		defer r.idle.Add(-1)
-		w := &worker{run: r, feed: r.shared, added: added}
+		w := &worker{run: r, feed: r.shared}
 		if w.feed == nil {
 			if w.feed = r.newFeed(); w.feed == nil {
 				return
 			}
 			defer w.feed.close()
 		}
-		w.loop()
+		returned := false
+		defer func() {
+			if !returned {
+				r.fail(errGoexit)
+			}
+		}()
+		if added && r.cfg.WorkerIdleTimeout > 0 {
+			w.serveWhileNeeded()
+		} else {
+			w.serve(r.intake)
+		}
+		returned = true
 	})
 }
 
-func (w *worker) loop() {
-	for w.intake.Err() == nil {
-		m, err := w.next()
+// serveWhileNeeded serves until a whole WorkerIdleTimeout has passed with a
+// worker to spare. Its own idleness would not do: workers take turns, so a
+// trickle of messages reaches them all.
+func (w *worker) serveWhileNeeded() {
+	c := &w.crew
+	for seen := -1; w.intake.Err() == nil; {
+		c.mu.Lock()
+		spare := c.shortages == seen && c.busy < c.size-1
+		if seen = c.shortages; spare {
+			c.size--
+		}
+		c.mu.Unlock()
+		if spare {
+			return
+		}
+		ctx, cancel := context.WithTimeout(w.intake, w.cfg.WorkerIdleTimeout)
+		w.serve(ctx)
+		cancel()
+	}
+}
+
+// serve takes messages until ctx ends.
+func (w *worker) serve(ctx context.Context) {
+	for ctx.Err() == nil {
+		m, err := w.feed.receive(ctx)
 		if err != nil {
 			return
 		}
 		w.counts.received.Add(1)
-		if w.idle.Add(-1) == 0 {
-			w.grow()
-		}
+		w.occupy()
 		if m.Err != nil {
 			w.park(m)
 		} else {
@@ -53,38 +98,40 @@ func (w *worker) loop() {
 		if w.cfg.source.Once {
 			w.feed.finish(m.sub)
 		}
-		w.idle.Add(1)
+		w.vacate()
 	}
 }
 
-func (w *worker) next() (received, error) {
-	if !w.added || w.cfg.WorkerIdleTimeout < 0 {
-		return w.feed.receive(w.intake)
+// occupy counts a worker as busy, and adds another if that leaves none free.
+func (r *run) occupy() {
+	if !r.elastic() {
+		return
 	}
-	ctx, cancel := context.WithTimeout(w.intake, w.cfg.WorkerIdleTimeout)
-	defer cancel()
-	return w.feed.receive(ctx)
+	c := &r.crew
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.busy++; c.busy < c.size {
+		return
+	}
+	c.shortages++
+	if c.size < r.cfg.MaxConcurrency {
+		c.size++
+		r.startWorker(true)
+	}
 }
 
-// grow adds a worker, if there may be more, because none is free.
-func (r *run) grow() {
-	for n := r.workers.Load(); n < int64(r.cfg.MaxConcurrency); n = r.workers.Load() {
-		if r.workers.CompareAndSwap(n, n+1) {
-			r.startWorker(true)
-			return
-		}
+func (r *run) vacate() {
+	if r.elastic() {
+		r.crew.mu.Lock()
+		r.crew.busy--
+		r.crew.mu.Unlock()
 	}
 }
 
-// park leaves a message that is too large unacknowledged. Without its body it
-// can be neither handled nor moved, and handing it back would only bring it
-// here again. Once such messages fill the prefetch, nothing else can come.
-func (w *worker) park(m received) {
-	w.counts.tooLarge.Add(1)
-	err := fmt.Errorf("message %q on %s: %w", m.ID, m.Destination, m.Err)
-	if m.sub.parked.Add(1) >= int64(w.cfg.source.Prefetch) {
-		w.fail(err)
-	} else if n, ok := w.logs.tooLarge.Allow(); ok {
-		w.log.Error("message left with the broker", zap.Error(err), zap.Int64("times", n))
+// park leaves a message that is too large unacknowledged.
+func (r *run) park(m received) {
+	r.counts.tooLarge.Add(1)
+	if n, ok := r.logs.tooLarge.Allow(); ok {
+		r.log.Error("message left with the broker", zap.Error(m.Err), zap.Int64("times", n))
 	}
 }

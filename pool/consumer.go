@@ -82,7 +82,8 @@ func (f *Factory) Consumer(ctx context.Context, cfg ConsumerConfig) (*Consumer, 
 // anew, and the old deliveries can no longer be settled.
 //
 // A message above the driver's size limit gives [ErrTooLarge], once, and stays
-// with the broker. The consumer goes on.
+// with the broker. The consumer goes on until such messages fill its prefetch;
+// then it closes, and the error also matches [ErrClosed].
 func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 	for pause := time.Duration(0); ; pause = min(2*pause+c.pool.Config().ReconnectDelay, c.pool.Config().MaxReconnectDelay) {
 		if err := engine.Sleep(ctx, pause); err != nil {
@@ -95,9 +96,11 @@ func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 		d, ack, err := sub.Receive(ctx)
 		switch {
 		case err == nil && d.Err != nil:
-			return nil, fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
+			return nil, d.Err
 		case err == nil:
 			return newDelivery(c, sub, d, ack), nil
+		case errors.Is(err, ErrTooLarge):
+			return nil, errors.Join(fmt.Errorf("consumer is %w: %w", ErrClosed, err), c.Close(ctx))
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,9 +86,12 @@ func (d *Delivery) Reject(ctx context.Context, reason error) error {
 		if err := d.sub.Err(); err != nil {
 			return err
 		}
+		// Once the message cannot be acknowledged, moving it would double it.
+		ctx, cancel := d.sub.While(ctx)
+		defer cancel()
 		to := d.consumer.source.DeadLetters
 		if err := d.consumer.pool.DeadLetter(ctx, to, d.received, reason, 1); err != nil {
-			return fmt.Errorf("move to %v: %w", to, err)
+			return fmt.Errorf("move to %v: %w", to, cmp.Or(d.sub.Err(), err))
 		}
 		return d.ack.Ack(ctx, nil)
 	})

@@ -23,6 +23,9 @@ type Tx struct {
 
 // Begin starts a transaction on the consumer's connection. It returns
 // [ErrUnsupported] unless the broker makes acknowledgements atomic with sends.
+//
+// The broker's answer to a commit comes behind the prefetched messages, which
+// are then read whatever PrefetchBytes says. With large ones, keep Prefetch low.
 func (c *Consumer) Begin(ctx context.Context) (*Tx, error) {
 	sub, err := c.receiver.Subscription(ctx)
 	if err != nil {
@@ -48,7 +51,7 @@ func (t *Tx) Ack(ctx context.Context, d *Delivery) error {
 	switch {
 	case t.tx == nil:
 		return errTxEnded
-	case d.sub != t.sub:
+	case d == nil || d.sub != t.sub:
 		return engine.Invalid("the delivery came from another consumer, or before a reconnect")
 	}
 	err := d.settle(func() error { return d.ack.Ack(ctx, t.tx) })

@@ -60,7 +60,7 @@ func (r *replies) expect() (*awaited, error) {
 		return nil, errClosed
 	}
 	if r.current == nil || r.current.broken() {
-		ctx, cancel := context.WithCancel(r.pool.Stopping())
+		ctx, cancel := context.WithCancel(r.pool.Closing())
 		l := &line{hangUp: cancel, live: make(chan struct{}), ended: make(chan struct{}), waiting: make(map[string]*awaited)}
 		r.current = l
 		ticket := r.lines.Begin()

@@ -2,6 +2,7 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -26,14 +27,11 @@ func (t *Template) Request(ctx context.Context, destination string, m pool.Messa
 	if m.ReplyTo != "" || m.CorrelationID != "" {
 		return pool.Message{}, t.counts.note(fault.NotSent(engine.Invalid("Request sets ReplyTo and CorrelationID itself; put an id of your own in a header")))
 	}
-	w, err := t.replies.expect()
-	if err != nil {
-		return pool.Message{}, t.counts.note(err)
-	}
-	defer t.replies.forget(w)
-	if err := t.counts.note(t.sendRequest(ctx, w, destination, &m)); err != nil {
+	w, err := t.sendRequest(ctx, destination, &m)
+	if t.counts.note(err) != nil {
 		return pool.Message{}, err
 	}
+	defer t.replies.forget(w)
 
 	var cause error
 	select {
@@ -59,9 +57,29 @@ func replyOf(d *driver.Delivery) (pool.Message, error) {
 	return d.Message, nil
 }
 
-// sendRequest sends on the reply queue's own connection, because brokers
+// sendRequest returns the claim on the reply to m, which the caller must forget.
+// If the connection died before m was written, it uses another.
+func (t *Template) sendRequest(ctx context.Context, destination string, m *pool.Message) (*awaited, error) {
+	const maxTries = 3
+	for tries := 1; ; tries++ {
+		w, err := t.replies.expect()
+		if err != nil {
+			return nil, err
+		}
+		if err = t.sendOnLine(ctx, w, destination, m); err == nil {
+			return w, nil
+		}
+		again := errors.Is(err, pool.ErrNotSent) && w.line.broken() && ctx.Err() == nil && tries < maxTries
+		t.replies.forget(w)
+		if !again {
+			return nil, err
+		}
+	}
+}
+
+// sendOnLine sends on the reply queue's own connection, because brokers
 // resolve the name of a temporary queue for each connection.
-func (t *Template) sendRequest(ctx context.Context, w *awaited, destination string, m *pool.Message) error {
+func (t *Template) sendOnLine(ctx context.Context, w *awaited, destination string, m *pool.Message) error {
 	select {
 	case <-w.line.live:
 	case <-w.line.ended:

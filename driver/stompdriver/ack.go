@@ -20,8 +20,9 @@ type message struct {
 	priority       int      // what Delivery.Priority points to
 	next           *message // in the inbox
 
-	// settled is guarded by conn.mu. A second ACK would cost the connection.
+	// Guarded by conn.mu. A second ACK would cost the connection.
 	settled bool
+	tx      *tx // the last that acknowledged it
 }
 
 func (m *message) Ack(_ context.Context, t driver.Tx) error {
@@ -39,6 +40,7 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 			c.mu.Unlock()
 			return err
 		}
+		m.tx, _ = t.(*tx)
 		c.batch.buf = m.appendAck(c.batch.buf, frame.ACK, id)
 	case k.sub.Once && c.dialect.holdsUnacked:
 		m.settled = true
@@ -92,7 +94,7 @@ func (m *message) lockUnsettled() error {
 	c.mu.Lock()
 	err := c.Err()
 	switch {
-	case m.settled:
+	case m.settled, m.tx != nil && !m.tx.ended:
 		err = errSettled
 	case k.inbox.isClosed():
 		err = errConsumerClosed

@@ -49,13 +49,15 @@ var artemis = dialect{
 			// STOMP headers are strings, which Artemis does not otherwise compare with numbers.
 			fields = append(fields, field{selectorHeader, "convert_string_expressions:" + sub.Selector})
 		}
-		window := min(1+(sub.Prefetch-1)*artemisMessageCost, sub.PrefetchBytes)
+		window := artemisWindow(sub)
 		if sub.Replies {
 			window = -1 // without acknowledgements, a window would never reopen
 		}
 		return append(fields, field{"consumer-window-size", strconv.Itoa(window)}, field{artemisDurable, sub.DurableName}), err
 	},
-	forget: func(sub driver.Subscription) [][]field { return [][]field{{{artemisDurable, sub.DurableName}}} },
+	window:       artemisWindow,
+	ackComesLast: true,
+	forget:       func(sub driver.Subscription) [][]field { return [][]field{{{artemisDurable, sub.DurableName}}} },
 	checkMessage: func(sub *driver.Subscription, get func(string) []byte) error {
 		if sub.Destination.Kind == driver.Topic && string(get(artemisRouting)) == anycast {
 			return invalid("Artemis attached the subscription to %v to the queue of that name; give the two different names", sub.Destination)
@@ -63,6 +65,10 @@ var artemis = dialect{
 		return nil
 	},
 	individualAcks10: true,
+}
+
+func artemisWindow(sub driver.Subscription) int {
+	return min(1+(sub.Prefetch-1)*artemisMessageCost, sub.PrefetchBytes)
 }
 
 // artemisRoute names the routing type outright. Prefixes mean nothing to a

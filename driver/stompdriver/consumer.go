@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -24,6 +25,10 @@ type consumer struct {
 	from  string // sub.Destination, spelled out
 	id    string
 	inbox inbox
+	// manyOrigins says that a message's destination may be other than from.
+	manyOrigins bool
+	// parked, which is the reader's, counts the bytes of messages that were too large.
+	parked int
 
 	// finished says that the one message of a Once subscription has been
 	// acknowledged along with the UNSUBSCRIBE, and holds the broker's answer.
@@ -43,6 +48,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 		return nil, unsupported("STOMP 1.0 cannot acknowledge one message without all those before it")
 	}
 	k := &consumer{conn: c, sub: sub, from: sub.Destination.String()}
+	k.manyOrigins = sub.Destination.Kind != driver.Queue || strings.ContainsAny(sub.Destination.Name, "*>#,")
 	k.inbox.init(c, &k.sub)
 
 	if sub.Replies && d.implicitReplies {

@@ -45,7 +45,13 @@ func (c *conn) onMessage(head *stompwire.Head) error {
 		}
 		m.Err = fmt.Errorf("%w for MaxMessageSize: %w", driver.ErrTooLarge, tooLarge)
 	}
+	failure := m.Err // m is the receiver's from here on
 	k.inbox.put(m, false)
+	if failure != nil && c.dialect.window != nil && !k.sub.Replies {
+		if k.parked += max(head.ContentLength, c.maxBody); k.parked >= c.dialect.window(k.sub) {
+			k.inbox.stall(fmt.Errorf("%w; %s delivers nothing more from %s while it is unacknowledged", failure, c.dialect.name, k.from))
+		}
+	}
 	return nil
 }
 
@@ -70,8 +76,7 @@ func (k *consumer) decode(head *stompwire.Head) *message {
 		switch string(f.Name) {
 		case frame.Subscription, frame.ContentLength:
 		case frame.Ack:
-			// The exception: Artemis puts a sender's own ack header first.
-			if m.ack == "" {
+			if m.ack == "" || !d.ackComesLast {
 				m.ack = keep(f.Value)
 			}
 		case frame.MessageId:
@@ -79,7 +84,7 @@ func (k *consumer) decode(head *stompwire.Head) *message {
 				m.ID = m.messageID
 			}
 		case frame.Destination:
-			if k.sub.Destination.Kind != driver.Queue && string(f.Value) != k.from {
+			if k.manyOrigins && string(f.Value) != k.from {
 				m.Destination = k.origin(keep(f.Value))
 			}
 		case persistentHeader:
@@ -131,10 +136,10 @@ func (k *consumer) decodeOther(m *message, f stompwire.Field, keep func([]byte) 
 }
 
 // origin spells out the destination header of a message that came by way of a
-// topic, which may have been a wildcard, or of a native path.
+// topic, a wildcard or a native path.
 func (k *consumer) origin(header string) string {
-	if k.sub.Destination.Kind == driver.Topic && !strings.HasPrefix(header, "/") {
-		return "/topic/" + header
+	if strings.HasPrefix(header, "/") {
+		return header
 	}
-	return header
+	return driver.Destination{Kind: k.sub.Destination.Kind, Name: header}.String()
 }

@@ -91,6 +91,12 @@ type dialect struct {
 
 	// subscribe returns SUBSCRIBE's headers, apart from id and ack.
 	subscribe func(driver.Subscription) ([]field, error)
+	// window, if set, returns how many bytes the broker leaves unacknowledged,
+	// which it counts in place of messages.
+	window func(driver.Subscription) int
+	// ackComesLast says that a MESSAGE has its sender's ack header, if there was
+	// one, before the broker's own.
+	ackComesLast bool
 	// forget returns the UNSUBSCRIBE frames' extra headers that delete a
 	// durable subscription, one entry for each frame.
 	forget func(driver.Subscription) [][]field

@@ -25,6 +25,7 @@ type inbox struct {
 	count       int
 	bytes       int
 	err         error
+	stuck       error // why no message will follow those that wait
 }
 
 func (in *inbox) init(c *conn, sub *driver.Subscription) {
@@ -79,6 +80,7 @@ func (in *inbox) put(m *message, again bool) {
 func (in *inbox) take(ctx context.Context) (*message, error) {
 	for {
 		if err := ctx.Err(); err != nil {
+			signal(in.filled) // the last one may have been meant for another receiver
 			return nil, err
 		}
 		// A message that can no longer be acknowledged will come again, but a
@@ -88,6 +90,9 @@ func (in *inbox) take(ctx context.Context) (*message, error) {
 		m, err := in.first, in.err
 		if err == nil && lost != nil && (m == nil || !in.sub.Replies) {
 			err = lost
+		}
+		if err == nil && m == nil {
+			err = in.stuck
 		}
 		if err == nil && m != nil {
 			in.first, m.next = m.next, nil
@@ -109,14 +114,19 @@ func (in *inbox) take(ctx context.Context) (*message, error) {
 		}
 		select {
 		case <-in.filled:
-			if ctx.Err() != nil {
-				signal(in.filled) // for another receiver
-			}
 		case <-in.closed:
 		case <-in.conn.done:
 		case <-ctx.Done():
 		}
 	}
+}
+
+// stall has take return err once the inbox is empty.
+func (in *inbox) stall(err error) {
+	in.mu.Lock()
+	in.stuck = err
+	in.mu.Unlock()
+	signal(in.filled)
 }
 
 // close drops what is waiting, and reports whether the inbox was open.

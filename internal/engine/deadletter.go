@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,37 @@ const (
 	maxReason      = 1 << 10
 	maxHeaderQuote = 4 << 10
 )
+
+// QueueName returns the name of the queue that d is, or "" if it is none.
+func QueueName(d driver.Destination) string {
+	if d.Kind == driver.Queue {
+		return d.Name
+	}
+	for _, prefix := range [...]string{"/amq/queue/", "/queues/"} {
+		if name, ok := strings.CutPrefix(d.Name, prefix); ok && d.Kind == driver.Native {
+			return name
+		}
+	}
+	return ""
+}
+
+// deadLetters returns the dead-letter queue of from: the configured one, or
+// else the default.
+func deadLetters(from driver.Destination, configured string) (driver.Destination, error) {
+	dead, err := driver.ParseDestination(cmp.Or(configured, defaultDeadLetters(from)))
+	if err != nil {
+		return dead, fmt.Errorf("config DeadLetterDestination: %w", err)
+	}
+	name, source := QueueName(dead), QueueName(from)
+	wildcard := strings.HasSuffix(source, ".>") || strings.HasSuffix(source, ".#")
+	switch {
+	case name == "":
+		return dead, Invalid("DeadLetterDestination %v is not a queue, so it may keep nothing", dead)
+	case name == source, wildcard && strings.HasPrefix(name, source[:len(source)-1]):
+		return dead, Invalid("what is moved to %v would be consumed from %v again; set another DeadLetterDestination", dead, from)
+	}
+	return dead, nil
+}
 
 func defaultDeadLetters(from driver.Destination) string {
 	name := from.Name
@@ -60,7 +92,8 @@ func (p *Pool) DeadLetter(ctx context.Context, to driver.Destination, d *driver.
 
 	m := d.Message
 	m.Guarantee, m.TTL, m.Delay = driver.Durable, 0, 0
-	notes := driver.Header{HeaderReason: plainText(reason.Error(), maxReason), HeaderOrigin: d.Destination, HeaderAttempts: attempts}
+	// Sprint survives an error that is a nil pointer.
+	notes := driver.Header{HeaderReason: plainText(fmt.Sprint(reason), maxReason), HeaderOrigin: d.Destination, HeaderAttempts: attempts}
 	m.Header = make(driver.Header, len(d.Header)+len(notes))
 	maps.Copy(m.Header, d.Header)
 	maps.Copy(m.Header, notes)

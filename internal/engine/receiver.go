@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
@@ -20,26 +21,45 @@ var errReceiverClosed = fmt.Errorf("consumer is %w", driver.ErrClosed)
 // broker which blocks publishers does not stop it. It is safe for concurrent
 // use. The pool's Close waits for it to be closed.
 type Receiver struct {
-	pool   *Pool
-	source Source
-	closed stage
-	once   sync.Once
+	pool    *Pool
+	source  Source
+	closed  stage
+	aborted stage // a caller of Close has run out of time
+	once    sync.Once
 
-	turn    chan struct{} // holds a token while the fields below are in use
+	turn    chan struct{} // holds a token while the fields below may change
 	conn    *ownConn
 	session driver.Session
-	sub     *Subscription
+	sub     atomic.Pointer[Subscription]
 }
 
-// NewReceiver returns a Receiver that has not yet connected.
+// NewReceiver returns a Receiver that has not yet connected. Its owner must
+// close it once Stopping has ended or, if it is for replies, Closing.
 func (p *Pool) NewReceiver(source Source) (*Receiver, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stopping.begun() {
+	switch {
+	case source.Replies && !p.closing.begun():
+		p.workers.Add(1) // it serves the handlers that drain, so it is not waited for with them
+	case !p.stopping.begun():
+		p.receivers++
+	default:
 		return nil, errPoolClosed
 	}
-	p.receivers++
-	return &Receiver{pool: p, source: source, closed: newStage(), turn: make(chan struct{}, 1)}, nil
+	return &Receiver{pool: p, source: source, closed: newStage(), aborted: newStage(), turn: make(chan struct{}, 1)}, nil
+}
+
+// Closing returns a context that ends once Close has let the listeners drain.
+func (p *Pool) Closing() context.Context { return p.closing }
+
+// until returns a context that also ends when s begins.
+func until(ctx context.Context, s stage) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	unhook := context.AfterFunc(s, cancel)
+	return ctx, func() {
+		unhook()
+		cancel()
+	}
 }
 
 func (r *Receiver) lock(ctx context.Context) error {
@@ -58,46 +78,62 @@ func (r *Receiver) lock(ctx context.Context) error {
 
 func (r *Receiver) unlock() { <-r.turn }
 
+// Connect does the dialling that Subscription would, so that a caller can give
+// up on that sooner than on the subscribing.
+func (r *Receiver) Connect(ctx context.Context) error { return r.open(ctx, r.connect) }
+
 // Subscription returns the live subscription. If there is none it makes one,
 // from whatever End has kept. While the broker is down it keeps dialling, for
 // AcquireTimeout at most.
-func (r *Receiver) Subscription(ctx context.Context) (*Subscription, error) {
+func (r *Receiver) Subscription(ctx context.Context) (s *Subscription, err error) {
+	if s = r.sub.Load(); s != nil {
+		return s, nil
+	}
+	err = r.open(ctx, func(ctx context.Context) error {
+		for r.sub.Load() == nil {
+			reused := r.conn != nil
+			if err := r.subscribe(ctx); err != nil {
+				stale := reused && r.conn.Err() != nil && !errors.Is(err, driver.ErrRejected)
+				_ = r.trim(ctx, cachelevel.None) // a subscription may be half made
+				if !stale || ctx.Err() != nil {
+					return err
+				}
+			}
+		}
+		s = r.sub.Load()
+		return nil
+	})
+	return s, err
+}
+
+// open runs step in its turn, and interrupts it if r is closed.
+func (r *Receiver) open(ctx context.Context, step func(context.Context) error) error {
 	if err := r.lock(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	defer r.unlock()
 	if r.closed.begun() {
-		return nil, errReceiverClosed
+		return errReceiverClosed
 	}
-	if r.sub != nil {
-		return r.sub, nil
-	}
-
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := until(ctx, r.closed)
 	defer cancel()
-	defer context.AfterFunc(r.closed, cancel)()
-	for {
-		reused := r.conn != nil
-		err := r.subscribe(ctx)
-		if err == nil {
-			return r.sub, nil
-		}
-		stale := reused && r.conn.Err() != nil && !errors.Is(err, driver.ErrRejected)
-		_ = r.trim(ctx, cachelevel.None) // a subscription may be half made
-		switch {
-		case r.closed.begun():
-			return nil, errReceiverClosed
-		case !stale:
-			return nil, err
-		}
+	err := step(ctx)
+	if err != nil && r.closed.begun() {
+		return errReceiverClosed
 	}
+	return err
 }
 
-func (r *Receiver) subscribe(ctx context.Context) (err error) {
+func (r *Receiver) connect(ctx context.Context) (err error) {
 	if r.conn == nil {
-		if r.conn, err = r.pool.dialOwn(ctx, driver.ConnectOptions{ClientID: r.source.ClientID}); err != nil {
-			return err
-		}
+		r.conn, err = r.pool.dialOwn(ctx, driver.ConnectOptions{ClientID: r.source.ClientID})
+	}
+	return err
+}
+
+func (r *Receiver) subscribe(ctx context.Context) error {
+	if err := r.connect(ctx); err != nil {
+		return err
 	}
 	if r.session == nil {
 		ds, err := r.conn.OpenSession(ctx)
@@ -110,10 +146,10 @@ func (r *Receiver) subscribe(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("subscribe: %w", err)
 	}
-	s := &Subscription{Consumer: consumer, conn: r.conn, session: r.session, ended: make(chan struct{})}
+	s := &Subscription{Consumer: consumer, conn: r.conn, session: r.session, prefetch: r.source.Prefetch, ended: make(chan struct{})}
 	s.producers.init(r.pool, r.session, &s.openProducers)
 	s.losses.pool = r.pool
-	r.sub = s
+	r.sub.Store(s)
 	return nil
 }
 
@@ -124,7 +160,7 @@ func (r *Receiver) End(ctx context.Context, s *Subscription, level cachelevel.Le
 		return err
 	}
 	defer r.unlock()
-	if r.sub != s {
+	if r.sub.Load() != s {
 		return nil
 	}
 	return r.trim(ctx, level)
@@ -134,8 +170,9 @@ func (r *Receiver) trim(ctx context.Context, level cachelevel.Level) (err error)
 	if r.conn == nil {
 		return nil
 	}
-	if s := r.sub; s != nil {
-		r.sub = nil
+	ctx, cancel := until(ctx, r.aborted)
+	defer cancel()
+	if s := r.sub.Swap(nil); s != nil {
 		close(s.ended)
 		if err = s.Close(ctx); err == nil {
 			err = s.producers.closeAll(ctx)
@@ -154,15 +191,20 @@ func (r *Receiver) trim(ctx context.Context, level cachelevel.Level) (err error)
 }
 
 // Close ends the subscription and closes the connection. Later calls wait for
-// the first, and return nil.
+// the first, and return nil. When any caller's ctx ends, the connection is cut.
 func (r *Receiver) Close(ctx context.Context) (err error) {
+	defer context.AfterFunc(ctx, r.aborted.begin)()
 	r.once.Do(func() {
 		r.closed.begin()
-		r.turn <- struct{}{} // whoever holds it is bounded by a context of their own
+		r.turn <- struct{}{} // whoever holds it gives way to closed or aborted
 		err = r.trim(ctx, cachelevel.None)
 		r.unlock()
 
 		p := r.pool
+		if r.source.Replies {
+			p.workers.Done()
+			return
+		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.receivers--

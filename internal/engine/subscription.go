@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -47,14 +48,9 @@ func (c ConsumerConfig) Source() (Source, error) {
 	case c.DurableName != "" && from.Kind == driver.Queue:
 		return Source{}, Invalid("DurableName is for topics, and %v is a queue, which keeps its messages anyway", from)
 	}
-	dead, err := driver.ParseDestination(cmp.Or(c.DeadLetterDestination, defaultDeadLetters(from)))
-	switch {
-	case err != nil:
-		return Source{}, fmt.Errorf("config DeadLetterDestination: %w", err)
-	case dead == from:
-		return Source{}, Invalid("DeadLetterDestination %v is the Destination itself", dead)
-	case dead.Kind == driver.Topic:
-		return Source{}, Invalid("DeadLetterDestination %v is a topic, which keeps nothing; use a queue", dead)
+	dead, err := deadLetters(from, c.DeadLetterDestination)
+	if err != nil {
+		return Source{}, err
 	}
 	return Source{
 		Subscription: driver.Subscription{
@@ -78,10 +74,42 @@ type Subscription struct {
 	driver.Consumer
 	conn          driver.Conn
 	session       driver.Session
+	prefetch      int
+	parked        atomic.Int64 // messages that were too large, and stay unacknowledged
 	ended         chan struct{}
 	producers     producers
 	openProducers atomic.Int64
 	losses        losses
+}
+
+// Receive is the consumer's, except that it names a message that is too large
+// in its Err. Without its body such a message can be neither handled nor moved,
+// and handing it back would only bring it here again. Once they fill the
+// prefetch nothing else can come, and the error is driver.ErrTooLarge.
+func (s *Subscription) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
+	d, ack, err := s.Consumer.Receive(ctx)
+	if err != nil || d.Err == nil {
+		return d, ack, err
+	}
+	d.Err = fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
+	if s.parked.Add(1) >= int64(s.prefetch) {
+		return nil, nil, fmt.Errorf("%w; such messages fill the prefetch, so no other can come", d.Err)
+	}
+	return d, ack, nil
+}
+
+// While returns a context that also ends when the subscription does.
+func (s *Subscription) While(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		_ = s.Wait(ctx) // ctx is over either way
+		cancel()
+	})
+	return ctx, func() {
+		cancel()
+		watcher.Wait()
+	}
 }
 
 // Wait returns nil once the subscription or its connection has ended, and with

@@ -1,0 +1,115 @@
+package consumer
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// A transaction holds what one attempt of a Transacted handler sends.
+type transaction struct {
+	sub    *engine.Subscription
+	driver driver.Tx
+
+	mu      sync.Mutex
+	replies []reply // to send after the commit
+	ended   bool
+}
+
+type reply struct {
+	to      string
+	message pool.Message
+}
+
+func (t *transaction) replyLater(to string, m pool.Message) error {
+	if err := m.Validate(); err != nil {
+		return fault.NotSent(err)
+	}
+	m.Body, m.Header = bytes.Clone(m.Body), maps.Clone(m.Header)
+	if m.Priority != nil {
+		m.Priority = new(*m.Priority)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended {
+		return fault.NotSent(fmt.Errorf("transaction is %w", pool.ErrClosed))
+	}
+	t.replies = append(t.replies, reply{to, m})
+	return nil
+}
+
+// end returns the replies, and refuses any more.
+func (t *transaction) end() []reply {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended = true
+	return t.replies
+}
+
+// attemptInTx is attempt for a Transacted listener. After any failure but the
+// handler's it drops the subscription, since only a new one shows what the
+// broker still holds.
+func (w *worker) attemptInTx(m received, d *Delivery, refused bool) error {
+	// A broker does not say whose send it refuses, so every transaction on the
+	// connection fails with it. Trying each of them alone finds the culprit.
+	if refused {
+		w.inTx.Lock()
+		defer w.inTx.Unlock()
+	} else {
+		w.inTx.RLock()
+		defer w.inTx.RUnlock()
+	}
+	if w.intake.Err() != nil {
+		return nil
+	}
+	tx, err := m.sub.Begin(w.work)
+	if err != nil {
+		w.feed.abandon(m.sub, err)
+		return nil
+	}
+	d.tx = &transaction{sub: m.sub.Subscription, driver: tx}
+	attempt := d.Attempt
+	err = w.call(d)
+	replies := d.tx.end()
+	if err != nil {
+		if lost := tx.Rollback(w.work); lost != nil {
+			w.feed.abandon(m.sub, lost)
+		}
+		return err
+	}
+
+	if err = m.ack.Ack(w.work, tx); err == nil {
+		err = tx.Commit(w.work)
+	}
+	if err != nil {
+		// A refusal counts as an attempt, or a send that is always refused would loop.
+		if errors.Is(err, pool.ErrRejected) && m.ID != "" {
+			if alone := refused || w.shared == nil || w.cfg.MaxConcurrency == 1; alone {
+				w.counts.failures.Add(1)
+			} else {
+				attempt--
+			}
+			w.failedCommits.Add(m.ID, failure{attempt, err})
+		}
+		w.feed.abandon(m.sub, err)
+		return nil
+	}
+	w.counts.handled.Add(1)
+	for _, r := range replies {
+		if err := sendReply(w.work, w.sender, r.to, &r.message); err != nil {
+			if n, ok := w.logs.reply.Allow(); ok {
+				w.log.Warn("cannot send a reply after its commit", zap.Error(err), zap.Int64("times", n))
+			}
+		}
+	}
+	return nil
+}
