@@ -2,11 +2,11 @@ package stompdriver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -15,7 +15,10 @@ import (
 
 const streamChunk = 256 << 10
 
-var errStreamBroke = errors.New("a large message was abandoned midway")
+var (
+	frameEnd       = []byte{0}
+	errStreamBroke = errors.New("a large message was abandoned midway")
+)
 
 // stream writes one message straight to the socket, from body or, if that is
 // nil, from the message itself. Other senders wait meanwhile.
@@ -53,28 +56,25 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 	if body == nil {
 		body = bytes.NewReader(t.Message.Body)
 	}
-	err = c.writeBody(head, body, size)
-	if !unhook() {
-		err = ctx.Err()
-	}
-	if err != nil {
-		return fault.NotSent(err)
+	if err := c.writeBody(head, body, size); err != nil {
+		return fault.NotSent(cmp.Or(ctx.Err(), err))
 	}
 
 	// Until the last byte is written, the message is certainly not sent.
 	c.mu.Lock()
-	if err := c.failure; err != nil {
+	if err := cmp.Or(ctx.Err(), c.failure); err != nil {
 		c.mu.Unlock()
 		return fault.NotSent(err)
 	}
 	if t.Tx == nil {
 		p.expectStreamLocked(t, id)
 	}
-	// The writer sends that byte, ahead of whatever has been posted meanwhile.
-	c.batch.buf = slices.Insert(c.batch.buf, 0, 0)
 	c.mu.Unlock()
-	_ = c.socket.SetWriteDeadline(time.Time{})
 	finished = true
+	if err := c.writeBounded(frameEnd); err != nil {
+		c.fail(err, lastWordsGrace)
+	}
+	_ = c.socket.SetWriteDeadline(time.Time{})
 	return nil
 }
 
@@ -86,6 +86,7 @@ func (p *producer) expectStreamLocked(t *driver.Transfer, id uint64) {
 	sent := c.expectLocked(k, id)
 	sent.to, sent.count = p.prefix, 1
 	sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined || k == kindRun))
+	c.written = id
 }
 
 func (c *conn) writeBody(head []byte, body io.Reader, size int64) error {
