@@ -28,7 +28,7 @@ type contender struct {
 	run     func() (int, error)
 }
 
-// contest reports each contender's rate, and its ratio to the first one's. The
+// contest reports each contender's rate, and its ratio to each before it. The
 // warm-up rounds are for a broker's JIT compiler as much as for us.
 func contest(b *testing.B, warmUps int, contenders ...contender) {
 	b.Helper()
@@ -56,17 +56,16 @@ func contest(b *testing.B, warmUps int, contenders ...contender) {
 	}
 
 	b.ReportMetric(0, "ns/op")
-	peer := rates[0][warmUps:]
 	for i, c := range contenders {
 		own := rates[i][warmUps:]
 		b.ReportMetric(median(own), c.name+"-msg/s")
 		b.ReportMetric(median(allocs[i][warmUps:]), c.name+"-allocs/msg")
-		if i > 0 {
+		for j, earlier := range contenders[:i] {
 			ratios := make([]float64, len(own))
 			for r := range own {
-				ratios[r] = own[r] / peer[r]
+				ratios[r] = own[r] / rates[j][warmUps+r]
 			}
-			b.ReportMetric(median(ratios), c.name+"/"+contenders[0].name)
+			b.ReportMetric(median(ratios), c.name+"/"+earlier.name)
 		}
 	}
 }

@@ -19,10 +19,15 @@ func stompConnector(tb testing.TB, addr string) *stompdriver.Connector {
 	return must[*stompdriver.Connector](tb)(stompdriver.New("stomp://"+realbroker.User+":"+realbroker.Password+"@"+addr, stompdriver.Config{}))
 }
 
+// silent keeps go-stomp from logging the end of each subscription into the results.
+type silent struct{ stomp.Logger }
+
+func (silent) Infof(string, ...any) {}
+
 func dialGoStomp(tb testing.TB, addr string) *stomp.Conn {
 	tb.Helper()
 	conn := must[*stomp.Conn](tb)(stomp.Dial("tcp", addr,
-		stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"), stomp.ConnOpt.HeartBeat(0, 0)))
+		stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"), stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Logger(silent{})))
 	tb.Cleanup(func() { _ = conn.Disconnect() })
 	return conn
 }
