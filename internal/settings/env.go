@@ -1,0 +1,29 @@
+package settings
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/brokerpool/brokerpool/internal/engine"
+)
+
+const envPrefix = "BROKERPOOL_"
+
+// FromEnv returns the settings among environ, which has the form of
+// os.Environ. An empty variable counts as unset. Other programs may use the
+// prefix too, so an unknown name is an error only if it is close to a setting's.
+func FromEnv(environ []string) ([]Entry, error) {
+	var entries []Entry
+	for _, variable := range slices.Sorted(slices.Values(environ)) {
+		name, text, _ := strings.Cut(variable, "=")
+		if !strings.HasPrefix(strings.ToUpper(name), envPrefix) || unquote(text) == "" {
+			continue
+		}
+		if s := lookup(name); s != nil {
+			entries = append(entries, Entry{s, text, name})
+		} else if s, slip := nearest(name); slip {
+			return nil, engine.Invalid("%s is not a setting; did you mean %s?", name, s.EnvName())
+		}
+	}
+	return entries, nil
+}
