@@ -3,6 +3,7 @@ package stompdriver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -169,7 +170,12 @@ func (c *conn) Ping(ctx context.Context) error {
 }
 
 func (c *conn) Close(ctx context.Context) error {
-	c.refuseWork(errConnClosed)
+	if c.refuseWork(errConnClosed); !errors.Is(c.Err(), errConnClosed) {
+		select {
+		case <-c.ended: // it is failing by itself, within lastWordsGrace
+		case <-ctx.Done():
+		}
+	}
 	err := c.unattended.Wait(ctx)
 	// A broker that still owes a receipt is not going to be prompt with this one.
 	if err == nil && c.owed.Load() == 0 {

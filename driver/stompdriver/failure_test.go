@@ -3,10 +3,12 @@ package stompdriver_test
 import (
 	"context"
 	"errors"
+	"io"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -229,4 +231,22 @@ func TestCloseEndsWithItsContextAndReportsWhatItAbandons(t *testing.T) {
 		t.Fatalf("Close returned %v with %d outcomes settled", err, len(r))
 	}
 	wantFailure(t, <-r, driver.ErrOutcomeUnknown)
+}
+
+func TestClosingAFailedConnectionStillReadsTheReceiptsBehindTheError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, broker := piped(t, "other", "0,0")
+		go io.Copy(io.Discard, broker) //nolint:errcheck // it ends with the pipe
+		good, bad := make(result, 1), make(result, 1)
+		for _, r := range []result{good, bad} {
+			noError(t, l.producer("q").Send(l.ctx, driver.Transfer{Outcome: r}))
+		}
+		synctest.Wait()
+		say(t, broker, "ERROR\nreceipt-id:2\nmessage:no room\n\n\x00")
+		wantFailure(t, l.await(bad), driver.ErrRejected, "no room")
+		go l.conn.Close(l.ctx) //nolint:errcheck // as the pool does, once Done is closed
+		synctest.Wait()
+		say(t, broker, "RECEIPT\nreceipt-id:1\n\n\x00")
+		noError(t, l.await(good))
+	})
 }
