@@ -1,0 +1,23 @@
+// Package ledger holds the tests that prove the delivery guarantees under
+// faults. It has no other code.
+//
+// Senders number every message and record what each send returned, a listener
+// records what arrives, and an audit compares the two:
+//
+//   - A Durable message that was confirmed arrives. Unless the broker was killed,
+//     so does every message that was confirmed or flushed.
+//   - A message that was not sent, rejected or rolled back does not arrive.
+//   - A transaction arrives whole or not at all.
+//   - A message arrives twice only as a redelivery.
+//   - Every error has exactly one class.
+//   - Successful messages keep their order within a loan or a template.
+//
+// The default runs are short. The long ones print their totals:
+//
+//	go test -v -timeout 30m ./internal/ledger -run '^TestLedger' -messages 1000000 -faults 1000
+//	go test -v -timeout 30m ./internal/ledger -run '^TestRealLedger' -kills 10
+//
+// Package realbroker says how to start the brokers that the second one needs.
+// Each run prints its seed, and -seed repeats its choices of sends and faults,
+// though not the way in which goroutines interleave.
+package ledger
