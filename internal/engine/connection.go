@@ -27,11 +27,13 @@ type conn struct {
 	// Guarded by Pool.mu.
 	retired    retirement // zero while the conn takes new work
 	closing    bool
-	overdue    bool // past its lifetime, and back in service for want of another
+	overdue    bool // past its lifetime
+	served     bool // so that its next use is a hit
 	wantsProbe bool
 	users      int // loans, pings, lanes and chores that need it open
 	loans      int
-	sessions   int // on loan or cached; lanes are apart
+	cached     int // sessions that rest in slots
+	sessions   int // on loan, cached or being closed; lanes are apart
 	lanes      []*lane
 }
 
@@ -46,6 +48,9 @@ const (
 	byLevel    retirement = "not cached"
 	byClose    retirement = "factory closed"
 )
+
+// revocable reports whether the connection may yet be of use.
+func (r retirement) revocable() bool { return r == byLifetime || r == byProbe }
 
 func (c *conn) inService() bool { return c.retired == "" && c.driver.Err() == nil }
 
@@ -70,35 +75,53 @@ func (c *conn) suspectIfLate(err error) {
 	}
 }
 
-// A need says what a caller wants a connection for.
+// A need says what a caller wants a connection for. The zero value is a use,
+// other than a loan, that any connection can serve.
 type need struct {
-	loan bool
-	// cached is the connection that already holds the caller's session. If it
-	// is out of service, attach returns errSessionGone.
-	cached *conn
+	loan *slot
+	// only is the one connection that will do. If it is out of service, attach
+	// returns errOutOfService.
+	only *conn
 }
 
-var errSessionGone = errors.New("the cached session's connection is gone")
+var errOutOfService = errors.New("the connection is out of service")
 
-// attach returns a connection that the caller is now a user of. For a loan
-// with no cached session it also reserves room for one.
-func (p *Pool) attach(ctx context.Context, limit *waitLimit, n need) (*conn, error) {
+// attach returns a connection that the caller is now a user of. For a loan it
+// also returns a cached session, or else has reserved room for a new one.
+func (p *Pool) attach(ctx context.Context, limit *waitLimit, n need) (*conn, *session, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c, err := p.tryAttachLocked(n)
-	if c != nil || err != nil {
-		if c != nil && n.cached == nil {
-			p.counts.connections.hits.Add(1)
-		}
-		return c, err
+	c, err := p.chooseLocked(n)
+	if c == nil && err == nil {
+		defer p.counts.connections.waitSince(time.Now())
+		defer p.queueLocked(n)()
+		c, err = p.awaitChoiceLocked(ctx, limit, n)
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 
-	defer p.counts.connections.waitSince(time.Now())
-	r := &p.reconnect
-	if n.cached == nil {
-		defer p.queueLocked(n)()
+	c.touch()
+	c.users++
+	if n.loan != nil {
+		c.loans++
+		p.loans++
+		if cached := n.loan.takeLocked(); cached != nil {
+			return c, cached, nil
+		}
+		if c.sessions++; c.sessions > 1 {
+			p.growLocked()
+		}
 	}
-	for {
+	if c.served && n.only == nil {
+		p.counts.connections.hits.Add(1)
+	}
+	c.served = true
+	return c, nil, nil
+}
+
+func (p *Pool) awaitChoiceLocked(ctx context.Context, limit *waitLimit, n need) (*conn, error) {
+	for r := &p.reconnect; ; {
 		p.dialLocked()
 		failures, changed := r.failures, p.changedLocked()
 		p.mu.Unlock()
@@ -107,7 +130,7 @@ func (p *Pool) attach(ctx context.Context, limit *waitLimit, n need) (*conn, err
 		if gaveUp != nil {
 			return nil, p.noConnectionLocked(gaveUp)
 		}
-		if c, err := p.tryAttachLocked(n); c != nil || err != nil {
+		if c, err := p.chooseLocked(n); c != nil || err != nil {
 			return c, err
 		}
 		if r.failures != failures && p.hopelessLocked(n) {
@@ -126,46 +149,34 @@ func (p *Pool) noConnectionLocked(gaveUp error) error {
 	return fmt.Errorf("no connection to the broker is ready yet: %w", gaveUp)
 }
 
-// tryAttachLocked returns nil, nil if the caller has to wait.
-func (p *Pool) tryAttachLocked(n need) (*conn, error) {
-	if p.closing.begun() {
+// chooseLocked returns nil, nil if the caller has to wait.
+func (p *Pool) chooseLocked(n need) (*conn, error) {
+	switch {
+	case p.closing.begun():
 		return nil, errPoolClosed
+	case n.only != nil && !n.only.inService():
+		return nil, errOutOfService
 	}
-	c := n.cached
-	if c == nil {
-		c = p.leastLoadedLocked(n)
-	} else if !c.inService() {
-		return nil, errSessionGone
-	}
-	if c == nil {
-		return nil, nil
-	}
-	if c.doubted.Load() {
+	c := p.candidateLocked(n)
+	if c != nil && c.doubted.Load() {
 		c.wantsProbe = true
 		c.wake()
 		return nil, nil
 	}
-	c.touch()
-	c.users++
-	if n.loan {
-		c.loans++
-		p.loans++
-		if n.cached == nil {
-			if c.sessions++; c.sessions > 1 {
-				p.growLocked()
-			}
-		}
-	}
 	return c, nil
 }
 
-func (p *Pool) leastLoadedLocked(n need) *conn {
+// candidateLocked returns the connection that would serve n, if it is sound.
+func (p *Pool) candidateLocked(n need) *conn {
+	switch {
+	case n.only != nil:
+		return n.only
+	case n.loan != nil:
+		return p.placeLocked(n.loan)
+	}
 	var best *conn
 	for _, c := range p.conns {
-		if n.loan && c.sessions >= p.cfg.MaxSessionsPerConnection || !c.inService() {
-			continue
-		}
-		if best == nil || n.loan && c.sessions < best.sessions || !n.loan && len(c.lanes) < len(best.lanes) {
+		if c.inService() && (best == nil || c.liveLanesLocked() < best.liveLanesLocked()) {
 			best = c
 		}
 	}
@@ -182,7 +193,7 @@ func (p *Pool) detach(c *conn) {
 func (p *Pool) detachLocked(c *conn) {
 	c.users--
 	c.touch()
-	if p.cfg.CacheLevel == cachelevel.None {
+	if p.cfg.CacheLevel == cachelevel.None && c.loans == 0 {
 		p.retireLocked(c, byLevel)
 	}
 	if c.users == 0 && c.retired != "" {
@@ -193,8 +204,8 @@ func (p *Pool) detachLocked(c *conn) {
 // retireLocked takes c out of service. Its watcher closes it once its users
 // are done.
 func (p *Pool) retireLocked(c *conn, why retirement) {
-	if c.retired != "" && c.retired != byLifetime {
-		return // only a retirement for age can be undone, or overruled
+	if c.retired != "" && !c.retired.revocable() {
+		return
 	}
 	c.retired = why
 	for _, l := range c.lanes {
@@ -208,12 +219,20 @@ func (p *Pool) retireLocked(c *conn, why retirement) {
 // removeLocked takes c, now closed, out of the pool.
 func (p *Pool) removeLocked(c *conn) {
 	p.conns = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c })
+	if c.cached > 0 {
+		for _, s := range p.allSlots {
+			if s.cached != nil && s.cached.conn == c {
+				p.evictLocked(s.takeLocked())
+			}
+		}
+	}
 	if c.retired != byLevel && c.retired != byClose {
 		p.counts.connections.evictions.Add(1)
-		p.counts.sessions.evictions.Add(int64(c.sessions))
-		p.counts.producers.evictions.Add(c.producers.Load())
 	}
 	close(c.closed)
 	p.dialLocked()
+	if c.retired != byIdleness && p.sharedLaneLocked() != nil {
+		p.growLocked() // its lanes moved in with others while it took up the room
+	}
 	p.wakeLocked()
 }

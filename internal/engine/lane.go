@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -23,10 +22,9 @@ type lane struct {
 	*session
 	pool *Pool
 
-	queueing inflight.Gate  // senders that are handing over a message
-	waiting  sync.WaitGroup // senders blocked on a confirmation; added to inside queueing
-	waiters  atomic.Int64   // the same count, for the idle check
-	flushed  chan struct{}  // closed when a retired lane has nothing left to overtake
+	queueing inflight.Gate // senders that are handing over a message
+	waiting  inflight.Gate // senders blocked on a confirmation
+	flushed  chan struct{} // closed when a retired lane has nothing left to overtake
 	retired  atomic.Bool
 }
 
@@ -48,6 +46,7 @@ func (l *lane) enter() bool {
 func (p *Pool) enterLane(ctx context.Context, to driver.Destination) (*lane, error) {
 	slot := &p.lanes[maphash.String(p.laneSeed, to.Name)%uint64(len(p.lanes))]
 	limit := p.newWaitLimit()
+	var opened *lane
 	for failures := 0; ; {
 		l := slot.lane.Load()
 		var err error
@@ -56,7 +55,7 @@ func (p *Pool) enterLane(ctx context.Context, to driver.Destination) (*lane, err
 			return nil, errPoolClosed
 		case l == nil:
 			var lost bool
-			if lost, err = p.openLane(ctx, &limit, slot); lost && failures < p.maxRepeats() {
+			if opened, lost, err = p.openLane(ctx, &limit, slot); lost && failures < p.maxRepeats() {
 				failures, err = failures+1, nil
 			}
 		case l.retired.Load():
@@ -67,7 +66,13 @@ func (p *Pool) enterLane(ctx context.Context, to driver.Destination) (*lane, err
 			}
 		case l.driver.Err() != nil:
 			l.retire()
+			if failures++; failures > p.maxRepeats() {
+				err = l.driver.Err() // sessions die as fast as they are opened
+			}
 		case l.enter():
+			if l != opened {
+				p.counts.sessions.hits.Add(1)
+			}
 			return l, nil
 		default:
 			err = p.awaitProbe(ctx, &limit, l)
@@ -79,11 +84,11 @@ func (p *Pool) enterLane(ctx context.Context, to driver.Destination) (*lane, err
 }
 
 func (p *Pool) awaitProbe(ctx context.Context, limit *waitLimit, l *lane) error {
-	c, err := p.attach(ctx, limit, need{cached: l.conn})
+	c, _, err := p.attach(ctx, limit, need{only: l.conn})
 	switch {
 	case err == nil:
 		p.detach(c)
-	case errors.Is(err, errSessionGone):
+	case errors.Is(err, errOutOfService):
 		l.retire()
 		return nil
 	}
@@ -92,24 +97,30 @@ func (p *Pool) awaitProbe(ctx context.Context, limit *waitLimit, l *lane) error 
 
 // openLane fills an empty slot, unless another caller does so first. It
 // reports whether a failure was the loss of the connection.
-func (p *Pool) openLane(ctx context.Context, limit *waitLimit, slot *laneSlot) (lost bool, err error) {
-	c, err := p.attach(ctx, limit, need{})
+func (p *Pool) openLane(ctx context.Context, limit *waitLimit, slot *laneSlot) (_ *lane, lost bool, err error) {
+	c, _, err := p.attach(ctx, limit, need{})
 	if err != nil {
-		return false, err
+		return nil, false, err
 	}
 	defer p.detach(c)
+	bounded, cancel := limit.bound(ctx)
+	defer cancel()
 	select {
 	case slot.opening <- struct{}{}:
 		defer func() { <-slot.opening }()
-	case <-ctx.Done():
-		return false, ctx.Err()
+	case <-bounded.Done():
+		return nil, false, fmt.Errorf("waiting for a session to open: %w", limit.reason(ctx, bounded))
 	}
 	if slot.lane.Load() != nil {
-		return false, nil
+		return nil, false, nil
 	}
-	s, err := p.openSession(ctx, c)
+	s, err := p.openSession(bounded, c)
+	if err != nil && bounded.Err() != nil {
+		c.doubted.Store(true)
+		return nil, false, fmt.Errorf("open session: %w", limit.reason(ctx, bounded))
+	}
 	if err != nil {
-		return c.driver.Err() != nil, err
+		return nil, c.driver.Err() != nil, err
 	}
 	l := &lane{session: s, pool: p, flushed: make(chan struct{})}
 
@@ -119,11 +130,11 @@ func (p *Pool) openLane(ctx context.Context, limit *waitLimit, slot *laneSlot) (
 	c.lanes = append(c.lanes, l)
 	if c.retired != "" {
 		l.retire()
-	} else if slices.ContainsFunc(p.conns, func(c *conn) bool { return len(c.lanes) > 1 }) {
+	} else if p.sharedLaneLocked() != nil {
 		p.growLocked()
 	}
 	slot.lane.Store(l)
-	return false, nil
+	return l, false, nil
 }
 
 // retire closes l in the background, without failing its messages.
@@ -141,7 +152,10 @@ func (l *lane) retire() {
 		_ = l.driver.Flush(p.aborting) // it fails only if the connection is being cut
 		close(l.flushed)
 
-		l.waiting.Wait()
+		if busy, _ := l.waiting.Close(); busy != nil {
+			<-busy
+		}
+		p.countEviction(l.session)
 		ctx, cancel := p.chore()
 		defer cancel()
 		_ = l.close(ctx) // failed messages are reported to their senders
@@ -164,20 +178,43 @@ func (l *lane) flush(ctx context.Context) error {
 // spreadLanesLocked moves one lane off a shared connection, now that another
 // connection is up.
 func (p *Pool) spreadLanesLocked() {
+	l := p.sharedLaneLocked()
+	if l == nil {
+		return
+	}
+	// Senders wait while a lane moves, so first see that it is flowing.
+	p.workers.Go(func() {
+		if l.driver.Flush(p.closing) == nil {
+			l.retire()
+		}
+	})
+}
+
+// sharedLaneLocked returns a lane that has its connection in common with an
+// older one, if there is such a lane.
+func (p *Pool) sharedLaneLocked() *lane {
 	for _, c := range p.conns {
-		if len(c.lanes) > 1 {
-			l := c.lanes[len(c.lanes)-1]
-			// Senders wait while a lane moves, so first see that it is flowing.
-			p.workers.Go(func() {
-				if l.driver.Flush(p.closing) == nil {
-					l.retire()
-				}
-			})
-			return
+		if c.liveLanesLocked() < 2 {
+			continue
+		}
+		for _, l := range slices.Backward(c.lanes) {
+			if !l.retired.Load() {
+				return l
+			}
 		}
 	}
+	return nil
+}
+
+func (c *conn) liveLanesLocked() (n int) {
+	for _, l := range c.lanes {
+		if !l.retired.Load() {
+			n++
+		}
+	}
+	return n
 }
 
 func (c *conn) awaitsConfirmationLocked() bool {
-	return slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.waiters.Load() > 0 })
+	return slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.waiting.Busy() })
 }

@@ -27,6 +27,7 @@ type Loan struct {
 	session *session
 	calls   inflight.Gate
 	tx      driver.Tx
+	soiled  bool // a transaction ended badly, and may have left something behind
 	losses  losses
 	leak    *time.Timer
 }
@@ -44,12 +45,12 @@ func (p *Pool) Borrow(ctx context.Context) (*Loan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.fill(ctx, &limit, res.Value()); err != nil {
+	s, err := p.sessionFor(ctx, &limit, res.Value())
+	if err != nil {
 		p.releaseSlot(res)
 		return nil, err
 	}
-	l := &Loan{pool: p, slot: res, session: res.Value().session}
-	l.losses.pool = p
+	l := &Loan{pool: p, slot: res, session: s, losses: losses{pool: p}}
 	if after := p.cfg.LeakThreshold; after > 0 {
 		stack := debug.Stack()
 		l.leak = time.AfterFunc(after, func() {
@@ -104,25 +105,25 @@ func (l *Loan) producer(ctx context.Context, to driver.Destination) (*producer, 
 
 // Send sends m and waits for what its guarantee calls for.
 func (lp *LoanProducer) Send(ctx context.Context, m *driver.Message) error {
-	return lp.send(ctx, &outgoing{message: m})
+	return lp.send(ctx, newParcel(m))
 }
 
 // SendStream is Send with a body that is read from r.
 func (lp *LoanProducer) SendStream(ctx context.Context, m *driver.Message, r io.Reader, size int64) error {
-	out, err := streamed(m, r, size)
+	pc, err := streamed(m, r, size)
 	if err != nil {
 		return err
 	}
-	return lp.send(ctx, &out)
+	return lp.send(ctx, pc)
 }
 
-func (lp *LoanProducer) send(ctx context.Context, out *outgoing) error {
+func (lp *LoanProducer) send(ctx context.Context, pc *parcel) error {
 	l := lp.loan
 	if !l.calls.Enter() {
 		return fault.NotSent(errLoanClosed)
 	}
 	defer l.calls.Leave()
-	if err := out.check(ctx); err != nil {
+	if err := pc.check(ctx); err != nil {
 		return err
 	}
 	if !lp.producer.usable() {
@@ -132,8 +133,8 @@ func (lp *LoanProducer) send(ctx context.Context, out *outgoing) error {
 		}
 		lp.producer = pr
 	}
-	out.tx = l.tx
-	w, err := out.queue(ctx, lp.producer.driver, &l.losses)
+	pc.Tx = l.tx
+	w, err := pc.queue(ctx, lp.producer.driver, &l.losses)
 	if w != nil {
 		err = w.wait(ctx)
 		l.session.conn.suspectIfLate(err)
@@ -184,6 +185,7 @@ func (l *Loan) endTx(ctx context.Context, end func(driver.Tx, context.Context) e
 		}
 		l.tx = nil
 		err := end(tx, ctx)
+		l.soiled = l.soiled || err != nil
 		l.session.conn.suspectIfLate(err)
 		return err
 	})
@@ -212,27 +214,30 @@ func (l *Loan) Close(ctx context.Context) error {
 		l.leak.Stop()
 	}
 	p, s := l.pool, l.session
-	if busy == nil && l.tx == nil && p.keepsSessions && ctx.Err() == nil {
+	if p.keepsSessions && busy == nil && l.tx == nil && (p.keepsProducers || ctx.Err() == nil) {
 		l.giveBack(l.tidy(ctx))
 		return nil
 	}
 
-	done := make(chan struct{})
+	done := make(chan error, 1)
 	go func() {
-		defer close(done)
 		if busy != nil {
 			<-busy
 		}
-		l.finish()
+		done <- l.finish()
 	}()
 	if p.keepsSessions && busy == nil && ctx.Err() != nil {
 		return nil // nothing that the caller could have learnt is pending
 	}
+	var err error
 	select {
-	case <-done:
+	case err = <-done:
 	case <-ctx.Done():
-		s.conn.suspectIfLate(ctx.Err())
-		return fault.Unknown(fmt.Errorf("close session: %w", ctx.Err()))
+		err = ctx.Err()
+	}
+	if err != nil {
+		s.conn.suspectIfLate(err)
+		return fault.Unknown(fmt.Errorf("close session: %w", err))
 	}
 	if p.keepsSessions {
 		return nil
@@ -246,9 +251,16 @@ func (l *Loan) Close(ctx context.Context) error {
 	return l.losses.take()
 }
 
+func (l *Loan) rollBackOpenTx(ctx context.Context) error {
+	if l.tx == nil {
+		return nil
+	}
+	return guard(func() error { return l.tx.Rollback(ctx) })
+}
+
 // tidy readies the session for its next borrower, and reports whether it could.
 func (l *Loan) tidy(ctx context.Context) bool {
-	if l.tx != nil && l.tx.Rollback(ctx) != nil {
+	if l.rollBackOpenTx(ctx) != nil || l.soiled {
 		return false
 	}
 	if !l.pool.keepsProducers && l.session.producers.closeAll(ctx) != nil {
@@ -261,8 +273,9 @@ func (l *Loan) tidy(ctx context.Context) bool {
 func (l *Loan) giveBack(clean bool) {
 	p, s := l.pool, l.session
 	p.mu.Lock()
-	if !clean || p.crowdedLocked(s.conn) {
-		l.slot.Value().session = nil
+	if clean && !s.conn.closing && !p.crowdedLocked(s.conn) {
+		l.slot.Value().putLocked(s)
+	} else {
 		p.evictLocked(s)
 	}
 	p.endLoanLocked(s.conn)
@@ -271,23 +284,28 @@ func (l *Loan) giveBack(clean bool) {
 }
 
 // finish ends a loan whose clean-up must not depend on its borrower's context.
-func (l *Loan) finish() {
+// It fails only if it had to leave the fate of the loan's messages open.
+func (l *Loan) finish() error {
 	p, s := l.pool, l.session
 	ctx, cancel := p.chore()
 	defer cancel()
 	if p.keepsSessions {
 		l.giveBack(l.tidy(ctx))
-		return
+		return nil
 	}
-	if l.tx != nil {
-		_ = l.tx.Rollback(ctx) // if this fails, the transaction can still never commit
-	}
-	_ = s.close(ctx) // failed messages are in l.losses
-	l.slot.Value().session = nil
+	_ = l.rollBackOpenTx(ctx) // if this fails, the transaction can still never commit
+	err := s.close(ctx)
 	p.mu.Lock()
 	s.conn.sessions--
 	p.endLoanLocked(s.conn)
-	p.wakeLocked()
 	p.mu.Unlock()
 	p.releaseSlot(l.slot)
+
+	switch {
+	case err == nil, ctx.Err() == nil:
+		return nil // failed messages are in l.losses
+	case p.aborting.begun():
+		return errPoolClosed
+	}
+	return err
 }

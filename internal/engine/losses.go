@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"go.uber.org/zap"
@@ -11,60 +12,97 @@ import (
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// losses is the Outcome of one sender's BestEffort messages: it keeps their
-// failures until a Flush takes them. Each is also counted in Pool.unflushed
-// until then, so that the pool's Close can report what nobody took.
-type losses struct {
-	pool *Pool // nil in Pool.unflushed itself
-	log  Throttle
+// maxListedLosses bounds the senders whose failures the pool's Close can quote.
+// Loans that end without a Flush would otherwise add to them without limit.
+const maxListedLosses = 64
 
-	mu    sync.Mutex
-	count int
-	first error
-	mixed bool // the failures are not all of first's class
+// losses is the Outcome of one sender's BestEffort messages: it keeps their
+// failures until a Flush takes them.
+type losses struct {
+	pool *Pool
+	err  error // guarded by pool.unflushed.mu
+}
+
+// unflushed knows the senders with failures that nobody has taken, so that the
+// pool's Close can report them.
+type unflushed struct {
+	log Throttle
+
+	mu       sync.Mutex
+	listed   []*losses
+	unlisted int
 }
 
 func (l *losses) Settle(err error) {
 	if err == nil {
 		return
 	}
-	p := l.pool
-	p.unflushed.add(err)
-	l.add(err)
-	p.counts.bestEffortFailures.Add(1)
-	if n, ok := p.unflushed.log.Allow(); ok {
-		p.log.Warn("best-effort messages failed", zap.Error(err), zap.Int64("times", n))
+	p, u := l.pool, &l.pool.unflushed
+	u.mu.Lock()
+	switch {
+	case l.err != nil:
+	case len(u.listed) < maxListedLosses:
+		u.listed = append(u.listed, l)
+	default:
+		u.unlisted++
 	}
-}
+	l.err = mergeLosses(l.err, err)
+	u.mu.Unlock()
 
-func (l *losses) add(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.count++; l.count == 1 {
-		l.first, l.mixed = err, false
-	}
-	for _, class := range []error{driver.ErrNotSent, driver.ErrRejected} {
-		l.mixed = l.mixed || errors.Is(l.first, class) != errors.Is(err, class)
+	p.counts.bestEffortFailures.Add(1)
+	if n, ok := u.log.Allow(); ok {
+		p.log.Warn("best-effort messages failed", zap.Error(err), zap.Int64("times", n))
 	}
 }
 
 // take returns one error for all failures since the last call.
 func (l *losses) take() error {
-	l.mu.Lock()
-	count, err := l.count, l.first
-	if l.mixed && count > 0 {
-		err = fault.Unknown(err)
-	}
-	l.count, l.first = 0, nil
-	l.mu.Unlock()
-	if count == 0 {
+	u := &l.pool.unflushed
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	err := l.err
+	if err == nil {
 		return nil
 	}
-	if l.pool != nil {
-		all := &l.pool.unflushed
-		all.mu.Lock()
-		all.count = max(all.count-count, 0)
-		all.mu.Unlock()
+	l.err = nil
+	if i := slices.Index(u.listed, l); i >= 0 {
+		u.listed = slices.Delete(u.listed, i, i+1)
+	} else {
+		u.unlisted = max(u.unlisted-1, 0)
+	}
+	return lossError(err)
+}
+
+// take returns one error for all senders. Each can still take its own.
+func (u *unflushed) take() (err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, l := range u.listed {
+		err = mergeLosses(err, l.err)
+	}
+	if u.unlisted > 0 {
+		err = mergeLosses(err, fault.Unknown(fmt.Errorf("%d senders did not flush", u.unlisted)))
+	}
+	u.listed, u.unlisted = nil, 0
+	return lossError(err)
+}
+
+// mergeLosses keeps the first failure's words, and its class if next shares it.
+func mergeLosses(first, next error) error {
+	if first == nil {
+		return next
+	}
+	for _, class := range []error{driver.ErrNotSent, driver.ErrRejected} {
+		if errors.Is(first, class) && !errors.Is(next, class) {
+			return fault.Unknown(first)
+		}
+	}
+	return first
+}
+
+func lossError(err error) error {
+	if err == nil {
+		return nil
 	}
 	return fmt.Errorf("best-effort messages failed: %w", err)
 }

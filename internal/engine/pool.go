@@ -47,23 +47,27 @@ type Pool struct {
 	closing  stage // no new loans or sends; connections drain
 	aborting stage // connections are cut
 
-	slots     *puddle.Pool[*slot]
-	idleSlots atomic.Int64 // a hint that a loan need not wait
+	slots       *puddle.Pool[*slot]
+	slotsMade   atomic.Int64
+	slotsWanted atomic.Int64 // callers that hold one, or wait for one
 
 	lanes     []laneSlot
 	laneSeed  maphash.Seed
 	lastRoute atomic.Pointer[route]
 
+	waiters   sync.Pool
 	counts    counters
-	unflushed losses
+	unflushed unflushed
 	outage    outage
-	fullLog   Throttle
+
+	fullLog, lossLog, probeLog Throttle
 
 	workers sync.WaitGroup // dials and connection watchers
 
 	mu        sync.Mutex
 	changed   chan struct{} // closed when anything below changes; nil if nobody waits
 	conns     []*conn
+	allSlots  []*slot
 	loans     int
 	receivers int
 	used      bool // New does no I/O, so MinConnections waits for the first use
@@ -114,6 +118,7 @@ func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
 	for i := range p.lanes {
 		p.lanes[i].opening = make(chan struct{}, 1)
 	}
+	p.waiters.New = func() any { return newWaiter(&p.waiters) }
 	p.reconnect.backoff = p.NewBackOff()
 	var err error
 	p.slots, err = p.newSlots()
@@ -130,7 +135,7 @@ func (p *Pool) Stopping() context.Context { return p.stopping }
 func (p *Pool) Ping(ctx context.Context) error {
 	for tries := 1; ; tries++ {
 		limit := p.newWaitLimit()
-		c, err := p.attach(ctx, &limit, need{})
+		c, _, err := p.attach(ctx, &limit, need{})
 		if err != nil {
 			return err
 		}
@@ -152,6 +157,10 @@ func (p *Pool) maxRepeats() int { return p.cfg.MaxConnections + 4 }
 // connection. When ctx ends it cuts what remains. It also reports BestEffort
 // failures that nobody flushed.
 func (p *Pool) Close(ctx context.Context) error {
+	if p.aborting.begun() {
+		p.workers.Wait()
+		return p.unflushed.take()
+	}
 	p.mu.Lock()
 	p.stopping.begin()
 	p.awaitLocked(ctx, func() bool { return p.receivers == 0 })
@@ -163,9 +172,9 @@ func (p *Pool) Close(ctx context.Context) error {
 	p.wakeLocked()
 	p.awaitLocked(ctx, func() bool { return len(p.conns) == 0 && p.loans == 0 })
 	loans, receivers, conns := p.loans, p.receivers, len(p.conns)
-	p.mu.Unlock()
-
 	p.aborting.begin()
+	p.wakeLocked() // for any other call to Close
+	p.mu.Unlock()
 	p.workers.Wait()
 
 	// The slots hold nothing once their connections are closed, and puddle's
@@ -175,13 +184,14 @@ func (p *Pool) Close(ctx context.Context) error {
 		return lost
 	}
 	cut := fmt.Errorf("close cut short, with %d sessions on loan, %d consumers running and %d connections draining: %w",
-		loans, receivers, conns, ctx.Err())
+		loans, receivers, conns, cmp.Or(ctx.Err(), errPoolClosed))
 	return errors.Join(cut, lost)
 }
 
-// awaitLocked waits, releasing p.mu meanwhile, until done holds or ctx ends.
+// awaitLocked waits, releasing p.mu meanwhile, until done holds, ctx ends or
+// another call to Close has given up.
 func (p *Pool) awaitLocked(ctx context.Context, done func() bool) {
-	for !done() && ctx.Err() == nil {
+	for !done() && ctx.Err() == nil && !p.aborting.begun() {
 		changed := p.changedLocked()
 		p.mu.Unlock()
 		select {
@@ -209,6 +219,18 @@ func (p *Pool) wakeLocked() {
 // chore returns the context for clean-up that outlives its caller.
 func (p *Pool) chore() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(p.aborting, choreTimeout)
+}
+
+// guard turns a panic in a driver, or in a dial function or socket that its
+// user supplied, into an error. On the pool's goroutines nobody else could
+// recover it, and on a caller's it would leak the pool's capacity.
+func guard(call func() error) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("the driver panicked: %v", v)
+		}
+	}()
+	return call()
 }
 
 func unsent(err error) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // producers is one session's cache of its most recently used producers. It is
@@ -109,15 +110,18 @@ func (ps *producers) add(ctx context.Context, to driver.Destination) (*producer,
 // openUncached returns a producer that closes when the caller releases it.
 func (ps *producers) openUncached(ctx context.Context, to driver.Destination) (*producer, error) {
 	if err := ps.session.Err(); err != nil {
-		return nil, err
+		return nil, fault.NotSent(err) // even if another message's refusal ended the session
 	}
-	dp, err := ps.session.OpenProducer(ctx, to)
+	pr := &producer{owner: ps, to: to}
+	err := guard(func() (err error) {
+		pr.driver, err = ps.session.OpenProducer(ctx, to)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("open producer for %v: %w", to, err)
 	}
 	ps.pool.counts.producers.opens.Add(1)
 	ps.open.Add(1)
-	pr := &producer{owner: ps, to: to, driver: dp}
 	pr.holders.Store(1)
 	return pr, nil
 }
@@ -145,8 +149,13 @@ func (ps *producers) closeAll(ctx context.Context) (err error) {
 	return err
 }
 
-// forget empties the cache of a session whose Close will free its producers.
-func (ps *producers) forget() { ps.drain(func(*producer) { ps.open.Add(-1) }) }
+// forget empties the cache of a session whose Close will free its producers,
+// and returns how many there were.
+func (ps *producers) forget() (n int64) {
+	ps.drain(func(*producer) { n++ })
+	ps.open.Add(-n)
+	return n
+}
 
 func (pr *producer) usable() bool { return !pr.evicted.Load() && pr.driver.Err() == nil }
 
@@ -168,5 +177,5 @@ func (pr *producer) release(ctx context.Context) {
 
 func (pr *producer) close(ctx context.Context) error {
 	pr.owner.open.Add(-1)
-	return pr.driver.Close(ctx)
+	return guard(func() error { return pr.driver.Close(ctx) })
 }

@@ -19,6 +19,7 @@ type reconnect struct {
 	dialing      int
 	waitingLoans int
 	waitingOther int
+	waitingPings int // for one connection to answer, which no dial would help
 
 	cause     error // of the last attempt, if it failed
 	failures  int
@@ -26,12 +27,15 @@ type reconnect struct {
 	backoff   *backoff.ExponentialBackOff
 }
 
+func (r *reconnect) waiting() int { return r.waitingLoans + r.waitingOther }
+
 // NewBackOff returns the jittered delays between attempts to reach the broker.
 func (p *Pool) NewBackOff() *backoff.ExponentialBackOff {
 	const jitter = 0.25
+	longest := time.Duration(float64(p.cfg.MaxReconnectDelay) / (1 + jitter))
 	return &backoff.ExponentialBackOff{
-		InitialInterval:     p.cfg.ReconnectDelay,
-		MaxInterval:         time.Duration(float64(p.cfg.MaxReconnectDelay) / (1 + jitter)),
+		InitialInterval:     min(p.cfg.ReconnectDelay, longest),
+		MaxInterval:         longest,
 		Multiplier:          2,
 		RandomizationFactor: jitter,
 	}
@@ -46,24 +50,31 @@ func Permanent(err error) bool {
 // queueLocked counts the caller as waiting for a connection, until it calls
 // leave with p.mu held.
 func (p *Pool) queueLocked(n need) (leave func()) {
-	waiting := &p.reconnect.waitingOther
-	if n.loan {
-		waiting = &p.reconnect.waitingLoans
+	r := &p.reconnect
+	waiting := &r.waitingOther
+	switch {
+	case n.loan != nil:
+		waiting = &r.waitingLoans
+	case n.only != nil:
+		waiting = &r.waitingPings
 	}
 	*waiting++
 	p.used = true
 	return func() {
 		*waiting--
-		if p.cfg.CacheLevel == cachelevel.None {
-			p.dropUnclaimedLocked()
-		}
+		p.unattendedLocked()
 	}
 }
 
-// dropUnclaimedLocked closes, at level None, what was dialled for callers who
-// have since given up.
-func (p *Pool) dropUnclaimedLocked() {
-	if p.reconnect.waitingLoans+p.reconnect.waitingOther > 0 {
+// unattendedLocked does what falls to the pool once no caller waits for a
+// connection. It dials for MinConnections, and at level None it closes what
+// was dialled for callers who have since given up.
+func (p *Pool) unattendedLocked() {
+	if p.reconnect.waiting() > 0 {
+		return
+	}
+	p.dialLocked()
+	if p.cfg.CacheLevel != cachelevel.None {
 		return
 	}
 	for _, c := range p.conns {
@@ -77,10 +88,10 @@ func (p *Pool) dropUnclaimedLocked() {
 // has just failed.
 func (p *Pool) hopelessLocked(n need) bool {
 	r := &p.reconnect
-	if r.cause == nil || n.cached != nil || p.leastLoadedLocked(n) != nil {
+	if r.cause == nil || p.candidateLocked(n) != nil {
 		return false
 	}
-	return Permanent(r.cause) || p.opts.FailFast && r.dialing < r.waitingLoans+r.waitingOther
+	return Permanent(r.cause) || p.opts.FailFast && r.dialing < r.waiting()
 }
 
 // missingLocked returns how many more connections the waiters and
@@ -90,7 +101,7 @@ func (p *Pool) missingLocked() int {
 	for _, c := range p.conns {
 		if c.inService() {
 			up++
-			room += p.cfg.MaxSessionsPerConnection - c.sessions
+			room += p.cfg.MaxSessionsPerConnection - c.sessions + c.cached
 		}
 	}
 	per := p.cfg.MaxSessionsPerConnection
@@ -98,7 +109,8 @@ func (p *Pool) missingLocked() int {
 	if p.reconnect.waitingOther > 0 {
 		missing = max(missing, 1-up)
 	}
-	if p.used {
+	// Repeating a refused login for nobody could get the account locked.
+	if p.used && p.cfg.MinConnections > up && !Permanent(p.reconnect.cause) {
 		missing = max(missing, p.cfg.MinConnections-up)
 	}
 	return missing
@@ -127,11 +139,25 @@ func (p *Pool) mayDialLocked() bool {
 	return len(p.conns)+r.dialing < p.cfg.MaxConnections && !p.closing.begun()
 }
 
+// paceLocked holds the next dial back if c died young, so that a broker which
+// drops each connection at once is not redialled in a spin.
+func (p *Pool) paceLocked(c *conn) {
+	if err := c.driver.Err(); err == nil || c.closing || errors.Is(err, driver.ErrClosed) {
+		return
+	}
+	if soonest := c.born.Add(p.cfg.ReconnectDelay); soonest.After(p.reconnect.notBefore) {
+		p.reconnect.notBefore = soonest
+	}
+}
+
 func (p *Pool) startDialLocked() {
 	r := &p.reconnect
 	r.dialing++
+	for _, c := range p.conns {
+		p.paceLocked(c) // its watcher may not have noticed yet
+	}
 	delay := time.Until(r.notBefore)
-	if p.opts.FailFast && r.waitingLoans+r.waitingOther > 0 {
+	if p.opts.FailFast && r.waiting() > 0 {
 		delay = 0
 	}
 	p.workers.Go(func() {
@@ -155,14 +181,15 @@ func (p *Pool) dialFailed(err error) {
 	r.dialing--
 	r.failures++
 	r.cause = err
-	r.notBefore = time.Now().Add(r.backoff.NextBackOff())
-	p.wakeLocked()
-	if r.waitingLoans+r.waitingOther == 0 {
-		p.dialLocked() // for MinConnections; waiters start their own next attempt
-	} else if Permanent(err) {
+	switch now := time.Now(); {
+	case r.waiting() > 0 && Permanent(err):
 		// The waiters fail now, and the next caller should fail as promptly.
-		r.notBefore = time.Now().Add(p.cfg.ReconnectDelay)
+		r.notBefore = now.Add(p.cfg.ReconnectDelay)
+	case !now.Before(r.notBefore): // dials that fail together are one step of the back-off
+		r.notBefore = now.Add(r.backoff.NextBackOff())
 	}
+	p.wakeLocked() // waiters start their own next attempt
+	p.unattendedLocked()
 }
 
 func (p *Pool) dialSucceeded(dc driver.Conn) *conn {
@@ -173,14 +200,16 @@ func (p *Pool) dialSucceeded(dc driver.Conn) *conn {
 	defer p.mu.Unlock()
 	r := &p.reconnect
 	r.dialing--
-	r.cause, r.notBefore = nil, time.Time{}
-	r.backoff.Reset()
+	if r.cause != nil {
+		r.cause, r.notBefore = nil, time.Time{}
+		r.backoff.Reset()
+	}
 	p.conns = append(p.conns, c)
 	switch {
 	case p.closing.begun():
 		p.retireLocked(c, byClose)
 	case p.cfg.CacheLevel == cachelevel.None:
-		p.dropUnclaimedLocked()
+		p.unattendedLocked()
 	default:
 		p.spreadLanesLocked()
 	}
@@ -189,18 +218,16 @@ func (p *Pool) dialSucceeded(dc driver.Conn) *conn {
 	return c
 }
 
-// connect makes one attempt. It runs on the pool's goroutines too, where a
-// panic in a caller's dial function could not be recovered by the caller.
+// connect makes one attempt.
 func (p *Pool) connect(ctx context.Context, opts driver.ConnectOptions) (dc driver.Conn, err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("the connector panicked: %v", v)
-		}
-		if err == nil || ctx.Err() == nil {
-			p.noteAttempt(err)
-		}
-	}()
-	return p.connector.Connect(ctx, opts)
+	err = guard(func() (err error) {
+		dc, err = p.connector.Connect(ctx, opts)
+		return err
+	})
+	if err == nil || ctx.Err() == nil {
+		p.noteAttempt(err)
+	}
+	return dc, err
 }
 
 // An outage is a run of failed attempts. It is logged at its start and end.

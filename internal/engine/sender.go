@@ -22,9 +22,7 @@ type Sender struct {
 
 // NewSender returns a Sender. It holds nothing, and needs no closing.
 func (p *Pool) NewSender() *Sender {
-	s := &Sender{pool: p}
-	s.losses.pool = p
-	return s
+	return &Sender{pool: p, losses: losses{pool: p}}
 }
 
 // Repeats counts the sends that were started over on another connection.
@@ -32,37 +30,47 @@ func (s *Sender) Repeats() int64 { return s.repeats.Load() }
 
 // Send sends m and waits for what its guarantee calls for.
 func (s *Sender) Send(ctx context.Context, destination string, m *driver.Message) error {
-	return s.send(ctx, destination, &outgoing{message: m})
+	return s.send(ctx, destination, newParcel(m))
 }
 
 // SendPipelined queues m, which is not BestEffort. If it returns nil, done
 // will be settled.
 func (s *Sender) SendPipelined(ctx context.Context, destination string, m *driver.Message, done driver.Outcome) error {
-	return s.send(ctx, destination, &outgoing{message: m, pipelined: done})
+	pc := newParcel(m)
+	if s.pool.keepsSessions {
+		pc.Outcome, pc.Pipelined = done, true
+		return s.send(ctx, destination, pc)
+	}
+	// The next message takes another session, so this one must be over first.
+	err := s.send(ctx, destination, pc)
+	if err == nil {
+		done.Settle(nil)
+	}
+	return err
 }
 
 // SendStream is Send with a body that is read from r.
 func (s *Sender) SendStream(ctx context.Context, destination string, m *driver.Message, r io.Reader, size int64) error {
-	out, err := streamed(m, r, size)
+	pc, err := streamed(m, r, size)
 	if err != nil {
 		return err
 	}
-	return s.send(ctx, destination, &out)
+	return s.send(ctx, destination, pc)
 }
 
-func (s *Sender) send(ctx context.Context, destination string, out *outgoing) error {
-	if err := out.check(ctx); err != nil {
+func (s *Sender) send(ctx context.Context, destination string, pc *parcel) error {
+	if err := pc.check(ctx); err != nil {
 		return err
 	}
 	for tries := 1; ; tries++ {
 		var died bool
 		var err error
 		if s.pool.keepsSessions {
-			died, err = s.sendOnLane(ctx, destination, out)
+			died, err = s.sendOnLane(ctx, destination, pc)
 		} else {
-			died, err = s.sendOnLoan(ctx, destination, out)
+			died, err = s.sendOnLoan(ctx, destination, pc)
 		}
-		if !died || !errors.Is(err, driver.ErrNotSent) || out.spent || ctx.Err() != nil || tries > s.pool.maxRepeats() {
+		if !died || !errors.Is(err, driver.ErrNotSent) || !pc.repeatable() || ctx.Err() != nil || tries > s.pool.maxRepeats() {
 			return err
 		}
 		s.repeats.Add(1)
@@ -78,29 +86,31 @@ type route struct {
 }
 
 // sendOnLane reports, along with an error, whether the path under it died.
-func (s *Sender) sendOnLane(ctx context.Context, destination string, out *outgoing) (died bool, err error) {
+func (s *Sender) sendOnLane(ctx context.Context, destination string, pc *parcel) (died bool, err error) {
 	l, pr, err := s.pool.findRoute(ctx, destination)
 	if err != nil {
 		return l != nil && l.driver.Err() != nil, unsent(err)
 	}
-	w, err := out.queue(ctx, pr.driver, &s.losses)
-	died = err != nil && pr.driver.Err() != nil
-	if w != nil {
-		l.waiting.Add(1)
-		l.waiters.Add(1)
-	}
-	pr.release(ctx)
-	l.queueing.Leave()
+	w, died, err := s.handOver(ctx, l, pr, pc)
 	if w == nil {
 		return died, err
 	}
-
 	err = w.wait(ctx)
 	l.conn.suspectIfLate(err)
 	died = err != nil && pr.driver.Err() != nil
-	l.waiters.Add(-1)
-	l.waiting.Done()
+	l.waiting.Leave()
 	return died, err
+}
+
+// handOver queues pc and lets go of what findRoute returned, even if a body's
+// reader panics. If it returns a waiter, the caller is inside l.waiting.
+func (s *Sender) handOver(ctx context.Context, l *lane, pr *producer, pc *parcel) (w *waiter, died bool, err error) {
+	defer l.queueing.Leave()
+	defer pr.release(ctx)
+	if w, err = pc.queue(ctx, pr.driver, &s.losses); w != nil {
+		l.waiting.Enter() // it closes only after queueing has emptied
+	}
+	return w, err != nil && pr.driver.Err() != nil, err
 }
 
 // findRoute returns an entered lane and a held producer. With an error it
@@ -121,9 +131,8 @@ func (p *Pool) findRoute(ctx context.Context, destination string) (*lane, *produ
 	}
 	l, err := p.enterLane(ctx, to)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, fault.NotSent(unreachable{err})
 	}
-	p.counts.sessions.hits.Add(1)
 	var pr *producer
 	if p.keepsProducers {
 		pr, err = l.producers.get(ctx, to)
@@ -151,32 +160,28 @@ func (pr *producer) routeFor(destination string, l *lane) *route {
 	return r
 }
 
-func (s *Sender) sendOnLoan(ctx context.Context, destination string, out *outgoing) (died bool, err error) {
+func (s *Sender) sendOnLoan(ctx context.Context, destination string, pc *parcel) (died bool, err error) {
 	to, err := driver.ParseDestination(destination)
 	if err != nil {
 		return false, unsent(err)
 	}
 	l, err := s.pool.Borrow(ctx)
 	if err != nil {
-		return false, fault.NotSent(err)
+		return false, fault.NotSent(unreachable{err})
 	}
-	died, err = s.sendAlone(ctx, l, to, out)
+	defer func() {
+		// Closing waits for a BestEffort message, and so keeps it ahead of the
+		// next. A confirmed one needs nothing more.
+		if closeErr := l.Close(ctx); err == nil && pc.Message.Guarantee == driver.BestEffort {
+			err = closeErr
+		}
+	}()
 
-	// Closing waits for a BestEffort or pipelined message, and so keeps it
-	// ahead of the next. A confirmed one needs nothing more.
-	unconfirmed := out.pipelined == nil && out.message.Guarantee == driver.BestEffort
-	if closeErr := l.Close(ctx); err == nil && unconfirmed {
-		err = closeErr
-	}
-	return died, err
-}
-
-func (s *Sender) sendAlone(ctx context.Context, l *Loan, to driver.Destination, out *outgoing) (died bool, err error) {
 	pr, err := l.producer(ctx, to)
 	if err != nil {
 		return l.session.driver.Err() != nil, unsent(err)
 	}
-	w, err := out.queue(ctx, pr.driver, &s.losses)
+	w, err := pc.queue(ctx, pr.driver, &s.losses)
 	if w != nil {
 		err = w.wait(ctx)
 		l.session.conn.suspectIfLate(err)

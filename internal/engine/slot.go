@@ -8,23 +8,14 @@ import (
 
 	"github.com/jackc/puddle/v2"
 	"go.uber.org/zap"
-
-	"github.com/brokerpool/brokerpool/driver"
 )
 
-// A slot is the right to one lent session, and holds that session while it is
-// cached. puddle lends slots, in turn and most recently used first. Slots are
+// A slot is the right to one lent session, and holds that session between
+// loans. puddle lends slots, in turn and most recently used first. Slots are
 // made empty and never destroyed, so all I/O runs under the borrower's context
 // and none in puddle's constructor or destructor, which have no deadline.
 type slot struct {
-	session *session // nil if empty
-}
-
-// A session is a driver session with its cache of producers.
-type session struct {
-	conn      *conn
-	driver    driver.Session
-	producers producers
+	cached *session // nil if empty or on loan; guarded by Pool.mu
 }
 
 func (p *Pool) capacity() int { return p.cfg.MaxConnections * p.cfg.MaxSessionsPerConnection }
@@ -32,8 +23,12 @@ func (p *Pool) capacity() int { return p.cfg.MaxConnections * p.cfg.MaxSessionsP
 func (p *Pool) newSlots() (*puddle.Pool[*slot], error) {
 	return puddle.NewPool(&puddle.Config[*slot]{
 		Constructor: func(context.Context) (*slot, error) {
-			p.idleSlots.Add(1)
-			return new(slot), nil
+			s := new(slot)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.allSlots = append(p.allSlots, s)
+			p.slotsMade.Add(1)
+			return s, nil
 		},
 		Destructor: func(*slot) {},
 		MaxSize:    int32(p.capacity()),
@@ -41,38 +36,38 @@ func (p *Pool) newSlots() (*puddle.Pool[*slot], error) {
 }
 
 func (p *Pool) acquireSlot(ctx context.Context, limit *waitLimit) (*puddle.Resource[*slot], error) {
+	wanted := p.slotsWanted.Add(1)
 	// Try first without the cost of a timer. TryAcquire never passes a waiter.
-	if p.idleSlots.Load() > 0 {
+	if wanted <= p.slotsMade.Load() {
 		if res, err := p.slots.TryAcquire(ctx); err == nil {
-			p.idleSlots.Add(-1)
 			return res, nil
 		}
 	}
 
-	if stat := p.slots.Stat(); stat.AcquiredResources()+stat.ConstructingResources() >= stat.MaxResources() {
+	if wanted > int64(p.capacity()) {
 		defer p.counts.sessions.waitSince(time.Now())
 	}
-	p.counts.waiting.Add(1)
-	defer p.counts.waiting.Add(-1)
 	bounded, cancel := limit.bound(ctx)
 	defer cancel()
 	res, err := p.slots.Acquire(bounded)
 	if err != nil {
+		defer p.slotsWanted.Add(-1)
 		return nil, p.noSlot(limit.reason(ctx, bounded))
 	}
-	p.idleSlots.Add(-1)
 	return res, nil
 }
 
 func (p *Pool) releaseSlot(res *puddle.Resource[*slot]) {
 	res.ReleaseUnused() // the watchers keep time, so puddle need not
-	p.idleSlots.Add(1)
+	p.slotsWanted.Add(-1)
 }
+
+func (p *Pool) waitingForSlots() int { return max(int(p.slotsWanted.Load())-p.capacity(), 0) }
 
 // noSlot explains why a wait for a slot ended with gaveUp.
 func (p *Pool) noSlot(gaveUp error) error {
 	p.mu.Lock()
-	loans, down := p.loans, p.reconnect.waitingLoans > 0
+	loans, down := p.loans, p.loans < p.capacity() && (p.reconnect.waitingLoans > 0 || p.reconnect.cause != nil)
 	err := p.noConnectionLocked(gaveUp)
 	p.mu.Unlock()
 	switch {
@@ -87,7 +82,7 @@ func (p *Pool) noSlot(gaveUp error) error {
 		raise = "MaxConnections"
 	}
 	err = fmt.Errorf("%w: %d of %d sessions are on loan (MaxConnections %d, MaxSessionsPerConnection %d), callers waiting: %d; close sessions sooner or raise %s: %w",
-		ErrExhausted, loans, p.capacity(), p.cfg.MaxConnections, p.cfg.MaxSessionsPerConnection, p.counts.waiting.Load(), raise, gaveUp)
+		ErrExhausted, loans, p.capacity(), p.cfg.MaxConnections, p.cfg.MaxSessionsPerConnection, p.waitingForSlots(), raise, gaveUp)
 	p.counts.exhausted.Add(1)
 	if n, ok := p.fullLog.Allow(); ok {
 		p.log.Warn("pool exhausted", zap.Error(err), zap.Int64("times", n))
@@ -95,105 +90,70 @@ func (p *Pool) noSlot(gaveUp error) error {
 	return err
 }
 
-// fill gives s a usable session, and makes the caller a user of its connection.
-func (p *Pool) fill(ctx context.Context, limit *waitLimit, s *slot) error {
-	if cached := s.session; cached != nil {
-		if cached.driver.Err() == nil {
-			_, err := p.attach(ctx, limit, need{loan: true, cached: cached.conn})
-			if err == nil {
-				p.counts.sessions.hits.Add(1)
-			}
-			if !errors.Is(err, errSessionGone) {
-				return err
-			}
-		}
-		s.session = nil
-		p.mu.Lock()
-		p.evictLocked(cached)
-		p.mu.Unlock()
-	}
-
-	for tries := 1; ; tries++ {
-		c, err := p.attach(ctx, limit, need{loan: true})
-		if err != nil {
-			return err
-		}
-		if s.session, err = p.openSession(ctx, c); err == nil {
-			return nil
-		}
-		lost := c.driver.Err() != nil
-		p.mu.Lock()
-		c.sessions--
-		p.endLoanLocked(c)
-		p.wakeLocked()
-		p.mu.Unlock()
-		if !lost || tries > p.maxRepeats() {
-			return err
-		}
-	}
+func (s *slot) putLocked(cached *session) {
+	s.cached = cached
+	cached.conn.cached++
 }
 
-func (p *Pool) openSession(ctx context.Context, c *conn) (*session, error) {
-	ds, err := c.driver.OpenSession(ctx)
-	if err != nil {
-		c.suspectIfLate(err)
-		return nil, fmt.Errorf("open session: %w", err)
+func (s *slot) takeLocked() *session {
+	cached := s.cached
+	if cached != nil {
+		s.cached = nil
+		cached.conn.cached--
 	}
-	p.counts.sessions.opens.Add(1)
-	s := &session{conn: c, driver: ds}
-	s.producers.init(p, ds, &c.producers)
-	return s, nil
+	return cached
 }
 
-// close flushes and frees s. The caller is a user of its connection.
-func (s *session) close(ctx context.Context) error {
-	s.producers.forget()
-	return s.driver.Close(ctx)
+// placeLocked returns the connection for a loan from s, or nil if there is no
+// room. If s then holds a session, the loan is to use it.
+func (p *Pool) placeLocked(s *slot) *conn {
+	if p.checkCachedLocked(s) {
+		return s.cached.conn
+	}
+	var best *conn
+	spare := false
+	for _, c := range p.conns {
+		if !c.inService() {
+			continue
+		}
+		spare = spare || c.cached > 0
+		if c.sessions < p.cfg.MaxSessionsPerConnection && (best == nil || c.sessions < best.sessions) {
+			best = c
+		}
+	}
+	if best != nil || !spare {
+		return best
+	}
+	// The connections that are up are full, but not all of their sessions are
+	// on loan. Another connection may be slow to come, or never come.
+	for _, other := range p.allSlots {
+		if p.checkCachedLocked(other) {
+			s.putLocked(other.takeLocked())
+			return s.cached.conn
+		}
+	}
+	return nil
 }
 
-// evictLocked closes, in the background, a cached session that is not on loan.
-func (p *Pool) evictLocked(s *session) {
-	c := s.conn
-	if c.closing {
-		return // it goes with its connection
+// checkCachedLocked reports whether s holds a usable session. It evicts any other.
+func (p *Pool) checkCachedLocked(s *slot) bool {
+	if s.cached != nil && (!s.cached.conn.inService() || s.cached.driver.Err() != nil) {
+		p.evictLocked(s.takeLocked())
 	}
-	p.counts.sessions.evictions.Add(1)
-	c.users++
-	go func() {
-		ctx, cancel := p.chore()
-		defer cancel()
-		_ = s.close(ctx) // failed messages are reported to their senders
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		c.sessions--
-		p.detachLocked(c)
-		p.wakeLocked()
-	}()
-}
-
-func (p *Pool) endLoanLocked(c *conn) {
-	c.loans--
-	p.loans--
-	if c.overdue && c.loans == 0 {
-		p.retireLocked(c, c.retiredOr(byLifetime))
-	}
-	p.detachLocked(c)
-	if p.closing.begun() {
-		p.wakeLocked()
-	}
+	return s.cached != nil
 }
 
 // crowdedLocked reports whether one of c's sessions would be better placed on
 // another connection. A burst of borrowers lands on the first connection that
 // is up, and this is how they spread to those that come up later.
 func (p *Pool) crowdedLocked(c *conn) bool {
-	if c.sessions < 2 {
-		return false
+	if c.loans < 2 || c.sessions > c.loans+c.cached {
+		return false // one at a time: a session is being closed already
 	}
 	for _, other := range p.conns {
 		// An idle connection is left to reach its IdleTimeout.
 		if other.sessions < c.loans-1 && other.inService() && !other.doubted.Load() {
-			return c.users == c.loans+len(c.lanes) // no eviction is under way yet
+			return true
 		}
 	}
 	return false

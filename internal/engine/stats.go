@@ -50,7 +50,6 @@ type counters struct {
 	connections, sessions, producers tierCounters
 
 	routeHits           atomic.Int64 // each is a hit on a session and on a producer
-	waiting             atomic.Int64 // for a slot
 	consumerConnections atomic.Int64
 	exhausted           atomic.Int64
 	dialFailures        atomic.Int64
@@ -81,7 +80,7 @@ func (p *Pool) Stats() Stats {
 		Connections:         n.connections.read(),
 		Sessions:            n.sessions.read(),
 		Producers:           n.producers.read(),
-		Waiting:             int(n.waiting.Load()),
+		Waiting:             p.waitingForSlots(),
 		ConsumerConnections: int(n.consumerConnections.Load()),
 		Exhausted:           n.exhausted.Load(),
 		DialFailures:        n.dialFailures.Load(),
@@ -94,7 +93,7 @@ func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s.Loans = p.loans
-	s.Waiting += p.reconnect.waitingLoans + p.reconnect.waitingOther
+	s.Waiting += p.reconnect.waiting() + p.reconnect.waitingPings
 	s.Connections.Open = len(p.conns)
 	for _, c := range p.conns {
 		s.Sessions.Open += c.sessions + len(c.lanes)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -12,10 +13,11 @@ import (
 )
 
 const (
-	// A connection past its lifetime may be the only room in a full pool. If
-	// it has not drained after drainPatience while callers wait, it goes back
-	// into service for a reprieve, since neither failing them nor passing
-	// MaxConnections is acceptable.
+	// A connection that was retired for its age or its silence may be the only
+	// room there is. If it has not drained after drainPatience while callers
+	// wait, it goes back into service, since neither failing them nor passing
+	// MaxConnections is acceptable. An old one then has a reprieve, and a
+	// silent one must answer a ping first.
 	drainPatience = 200 * time.Millisecond
 	reprieve      = 5 * time.Second
 
@@ -27,7 +29,7 @@ const (
 // and runs the pings that callers wait for.
 func (p *Pool) watch(c *conn) {
 	p.log.Debug("connection opened")
-	var expiry, tick <-chan time.Time
+	var expiry, tick, patience <-chan time.Time
 	if life := p.cfg.MaxLifetime; life > 0 {
 		expiry = time.After(life - time.Duration(rand.Float64()*lifetimeJitter*float64(life)))
 	}
@@ -41,7 +43,12 @@ func (p *Pool) watch(c *conn) {
 		select {
 		case <-c.poke:
 		case <-expiry:
-			expiry = time.After(p.age(c))
+			p.expire(c)
+		case <-patience:
+			patience = nil
+			if overdue := p.recall(c); overdue {
+				expiry = time.After(reprieve)
+			}
 		case now := <-tick:
 			p.checkIdle(c, &idle, now)
 		case <-c.driver.Done():
@@ -56,6 +63,9 @@ func (p *Pool) watch(c *conn) {
 		p.mu.Lock()
 		c.closing = c.retired != "" && c.users == 0
 		drained, probe := c.closing, c.wantsProbe && c.retired == ""
+		if c.retired.revocable() && patience == nil {
+			patience = time.After(drainPatience)
+		}
 		p.mu.Unlock()
 		if drained {
 			p.closeConn(c)
@@ -73,27 +83,24 @@ func (p *Pool) lose(c *conn) {
 	why, err := byLoss, c.driver.Err()
 	if errors.Is(err, driver.ErrClosed) {
 		why = byLevel // its borrower could not make it clean
-	} else {
-		p.log.Warn("connection lost", zap.Error(err), zap.Duration("age", time.Since(c.born)))
+	} else if n, ok := p.lossLog.Allow(); ok {
+		p.log.Warn("connection lost", zap.Error(err), zap.Duration("age", time.Since(c.born)), zap.Int64("times", n))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// A broker that drops each connection at once is not redialled in a spin.
-	if soonest := c.born.Add(p.cfg.ReconnectDelay); why == byLoss && soonest.After(p.reconnect.notBefore) {
-		p.reconnect.notBefore = soonest
-	}
+	p.paceLocked(c)
 	p.retireLocked(c, why)
 }
 
 func (p *Pool) closeConn(c *conn) {
 	p.mu.Lock()
 	c.closing = true
-	p.retireLocked(c, c.retiredOr(byClose))
+	p.retireLocked(c, cmp.Or(c.retired, byClose))
 	why := c.retired
 	p.mu.Unlock()
 
 	ctx, cancel := p.chore()
-	err := c.driver.Close(ctx)
+	err := guard(func() error { return c.driver.Close(ctx) })
 	cancel()
 	p.log.Debug("connection closed", zap.String("reason", string(why)), zap.Error(err))
 
@@ -102,34 +109,26 @@ func (p *Pool) closeConn(c *conn) {
 	p.removeLocked(c)
 }
 
-func (c *conn) retiredOr(why retirement) retirement {
-	if c.retired != "" {
-		return c.retired
-	}
-	return why
-}
-
-// age acts on a connection whose lifetime has passed, and returns when to look
-// at it again.
-func (p *Pool) age(c *conn) time.Duration {
+func (p *Pool) expire(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
-	case c.retired == "":
-		p.retireLocked(c, byLifetime)
-	case c.retired == byLifetime && c.users > 0 && p.starvedLocked():
-		c.retired, c.overdue = "", true
-		p.wakeLocked()
-		return reprieve
-	}
-	return drainPatience
+	c.overdue = true
+	p.retireLocked(c, cmp.Or(c.retired, byLifetime))
 }
 
-// starvedLocked reports whether callers wait for a connection that there is no
-// room to dial.
-func (p *Pool) starvedLocked() bool {
+// recall puts c back into service if callers wait for a connection that cannot
+// be had. It reports whether it did so for one that is past its lifetime.
+func (p *Pool) recall(c *conn) (overdue bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	r := &p.reconnect
-	return r.waitingLoans+r.waitingOther > 0 && r.dialing == 0 && len(p.conns) >= p.cfg.MaxConnections
+	full := r.dialing == 0 && len(p.conns) >= p.cfg.MaxConnections
+	if !c.retired.revocable() || c.users == 0 || r.waiting() == 0 || !full && r.cause == nil {
+		return false
+	}
+	c.retired = ""
+	p.wakeLocked()
+	return c.overdue
 }
 
 // idleness is when a connection was last seen in use, and last known alive.
@@ -179,12 +178,14 @@ func (p *Pool) probe(c *conn) {
 		ctx, cancel = context.WithTimeout(ctx, p.cfg.PingTimeout)
 		defer cancel()
 	}
-	err := c.driver.Ping(ctx)
+	err := guard(func() error { return c.driver.Ping(ctx) })
 	if c.driver.Err() != nil || p.closing.begun() {
 		return // the watcher's next turn deals with it
 	}
 	if err != nil {
-		p.log.Warn("connection did not answer a ping; replacing it", zap.Error(err))
+		if n, ok := p.probeLog.Allow(); ok {
+			p.log.Warn("connection did not answer a ping; replacing it", zap.Error(err), zap.Int64("times", n))
+		}
 	}
 
 	p.mu.Lock()

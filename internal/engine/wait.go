@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/brokerpool/brokerpool/driver"
 )
 
 var errWaitLimit = errors.New("AcquireTimeout passed")
@@ -63,8 +61,11 @@ func (w *waitLimit) reason(ctx, bounded context.Context) error {
 	return cause
 }
 
+// unreachable marks a failure to get a session or a connection.
+type unreachable struct{ error }
+
+func (u unreachable) Unwrap() error { return u.error }
+
 // Unreachable reports whether a send failed for want of a session or a
 // connection, rather than on account of its message.
-func Unreachable(err error) bool {
-	return errors.Is(err, errWaitLimit) || errors.Is(err, driver.ErrLoginRefused)
-}
+func Unreachable(err error) bool { return errors.As(err, new(unreachable)) }

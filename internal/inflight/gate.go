@@ -36,6 +36,9 @@ func (g *Gate) Leave() {
 	}
 }
 
+// Busy reports whether anyone is inside.
+func (g *Gate) Busy() bool { return g.inside.Load()&^shut != 0 }
+
 // Close turns later callers away, and reports whether this call was the first.
 // The first call also returns a channel that is closed when the gate is empty,
 // or nil if it is empty already.

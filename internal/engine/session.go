@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// A session is a driver session with its cache of producers.
+type session struct {
+	conn      *conn
+	driver    driver.Session
+	producers producers
+}
+
+// sessionFor returns a usable session for a loan from s, and makes the caller
+// a user of its connection.
+func (p *Pool) sessionFor(ctx context.Context, limit *waitLimit, s *slot) (*session, error) {
+	for tries := 1; ; tries++ {
+		c, cached, err := p.attach(ctx, limit, need{loan: s})
+		if err != nil {
+			return nil, err
+		}
+		if cached != nil {
+			p.counts.sessions.hits.Add(1)
+			return cached, nil
+		}
+		opened, err := p.openSession(ctx, c)
+		if err == nil {
+			return opened, nil
+		}
+		lost := c.driver.Err() != nil
+		p.mu.Lock()
+		c.sessions--
+		p.endLoanLocked(c)
+		p.mu.Unlock()
+		if !lost || tries > p.maxRepeats() {
+			return nil, err
+		}
+	}
+}
+
+func (p *Pool) openSession(ctx context.Context, c *conn) (*session, error) {
+	s := &session{conn: c}
+	err := guard(func() (err error) {
+		s.driver, err = c.driver.OpenSession(ctx)
+		return err
+	})
+	if err != nil {
+		c.suspectIfLate(err)
+		return nil, fmt.Errorf("open session: %w", err)
+	}
+	p.counts.sessions.opens.Add(1)
+	s.producers.init(p, s.driver, &c.producers)
+	return s, nil
+}
+
+// close flushes and frees s. The caller is a user of its connection.
+func (s *session) close(ctx context.Context) error {
+	s.producers.forget()
+	return guard(func() error { return s.driver.Close(ctx) })
+}
+
+// countEviction empties the cache of a session that the level would have kept.
+func (p *Pool) countEviction(s *session) {
+	producers := s.producers.forget()
+	if !p.closing.begun() {
+		p.counts.sessions.evictions.Add(1)
+		p.counts.producers.evictions.Add(producers)
+	}
+}
+
+// evictLocked closes, in the background, a session that is neither on loan nor
+// in a slot.
+func (p *Pool) evictLocked(s *session) {
+	p.countEviction(s)
+	c := s.conn
+	if c.closing {
+		c.sessions-- // it goes with its connection
+		return
+	}
+	c.users++
+	go func() {
+		ctx, cancel := p.chore()
+		defer cancel()
+		_ = s.close(ctx) // failed messages are reported to their senders
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		c.sessions--
+		p.detachLocked(c)
+		p.wakeLocked()
+	}()
+}
+
+func (p *Pool) endLoanLocked(c *conn) {
+	c.loans--
+	p.loans--
+	if c.overdue && c.loans == 0 && c.retired == "" {
+		p.retireLocked(c, byLifetime)
+	}
+	p.detachLocked(c)
+	if p.reconnect.waitingLoans > 0 || p.closing.begun() {
+		p.wakeLocked()
+	}
+}
