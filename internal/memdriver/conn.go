@@ -1,0 +1,162 @@
+package memdriver
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
+)
+
+// A Conn is a [driver.Conn] that delivers its messages one at a time, in order.
+// When it ends, the one being delivered is unknown and the rest are not sent.
+type Conn struct {
+	// ID is 1 for the broker's first dial, whether or not that succeeds.
+	ID int
+
+	broker     *Broker
+	life       context.Context
+	end        context.CancelCauseFunc
+	wake       chan struct{}
+	ended      chan struct{}
+	unattended inflight.Barrier
+
+	mu       sync.Mutex
+	queue    []message
+	sessions []*Session
+	peak     int
+}
+
+type message struct {
+	to, body string
+	settle   func(error)
+}
+
+func newConn(b *Broker, id int) *Conn {
+	c := &Conn{ID: id, broker: b, wake: make(chan struct{}, 1), ended: make(chan struct{})}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	return c
+}
+
+// Break ends the connection with the given cause.
+func (c *Conn) Break(cause error) { c.end(cause) }
+
+// Done implements [driver.Conn].
+func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
+
+// Err implements [driver.Conn].
+func (c *Conn) Err() error {
+	if c.life.Err() == nil {
+		return nil
+	}
+	return context.Cause(c.life)
+}
+
+// Sessions returns the open sessions, oldest first.
+func (c *Conn) Sessions() []*Session {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.sessions)
+}
+
+// Peak returns the most sessions that were open at once.
+func (c *Conn) Peak() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.peak
+}
+
+func (c *Conn) call(ctx context.Context, op Op) error {
+	if err := c.broker.call(ctx, op, c); err != nil {
+		return err
+	}
+	return c.Err()
+}
+
+// Ping implements [driver.Conn].
+func (c *Conn) Ping(ctx context.Context) error { return c.call(ctx, Ping) }
+
+// OpenSession implements [driver.Conn].
+func (c *Conn) OpenSession(ctx context.Context) (driver.Session, error) {
+	if err := c.call(ctx, OpenSession); err != nil {
+		return nil, err
+	}
+	s := &Session{Conn: c}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sessions = append(c.sessions, s)
+	c.peak = max(c.peak, len(c.sessions))
+	return s, nil
+}
+
+// Close implements [driver.Conn].
+func (c *Conn) Close(ctx context.Context) error {
+	defer c.shut()
+	if err := c.unattended.Wait(ctx); err != nil {
+		return err
+	}
+	return c.broker.call(ctx, CloseConn, c)
+}
+
+func (c *Conn) shut() {
+	c.end(driver.ErrClosed)
+	<-c.ended
+	b := c.broker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := slices.Index(b.conns, c); i >= 0 {
+		b.conns = slices.Delete(b.conns, i, i+1)
+		b.sockets--
+	}
+}
+
+// enqueue calls prepare, for m's settle function, only if it accepts m.
+func (c *Conn) enqueue(m message, prepare func() func(error)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.Err(); err != nil {
+		return fault.NotSent(err)
+	}
+	m.settle = prepare()
+	c.queue = append(c.queue, m)
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+func (c *Conn) deliver() {
+	defer close(c.ended)
+	for last := false; !last; {
+		select {
+		case <-c.wake:
+		case <-c.Done():
+			last = true
+		}
+		c.mu.Lock()
+		queue := c.queue
+		c.queue = nil
+		c.mu.Unlock()
+		for _, m := range queue {
+			m.settle(c.deliverOne(m))
+		}
+	}
+}
+
+func (c *Conn) deliverOne(m message) error {
+	if err := c.Err(); err != nil {
+		return fault.NotSent(err)
+	}
+	err := c.broker.call(c.life, Deliver, c)
+	switch {
+	case c.Err() != nil:
+		return fault.Unknown(c.Err())
+	case err != nil:
+		return fault.Rejected(err)
+	}
+	c.broker.store(m)
+	return nil
+}
