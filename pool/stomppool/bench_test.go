@@ -13,7 +13,8 @@ import (
 
 // BenchmarkDialSendDisconnect times one 10-byte message on a connection of its
 // own. ns/op is the drop-in's, and x-direct is how many times as fast that is
-// as stomp.Dial, with which it takes turns.
+// as stomp.Dial, with which it takes turns. roundtrip-ns/op is the floor: one
+// confirmed Send on a connection that stays open.
 func BenchmarkDialSendDisconnect(b *testing.B) { eachBroker(b, 1, 100, 10) }
 
 // BenchmarkLongLived is the same with 2000 messages on each connection, where
@@ -25,6 +26,9 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
 		f := newFactory(b, stomppool.Config{})
 		// A topic with no subscriber leaves no backlog behind.
 		topic, body := "/topic/"+realbroker.Name(b), []byte("0123456789")
+		held, err := stomp.Dial("tcp", addr, guest...)
+		must(b, err)
+		defer func() { must(b, held.Disconnect()) }()
 		loop := func(dial dialFunc, n int) time.Duration {
 			start := time.Now()
 			for range n {
@@ -39,13 +43,18 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
 		}
 		loop(f.Dial, 1)
 		b.ReportAllocs()
-		var pooled, direct time.Duration
+		var pooled, direct, roundTrips time.Duration
 		pooledN, directN := 0, 0
 		for b.Loop() {
 			if pooledN%pooledPerTurn == 0 {
 				b.StopTimer()
 				direct += loop(stomp.Dial, directPerTurn)
 				directN += directPerTurn
+				start := time.Now()
+				for range pooledPerTurn {
+					must(b, held.Send(topic, "text/plain", body, stomp.SendOpt.Receipt))
+				}
+				roundTrips += time.Since(start)
 				b.StartTimer()
 			}
 			pooled += loop(f.Dial, 1)
@@ -53,6 +62,7 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
 		}
 		perDirect := float64(direct) / float64(directN)
 		b.ReportMetric(perDirect, "direct-ns/op")
+		b.ReportMetric(float64(roundTrips)/float64(directN/directPerTurn*pooledPerTurn), "roundtrip-ns/op")
 		b.ReportMetric(perDirect/(float64(pooled)/float64(pooledN)), "x-direct")
 	}
 	b.Run("embedded", func(b *testing.B) { run(b, startBroker(b, testbroker.Config{Discard: true}).Addr()) })

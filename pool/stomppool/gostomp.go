@@ -142,25 +142,28 @@ func (t *transport) failDisconnect(conn *stomp.Conn, failure error) bool {
 	return err == nil
 }
 
-// deliver reports whether go-stomp's I/O loop has taken a frame. Nothing signals
-// that, so it polls.
+// deliver reports whether go-stomp's I/O loop has taken a frame. It sends
+// heart-beats after the frame, until the loop's queue is too short to hold both
+// the frame and those that go-stomp has got past.
 func (t *transport) deliver(conn *stomp.Conn, encode func([]byte) []byte) bool {
-	giveUp := time.Now().Add(handoverTime)
-	// The heart-beat is read only after the frame has been queued for the loop.
-	for _, next := range []func([]byte) []byte{encode, func(b []byte) []byte { return append(b, '\n') }} {
-		t.in.put(next)
-		for pause := 20 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-			unread, err := t.in.state()
-			if err != nil || time.Now().After(giveUp) {
+	emptied, giveUp := t.in.watch(), time.After(handoverTime)
+	for queued := 0; ; queued++ {
+		t.in.put(encode)
+		for unread, err := t.in.state(); unread > 0 || err != nil; unread, err = t.in.state() {
+			if err != nil {
 				return false
 			}
-			if unread == 0 && conn.Stats().CurrentReadChanSize == 0 {
-				break
+			select {
+			case <-emptied:
+			case <-giveUp:
+				return false
 			}
-			time.Sleep(pause)
 		}
+		if conn.Stats().CurrentReadChanSize < queued {
+			return true
+		}
+		encode = func(b []byte) []byte { return append(b, '\n') }
 	}
-	return true
 }
 
 // awaitHandover keeps the stream open until failDisconnect's work is done.

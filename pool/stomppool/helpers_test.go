@@ -2,6 +2,7 @@ package stomppool_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -61,3 +62,61 @@ func newFactory(tb testing.TB, cfg stomppool.Config) *stomppool.Factory {
 	tb.Cleanup(func() { must(tb, f.Close(patient(tb))) })
 	return f
 }
+
+func dial(tb testing.TB, d dialFunc, addr string, more ...connOpt) *stomp.Conn {
+	tb.Helper()
+	conn, err := d("tcp", addr, append(slices.Clone(guest), more...)...)
+	must(tb, err)
+	return conn
+}
+
+// sendOne dials, sends one message and disconnects.
+func sendOne(tb testing.TB, d dialFunc, addr string, more ...connOpt) {
+	tb.Helper()
+	conn := dial(tb, d, addr, more...)
+	must(tb, conn.Send("/queue/q", "", []byte("x")))
+	must(tb, conn.Disconnect())
+}
+
+func await[T any](tb testing.TB, c <-chan T) T {
+	tb.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-time.After(patience):
+		tb.Fatal("timed out")
+		panic("unreachable")
+	}
+}
+
+// inBackground runs f, and yields its result.
+func inBackground(f func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	return done
+}
+
+// eventually waits for a state of the factory, which raises no events.
+func eventually(tb testing.TB, what string, holds func() bool) {
+	tb.Helper()
+	ctx := patient(tb)
+	for tick := time.Tick(time.Millisecond); !holds(); <-tick {
+		if ctx.Err() != nil {
+			tb.Fatalf("never saw that %s", what)
+		}
+	}
+}
+
+func awaitOpen(tb testing.TB, b *testbroker.Broker, n int64) {
+	tb.Helper()
+	must(tb, b.Wait(patient(tb), func(s testbroker.Stats) bool { return s.ConnectionsOpen == n }))
+}
+
+func equal[T comparable](tb testing.TB, what string, got, want T) {
+	tb.Helper()
+	if got != want {
+		tb.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+var persistent = stomp.SendOpt.Header("persistent", "true")

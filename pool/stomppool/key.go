@@ -96,7 +96,7 @@ func (f *Factory) lend(ctx context.Context, at endpoint, connect *request, b bor
 		}
 	}
 	_, refused := errors.AsType[*brokerError](err)
-	f.release(k, refused)
+	f.release(k, refused || ctx.Err() != nil)
 	return lease{}, err
 }
 
@@ -141,15 +141,16 @@ func (f *Factory) newPool(at endpoint, connect *request) (*engine.Pool, error) {
 	return engine.New(c, cfg, engine.Options{FailFast: true})
 }
 
-// release ends a use of k. A key whose login was refused goes at once, so that
-// wrong passwords neither pile up nor are tried again for MinConnections.
-func (f *Factory) release(k *key, refused bool) {
+// release ends a use of k. If that came to nothing, a key with no connections
+// goes at once: wrong passwords neither pile up nor are tried again for
+// MinConnections, and a dial that nobody waits for is cut.
+func (f *Factory) release(k *key, inVain bool) {
 	defer f.work.Done()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	k.users--
 	k.lastUsed = time.Now()
-	if refused && k.users == 0 && !f.closed && k.empty() {
+	if inVain && k.users == 0 && !f.closed && k.empty() {
 		f.dropLocked(k)
 	}
 }

@@ -38,6 +38,16 @@ type inbox struct {
 	data []byte
 	read int   // data[read:] is unread
 	err  error // follows the data
+
+	emptied signal // nil until it is watched
+}
+
+// watch returns a signal that is raised whenever all has been read.
+func (q *inbox) watch() signal {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.emptied = newSignal()
+	return q.emptied
 }
 
 // put adds what encode appends, unless the inbox has ended. It never waits.
@@ -80,8 +90,11 @@ func (q *inbox) take(b []byte) (int, error) {
 	}
 	n := copy(b, unread)
 	q.read += n
-	if n == len(unread) && cap(q.data) > queueKeep {
-		q.data, q.read = nil, 0
+	if n == len(unread) {
+		q.emptied.raise()
+		if cap(q.data) > queueKeep {
+			q.data, q.read = nil, 0
+		}
 	}
 	if len(unread) >= queueLimit && len(unread)-n < queueLimit {
 		q.drained.raise()

@@ -39,6 +39,8 @@ func (t *transport) windUp() {
 
 	switch {
 	case err == nil:
+		t.mu.Lock()
+		defer t.mu.Unlock()
 		if t.receipt != nil {
 			t.in.put(func(b []byte) []byte {
 				b = stompwire.AppendCommand(b, frame.RECEIPT)
@@ -60,6 +62,13 @@ func (t *transport) settle() (reusable bool, err error) {
 	l := t.lease.link
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	l.out.filled.raise()
+	if _, byClient := errors.AsType[clientError](t.failure); byClient {
+		// The link is sound, and the frames before the bad one should arrive.
+		for !t.ledger.settled() && l.Err() == nil && t.awaitProgressLocked(time.After(linger)) {
+		}
+		return false, t.failure
+	}
 	if !t.disconnected && t.failure != nil {
 		return false, t.failure
 	}
@@ -71,7 +80,6 @@ func (t *transport) settle() (reusable bool, err error) {
 			l.send(frame.ABORT + "\n" + frame.Transaction + ":" + name + "\n")
 		}
 	}
-	l.out.filled.raise()
 	if err := t.awaitReceiptsLocked(); err != nil {
 		return false, err
 	}

@@ -1,0 +1,330 @@
+package stomppool_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-stomp/stomp/v3"
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/stomppool"
+)
+
+// A peer is the broker's end of a connection, played by a test on synctest's
+// clock. It answers only CONNECT by itself, and stops reading while 100 frames
+// wait for the test.
+type peer struct {
+	net.Conn
+	frames chan *frame.Frame // closed at the end of the stream
+	beats  atomic.Int64
+}
+
+func (p *peer) say(text string) { _, _ = io.WriteString(p, text+"\n\n\x00") }
+
+func (p *peer) confirm(f *frame.Frame) { p.say("RECEIPT\nreceipt-id:" + f.Header.Get(frame.Receipt)) }
+
+func (p *peer) expect(t *testing.T, command string, receipt bool) *frame.Frame {
+	t.Helper()
+	f := await(t, p.frames)
+	if f == nil || f.Command != command || (f.Header.Get(frame.Receipt) != "") != receipt {
+		t.Fatalf("got %+v; want %s, with a receipt: %v", f, command, receipt)
+	}
+	return f
+}
+
+// scripted runs test with a factory whose connections end at peers. Goroutines
+// that outlive the factory fail the test.
+func scripted(t *testing.T, cfg pool.Config, connected string, test func(*testing.T, *stomppool.Factory, <-chan *peer)) {
+	synctest.Test(t, func(t *testing.T) {
+		peers := make(chan *peer, 10)
+		f, err := stomppool.New(stomppool.Config{Pool: cfg, Dial: func(context.Context, string, string) (net.Conn, error) {
+			ours, theirs := net.Pipe()
+			p := &peer{Conn: theirs, frames: make(chan *frame.Frame, 100)}
+			peers <- p
+			go func() {
+				defer close(p.frames)
+				for r := frame.NewReader(theirs); ; {
+					switch f, err := r.Read(); {
+					case err != nil:
+						return
+					case f == nil:
+						p.beats.Add(1)
+					case f.Command == frame.CONNECT:
+						p.say("CONNECTED\nversion:1.2" + connected)
+					default:
+						select {
+						case p.frames <- f:
+						case <-t.Context().Done():
+						}
+					}
+				}
+			}()
+			return ours, nil
+		}})
+		must(t, err)
+		test(t, f, peers)
+		must(t, f.Close(patient(t)))
+	})
+}
+
+func pending(t *testing.T, what string, c <-chan error) {
+	t.Helper()
+	if synctest.Wait(); len(c) > 0 {
+		t.Fatalf("%s returned early: %v", what, <-c)
+	}
+}
+
+func TestDisconnectWaitsForTheReceiptOfEverySend(t *testing.T) {
+	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		conn, p := dial(t, f.Dial, "broker:1"), <-peers
+		must(t, errors.Join(conn.Send("a", "", nil), conn.Send("b", "", nil, persistent)))
+		done := inBackground(conn.Disconnect)
+		first, second := p.expect(t, frame.SEND, true), p.expect(t, frame.SEND, true)
+		p.confirm(second)
+		pending(t, "Disconnect", done)
+		p.confirm(first)
+		must(t, await(t, done))
+		equal(t, "further frames", len(p.frames), 0)
+	})
+}
+
+func TestATransactionIsConfirmedAsItsBrokerRequires(t *testing.T) {
+	for server, receiptOnSend := range map[string]bool{"ActiveMQ/5.17.2": false, "RabbitMQ/3.10.8": true} {
+		scripted(t, pool.Config{}, "\nserver:"+server, func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+			conn, p := dial(t, f.Dial, "broker:1"), <-peers
+			tx := conn.Begin()
+			must(t, errors.Join(tx.Send("q", "", nil), tx.Commit()))
+			done := inBackground(conn.Disconnect)
+			p.expect(t, frame.BEGIN, false)
+			send := p.expect(t, frame.SEND, receiptOnSend)
+			pending(t, "Disconnect", done)
+			if p.confirm(p.expect(t, frame.COMMIT, true)); receiptOnSend {
+				pending(t, "Disconnect", done)
+				p.confirm(send)
+			}
+			must(t, await(t, done))
+		})
+	}
+}
+
+func TestAFailureReachesDisconnect(t *testing.T) {
+	for words, fail := range map[string]func(*peer){
+		"not allowed": func(p *peer) { p.say("ERROR\nmessage:not allowed") },
+		"EOF":         func(p *peer) { p.Close() },
+	} {
+		for _, disconnectFirst := range []bool{true, false} {
+			scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+				conn, p := dial(t, f.Dial, "broker:1"), <-peers
+				must(t, conn.Send("q", "", nil))
+				p.expect(t, frame.SEND, true)
+				if !disconnectFirst {
+					fail(p)
+					synctest.Wait()
+				}
+				done := inBackground(conn.Disconnect)
+				if disconnectFirst {
+					pending(t, "Disconnect", done)
+					fail(p)
+				}
+				err := await(t, done)
+				if e, ok := errors.AsType[stomp.Error](err); !ok || !strings.Contains(e.Frame.Header.Get(frame.Message), words) {
+					t.Errorf("Disconnect returned %v, want the words %q", err, words)
+				}
+				equal(t, "failures", f.Stats().BestEffortFailures, 1)
+			})
+		}
+	}
+}
+
+func TestAFailureThatNobodyWaitsForClosesTheConn(t *testing.T) {
+	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		conn, p := dial(t, f.Dial, "broker:1"), <-peers
+		must(t, conn.Send("q", "", nil))
+		p.say("ERROR\nmessage:not allowed\nreceipt-id:" + p.expect(t, frame.SEND, true).Header.Get(frame.Receipt))
+		time.Sleep(100 * time.Millisecond)
+		if err := conn.Send("q", "", nil); !errors.Is(err, stomp.ErrAlreadyClosed) {
+			t.Errorf("Send returned %v", err)
+		}
+		equal(t, "failures", f.Stats().BestEffortFailures, 1)
+	})
+}
+
+func TestHeartBeatsGoOnIdleAndSilenceEndsTheConnection(t *testing.T) {
+	scripted(t, pool.Config{}, "\nheart-beat:1000,1000", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		conn, p := dial(t, f.Dial, "broker:1", stomp.ConnOpt.HeartBeat(time.Second, time.Second)), <-peers
+		must(t, conn.Disconnect())
+		for range 30 {
+			before := p.beats.Load()
+			time.Sleep(time.Second)
+			if p.beats.Load() == before {
+				t.Fatal("a second passed with no heart-beat")
+			}
+			_, _ = io.WriteString(p, "\n")
+		}
+		equal(t, "connections", f.Stats().Connections.Open, 1)
+		time.Sleep(4 * time.Second)
+		equal(t, "connections after the silence", f.Stats().Connections.Open, 0)
+	})
+}
+
+func TestASlowCommitOnABrokerWithoutHeartBeatsSucceeds(t *testing.T) {
+	scripted(t, pool.Config{}, "\nheart-beat:0,0", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		conn, p := dial(t, f.Dial, "broker:1", stomp.ConnOpt.HeartBeat(time.Second, time.Second)), <-peers
+		done := inBackground(conn.Begin().CommitWithReceipt)
+		p.expect(t, frame.BEGIN, false)
+		time.Sleep(2 * time.Minute)
+		p.confirm(p.expect(t, frame.COMMIT, true))
+		must(t, await(t, done))
+		must(t, conn.Disconnect())
+	})
+}
+
+func TestAnIdleConnectionThatIgnoresAPingIsReplaced(t *testing.T) {
+	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		must(t, dial(t, f.Dial, "broker:1").Disconnect())
+		time.Sleep(10 * time.Second)
+		must(t, dial(t, f.Dial, "broker:1").Disconnect())
+		equal(t, "connections opened", len(peers), 2)
+	})
+}
+
+func TestABlockedBrokerHoldsSendersBackAndNotMustDisconnect(t *testing.T) {
+	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, _ <-chan *peer) {
+		conn := dial(t, f.Dial, "broker:1")
+		sent := 0
+		for body := make([]byte, 10_000); conn.Send("q", "", body) == nil; sent++ {
+			if sent > 200 {
+				t.Fatal("the buffers have no bound")
+			}
+		}
+		must(t, conn.MustDisconnect())
+		time.Sleep(2 * time.Second)
+		equal(t, "connections", f.Stats().Connections.Open, 0)
+	})
+}
+
+// connectRaw logs in over a net.Conn.
+func connectRaw(t *testing.T, f *stomppool.Factory) (net.Conn, *frame.Reader) {
+	t.Helper()
+	c, err := f.DialContext(t.Context(), "tcp", "broker:1")
+	must(t, err)
+	_, err = io.WriteString(c, "CONNECT\naccept-version:1.2\n\n\x00")
+	must(t, err)
+	return c, frame.NewReader(c)
+}
+
+func read(t *testing.T, r *frame.Reader, command string) *frame.Frame {
+	t.Helper()
+	f, err := r.Read()
+	if err != nil || f.Command != command {
+		t.Fatalf("read %+v, %v; want %s", f, err, command)
+	}
+	return f
+}
+
+func TestFramesAreFoundHoweverTheWritesAreCut(t *testing.T) {
+	const stream = "\r\nSEND\r\ndestination:a\r\ncontent-length:3\r\n\r\n\x00\n\x00\x00\n\nSEND\ndestination:b\nreceipt:r\n\ntext\x00DISCONNECT\nreceipt:bye\n\n\x00"
+	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		var p *peer
+		for size := 1; size <= len(stream); size++ {
+			c, r := connectRaw(t, f)
+			for rest := stream[:len(stream)-1]; rest != ""; rest = rest[min(size, len(rest)):] {
+				_, err := io.WriteString(c, rest[:min(size, len(rest))])
+				must(t, err)
+			}
+			if p == nil {
+				p = <-peers
+			}
+			for _, body := range []string{"\x00\n\x00", "text"} {
+				sent := p.expect(t, frame.SEND, true)
+				equal(t, "body", string(sent.Body), body)
+				p.confirm(sent)
+			}
+			read(t, r, frame.CONNECTED)
+			equal(t, "receipt", read(t, r, frame.RECEIPT).Header.Get(frame.ReceiptId), "r")
+			equal(t, "receipt", read(t, r, frame.RECEIPT).Header.Get(frame.ReceiptId), "bye")
+			if _, err := r.Read(); !errors.Is(err, io.EOF) {
+				t.Fatalf("after DISCONNECT, read gave %v", err)
+			}
+			must(t, c.Close())
+		}
+	})
+}
+
+func TestABadFrameGetsAnErrorAndSparesThoseBeforeIt(t *testing.T) {
+	for _, bad := range []string{
+		"SEND\ncontent-length:x\n\n\x00",
+		"SEND\ncontent-length:1\n\nlonger\x00",
+		"SEND\nendless:" + strings.Repeat("x", 1<<20),
+	} {
+		scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+			c, r := connectRaw(t, f)
+			defer c.Close()
+			if _, err := io.WriteString(c, "SEND\ndestination:a\n\n\x00"+bad); err == nil {
+				t.Error("Write took the frame")
+			}
+			p := <-peers
+			p.confirm(p.expect(t, frame.SEND, true))
+			read(t, r, frame.CONNECTED)
+			read(t, r, frame.ERROR)
+			equal(t, "the next frame", await(t, p.frames), nil)
+		})
+	}
+}
+
+func TestDeadlinesInterruptAndCanBeLifted(t *testing.T) {
+	timedOut := func(t *testing.T, err error) {
+		t.Helper()
+		if e, ok := errors.AsType[net.Error](err); !ok || !e.Timeout() || !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatalf("got %v, want a timeout", err)
+		}
+	}
+	scripted(t, pool.Config{MaxConnections: 1}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		c, r := connectRaw(t, f)
+		read(t, r, frame.CONNECTED)
+		p := <-peers
+
+		waiting, _ := connectRaw(t, f)
+		must(t, waiting.SetDeadline(time.Now().Add(time.Second)))
+		_, err := waiting.Read(make([]byte, 1))
+		timedOut(t, err)
+		must(t, waiting.Close())
+
+		reading := inBackground(func() error { _, err := c.Read(make([]byte, 1)); return err })
+		pending(t, "Read", reading)
+		must(t, c.SetReadDeadline(time.Unix(1, 0)))
+		timedOut(t, await(t, reading))
+
+		const frames = 150
+		body := bytes.Repeat([]byte{'x'}, 10_000)
+		stream := bytes.Repeat(append(append([]byte("SEND\ndestination:a\n\n"), body...), 0), frames)
+		must(t, c.SetWriteDeadline(time.Now().Add(time.Second)))
+		n, err := c.Write(stream)
+		timedOut(t, err)
+		must(t, c.SetDeadline(time.Time{}))
+		writing := inBackground(func() error { _, err := c.Write(stream[n:]); return err })
+		for range frames {
+			sent := p.expect(t, frame.SEND, true)
+			equal(t, "the body is intact", bytes.Equal(sent.Body, body), true)
+			p.confirm(sent)
+		}
+		must(t, await(t, writing))
+
+		reading = inBackground(func() error { _, err := c.Read(make([]byte, 1)); return err })
+		pending(t, "Read", reading)
+		must(t, c.Close())
+		if err := await(t, reading); !errors.Is(err, net.ErrClosed) {
+			t.Errorf("Read returned %v", err)
+		}
+	})
+}
