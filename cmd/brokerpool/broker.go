@@ -1,0 +1,47 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+)
+
+func init() { commands = append(commands, newBrokerCommand) }
+
+func newBrokerCommand() *cobra.Command {
+	var cfg testbroker.Config
+	cmd := &cobra.Command{
+		Use:   "broker",
+		Short: "Serve the embedded STOMP test broker",
+		Long: `Serve the embedded STOMP broker until Ctrl-C.
+
+It is a test broker: it admits everyone, and keeps messages in memory without a limit.`,
+		Example: `  brokerpool broker
+  brokerpool broker --listen 127.0.0.1:0 --latency 2ms
+  brokerpool broker --discard`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cfg.Latency < 0 {
+				return errors.New("--latency must not be negative")
+			}
+			b, err := testbroker.Start(cfg)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "test broker listening on", b.URL())
+			<-cmd.Context().Done()
+			err = b.Close()
+			stats := b.Stats()
+			fmt.Fprintf(cmd.OutOrStdout(), "received %d messages on %d connections\n", stats.Received, stats.ConnectionsOpened)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&cfg.Addr, "listen", "127.0.0.1:61613", "the `ADDR` to listen on; port 0 picks a free one")
+	flags.DurationVar(&cfg.Latency, "latency", 0, "round trip to add, such as 2ms")
+	flags.BoolVar(&cfg.Discard, "discard", false, "count and confirm messages, but keep none")
+	return cmd
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/brokerpool/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/internal/target"
+)
+
+// runFlags are those that bench and tune share: where to run, and how to report.
+type runFlags struct {
+	target target.Options
+	format report.Format
+	html   string
+}
+
+func (f *runFlags) register(flags *pflag.FlagSet) {
+	f.format = report.FormatTable
+	flags.StringVar(&f.target.URL, "url", "",
+		"a real broker's `URL`: stomp://, amqp://, amqp10://, or with TLS\nstomp+ssl://, amqps://, amqp10s:// (default: the embedded broker)")
+	flags.DurationVar(&f.target.Latency, "latency", 0, "round trip for the embedded broker to add, such as 2ms")
+	flags.StringVar(&f.target.TLS.CA, "tls-ca", "", "PEM `FILE` of the CA to trust instead of the system's")
+	flags.StringVar(&f.target.TLS.Cert, "tls-cert", "", "PEM `FILE` of the client's certificate")
+	flags.StringVar(&f.target.TLS.Key, "tls-key", "", "PEM `FILE` of that certificate's key")
+	flags.Var(&f.format, "format", "output as table, json or csv")
+	flags.StringVar(&f.html, "html", "", "also write a self-contained page with charts to `FILE`")
+}
+
+// check finds, before a long run, what would make it pointless.
+func (f *runFlags) check(cmd *cobra.Command) error {
+	if cmd.Flags().Changed("url") && f.target.URL == "" {
+		return errors.New("--url is empty; leave it out to use the embedded broker")
+	}
+	return checkWritable("--html", f.html)
+}
+
+// checkWritable reports whether path, if not empty, can be written. It leaves
+// the file as it was.
+func checkWritable(flag, path string) error {
+	if path == "" {
+		return nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err == nil {
+		defer os.Remove(path)
+	} else if errors.Is(err, fs.ErrExist) {
+		file, err = os.OpenFile(path, os.O_WRONLY, 0)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	return file.Close()
+}
+
+// progress returns a bar on standard error, unless either stream is redirected.
+func (f *runFlags) progress(cmd *cobra.Command) *report.Progress {
+	if !report.IsTerminal(cmd.OutOrStdout()) {
+		return nil
+	}
+	return report.NewProgress(cmd.ErrOrStderr())
+}
+
+// write prints the reports, and writes the page if one was asked for.
+func (f *runFlags) write(cmd *cobra.Command, reports ...report.Report) error {
+	if err := f.format.Write(cmd.OutOrStdout(), reports...); err != nil || f.html == "" {
+		return err
+	}
+	var page bytes.Buffer
+	if err := report.FormatTable.Write(&page, reports...); err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	return os.WriteFile(f.html, page.Bytes(), 0o666)
+}

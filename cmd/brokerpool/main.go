@@ -1,0 +1,82 @@
+// Command brokerpool measures what pooling is worth on a message broker, finds
+// the settings that suit a workload, and serves a test broker.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/brokerpool/brokerpool/internal/report"
+)
+
+// Exit codes.
+const (
+	exitFailed      = 1
+	exitInterrupted = 130 // as shells report SIGINT
+)
+
+// commands make the subcommands. Each adds itself, from its own file.
+var commands []func() *cobra.Command
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// run executes a command line, and returns the exit code.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	code, line := exitFailed, oneLine(err)
+	if ctx.Err() != nil {
+		code = exitInterrupted
+		if errors.Is(err, context.Canceled) {
+			line = strings.NewReplacer(context.Cause(ctx).Error(), "interrupted", context.Canceled.Error(), "interrupted").Replace(line)
+		}
+	}
+	fmt.Fprintln(stderr, "brokerpool:", line)
+	return code
+}
+
+func oneLine(err error) string {
+	joined := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
+	return strings.Join(strings.Fields(report.Printable(joined)), " ")
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "brokerpool",
+		Short: "Measure and tune pooling on a message broker",
+		Example: `  brokerpool bench
+  brokerpool bench all --html report.html
+  brokerpool tune --url stomp://guest:guest@localhost:61613
+  brokerpool broker --listen 127.0.0.1:61613`,
+		Version:            version(),
+		SilenceErrors:      true,
+		SilenceUsage:       true,
+		DisableSuggestions: true, // they take several lines
+	}
+	root.SetVersionTemplate("brokerpool {{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
+	return root
+}

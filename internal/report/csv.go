@@ -1,0 +1,51 @@
+package report
+
+import (
+	"encoding/csv"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// writeCSV writes all the reports' rows as one table, with the scenario in front.
+func writeCSV(w io.Writer, reports []Report) error {
+	var columns []Column
+	header := []string{"scenario"}
+	for _, r := range reports {
+		for _, c := range r.Columns {
+			if !slices.Contains(header, c.Key) {
+				columns, header = append(columns, c), append(header, c.Key)
+			}
+		}
+	}
+	records := [][]string{header}
+	for _, r := range reports {
+		for _, row := range r.Rows {
+			record := []string{csvField(r.Scenario)}
+			for _, c := range columns {
+				record = append(record, csvField(c.data(row)))
+			}
+			records = append(records, record)
+		}
+	}
+	return csv.NewWriter(w).WriteAll(records)
+}
+
+func csvField(v any) string {
+	switch v := v.(type) {
+	case nil:
+		return ""
+	case float64:
+		return strconv.FormatFloat(v, 'f', -1, 64)
+	case bool, int, int64:
+		return fmt.Sprint(v)
+	}
+	s := Printable(fmt.Sprint(v))
+	// A spreadsheet would run text that starts like a formula.
+	if strings.IndexAny(strings.TrimLeft(s, " "), "=+-@") == 0 {
+		return "'" + s
+	}
+	return s
+}

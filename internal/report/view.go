@@ -1,0 +1,132 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// A View is a table as people see it. Its text is printable, but not escaped.
+type View struct {
+	Title    string // may be empty
+	Headings []string
+	Numeric  []bool // by column: whether to align it on the right
+	Cells    [][]string
+}
+
+// Views returns the rows, and then each further table.
+func (r Report) Views() []View {
+	var views []View
+	if r.Pivot != nil {
+		views = append(views, pivotView(*r.Pivot, r.Columns, r.Rows))
+	} else if len(r.Rows) > 0 {
+		views = append(views, listView("", r.Columns, r.Rows))
+	}
+	for _, t := range r.Tables {
+		views = append(views, listView(t.Title, t.Columns, t.Rows))
+	}
+	return views
+}
+
+func listView(title string, columns []Column, rows []Row) View {
+	v := View{Title: Printable(title), Cells: make([][]string, len(rows))}
+	for _, c := range columns {
+		if c.Heading == "" {
+			continue
+		}
+		numeric := false
+		for i, row := range rows {
+			switch row[c.Key].(type) {
+			case int, int64, float64:
+				numeric = true
+			}
+			v.Cells[i] = append(v.Cells[i], c.show(row))
+		}
+		v.Headings = append(v.Headings, Printable(c.Heading))
+		v.Numeric = append(v.Numeric, numeric)
+	}
+	return v
+}
+
+func pivotView(p Pivot, columns []Column, rows []Row) View {
+	column := func(key string) Column {
+		if i := slices.IndexFunc(columns, func(c Column) bool { return c.Key == key }); i >= 0 {
+			return columns[i]
+		}
+		return Column{Key: key}
+	}
+	down, across, value := column(p.Down), column(p.Across), column(p.Value)
+	grid := Table{Columns: []Column{down}}
+	for _, row := range rows {
+		label := across.show(row)
+		cell := Column{Key: "=" + label, Heading: across.Heading + "=" + label, Decimals: value.Decimals}
+		if !slices.Contains(grid.Columns, cell) {
+			grid.Columns = append(grid.Columns, cell)
+		}
+		i := slices.IndexFunc(grid.Rows, func(r Row) bool { return r[p.Down] == row[p.Down] })
+		if i < 0 {
+			i, grid.Rows = len(grid.Rows), append(grid.Rows, Row{p.Down: row[p.Down]})
+		}
+		grid.Rows[i][cell.Key] = row[p.Value]
+	}
+	return listView(p.Title, grid.Columns, grid.Rows)
+}
+
+// value returns the row's field, or nil if it is absent or not finite.
+func (c Column) value(row Row) any {
+	v := row[c.Key]
+	if f, ok := v.(float64); ok && (math.IsNaN(f) || math.IsInf(f, 0)) {
+		return nil
+	}
+	return v
+}
+
+func (c Column) show(row Row) string {
+	switch v := c.value(row).(type) {
+	case nil:
+		return "-"
+	case int:
+		return Number(float64(v), 0)
+	case int64:
+		return Number(float64(v), 0)
+	case float64:
+		return Number(v, c.Decimals)
+	case bool:
+		if v {
+			return "yes"
+		}
+		return "no"
+	default:
+		return Printable(fmt.Sprint(v))
+	}
+}
+
+// Number writes f with that many decimals, and commas between thousands.
+func Number(f float64, decimals int) string {
+	s := strconv.FormatFloat(math.Abs(f), 'f', decimals, 64)
+	whole, _, _ := strings.Cut(s, ".")
+	for i := len(whole) - 3; i > 0; i -= 3 {
+		s = s[:i] + "," + s[i:]
+	}
+	if f < 0 {
+		return "-" + s
+	}
+	return s
+}
+
+// Printable returns s as one line that cannot command a terminal or reorder its
+// text. White space becomes plain spaces, and other such characters U+FFFD.
+func Printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r):
+			return unicode.ReplacementChar
+		}
+		return r
+	}, s)
+}
