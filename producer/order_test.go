@@ -1,0 +1,149 @@
+package producer_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	mem "github.com/brokerpool/brokerpool/internal/memdriver"
+	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+// sendNumbered has a goroutine for each guarantee and each way of sending put n
+// numbered messages on a queue of its own. It then checks that none failed and
+// that all arrived in order.
+func sendNumbered(t *testing.T, tp *producer.Template, n int, between func(), received func(string) []string) {
+	t.Helper()
+	ctx := t.Context()
+	ways := map[string]func(to string, m pool.Message) error{
+		"send": func(to string, m pool.Message) error { return tp.Send(ctx, to, m) },
+		"async": func(to string, m pool.Message) error {
+			tp.SendAsync(ctx, to, m)
+			return nil
+		},
+		"batch": func(to string, m pool.Message) error { return tp.SendBatch(ctx, to, []pool.Message{m}) },
+	}
+	want := make([]string, n)
+	for i := range want {
+		want[i] = strconv.Itoa(i)
+	}
+	var wg sync.WaitGroup
+	var queues []string
+	for way, send := range ways {
+		for _, g := range everyGuarantee {
+			to := "/queue/" + way + "-" + g.String()
+			queues = append(queues, to)
+			wg.Go(func() {
+				for _, body := range want {
+					if err := send(to, st.Message(body, g)); err != nil {
+						t.Error(to, err)
+						return
+					}
+					between()
+				}
+			})
+		}
+	}
+	wg.Wait()
+	st.OK(t, tp.Flush(ctx))
+	st.Equal(t, "Stats", tp.Stats(), producer.Stats{Sent: int64(n * len(queues))})
+	for _, to := range queues {
+		st.Equal(t, to, received(to), want)
+	}
+}
+
+func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
+	for _, limit := range []int{1, 4} {
+		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
+			cfg := pool.Config{MaxConnections: limit, MaxLifetime: 100 * time.Millisecond, MaxProducersPerSession: 2}
+			st.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *st.Memory) {
+				// Some connections are far slower than others, so that a message on a
+				// new one would overtake.
+				r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+					return mem.Delay(time.Duration(c.ID%2)*4*time.Millisecond)(ctx, c)
+				})
+				r.Broker.Set(mem.Connect, mem.Delay(3*time.Millisecond))
+				sendNumbered(t, r.Template, 200, func() { time.Sleep(5 * time.Millisecond) }, r.Broker.Received)
+				if dials, peak := r.Broker.Calls(mem.Connect), r.Broker.Peak(); dials < 5 || peak > limit {
+					t.Fatalf("%d dials, and %d connections at once", dials, peak)
+				}
+			})
+		})
+	}
+}
+
+func TestOrderHoldsOnTheWireWhileConnectionsExpire(t *testing.T) {
+	for _, limit := range []int{1, 4} {
+		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
+			st.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
+				n := 300
+				if level == cachelevel.None {
+					n = 10
+				}
+				r := st.OnWire(t, pool.Config{CacheLevel: level, MaxConnections: limit, MaxLifetime: 10 * time.Millisecond}, testbroker.Config{})
+				sendNumbered(t, r.Template, n, runtime.Gosched, func(to string) []string { return st.Bodies(r.Broker, to) })
+			})
+		})
+	}
+}
+
+func TestADestinationStaysOnItsConnectionUntilItHasDrained(t *testing.T) {
+	st.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *st.Memory) {
+		drain := make(chan struct{})
+		r.Broker.Set(mem.Deliver, mem.Until(drain).On(1))
+		st.OK(t, r.Send("1", pool.BestEffort))
+		st.Pass(time.Minute)
+		st.Failed(t, r.Template.Send(st.Within(t, time.Second), st.Queue, pool.Message{}), pool.ErrNotSent, context.DeadlineExceeded)
+		second := st.Go(func() error { return r.Send("2", pool.BestEffort) })
+		st.Pending(t, second)
+		close(drain)
+		st.OK(t, <-second)
+		st.OK(t, r.Template.Flush(t.Context()))
+		st.Equal(t, "received", r.Broker.Received(st.Queue), []string{"1", "2"})
+	})
+}
+
+func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
+	st.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *st.Memory) {
+		r.Broker.Set(mem.Connect, mem.Delay(10*time.Millisecond))
+		r.Broker.Set(mem.CloseConn, mem.Delay(100*time.Millisecond))
+		const rounds = 200
+		spread := 0
+		for range rounds {
+			for range 40 {
+				for i := range 32 {
+					st.OK(t, r.Template.Send(t.Context(), strconv.Itoa(i), pool.Message{}))
+				}
+				st.Pass(50 * time.Millisecond)
+			}
+			if s := r.Factory.Stats(); len(r.Broker.Conns()) >= s.Sessions.Open {
+				spread++
+			}
+		}
+		if spread < rounds*9/10 {
+			t.Fatalf("each shared session had a connection to itself in only %d of %d samples", spread, rounds)
+		}
+	})
+}
+
+func TestOneDestinationUsesOneConnection(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		r.Broker.Set(mem.OpenProducer, mem.Delay(time.Second))
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() { _ = r.Send("x", pool.Durable) })
+		}
+		wg.Wait()
+		st.Equal(t, "messages", len(r.Broker.Received(st.Queue)), 100)
+		st.Equal(t, "opened", [3]int{r.Broker.Calls(mem.Connect), r.Broker.Calls(mem.OpenSession), r.Broker.Calls(mem.OpenProducer)}, [3]int{1, 1, 1})
+		st.Equal(t, "waits for the producer", r.Factory.Stats().Producers.Waits, 99)
+	})
+}
