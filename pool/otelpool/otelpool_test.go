@@ -1,0 +1,201 @@
+package otelpool_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"testing"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdk "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/otelpool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func newReader() (*sdk.ManualReader, otelpool.Config) {
+	r := sdk.NewManualReader()
+	return r, otelpool.Config{MeterProvider: sdk.NewMeterProvider(sdk.WithReader(r))}
+}
+
+// collect returns each point by its name and attributes, and checks that the
+// package's documentation lists its instrument.
+func collect(t *testing.T, r *sdk.ManualReader) map[string]float64 {
+	t.Helper()
+	var data metricdata.ResourceMetrics
+	if err := r.Collect(t.Context(), &data); err != nil {
+		t.Fatal(err)
+	}
+	doc, points := must(os.ReadFile("doc.go")), map[string]float64{}
+	for _, scope := range data.ScopeMetrics {
+		for _, m := range scope.Metrics {
+			mark := ""
+			switch sum := m.Data.(type) {
+			case metricdata.Sum[int64]:
+				addPoints(points, m.Name, sum)
+				if !sum.IsMonotonic {
+					mark = ` \*`
+				}
+			case metricdata.Sum[float64]:
+				addPoints(points, m.Name, sum)
+			}
+			if !regexp.MustCompile("\t" + regexp.QuoteMeta(m.Name) + mark + " +" + regexp.QuoteMeta(m.Unit)).Match(doc) {
+				t.Errorf("doc.go does not list %s with its kind and the unit %s", m.Name, m.Unit)
+			}
+		}
+	}
+	return points
+}
+
+func addPoints[N int64 | float64](to map[string]float64, name string, sum metricdata.Sum[N]) {
+	for _, p := range sum.DataPoints {
+		to[name+" "+p.Attributes.Encoded(attribute.DefaultEncoder())] = float64(p.Value)
+	}
+}
+
+func wantPoints(t *testing.T, got, want map[string]float64) {
+	t.Helper()
+	for key, value := range want {
+		if v, ok := got[key]; !ok || v != value {
+			t.Errorf("%s is %v (present: %v); want %v", key, v, ok, value)
+		}
+	}
+}
+
+type fixed pool.Stats
+
+func (f fixed) Stats() pool.Stats { return pool.Stats(f) }
+
+func TestEveryFigureOfAFactoryIsReportedOnce(t *testing.T) {
+	var (
+		stats fixed
+		want  []float64
+		fill  func(reflect.Value)
+	)
+	fill = func(v reflect.Value) {
+		for field, v := range v.Fields() {
+			if v.Kind() == reflect.Struct {
+				fill(v)
+				continue
+			}
+			n := int64(len(want) + 1)
+			want = append(want, float64(n))
+			if field.Name == "WaitTime" {
+				n *= 1e9
+			}
+			v.SetInt(n)
+		}
+	}
+	fill(reflect.ValueOf(&stats).Elem())
+	r, cfg := newReader()
+	must(otelpool.ObserveFactory(stats, cfg))
+	points := collect(t, r)
+	var got []float64
+	for _, v := range points {
+		got = append(got, v)
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		t.Errorf("got the values %v; want %v", got, want)
+	}
+	wantPoints(t, points, map[string]float64{
+		"brokerpool.resource.wait.time brokerpool.pool.name=default,brokerpool.resource.type=session": stats.Sessions.WaitTime.Seconds(),
+		"brokerpool.pool.timeouts brokerpool.pool.name=default":                                       float64(stats.Exhausted),
+	})
+}
+
+func TestFactoriesAreToldApartByNameAndUnregisterAlone(t *testing.T) {
+	r, cfg := newReader()
+	cfg.Name, cfg.Attributes = "a", []attribute.KeyValue{attribute.String("zone", "eu")}
+	must(otelpool.ObserveFactory(fixed{Loans: 1}, cfg))
+	must(otelpool.ObserveFactory(fixed{Loans: 2}, cfg))
+	cfg.Name = "b"
+	b := must(otelpool.ObserveFactory(fixed{Loans: 5}, cfg))
+	const keyA, keyB = "brokerpool.pool.loan.count brokerpool.pool.name=a,zone=eu", "brokerpool.pool.loan.count brokerpool.pool.name=b,zone=eu"
+	wantPoints(t, collect(t, r), map[string]float64{keyA: 3, keyB: 5})
+
+	if err := b.Unregister(); err != nil {
+		t.Fatal(err)
+	}
+	points := collect(t, r)
+	if _, ok := points[keyB]; ok || points[keyA] != 3 {
+		t.Errorf("after Unregister: %v", points)
+	}
+}
+
+func TestTemplateAndListenerReportTheirWork(t *testing.T) {
+	broker := must(testbroker.Start(testbroker.Config{}))
+	defer broker.Close()
+	f := must(pool.New(must(stompdriver.New(broker.URL(), stompdriver.Config{})), pool.Config{}))
+	defer func() { _ = f.Close(t.Context()) }()
+	template := must(producer.New(f, producer.Config{}))
+	entered, leave := make(chan struct{}), make(chan struct{})
+	l := must(consumer.New(f, consumer.Config{Destination: "/queue/q"}, func(context.Context, *consumer.Delivery) error {
+		close(entered)
+		<-leave
+		return nil
+	}))
+	r, cfg := newReader()
+	must(otelpool.ObserveTemplate(template, cfg))
+	must(otelpool.ObserveListener(l, cfg))
+
+	if err := template.Send(t.Context(), "/queue/q", pool.Message{}); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		if err := template.Send(t.Context(), "", pool.Message{}); err == nil {
+			t.Fatal("a send to no destination succeeded")
+		}
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	ran := make(chan error)
+	go func() { ran <- l.Run(ctx) }()
+	<-entered
+	const listener, queue = "brokerpool.listener.name=default,", "messaging.destination.name=/queue/q"
+	wantPoints(t, collect(t, r), map[string]float64{
+		"brokerpool.template.sends brokerpool.template.name=default":                             1,
+		"brokerpool.template.sends brokerpool.template.name=default,error.type=not_sent":         2,
+		"brokerpool.listener.deliveries " + listener + queue:                                     1,
+		"brokerpool.listener.worker.count " + listener + "brokerpool.worker.state=busy," + queue: 1,
+	})
+
+	close(leave)
+	stop()
+	if err := <-ran; err != nil {
+		t.Fatal(err)
+	}
+	wantPoints(t, collect(t, r), map[string]float64{
+		"brokerpool.listener.outcomes brokerpool.delivery.outcome=handled," + listener + queue: 1,
+		"brokerpool.listener.subscription.count " + listener + queue:                           0,
+	})
+}
+
+func TestNilIsRefused(t *testing.T) {
+	var cfg otelpool.Config
+	_, untyped := otelpool.ObserveFactory(nil, cfg)
+	_, typed := otelpool.ObserveFactory((*pool.Factory)(nil), cfg)
+	_, template := otelpool.ObserveTemplate(nil, cfg)
+	_, listener := otelpool.ObserveListener(nil, cfg)
+	for _, err := range []error{untyped, typed, template, listener} {
+		if !errors.Is(err, pool.ErrInvalid) {
+			t.Errorf("got %v; want ErrInvalid", err)
+		}
+	}
+}
