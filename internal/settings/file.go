@@ -26,7 +26,7 @@ func FromFile(name, text string) ([]Entry, error) {
 		entries []Entry
 		first   error // waits, since a newer version explains any other fault
 	)
-	for i, line := range strings.Split(lineEnds.Replace(decode(text)), "\n") {
+	for i, line := range strings.Split(lineEnds.Replace(strings.Map(narrow, decode(text))), "\n") {
 		line = trim(comment.ReplaceAllString(trim(line), ""))
 		if line == "" || isOurSection(line) {
 			continue
@@ -88,6 +88,14 @@ func split(line string) (key, val string, ok bool) {
 		return line[:i], line[i:], false
 	}
 	return line, "", false
+}
+
+// narrow turns the full-width forms that East Asian keyboards type into ASCII.
+func narrow(r rune) rune {
+	if '！' <= r && r <= '～' {
+		return r - '！' + '!'
+	}
+	return r
 }
 
 // trim drops spaces, and what editors leave unseen: byte-order marks,

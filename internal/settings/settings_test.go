@@ -98,7 +98,7 @@ func TestSpellingsOfNamesAndValues(t *testing.T) {
 		{MaxConnections: 8}: {
 			"maxConnections=8", "max-connections: 8", "MAX_CONNECTIONS = '8'", "spring.activemq.pool.max-connections=8",
 			"quarkus.pooled-jms.max-connections 8", "--max-connections=8", "Max Connections\u00a0=\u00a0“8”", `"maxConnections": 8,`,
-			"export BROKERPOOL_MAX_CONNECTIONS=8;", "max–connections=08 // why", "max-connections=8\nmaxConnections=8",
+			"export BROKERPOOL_MAX_CONNECTIONS=8;", "max–connections=08 // why", "ｍａｘ-connections＝８", "max-connections=8\nmaxConnections=8",
 		},
 		{MaxSessionsPerConnection: 5}: {"maximumActive=5", "maximumActiveSessionPerConnection=5", "maxSessionsPerConnection=5"},
 		{IdleTimeout: 90 * time.Second}: {
