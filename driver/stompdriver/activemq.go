@@ -1,6 +1,7 @@
 package stompdriver
 
 import (
+	"regexp"
 	"strconv"
 	"time"
 
@@ -17,6 +18,9 @@ const (
 	delayHeader    = "AMQ_SCHEDULED_DELAY"
 	selectorHeader = "selector"
 )
+
+// activeMQDestination finds a destination as ActiveMQ's exceptions print it.
+var activeMQDestination = regexp.MustCompile(`(?:queue|topic)://(\S*\w)`)
 
 var activeMQ = dialect{
 	name:             "ActiveMQ",
@@ -50,6 +54,13 @@ var activeMQ = dialect{
 
 	survivesErrors: true,
 	groupCommit:    true,
+	interpreted:    []string{"JMS", "AMQ_", "amq-", "transformation"},
+	errorSubject: func(words string) string {
+		if m := activeMQDestination.FindStringSubmatch(words); m != nil {
+			return m[1]
+		}
+		return ""
+	},
 
 	subscribe: func(sub driver.Subscription) ([]field, error) {
 		fields, err := activeMQRoute(sub.Destination)

@@ -9,10 +9,11 @@ import (
 )
 
 const (
-	// A sender waits while the batch holds batchLimit bytes, or while the
-	// broker owes maxOwed receipts.
-	batchLimit = 256 << 10
-	maxOwed    = 8192
+	// A sender waits while the batch holds batchLimit bytes, the broker owes
+	// maxOwed receipts, or uncommitted groups hold maxRetained bytes.
+	batchLimit  = 256 << 10
+	maxOwed     = 8192
+	maxRetained = 4 << 20
 	// A body above maxBuffered goes straight to the socket.
 	maxBuffered = 2 << 20
 )
@@ -21,14 +22,17 @@ const (
 // conn.mu guards it.
 type batch struct {
 	buf []byte
-	// marked are the receipts whose frames may need a header that only the
+	// marked are the runs and groups. Their frames need a header that only the
 	// writer can add: which frame ends a run, and whether a group has more than
 	// one member, is not known sooner.
 	marked []*pending
-	open   map[openKey]*pending // the runs and groups
+	open   map[openKey]*pending
 	// The most recent of those, which is nearly always the next one wanted.
 	lastKey  openKey
 	lastOpen *pending
+
+	grouped       int  // the bytes of buf that are in groups
+	held, overdue bool // see holdLocked
 }
 
 type openKey struct {
@@ -36,18 +40,22 @@ type openKey struct {
 	kind kind
 }
 
-func (b *batch) find(key openKey) *pending {
+// openLocked returns the batch's run or group for key. It begins one if there is
+// none, or if anew is set.
+func (c *conn) openLocked(key openKey, anew bool) *pending {
+	b := &c.batch
 	if b.lastOpen == nil || b.lastKey != key {
 		b.lastKey, b.lastOpen = key, b.open[key]
 	}
-	return b.lastOpen
-}
-
-func (b *batch) add(key openKey, p *pending) {
-	if b.open == nil {
-		b.open = make(map[openKey]*pending)
+	if b.lastOpen == nil || anew {
+		if b.open == nil {
+			b.open = make(map[openKey]*pending)
+		}
+		p := c.expectLocked(key.kind, c.nextIDLocked())
+		p.to = key.to
+		b.open[key], b.lastOpen, b.marked = p, p, append(b.marked, p)
 	}
-	b.open[key], b.lastKey, b.lastOpen = p, key, p
+	return b.lastOpen
 }
 
 // A patch is a header to insert into a batch.
@@ -70,21 +78,17 @@ func (c *conn) takeLocked(s *shipment) {
 	s.buf, b.buf = b.buf, reusable(s.buf)
 	s.patches, s.groups = s.patches[:0], s.groups[:0]
 	for _, p := range b.marked {
-		switch g := p.group; {
-		case g == nil:
-			s.patches = append(s.patches, patch{p.at, frame.Receipt, p.id})
-		case g.count == 1:
-			p.group = nil
-		default:
-			s.patches = append(s.patches, patch{p.at, frame.Transaction, g.id})
-			if c.pending[g.id] == nil {
-				c.trackLocked(g)
-				s.groups = append(s.groups, g.id)
-			}
+		if p.kind == kindGroup {
+			c.shipGroupLocked(s, p)
+		} else {
+			s.patches = append(s.patches, patch{p.spans[0].start + len(sendLine), frame.Receipt, p.id})
 		}
 	}
-	b.marked, b.lastOpen = b.marked[:0], nil
+	if b.held {
+		c.clock.hold.Stop()
+	}
 	clear(b.open)
+	*b = batch{buf: b.buf, marked: b.marked[:0], open: b.open}
 	c.written = c.lastID
 }
 
@@ -120,7 +124,7 @@ func reusable(buf []byte) []byte {
 }
 
 func (c *conn) hasRoomLocked() bool {
-	return len(c.batch.buf) < batchLimit && len(c.pending) < maxOwed && !c.streaming
+	return len(c.batch.buf) < batchLimit && len(c.pending) < maxOwed && c.retained < maxRetained && !c.streaming
 }
 
 // lockWithRoom returns nil with c.mu held and room in the batch.
@@ -136,7 +140,7 @@ func (c *conn) lockWithRoom(ctx context.Context) error {
 // c.mu held, or an error with c.mu released.
 func (c *conn) waitLocked(ctx context.Context, ready func(*conn) bool) error {
 	c.queued++
-	c.mu.Unlock()
+	c.unlockAndWakeIf(c.batch.held)
 	atDoor := false
 	select {
 	case c.door <- struct{}{}:

@@ -1,6 +1,7 @@
 package stompdriver
 
 import (
+	"strings"
 	"time"
 
 	"github.com/brokerpool/brokerpool/internal/fault"
@@ -16,34 +17,41 @@ const (
 
 // rejectLocked settles the frame that an ERROR names.
 func (c *conn) rejectLocked(p *pending, words error) []verdict {
-	if p.kind != kindRun {
+	switch p.kind {
+	case kindGroup:
+		return c.splitLocked(p, words)
+	case kindRun:
+		c.noteRefusalLocked(p.to)
+		if p.count > 1 {
+			c.expectLateErrorsLocked()
+		}
+		// Only the run's last message was refused for certain.
+		verdicts := c.settleLocked(nil, p, fault.Unknown(words))
+		verdicts[len(verdicts)-1].err = fault.Rejected(words)
+		return verdicts
+	default:
 		return c.settleLocked(nil, p, fault.Rejected(words))
 	}
-	c.noteRunLocked(p, true)
-	// Only the run's last message was refused for certain.
-	verdicts := c.settleLocked(nil, p, fault.Unknown(words))
-	verdicts[len(verdicts)-1].err = fault.Rejected(words)
-	return verdicts
 }
 
-// noteRunLocked remembers how a run ended, for the ERRORs that may follow it.
-// Messages to a destination that refused one get a receipt each, so that their
-// refusals do not cast doubt on anyone else's.
-func (c *conn) noteRunLocked(p *pending, refused bool) {
-	if !refused {
-		delete(c.refused, p.to)
-	} else {
-		if c.refused == nil || len(c.refused) >= maxRefused {
-			c.refused = make(map[string]struct{})
-		}
-		c.refused[p.to] = struct{}{}
+// noteRefusalLocked gives each message to a destination a receipt of its own,
+// until one is accepted, so that its refusals cast no doubt on anyone else's.
+func (c *conn) noteRefusalLocked(to string) {
+	if c.refused == nil || len(c.refused) >= maxRefused {
+		c.refused = make(map[string]struct{})
 	}
-	if p.count == 1 {
+	c.refused[to] = struct{}{}
+}
+
+// noteReceiptLocked remembers what is needed for an ERROR that follows p's receipt.
+func (c *conn) noteReceiptLocked(p *pending) {
+	delete(c.refused, p.to)
+	if p.kind != kindRun || p.count == 1 {
 		return
 	}
 	clear(c.lastRun)
-	c.lastRun, c.lastRunAt = c.lastRun[:0], time.Now()
-	if !refused && p.doubt == nil {
+	c.lastRun, c.lastRunTo, c.lastRunAt = c.lastRun[:0], p.to, time.Now()
+	if p.doubt == nil {
 		for _, cl := range p.claims {
 			c.lastRun = append(c.lastRun, cl.outcome)
 		}
@@ -51,25 +59,46 @@ func (c *conn) noteRunLocked(p *pending, refused bool) {
 }
 
 // blameLocked places an ERROR that names no receipt, on a broker that would
-// have named one if it could. The culprit asked for none, so it is in a run or
-// a transaction. It reports whether there was any such frame.
+// have named one if it could. The culprit asked for none, so it is in a run, a
+// group or a transaction. It reports whether there was any such frame.
 func (c *conn) blameLocked(said error) (verdicts []verdict, placed bool) {
-	doubt := fault.Unknown(said)
+	doubt, suspect := fault.Unknown(said), c.suspectsLocked(said)
 	for _, p := range c.pending {
-		if p.kind == kindRun && p.count > 1 && p.id <= c.written {
+		if p.count > 1 && p.id <= c.written && suspect(p.to) {
 			p.doubt, placed = doubt, true
 		}
 	}
 	for t := range c.transactions {
 		t.doubt, placed = said, true
 	}
-	if time.Since(c.lastRunAt) < lateError {
+	if time.Since(c.lastRunAt) >= lateError {
+		return nil, placed
+	}
+	if suspect(c.lastRunTo) {
 		for _, outcome := range c.lastRun {
 			verdicts = append(verdicts, verdict{claim: claim{outcome: outcome}, err: doubt})
 		}
-		c.lastRun, placed = nil, true
+		c.lastRun = nil
 	}
-	return verdicts, placed
+	return verdicts, true
+}
+
+// suspectsLocked returns a test for the destinations that an ERROR may mean:
+// the one that it names, if that is one of ours, and otherwise all.
+func (c *conn) suspectsLocked(said error) func(to string) bool {
+	name := strings.ReplaceAll(c.dialect.errorSubject(said.Error()), ":", `\c`)
+	named := func(to string) bool { return strings.Contains(to, name) }
+	ours := named(c.lastRunTo)
+	for _, p := range c.pending {
+		ours = ours || named(p.to)
+	}
+	for to := range c.refused {
+		ours = ours || named(to)
+	}
+	if !ours {
+		name = ""
+	}
+	return named
 }
 
 // blameAllLocked settles all that was written, when an ERROR that names no
@@ -88,8 +117,8 @@ func (c *conn) blameAllLocked(words, said error) (verdicts []verdict) {
 	return verdicts
 }
 
-// expectLateErrorsLocked keeps the remaining ERRORs of a failed transaction
-// from ending the connection.
+// expectLateErrorsLocked keeps the remaining ERRORs of a failed run or
+// transaction from ending the connection.
 func (c *conn) expectLateErrorsLocked() {
 	if time.Since(c.lastRunAt) >= lateError {
 		c.lastRun = nil

@@ -80,8 +80,14 @@ type dialect struct {
 	// ties one to its frame whenever that frame asked for a receipt.
 	survivesErrors bool
 	// groupCommit says that Durable sends share a disk sync only if they share
-	// a transaction, and that a refused one then leaves the others unharmed.
+	// a transaction.
 	groupCommit bool
+	// interpreted are the prefixes of headers for which the broker may refuse a
+	// SEND and still commit the rest of its transaction.
+	interpreted []string
+	// errorSubject returns the name of the destination that an ERROR's words
+	// are about, or "". It is set if survivesErrors is.
+	errorSubject func(words string) string
 	// noTx and noTxAcks say why the broker's transactions, or
 	// acknowledgements within them, cannot be relied on.
 	noTx, noTxAcks string
@@ -116,11 +122,23 @@ type dialect struct {
 	// holdsUnacked says that UNSUBSCRIBE hands nothing back, and races with
 	// deliveries; only closing the connection does.
 	holdsUnacked bool
+	// dropsPausedReader says that the broker reads no heart-beats while its own
+	// write is blocked, and so takes a consumer that pauses for dead.
+	dropsPausedReader bool
 	// individualAcks10 says that client-individual works under STOMP 1.0 too.
 	individualAcks10 bool
 	// maxSubscriptions, if positive, is how many a connection may have had
 	// before it is closed, to free what the broker keeps for each.
 	maxSubscriptions int
+}
+
+func (d *dialect) interprets(h driver.Header) bool {
+	for name := range h {
+		if slices.ContainsFunc(d.interpreted, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // reserving returns the headers that are reserved on every broker, with more.

@@ -30,10 +30,53 @@ func together(l valvedLink, g driver.Guarantee, bodies string) map[string]result
 	return results
 }
 
+// refuseLikeActiveMQ refuses the SEND with the given body, and then the COMMIT
+// of its transaction, once commit is closed or if it is nil.
+func refuseLikeActiveMQ(b *testbroker.Broker, body string, commit <-chan struct{}) {
+	var spoilt string
+	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		switch tx := f.Header.Get(frame.Transaction); {
+		case string(f.Body) == body:
+			spoilt = tx
+			return testbroker.Action{Refuse: "no room", StayOpen: true}
+		case f.Command == frame.COMMIT && tx == spoilt:
+			return testbroker.Action{Until: commit, Refuse: "marked rollback only", StayOpen: true}
+		}
+		return testbroker.Action{}
+	})
+}
+
+func TestARefusedGroupIsNotSentAgainBehindLaterMessages(t *testing.T) {
+	b, commit := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
+	refuseLikeActiveMQ(b, "q2", commit)
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	results := together(l, driver.Durable, "q1 q2")
+	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Errors == 1 }))
+	writes := l.valve.writes.Load()
+	later := l.post("q", text("q3", driver.Durable))
+	for l.valve.writes.Load() == writes { // until its hold has run out
+		runtime.Gosched()
+	}
+	close(commit)
+	wantFailure(t, l.await(results["q1"]), driver.ErrNotSent, "rollback")
+	if noError(t, l.await(later)); stored(b, "q") != "q3" {
+		t.Errorf("the broker has %q", stored(b, "q"))
+	}
+}
+
+func TestAGroupThatCommitsOverARefusalIsNotConfirmed(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	for _, r := range together(l, driver.Durable, "q1 q2 q3") {
+		wantFailure(t, l.await(r), driver.ErrOutcomeUnknown, "no room")
+	}
+}
+
 func TestOnActiveMQARefusalFailsOnlyItsOwnMessage(t *testing.T) {
 	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ})
-		onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
+		refuseLikeActiveMQ(b, "q2", nil)
 		l := openValved(t, b.URL(), stompdriver.Config{})
 		results := together(l, g, "q1 q2 q3")
 		noError(t, l.await(results["q1"]))
@@ -95,7 +138,7 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 
 func TestOnActiveMQARefusedBestEffortMessageSparesConfirmedOnes(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	onBody(b, "bad", testbroker.Action{Refuse: "no room", StayOpen: true})
+	onBody(b, "bad", testbroker.Action{Refuse: "no room in queue://denied.", StayOpen: true})
 	l := openValved(t, b.URL(), stompdriver.Config{})
 	release := l.hold()
 	first := l.post("q", text("1", driver.Durable))

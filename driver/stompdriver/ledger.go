@@ -13,19 +13,25 @@ import (
 // The ledger records which receipts the broker owes, and to whom.
 // conn.mu guards it.
 type ledger struct {
-	pending map[uint64]*pending
-	lastID  uint64 // of receipts, transactions and subscriptions alike
-	written uint64 // no frame with a later id has been given to the socket
-	free    []*pending
+	pending  map[uint64]*pending
+	lastID   uint64 // of receipts, transactions and subscriptions alike
+	written  uint64 // no frame with a later id has been given to the socket
+	free     []*pending
+	syncing  int // the Durable sends and groups that wait for the disk, where groups are used
+	retained int // the bytes in groups' frames
 
 	// What is needed to place an ERROR that names no receipt; see blame.
 	transactions map[*tx]struct{}
 	lastRun      []driver.Outcome
+	lastRunTo    string
 	lastRunAt    time.Time
 	refused      map[string]struct{} // destinations
 	lastWords    error
 	lastWordsAt  time.Time
 }
+
+// maxRecycledClaims keeps the free list from holding on to large groups' memory.
+const maxRecycledClaims = 128
 
 type kind uint8
 
@@ -36,9 +42,8 @@ const (
 	// The last of them asks for the receipt. That is cheaper than a separate
 	// round trip, and unlike one it comes after the broker has routed them.
 	kindRun
-	// kindGroup is the COMMIT of the Durable messages to one destination within
-	// one write. Each still has its own receipt, so that ActiveMQ can refuse it
-	// alone; its claim then moves here to wait for the disk.
+	// kindGroup is the Durable messages to one destination within one write.
+	// They share a transaction, and the receipt of its COMMIT.
 	kindGroup
 	// kindRequest is any other frame, and kindSubscribe a SUBSCRIBE.
 	kindRequest
@@ -52,15 +57,14 @@ type pending struct {
 	since  int // clock.audits when it was made
 	claims []claim
 
-	to    string // a run's destination
+	to    string // the destination, as its producers' prefix
 	count int    // messages in a run or a group
-	doubt error  // an ERROR that may have meant one of a run's messages
+	spans []span // a run's last frame, or all of a group's
+	doubt error  // an ERROR that may have meant one of those messages
 
-	at    int      // where in the batch the frame's headers begin, for a patch
-	group *pending // the group that a send belongs to
-
-	answered bool // for a group: result is final
-	result   error
+	apart  bool   // a group that is not to share a transaction after all
+	frames []byte // a group's, kept until its COMMIT is answered
+	syncs  bool   // it counts in ledger.syncing
 }
 
 // A claim is one sender's interest in a receipt.
@@ -112,43 +116,37 @@ func (c *conn) expectLocked(k kind, id uint64) *pending {
 		p = new(pending)
 	}
 	p.id, p.kind = id, k
-	c.trackLocked(p)
-	return p
-}
-
-func (c *conn) trackLocked(p *pending) {
 	p.since = c.clock.audits
 	c.pending[p.id] = p
 	c.owed.Store(int64(len(c.pending)))
 	if k := c.consumer.Load(); k != nil {
 		signal(k.inbox.drained) // the reader may have paused
 	}
+	return p
 }
 
 // settleLocked closes p's account with the broker's answer, or for want of one.
 func (c *conn) settleLocked(verdicts []verdict, p *pending, err error) []verdict {
-	delete(c.pending, p.id)
-	c.owed.Store(int64(len(c.pending)))
-
-	switch g := p.group; {
-	case g != nil && err == nil && !g.answered:
-		g.claims = append(g.claims, p.claims...)
-		p.claims = p.claims[:0]
-	case g != nil && err == nil:
-		err = g.result
-	}
 	for _, cl := range p.claims {
 		verdicts = append(verdicts, verdict{claim: cl, err: err, quiet: p.kind == kindRun})
 	}
+	c.closeLocked(p)
+	return verdicts
+}
 
-	if p.kind == kindGroup {
-		p.answered, p.result = true, err // its members may still refer to it
-	} else {
+// closeLocked recycles p, whose claims have been settled or passed on.
+func (c *conn) closeLocked(p *pending) {
+	delete(c.pending, p.id)
+	c.owed.Store(int64(len(c.pending)))
+	if p.syncs {
+		c.syncing--
+	}
+	c.retained -= len(p.frames)
+	if cap(p.claims) <= maxRecycledClaims {
 		clear(p.claims)
-		*p = pending{claims: p.claims[:0]}
+		*p = pending{claims: p.claims[:0], spans: p.spans[:0]}
 		c.free = append(c.free, p)
 	}
-	return verdicts
 }
 
 // expectsAnswersLocked reports whether the broker has been sent anything that

@@ -62,23 +62,23 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 		return fault.NotSent(err)
 	}
 	start := len(c.batch.buf)
-	b, id, err := p.appendHeadLocked(c.batch.buf, &t, int64(len(m.Body)), m.Guarantee != driver.BestEffort)
+	grouped := m.Guarantee == driver.Durable && c.dialect.groupCommit
+	b, id, err := p.appendHeadLocked(c.batch.buf, &t, int64(len(m.Body)), m.Guarantee != driver.BestEffort && !grouped)
 	if err != nil {
 		c.mu.Unlock()
 		return fault.NotSent(err)
 	}
 	c.batch.buf = append(append(b, m.Body...), 0)
 
-	switch at := start + len(sendLine); {
+	switch {
 	case t.Tx != nil:
 	case m.Guarantee == driver.BestEffort:
-		p.joinRunLocked(at, t.Outcome)
+		p.joinRunLocked(start, t.Outcome)
+	case grouped:
+		p.joinGroupLocked(start, c.claimFor(p.session, t.Outcome, t.Pipelined), c.dialect.interprets(m.Header))
 	default:
 		sent := c.expectLocked(kindSend, id)
 		sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined))
-		if m.Guarantee == driver.Durable && c.dialect.groupCommit {
-			p.joinGroupLocked(at, sent)
-		}
 	}
 	c.unlockAndWake()
 	return nil
@@ -111,30 +111,13 @@ func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, re
 }
 
 // joinRunLocked makes the frame at the given offset the last of its run.
-func (p *producer) joinRunLocked(at int, outcome driver.Outcome) {
-	c, key := p.conn, openKey{p.prefix, kindRun}
-	run := c.batch.find(key)
-	if _, alone := c.refused[p.prefix]; run == nil || alone {
-		run = c.expectLocked(kindRun, c.nextIDLocked())
-		run.to = p.prefix
-		c.batch.add(key, run)
-		c.batch.marked = append(c.batch.marked, run)
-	}
-	run.at = at
+func (p *producer) joinRunLocked(start int, outcome driver.Outcome) {
+	c := p.conn
+	_, refused := c.refused[p.prefix]
+	run := c.openLocked(openKey{p.prefix, kindRun}, refused)
+	run.spans = append(run.spans[:0], span{start, len(c.batch.buf)})
 	run.count++
 	if n := len(run.claims); n == 0 || run.claims[n-1].outcome != outcome || run.claims[n-1].session != p.session {
 		run.claims = append(run.claims, c.claimFor(p.session, outcome, true))
 	}
-}
-
-func (p *producer) joinGroupLocked(at int, sent *pending) {
-	c, key := p.conn, openKey{p.prefix, kindGroup}
-	group := c.batch.find(key)
-	if group == nil {
-		group = &pending{id: c.nextIDLocked(), kind: kindGroup}
-		c.batch.add(key, group)
-	}
-	group.count++
-	sent.at, sent.group = at, group
-	c.batch.marked = append(c.batch.marked, sent)
 }

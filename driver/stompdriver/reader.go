@@ -27,7 +27,6 @@ func (c *conn) readLoop() error {
 			err = c.onMessage(head)
 		case head.Command == frame.RECEIPT && head.ContentLength <= 0:
 			verdicts = c.onReceipt(verdicts[:0], head)
-			c.deliver(verdicts)
 		case head.Command == frame.ERROR:
 			var words string
 			words, err = stompsock.ReadWords(c.frames, head)
@@ -56,16 +55,21 @@ func (c *conn) answeredLocked(head *stompwire.Head) *pending {
 func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
 	c.mu.Lock()
 	if p := c.answeredLocked(head); p != nil {
-		if p.kind == kindRun && c.dialect.survivesErrors {
-			c.noteRunLocked(p, false)
+		if c.dialect.survivesErrors {
+			c.noteReceiptLocked(p)
 		}
 		verdicts = c.settleLocked(verdicts, p, p.doubt)
 		c.offerRoomLocked()
 	}
 	spent := c.failure != nil && !c.expectsAnswersLocked()
+	synced := c.batch.held && c.syncing == 0
 	c.mu.Unlock()
-	if spent {
+	c.deliver(verdicts)
+	switch {
+	case spent:
 		_ = c.socket.Close()
+	case synced:
+		c.endHold() // only now, so that the senders just released can join
 	}
 	return verdicts
 }
@@ -100,7 +104,7 @@ func (c *conn) onError(head *stompwire.Head, words error) (verdicts []verdict) {
 		}
 	}
 	c.offerRoomLocked()
-	c.mu.Unlock()
+	c.unlockAndWakeIf(survives) // for what a refused group sends again
 	if !survives {
 		c.fail(said, grace)
 	}

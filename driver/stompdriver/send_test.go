@@ -93,10 +93,7 @@ func TestDurableSendsShareATransactionOnlyOnActiveMQ(t *testing.T) {
 }
 
 func TestAGroupIsConfirmedByItsCommit(t *testing.T) {
-	for class, action := range map[error]testbroker.Action{
-		driver.ErrRejected:       {Refuse: "disk full", StayOpen: true},
-		driver.ErrOutcomeUnknown: {CutBefore: true},
-	} {
+	for _, action := range []testbroker.Action{{CutBefore: true}, {CutAfter: true}} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ})
 		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == frame.COMMIT {
@@ -108,8 +105,8 @@ func TestAGroupIsConfirmedByItsCommit(t *testing.T) {
 		release := l.hold()
 		first, second := l.post("q", text("1", driver.Durable)), l.post("q", text("2", driver.Durable))
 		release()
-		wantFailure(t, l.await(first), class)
-		wantFailure(t, l.await(second), class)
+		wantFailure(t, l.await(first), driver.ErrOutcomeUnknown)
+		wantFailure(t, l.await(second), driver.ErrOutcomeUnknown)
 	}
 }
 

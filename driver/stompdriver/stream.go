@@ -32,7 +32,7 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 		return fault.NotSent(err)
 	}
 	c.mu.Lock()
-	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && !c.streaming && c.hasRoomLocked() }); err != nil {
+	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && len(c.batch.buf) == 0 && c.hasRoomLocked() }); err != nil {
 		return fault.NotSent(err)
 	}
 	head, id, err := p.appendHeadLocked(nil, t, size, true)

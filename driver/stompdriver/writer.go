@@ -8,11 +8,13 @@ import (
 var heartBeat = []byte{'\n'}
 
 // unlockAndWake releases c.mu, and sees to it that the batch gets written.
-func (c *conn) unlockAndWake() {
-	asleep := !c.awake
-	c.awake = true
+func (c *conn) unlockAndWake() { c.unlockAndWakeIf(true) }
+
+func (c *conn) unlockAndWakeIf(wanted bool) {
+	wake := wanted && !c.awake && !c.holdLocked()
+	c.awake = c.awake || wake
 	c.mu.Unlock()
-	if asleep {
+	if wake {
 		signal(c.wake)
 	}
 }
@@ -42,7 +44,7 @@ func (c *conn) writeLoop() {
 
 func (c *conn) writeBatch(s *shipment, scratch *[]byte) (more, stop bool) {
 	c.mu.Lock()
-	if stop = c.failure != nil; stop || c.streaming || len(c.batch.buf) == 0 && !c.beatDue {
+	if stop = c.failure != nil; stop || c.streaming || len(c.batch.buf) == 0 && !c.beatDue || c.holdLocked() {
 		c.awake = false
 		c.offerRoomLocked()
 		c.mu.Unlock()
