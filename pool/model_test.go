@@ -202,7 +202,7 @@ func TestThePoolAgreesWithItsModel(t *testing.T) {
 			if m.f, err = pool.New(m.b, m.cfg); err != nil {
 				t.Fatal(err)
 			}
-			defer m.f.Close(st.Cancelled()) //nolint:errcheck // it ends the goroutines of a failed run
+			defer m.f.Close(st.Cancelled()) // it ends the goroutines of a failed run
 			m.setDown(false)
 			for range rapid.IntRange(10, 80).Draw(t, "steps") {
 				m.apply(steps.Draw(t, "step"), rapid.IntRange(0, 99).Draw(t, "pick"))

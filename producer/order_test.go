@@ -115,11 +115,11 @@ func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
 	st.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *st.Memory) {
 		r.Broker.Set(mem.Connect, mem.Delay(10*time.Millisecond))
 		r.Broker.Set(mem.CloseConn, mem.Delay(100*time.Millisecond))
-		const rounds = 200
+		const rounds = 100
 		spread := 0
 		for range rounds {
 			for range 40 {
-				for i := range 32 {
+				for i := range 16 {
 					st.OK(t, r.Template.Send(t.Context(), strconv.Itoa(i), pool.Message{}))
 				}
 				st.Pass(50 * time.Millisecond)

@@ -2,7 +2,9 @@ package producer_test
 
 import (
 	"context"
+	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -67,4 +69,30 @@ func TestAReaderThatPanicsLeavesThePoolWhole(t *testing.T) {
 		st.OK(t, r.Send("x", pool.Durable))
 		st.OK(t, r.Factory.Close(st.Within(t, time.Second)))
 	})
+}
+
+// A stalledReader fails, once it has been told to.
+type stalledReader struct{ reading, fail chan struct{} }
+
+func (r stalledReader) Read([]byte) (int, error) {
+	close(r.reading)
+	<-r.fail
+	return 0, mem.ErrBroken
+}
+
+func TestABrokenStreamFailsNoneOfTheSendsBehindIt(t *testing.T) {
+	r := st.OnWire(t, pool.Config{MaxConnections: 1, ReconnectDelay: time.Millisecond}, testbroker.Config{})
+	stalled := stalledReader{make(chan struct{}), make(chan struct{})}
+	broken, behind := make(chan error), make(chan error)
+	go func() { broken <- sendAsStream(t.Context(), r.Template, stalled) }()
+	<-stalled.reading
+	go func() { behind <- sendAsStream(t.Context(), r.Template, strings.NewReader(streamedBody)) }()
+	go func() { behind <- r.Send("x", pool.Durable) }()
+	for r.Factory.Stats().Producers.Hits < 2 {
+		runtime.Gosched()
+	}
+	close(stalled.fail)
+	st.Failed(t, <-broken, pool.ErrNotSent, mem.ErrBroken)
+	st.OK(t, errors.Join(<-behind, <-behind))
+	st.Equal(t, "messages", r.Broker.Depth(st.Queue), 2)
 }

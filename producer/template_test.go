@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
 	mem "github.com/brokerpool/brokerpool/internal/memdriver"
 	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
@@ -292,4 +293,36 @@ func TestClosingATemplateFlushesItAndLeavesTheFactoryOpen(t *testing.T) {
 		}
 		r.Use(st.Queue)
 	})
+}
+
+// stillborn is a connector whose sessions have ended by the time they are open.
+type (
+	stillborn     struct{ *mem.Broker }
+	stillbornConn struct{ driver.Conn }
+)
+
+func (b stillborn) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
+	c, err := b.Broker.Connect(ctx, opts)
+	return stillbornConn{c}, err
+}
+
+func (c stillbornConn) OpenSession(ctx context.Context) (driver.Session, error) {
+	s, err := c.Conn.OpenSession(ctx)
+	if err == nil {
+		s.(*mem.Session).Break()
+	}
+	return s, err
+}
+
+func TestSessionsThatDieAtOnceCauseNoSpin(t *testing.T) {
+	b := stillborn{new(mem.Broker)}
+	f, err := pool.New(b, pool.Config{AcquireTimeout: time.Second})
+	st.OK(t, err)
+	defer f.Close(t.Context())
+	tp, err := producer.New(f, producer.Config{})
+	st.OK(t, err)
+	st.Failed(t, tp.Send(t.Context(), st.Queue, pool.Message{}), pool.ErrNotSent)
+	if n := b.Calls(mem.OpenSession); n > 10 {
+		t.Fatalf("%d sessions were opened", n)
+	}
 }

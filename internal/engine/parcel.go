@@ -63,7 +63,7 @@ func (pc *parcel) readBody() error {
 	}
 	body := make([]byte, size)
 	if n, err := io.ReadFull(pc.stream, body); err != nil {
-		if n == 0 && err == io.EOF { //nolint:errorlint // ReadFull returns it bare
+		if n == 0 && err == io.EOF {
 			err = io.ErrUnexpectedEOF
 		}
 		return fmt.Errorf("read body, at byte %d of %d: %w", n, size, err)

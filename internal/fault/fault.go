@@ -28,7 +28,7 @@ func Unsent(cause error) error {
 }
 
 func classify(class, cause error) error {
-	if f, ok := cause.(*failure); ok { //nolint:errorlint // only an outermost class is replaced
+	if f, ok := cause.(*failure); ok {
 		cause = f.cause
 	}
 	return &failure{class: class, cause: cause}
@@ -41,9 +41,9 @@ type failure struct{ class, cause error }
 func (f *failure) Error() string { return f.class.Error() + ": " + f.cause.Error() }
 
 func (f *failure) Is(target error) bool {
-	switch target { //nolint:errorlint // an Is method compares directly
+	switch target {
 	case driver.ErrNotSent, driver.ErrRejected, driver.ErrOutcomeUnknown:
-		return target == f.class //nolint:errorlint // likewise
+		return target == f.class
 	}
 	return errors.Is(f.cause, target)
 }

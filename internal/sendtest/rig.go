@@ -44,11 +44,11 @@ type Rig[Broker any] struct {
 	t testing.TB
 }
 
-// Memory is a Rig on the in-memory driver, and Wire one on STOMP over TCP.
-type (
-	Memory = Rig[*memdriver.Broker]
-	Wire   = Rig[*testbroker.Broker]
-)
+// Memory is a Rig on the in-memory driver.
+type Memory = Rig[*memdriver.Broker]
+
+// Wire is a Rig on the embedded broker, over STOMP.
+type Wire = Rig[*testbroker.Broker]
 
 // InMemory runs test on synctest's clock.
 func InMemory(t *testing.T, cfg pool.Config, test func(*testing.T, *Memory)) {
