@@ -119,6 +119,7 @@ func (c Config) settings() (settings, error) {
 	if err != nil {
 		return settings{}, err
 	}
+	source.Workers = min(c.MaxConcurrency, engine.MaxPrefetch)
 	s := settings{Config: c, source: source, fleeting: engine.QueueName(source.Destination) == "" && c.DurableName == ""}
 	if s.fleeting && c.Transacted {
 		return settings{}, engine.Invalid("Transacted would lose what %v has delivered whenever a commit fails; set DurableName", source.Destination)

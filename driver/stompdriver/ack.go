@@ -94,7 +94,7 @@ func (m *message) lockUnsettled() error {
 	c.mu.Lock()
 	err := c.Err()
 	switch {
-	case m.settled, m.tx != nil && !m.tx.ended:
+	case m.settled, m.tx != nil && !m.tx.aborted:
 		err = errSettled
 	case k.inbox.isClosed():
 		err = errConsumerClosed

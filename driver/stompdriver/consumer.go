@@ -117,6 +117,17 @@ func (k *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 	return &m.Delivery, m, nil
 }
 
+// Crowded returns how many messages filled PrefetchBytes, if that has made the
+// reader pause on a broker that does not put up with it, or else 0.
+func (k *consumer) Crowded() int {
+	if !k.conn.dialect.dropsPausedReader {
+		return 0
+	}
+	k.inbox.mu.Lock()
+	defer k.inbox.mu.Unlock()
+	return k.inbox.fit
+}
+
 // ReplyTo implements driver.ReplyConsumer.
 func (k *consumer) ReplyTo() string { return k.from }
 
@@ -127,7 +138,12 @@ func (k *consumer) Unsubscribe(ctx context.Context) error {
 	if k.sub.DurableName == "" {
 		return k.Close(ctx)
 	}
-	return k.end(ctx, k.conn.dialect.forget(k.sub))
+	d := k.conn.dialect
+	err := k.end(ctx, d.forget(k.sub))
+	if err != nil && d.strayDelivery != "" && strings.Contains(err.Error(), d.strayDelivery) {
+		return nil
+	}
+	return err
 }
 
 // end closes the consumer. forget, if set, holds the headers of the

@@ -48,11 +48,20 @@ func (c *conn) onMessage(head *stompwire.Head) error {
 	failure := m.Err // m is the receiver's from here on
 	k.inbox.put(m, false)
 	if failure != nil && c.dialect.window != nil && !k.sub.Replies {
-		if k.parked += max(head.ContentLength, c.maxBody); k.parked >= c.dialect.window(k.sub) {
+		if k.parked += frameSize(head); k.parked >= c.dialect.window(k.sub) {
 			k.inbox.stall(fmt.Errorf("%w; %s delivers nothing more from %s while it is unacknowledged", failure, c.dialect.name, k.from))
 		}
 	}
 	return nil
+}
+
+// frameSize returns the length of a frame that has a content-length, less its escapes.
+func frameSize(head *stompwire.Head) int {
+	size := len(head.Command) + len("\n\n\x00") + head.ContentLength
+	for _, f := range head.Fields {
+		size += len(f.Name) + len(":\n") + len(f.Value)
+	}
+	return size
 }
 
 // decode reads a MESSAGE's headers. All its strings share one allocation.

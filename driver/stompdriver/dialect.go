@@ -106,6 +106,9 @@ type dialect struct {
 	// forget returns the UNSUBSCRIBE frames' extra headers that delete a
 	// durable subscription, one entry for each frame.
 	forget func(driver.Subscription) [][]field
+	// strayDelivery, if set, is in the ERROR that the broker sends when a
+	// delivery was under way at an UNSUBSCRIBE that it has carried out.
+	strayDelivery string
 	// exists returns the destination to subscribe to in order to learn that a
 	// native one exists, or "" if a confirmed SEND is proof enough.
 	exists func(driver.Destination) string

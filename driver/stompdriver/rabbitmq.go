@@ -70,11 +70,13 @@ var rabbitMQ = dialect{
 		}
 		return ""
 	},
-	idHeader:         "amqp-message-id", // message-id changes with each delivery
-	implicitReplies:  true,
-	nackRequeues:     true,
-	holdsUnacked:     true,
-	individualAcks10: true,
+	idHeader:          "amqp-message-id", // message-id changes with each delivery
+	implicitReplies:   true,
+	strayDelivery:     "There is no current subscription with tag",
+	nackRequeues:      true,
+	holdsUnacked:      true,
+	dropsPausedReader: true,
+	individualAcks10:  true,
 }
 
 func rabbitMQRoute(d driver.Destination) ([]field, error) {

@@ -109,11 +109,11 @@ func (p *Pool) DeadLetter(ctx context.Context, to driver.Destination, d *driver.
 }
 
 func sendDurably(ctx context.Context, dp driver.Producer, m *driver.Message) error {
-	out := outgoing{message: m}
-	if err := out.check(ctx); err != nil {
+	pc := newParcel(m)
+	if err := pc.check(ctx); err != nil {
 		return err
 	}
-	w, err := out.queue(ctx, dp, nil)
+	w, err := pc.queue(ctx, dp, nil)
 	if err != nil {
 		return err
 	}

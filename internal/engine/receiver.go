@@ -27,10 +27,11 @@ type Receiver struct {
 	aborted stage // a caller of Close has run out of time
 	once    sync.Once
 
-	turn    chan struct{} // holds a token while the fields below may change
-	conn    *ownConn
-	session driver.Session
-	sub     atomic.Pointer[Subscription]
+	turn     chan struct{} // holds a token while the fields below may change
+	conn     *ownConn
+	session  driver.Session
+	prefetch int // of the next subscription
+	sub      atomic.Pointer[Subscription]
 }
 
 // NewReceiver returns a Receiver that has not yet connected. Its owner must
@@ -46,7 +47,7 @@ func (p *Pool) NewReceiver(source Source) (*Receiver, error) {
 	default:
 		return nil, errPoolClosed
 	}
-	return &Receiver{pool: p, source: source, closed: newStage(), aborted: newStage(), turn: make(chan struct{}, 1)}, nil
+	return &Receiver{pool: p, source: source, prefetch: source.Prefetch, closed: newStage(), aborted: newStage(), turn: make(chan struct{}, 1)}, nil
 }
 
 // Closing returns a context that ends once Close has let the listeners drain.
@@ -142,11 +143,13 @@ func (r *Receiver) subscribe(ctx context.Context) error {
 		}
 		r.session = ds
 	}
-	consumer, err := r.session.OpenConsumer(ctx, r.source.Subscription)
+	wanted := r.source.Subscription
+	wanted.Prefetch = r.prefetch
+	consumer, err := r.session.OpenConsumer(ctx, wanted)
 	if err != nil {
 		return fmt.Errorf("subscribe: %w", err)
 	}
-	s := &Subscription{Consumer: consumer, conn: r.conn, session: r.session, prefetch: r.source.Prefetch, ended: make(chan struct{})}
+	s := &Subscription{Consumer: consumer, conn: r.conn, session: r.session, prefetch: r.prefetch, ended: make(chan struct{})}
 	s.producers.init(r.pool, r.session, &s.openProducers)
 	s.losses.pool = r.pool
 	r.sub.Store(s)
@@ -173,6 +176,7 @@ func (r *Receiver) trim(ctx context.Context, level cachelevel.Level) (err error)
 	ctx, cancel := until(ctx, r.aborted)
 	defer cancel()
 	if s := r.sub.Swap(nil); s != nil {
+		r.prefetch = s.nextPrefetch(&r.source)
 		close(s.ended)
 		if err = s.Close(ctx); err == nil {
 			err = s.producers.closeAll(ctx)

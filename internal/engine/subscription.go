@@ -33,6 +33,8 @@ type Source struct {
 	driver.Subscription
 	ClientID    string
 	DeadLetters driver.Destination
+	// Workers, if set, is the most messages that are ever in hand at once.
+	Workers int
 }
 
 // Source validates c and fills in its defaults.
@@ -98,6 +100,19 @@ func (s *Subscription) Receive(ctx context.Context) (*driver.Delivery, driver.Ac
 	return d, ack, nil
 }
 
+// A crowdable is a consumer whose broker may drop it for leaving prefetched
+// messages unread. If it has left any, Crowded says how many fit in memory.
+type crowdable interface{ Crowded() int }
+
+// nextPrefetch returns the prefetch for the subscription that follows s. It asks
+// for no more than fits, or a slow handler would lose every connection in turn.
+func (s *Subscription) nextPrefetch(source *Source) int {
+	if c, ok := s.Consumer.(crowdable); ok && source.Workers > 0 && c.Crowded() > 0 {
+		return min(source.Prefetch, c.Crowded()+source.Workers)
+	}
+	return source.Prefetch
+}
+
 // While returns a context that also ends when the subscription does.
 func (s *Subscription) While(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -145,8 +160,9 @@ func (s *Subscription) Begin(ctx context.Context) (driver.Tx, error) {
 // Send sends on the subscription's own session: within tx if that is not nil,
 // and otherwise waiting for what the guarantee calls for.
 func (s *Subscription) Send(ctx context.Context, tx driver.Tx, destination string, m *driver.Message) error {
-	out := outgoing{message: m, tx: tx}
-	if err := out.check(ctx); err != nil {
+	pc := newParcel(m)
+	pc.Tx = tx
+	if err := pc.check(ctx); err != nil {
 		return err
 	}
 	to, err := driver.ParseDestination(destination)
@@ -157,7 +173,7 @@ func (s *Subscription) Send(ctx context.Context, tx driver.Tx, destination strin
 	if err != nil {
 		return unsent(err)
 	}
-	w, err := out.queue(ctx, pr.driver, &s.losses)
+	w, err := pc.queue(ctx, pr.driver, &s.losses)
 	pr.release(ctx)
 	if w != nil {
 		return w.wait(ctx)

@@ -1,0 +1,304 @@
+package consumer_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestFailure(t *testing.T)     { failing().Run(t) }
+func TestRealFailure(t *testing.T) { failing().RunReal(t) }
+
+func failing() rt.Table {
+	table := rt.Table{
+		"a permanent error goes to the chosen queue at once":               permanentError,
+		"stopping leaves a failed message with the broker":                 stopDuringRetry,
+		"a lost connection leaves a failed message with the broker":        cutDuringRetry,
+		"a topic's failure is dead-lettered though the connection is lost": topicFailureAfterCut,
+	}
+	ends := []cachelevel.Level{cachelevel.Connection, cachelevel.Consumer}
+	atLevels(table, "an error and a panic are retried in order", retriesInOrder, ends...)
+	atLevels(table, "the last failure is dead-lettered as it was sent", deadLettersOriginal, ends...)
+	return table
+}
+
+func retriesInOrder(r *rt.Rig, level cachelevel.Level) {
+	tries := make(chan string, 10)
+	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, func(_ context.Context, d *consumer.Delivery) error {
+		try := fmt.Sprintf("%s%d", d.Body, d.Attempt)
+		tries <- try
+		switch try {
+		case "a1":
+			return errBad
+		case "a2":
+			panic("boom")
+		}
+		return nil
+	})
+	r.Send(r.Queue, "a", "b")
+	rt.Equal(r, "attempts", rt.NextN(r, tries, 4), []string{"a1", "a2", "a3", "b1"})
+	l.Stop()
+	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
+	r.Holds(r.Queue)
+	r.Holds(r.DeadLetters)
+}
+
+func deadLettersOriginal(r *rt.Rig, level cachelevel.Level) {
+	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, func(_ context.Context, d *consumer.Delivery) error {
+		if string(d.Body) != "or\x00der" || d.Header.Get("region") != "eu" {
+			r.Errorf("attempt %d got %q with %v", d.Attempt, d.Body, d.Header)
+		}
+		clear(d.Body)
+		clear(d.Header)
+		return fmt.Errorf("line:\n%w", errBad)
+	})
+	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{
+		Body: []byte("or\x00der"), Header: pool.Header{"region": "eu"}, CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Confirmed,
+	}))
+	l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
+	l.Stop()
+	d := r.Take(r.DeadLetters)
+	d.Priority = nil // the broker's default
+	rt.Equal(r, "dead letter", d.Message, pool.Message{
+		Body: []byte("or\x00der"), CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Durable,
+		Header: pool.Header{"region": "eu", pool.DeadLetterReason: "line: bad order", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "5"},
+	})
+	r.Holds(r.Queue)
+	r.Holds(r.DeadLetters)
+}
+
+func permanentError(r *rt.Rig) {
+	dead := r.NewQueue()
+	l := r.Listen(r.Factory, consumer.Config{DeadLetterDestination: dead, RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error {
+		return fmt.Errorf("parse: %w", consumer.Permanent(errBad))
+	})
+	var m pool.Message
+	if r.Real != nil {
+		m.TTL = time.Hour
+	}
+	r.Must(r.Template.Send(r.Ctx, r.Queue, m))
+	d := r.Take(dead)
+	rt.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "1")
+	rt.Equal(r, "TTL", d.TTL, 0)
+	l.Stop()
+	r.Holds(r.Queue)
+}
+
+func stopDuringRetry(r *rt.Rig) {
+	l := r.Listen(r.Factory, consumer.Config{RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error { return errBad })
+	r.Send(r.Queue, "a", "b")
+	l.Await("it has failed", func(s consumer.Stats) bool { return s.Failures == 1 })
+	l.Stop()
+	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
+	r.Holds(r.Queue, "a", "b")
+	r.Holds(r.DeadLetters)
+}
+
+func cutDuringRetry(r *rt.Rig) {
+	f, tap := r.Tapped(stompdriver.Config{})
+	var failed atomic.Bool
+	l := r.Listen(f, consumer.Config{RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error {
+		if !failed.Swap(true) {
+			return errBad
+		}
+		return nil
+	})
+	r.Send(r.Queue, "a")
+	l.Await("it has failed", func(s consumer.Stats) bool { return s.Failures == 1 })
+	tap.Cut()
+	l.Await("it is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
+	l.Stop()
+	r.Holds(r.Queue)
+	r.Holds(r.DeadLetters)
+}
+
+func topicFailureAfterCut(r *rt.Rig) {
+	f, tap := r.Tapped(stompdriver.Config{})
+	cfg := consumer.Config{Destination: r.Topic, MaxAttempts: 2, RetryDelay: time.Millisecond}
+	r.Listen(f, cfg, func(context.Context, *consumer.Delivery) error {
+		tap.Cut()
+		return errBad
+	})
+	r.Send(r.Topic, "a")
+	d := r.Take("/queue/" + strings.TrimPrefix(r.Topic, "/topic/") + ".DLQ")
+	rt.Equal(r, "origin", d.Header.Get(pool.DeadLetterOrigin), r.Topic)
+	rt.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "2")
+}
+
+// limited returns a factory whose login may send only to allowed destinations.
+func limited(r *rt.Rig) *pool.Factory {
+	return r.NewFactory(pool.Config{}, stompdriver.Config{Credentials: func(context.Context) (driver.Credentials, error) {
+		return driver.Credentials{Username: realbroker.LimitedUser, Password: realbroker.LimitedPassword}, nil
+	}})
+}
+
+func allowedQueue(r *rt.Rig) string { return "/queue/" + realbroker.AllowedPrefix + realbroker.Name(r) }
+
+func TestRealFailedMove(t *testing.T) {
+	rt.Table{"leaves the message unacknowledged and lets others pass": func(r *rt.Rig) {
+		f, cfg := r.Factory, consumer.Config{Destination: allowedQueue(r), DeadLetterDestination: "/amq/queue/" + realbroker.Name(r)}
+		if !r.IsRabbitMQ() {
+			f, cfg.DeadLetterDestination = limited(r), "/queue/denied."+realbroker.Name(r)
+		}
+		r.Send(cfg.Destination, "bad", "good")
+		l := r.Listen(f, cfg, rejectBad)
+		l.Await("the next is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
+		l.Stop()
+		rt.Equal(r, "moved", l.Stats().DeadLettered, 0)
+		r.Holds(cfg.Destination, "bad")
+	}}.RunReal(t)
+}
+
+func rejectBad(ctx context.Context, d *consumer.Delivery) error {
+	if string(d.Body) == "bad" {
+		return reject(ctx, d)
+	}
+	return nil
+}
+
+func TestRealDeletedQueues(t *testing.T) {
+	rt.Table{"are declared again": func(r *rt.Rig) {
+		l := r.Listen(r.Factory, consumer.Config{}, reject)
+		r.Send(r.Queue, "a")
+		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
+
+		admin, err := amqp.Dial(r.Real.AMQP091URL())
+		r.Must(err)
+		defer admin.Close()
+		ch, err := admin.Channel()
+		r.Must(err)
+		for _, queue := range []string{r.DeadLetters, r.Queue} {
+			_, err = ch.QueueDelete(strings.TrimPrefix(queue, "/queue/"), false, false, false)
+			r.Must(err)
+		}
+		l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
+		r.Send(r.Queue, "b")
+		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 2 })
+		r.Holds(r.DeadLetters, "b")
+	}}.RunReal(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}
+
+func TestMessageIsAcknowledgedOnlyAfterItsMoveIsConfirmed(t *testing.T) {
+	r := embedded(t)
+	confirm := make(chan struct{})
+	onFrames(r, "SEND", testbroker.Action{ReceiptUntil: confirm})
+	r.Must(r.Embedded.Put(r.Queue, nil))
+	l := r.Listen(r.Factory, consumer.Config{}, reject)
+	r.Until("the copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 1 })
+	l.Cancel()
+	rt.Equal(r, "depth before the receipt", r.Embedded.Depth(r.Queue), 1)
+	close(confirm)
+	l.Stop()
+	rt.Equal(r, "depth after it", r.Embedded.Depth(r.Queue), 0)
+}
+
+func TestFailedMoveIsRepeatedWithoutTheHandler(t *testing.T) {
+	table := rt.Table{}
+	atLevels(table, "until it works", func(r *rt.Rig, level cachelevel.Level) {
+		onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
+		r.Must(r.Embedded.Put(r.Queue, []byte("bad")))
+		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, rejectBad)
+		awaitFrames(r, "SEND", 2)
+		rt.Equal(r, "depth", r.Embedded.Depth(r.Queue), 1)
+		r.Embedded.SetInterceptor(nil)
+		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
+		l.Stop()
+		rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
+		r.Holds(r.DeadLetters, "bad")
+	}, cachelevel.None, cachelevel.Consumer)
+	table.Run(t)
+}
+
+func TestUnmovedMessagesStayWithinPrefetchBytes(t *testing.T) {
+	r := embedded(t)
+	onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
+	for range 20 {
+		r.Must(r.Embedded.Put(r.Queue, make([]byte, 1000)))
+	}
+	l := r.Listen(r.Factory, consumer.Config{PrefetchBytes: 3000, RetryDelay: time.Millisecond}, reject)
+	awaitFrames(r, "SEND", 12)
+	if n := l.Stats().Received; n > 4 {
+		t.Fatalf("the listener holds %d messages; want 3 and the worker's", n)
+	}
+	r.Embedded.SetInterceptor(nil)
+	l.Await("all are moved", func(s consumer.Stats) bool { return s.DeadLettered == 20 })
+}
+
+func TestOutageDuringAMoveDoesNotDoubleTheDeadLetter(t *testing.T) {
+	r := embedded(t)
+	f, tap := r.Tapped(stompdriver.Config{})
+	var once sync.Once
+	r.Must(r.Embedded.Put(r.Queue, []byte("bad")))
+	l := r.Start(f, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
+		once.Do(func() { onFrames(r, "CONNECT", testbroker.Action{Drop: true}) })
+		return reject(ctx, d)
+	})
+	awaitFrames(r, "CONNECT", 2)
+	r.Embedded.SetInterceptor(nil)
+	tap.Cut()
+	l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
+	l.Stop()
+	r.Holds(r.DeadLetters, "bad")
+}
+
+func TestTopicsFailedMoveOutlastsItsSubscription(t *testing.T) {
+	r := embedded(t)
+	onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
+	l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic, DeadLetterDestination: r.DeadLetters, RetryDelay: time.Millisecond}, reject)
+	r.Must(r.Embedded.Put(r.Topic, []byte("bad")))
+	awaitFrames(r, "SEND", 1)
+	r.Embedded.CutConnections()
+	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
+	r.Embedded.SetInterceptor(nil)
+	rt.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
+}
+
+func TestHeadersThatCannotBeSentOnAreQuoted(t *testing.T) {
+	r := embedded(t)
+	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), "reply-to", " padded", "region", "eu"))
+	r.Listen(r.Factory, consumer.Config{}, reject)
+	d := r.Take(r.DeadLetters)
+	if quote := d.Header.Get(pool.DeadLetterHeaders); string(d.Body) != "bad" || !strings.Contains(quote, `"region":"eu"`) {
+		t.Fatalf("dead letter %q quotes %q", d.Body, quote)
+	}
+}
+
+type pointerError struct{ text string }
+
+func (e *pointerError) Error() string { return e.text }
+
+func TestErrorThatIsANilPointerIsDeadLettered(t *testing.T) {
+	r := embedded(t)
+	r.Send(r.Queue, "bad")
+	r.Listen(r.Factory, consumer.Config{MaxAttempts: 1}, func(context.Context, *consumer.Delivery) error { return (*pointerError)(nil) })
+	rt.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
+}
+
+func TestPanicIsLoggedWithItsStack(t *testing.T) {
+	r := embedded(t)
+	core, logs := observer.New(zap.WarnLevel)
+	r.Send(r.Queue, "bad")
+	r.Listen(r.NewFactory(pool.Config{Logger: zap.New(core)}, stompdriver.Config{}), consumer.Config{MaxAttempts: 1},
+		func(context.Context, *consumer.Delivery) error { panic("boom") })
+	rt.Equal(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
+	if stack := fmt.Sprint(logs.FilterMessage("handler failed").All()[0].ContextMap()["stack"]); !strings.Contains(stack, t.Name()) {
+		t.Fatalf("the logged stack is %s", stack)
+	}
+}

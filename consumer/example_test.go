@@ -1,0 +1,120 @@
+package consumer_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"strconv"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+// connect returns a factory and a template on a broker of the example's own.
+func connect() (f *pool.Factory, t *producer.Template, closeAll func()) {
+	broker, err := testbroker.Start(testbroker.Config{})
+	check(err)
+	connector, err := stompdriver.New(broker.URL(), stompdriver.Config{})
+	check(err)
+	f, err = pool.New(connector, pool.Config{})
+	check(err)
+	t, err = producer.New(f, producer.Config{})
+	check(err)
+	return f, t, func() { check(errors.Join(f.Close(context.Background()), broker.Close())) }
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func Example() {
+	f, t, closeAll := connect()
+	defer closeAll()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	check(t.Send(ctx, "/queue/orders", pool.Message{Body: []byte("2 pencils")}))
+
+	l, err := consumer.New(f, consumer.Config{Destination: "/queue/orders", Concurrency: 8},
+		func(_ context.Context, d *consumer.Delivery) error {
+			fmt.Printf("%s\n", d.Body)
+			stop()
+			return nil // acknowledges
+		})
+	check(err)
+	check(l.Run(ctx)) // until ctx ends and the listener has drained
+
+	// Output: 2 pencils
+}
+
+func ExamplePermanent() {
+	f, t, closeAll := connect()
+	defer closeAll()
+	ctx := context.Background()
+	check(t.Send(ctx, "/queue/orders", pool.Message{Body: []byte("two")}))
+
+	l, err := consumer.New(f, consumer.Config{Destination: "/queue/orders"},
+		func(_ context.Context, d *consumer.Delivery) error {
+			_, err := strconv.Atoi(string(d.Body))
+			return consumer.Permanent(err)
+		})
+	check(err)
+	go l.Run(ctx) //nolint:errcheck // closing the factory ends it
+
+	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: "/queue/orders.DLQ"})
+	check(err)
+	d, err := c.Receive(ctx)
+	check(err)
+	fmt.Println(d.Header.Get(pool.DeadLetterReason))
+	check(d.Ack(ctx))
+	check(c.Close(ctx))
+
+	// Output: strconv.Atoi: parsing "two": invalid syntax
+}
+
+func ExampleDelivery_Send() {
+	f, t, closeAll := connect()
+	defer closeAll()
+	ctx := context.Background()
+	check(t.Send(ctx, "/queue/orders", pool.Message{Body: []byte("2 pencils")}))
+
+	l, err := consumer.New(f, consumer.Config{Destination: "/queue/orders", Transacted: true},
+		func(ctx context.Context, d *consumer.Delivery) error {
+			return d.Send(ctx, "/queue/invoices", pool.Message{Body: d.Body})
+		})
+	check(err)
+	go l.Run(ctx) //nolint:errcheck // closing the factory ends it
+
+	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: "/queue/invoices"})
+	check(err)
+	d, err := c.Receive(ctx)
+	check(err)
+	fmt.Printf("%s\n", d.Body)
+
+	// Output: 2 pencils
+}
+
+func ExampleDelivery_Reply() {
+	f, t, closeAll := connect()
+	defer closeAll()
+	ctx := context.Background()
+
+	l, err := consumer.New(f, consumer.Config{Destination: "/queue/upper"},
+		func(ctx context.Context, d *consumer.Delivery) error {
+			return d.Reply(ctx, pool.Message{Body: bytes.ToUpper(d.Body)})
+		})
+	check(err)
+	go l.Run(ctx) //nolint:errcheck // closing the factory ends it
+
+	reply, err := t.Request(ctx, "/queue/upper", pool.Message{Body: []byte("hello")})
+	check(err)
+	fmt.Printf("%s\n", reply.Body)
+
+	// Output: HELLO
+}

@@ -1,0 +1,297 @@
+package consumer_test
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestListener(t *testing.T)     { listening().Run(t) }
+func TestRealListener(t *testing.T) { listening().RunReal(t) }
+
+func listening() rt.Table {
+	table := rt.Table{
+		"a delivery has what was sent":                      deliveryHasWhatWasSent,
+		"a sender's ack header is not the broker's":         foreignAckHeader,
+		"a topic delivers once to each listener":            topicDeliversOnce,
+		"a selector filters or is refused":                  selectorFilters,
+		"workers grow under load and shrink when idle":      workersGrowAndShrink,
+		"a handler sends through a pool of one session":     handlerSendsThroughPoolOfOne,
+		"an old acknowledgement stays off a new connection": oldAckStaysOffNewConnection,
+		"closing the factory drains the listener":           factoryCloseDrains,
+	}
+	atLevels(table, "order is kept and so is what is cached", levelKeepsWhatItSays)
+	ends := []cachelevel.Level{cachelevel.None, cachelevel.Session, cachelevel.Consumer}
+	atLevels(table, "several workers handle each message once", workersHandleEachOnce, ends...)
+	atLevels(table, "a durable subscription misses nothing", durableMissesNothing, ends...)
+	atLevels(table, "stopping finishes handlers and hands the rest back", stopDrains, ends...)
+	return table
+}
+
+func deliveryHasWhatWasSent(r *rt.Rig) {
+	got := make(chan consumer.Delivery, 1)
+	r.Listen(r.Factory, consumer.Config{}, func(_ context.Context, d *consumer.Delivery) error {
+		got <- *d
+		return nil
+	})
+	sent := pool.Message{
+		Body: []byte("a\x00b"), Header: pool.Header{"region": "e:u\n", "n": "7"},
+		ContentType: "application/x-order", CorrelationID: "c1",
+	}
+	r.Must(r.Template.Send(r.Ctx, r.Queue, sent))
+	d := rt.Next(r, got)
+	d.Priority = nil // the broker's default
+	rt.Equal(r, "message", d.Message, sent)
+	rt.Equal(r, "destination", d.Destination, r.Queue)
+	rt.Equal(r, "attempt", d.Attempt, 1)
+	rt.Equal(r, "redelivered", d.Redelivered, false)
+}
+
+// Clients that forward a message often copy all of its headers.
+func foreignAckHeader(r *rt.Rig) {
+	handler, bodies := collect()
+	l := r.Listen(r.Factory, consumer.Config{Prefetch: 1}, handler)
+	addr, to := "", r.Queue
+	if r.Real == nil {
+		addr = r.Embedded.Addr()
+	} else if addr = r.Real.STOMPAddr(); r.Is(realbroker.Artemis) {
+		to = strings.TrimPrefix(to, "/queue/")
+	}
+	other, err := stomp.Dial("tcp", addr, stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"))
+	r.Must(err)
+	r.Must(other.Send(to, "", []byte("first"), stomp.SendOpt.Receipt, stomp.SendOpt.Header("ack", "stale")))
+	r.Must(other.Disconnect())
+	rt.Equal(r, "body", rt.Next(r, bodies), "first")
+	r.Send(r.Queue, "second")
+	rt.Equal(r, "next body", rt.Next(r, bodies), "second")
+	l.Stop()
+	r.Holds(r.Queue)
+}
+
+func levelKeepsWhatItSays(r *rt.Rig, level cachelevel.Level) {
+	const n = 8
+	r.Send(r.Queue, rt.Numbers(n)...)
+	f, tap := r.Tapped(stompdriver.Config{})
+	type sight struct {
+		body              string
+		dials, subscribes int64
+	}
+	seen := make(chan sight, 2*n)
+	l := r.Listen(f, consumer.Config{CacheLevel: level}, func(_ context.Context, d *consumer.Delivery) error {
+		seen <- sight{string(d.Body), tap.Dials.Load(), tap.Subscribes.Load()}
+		return nil
+	})
+	for i, body := range rt.Numbers(n) {
+		want := sight{body, 1, int64(i + 1)}
+		switch level {
+		case cachelevel.None:
+			want.dials = int64(i + 1)
+		case cachelevel.Consumer:
+			want.subscribes = 1
+		}
+		rt.Equal(r, "delivery", rt.Next(r, seen), want)
+	}
+	l.Stop()
+	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: n, Handled: n})
+	rt.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
+	r.Holds(r.Queue)
+}
+
+func workersHandleEachOnce(r *rt.Rig, level cachelevel.Level) {
+	handler, bodies := collect()
+	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 2, MaxConcurrency: 4}, handler)
+	want := rt.Numbers(24)
+	r.Send(r.Queue, want...)
+	rt.Equal(r, "bodies", sorted(rt.NextN(r, bodies, len(want))), sorted(want))
+	l.Stop()
+	rt.Equal(r, "extra deliveries", len(bodies), 0)
+	r.Holds(r.Queue)
+}
+
+func topicDeliversOnce(r *rt.Rig) {
+	var listeners []*rt.Running
+	var all []<-chan string
+	for range 2 {
+		handler, bodies := collect()
+		listeners = append(listeners, r.Listen(r.Factory, consumer.Config{Destination: r.Topic, Concurrency: 4, MaxConcurrency: 8}, handler))
+		all = append(all, bodies)
+	}
+	want := rt.Numbers(20)
+	r.Send(r.Topic, want...)
+	for i, bodies := range all {
+		rt.Equal(r, "bodies", sorted(rt.NextN(r, bodies, len(want))), sorted(want))
+		listeners[i].Stop()
+		rt.Equal(r, "extra deliveries", len(bodies), 0)
+	}
+}
+
+func selectorFilters(r *rt.Rig) {
+	handler, bodies := collect()
+	l := r.Start(r.Factory, consumer.Config{Selector: "region = 'eu' AND total > 10"}, handler)
+	if !r.Is(realbroker.ActiveMQ, realbroker.Artemis) {
+		r.Fails(l.Wait(), pool.ErrUnsupported)
+		r.Fails(l.Ready(r.Ctx), pool.ErrUnsupported)
+		return
+	}
+	for i, h := range []pool.Header{{"region": "us", "total": 50}, {"region": "eu", "total": 9}, {"region": "eu", "total": 50}} {
+		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(strconv.Itoa(i)), Header: h}))
+	}
+	rt.Equal(r, "body", rt.Next(r, bodies), "2")
+	l.Stop()
+	r.Holds(r.Queue, "0", "1")
+	r.Fails(r.Start(r.Factory, consumer.Config{Selector: "region = = ("}, handler).Wait(), pool.ErrRejected)
+}
+
+func durableMissesNothing(r *rt.Rig, level cachelevel.Level) {
+	f := r.Factory
+	if r.Real == nil {
+		f = r.NewFactory(pool.Config{}, stompdriver.Config{Dialect: stompdriver.ActiveMQ})
+	}
+	cfg := consumer.Config{Destination: r.Topic, DurableName: realbroker.Name(r), CacheLevel: level}
+	handler, bodies := collect()
+	r.Listen(f, cfg, handler).Stop()
+	r.Send(r.Topic, "0", "1", "2")
+	l := r.Listen(f, cfg, handler)
+	r.Send(r.Topic, "3", "4")
+	rt.Equal(r, "bodies", rt.NextN(r, bodies, 5), rt.Numbers(5))
+	l.Stop()
+
+	r.Send(r.Topic, rt.Numbers(5)...)
+	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Topic, DurableName: cfg.DurableName})
+	r.Must(err)
+	r.Must(c.Unsubscribe(r.Ctx))
+	r.Send(r.Topic, "missed")
+	l = r.Listen(f, cfg, handler)
+	r.Send(r.Topic, "new")
+	rt.Equal(r, "first body after Unsubscribe", rt.Next(r, bodies), "new")
+	l.Stop()
+}
+
+func TestRealSecondListenerOnADurableSubscription(t *testing.T) {
+	rt.Table{"shares it or takes over": func(r *rt.Rig) {
+		cfg := consumer.Config{Destination: r.Topic, DurableName: realbroker.Name(r)}
+		handler, bodies := collect()
+		first := r.Listen(r.Factory, cfg, handler)
+		second := r.Start(r.Factory, cfg, handler)
+		if r.Is(realbroker.ActiveMQ) {
+			r.Until("the second is turned away", func() bool { return r.Factory.Stats().DialFailures > 0 })
+			first.Stop()
+		}
+		r.Must(second.Ready(r.Ctx))
+		r.Send(r.Topic, rt.Numbers(6)...)
+		rt.Equal(r, "bodies", sorted(rt.NextN(r, bodies, 6)), rt.Numbers(6))
+	}}.RunReal(t)
+}
+
+func workersGrowAndShrink(r *rt.Rig) {
+	handler, bodies, gate := gated(r)
+	l := r.Listen(r.Factory, consumer.Config{MaxConcurrency: 6, WorkerIdleTimeout: 20 * time.Millisecond}, handler)
+	for range 2 {
+		r.Send(r.Queue, rt.Numbers(9)...)
+		rt.NextN(r, bodies, 6)
+		rt.Equal(r, "extra handlers", len(bodies), 0)
+		for range 9 {
+			gate <- struct{}{}
+		}
+		rt.NextN(r, bodies, 3)
+		l.Await("one worker is left", func(s consumer.Stats) bool { return s.Workers == 1 && s.Busy == 0 })
+	}
+}
+
+func handlerSendsThroughPoolOfOne(r *rt.Rig) {
+	want := rt.Numbers(12)
+	for _, level := range []cachelevel.Level{cachelevel.None, cachelevel.Connection, cachelevel.Producer} {
+		f := r.NewFactory(pool.Config{CacheLevel: level, MaxConnections: 1, MaxSessionsPerConnection: 1}, stompdriver.Config{})
+		out := r.NewQueue()
+		l := r.Listen(f, consumer.Config{Concurrency: 4}, func(ctx context.Context, d *consumer.Delivery) error {
+			return d.Send(ctx, out, d.Message)
+		})
+		r.Send(r.Queue, want...)
+		l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == int64(len(want)) })
+		l.Stop()
+		r.Holds(out, want...)
+	}
+}
+
+func stopDrains(r *rt.Rig, level cachelevel.Level) {
+	all := rt.Numbers(12)
+	r.Send(r.Queue, all...)
+	started, gate := make(chan string, len(all)), make(chan struct{})
+	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 3}, func(ctx context.Context, d *consumer.Delivery) error {
+		started <- string(d.Body)
+		r.Hold(gate)
+		return ctx.Err()
+	})
+	running := rt.NextN(r, started, 3)
+	l.Cancel()
+	close(gate)
+	l.Stop()
+	l.Stop()
+	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
+	if r.Embedded != nil {
+		rt.Equal(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
+	}
+	r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return slices.Contains(running, body) })...)
+}
+
+func oldAckStaysOffNewConnection(r *rt.Rig) {
+	f, tap := r.Tapped(stompdriver.Config{})
+	handler, bodies, gate := gated(r)
+	l := r.Listen(f, consumer.Config{}, handler)
+	r.Send(r.Queue, "a")
+	rt.Next(r, bodies)
+	tap.Cut()
+	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
+	close(gate)
+	rt.Equal(r, "body", rt.Next(r, bodies), "a")
+	l.Stop()
+	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
+	if r.Embedded != nil {
+		rt.Equal(r, "ACK frames", r.Embedded.Stats().Frames["ACK"], 1)
+	}
+	r.Holds(r.Queue)
+}
+
+// A handler that drains can still send, and still make a request.
+func factoryCloseDrains(r *rt.Rig) {
+	service, out := r.NewQueue(), r.NewQueue()
+	r.Listen(r.Factory, consumer.Config{Destination: service}, func(ctx context.Context, d *consumer.Delivery) error {
+		return d.Reply(ctx, pool.Message{Body: []byte("reply")})
+	})
+	f := r.NewFactory(pool.Config{}, stompdriver.Config{})
+	template := r.NewTemplate(f)
+	started, gate := make(chan struct{}, 3), make(chan struct{})
+	l := r.Listen(f, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
+		started <- struct{}{}
+		r.Hold(gate)
+		reply, err := template.Request(ctx, service, pool.Message{})
+		if err != nil {
+			r.Error(err)
+		}
+		return d.Send(ctx, out, pool.Message{Body: reply.Body})
+	})
+	r.Send(r.Queue, "0", "1", "2")
+	rt.Next(r, started)
+	closed := make(chan error, 1)
+	go func() { closed <- f.Close(r.Ctx) }()
+	l.Await("intake has ended", func(s consumer.Stats) bool { return !s.Subscribed })
+	close(gate)
+	r.Must(rt.Next(r, closed))
+	rt.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
+	r.Fails(l.Wait(), pool.ErrClosed)
+	r.Fails(l.Run(r.Ctx), pool.ErrClosed)
+	r.Holds(out, "reply")
+	r.Holds(r.Queue, "1", "2")
+}

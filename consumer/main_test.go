@@ -1,0 +1,74 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var (
+	errBad = errors.New("bad order")
+	levels = []cachelevel.Level{cachelevel.None, cachelevel.Connection, cachelevel.Session, cachelevel.Producer, cachelevel.Consumer}
+)
+
+// collect returns a handler that succeeds, and the bodies that it is given.
+func collect() (consumer.Handler, <-chan string) {
+	bodies := make(chan string, 1000)
+	return func(_ context.Context, d *consumer.Delivery) error {
+		bodies <- string(d.Body)
+		return nil
+	}, bodies
+}
+
+// gated is collect with a handler that then waits for the gate.
+func gated(r *rt.Rig) (consumer.Handler, <-chan string, chan<- struct{}) {
+	handler, bodies := collect()
+	gate := make(chan struct{})
+	return func(ctx context.Context, d *consumer.Delivery) error {
+		defer r.Hold(gate)
+		return handler(ctx, d)
+	}, bodies, gate
+}
+
+func reject(context.Context, *consumer.Delivery) error { return consumer.Permanent(errBad) }
+
+// atLevels adds a scenario to the table for each level, or for all of them.
+func atLevels(table rt.Table, name string, scenario func(*rt.Rig, cachelevel.Level), only ...cachelevel.Level) {
+	if only == nil {
+		only = levels
+	}
+	for _, level := range only {
+		table[name+" at level "+level.String()] = func(r *rt.Rig) { scenario(r, level) }
+	}
+}
+
+// onFrames has the embedded broker apply an action to inbound frames of one
+// command, until the interceptor is replaced.
+func onFrames(r *rt.Rig, command string, action testbroker.Action) {
+	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command == command {
+			return action
+		}
+		return testbroker.Action{}
+	})
+}
+
+func awaitFrames(r *rt.Rig, command string, n int64) {
+	r.Helper()
+	r.Until(fmt.Sprint("the broker has read ", n, " ", command), func() bool { return r.Embedded.Stats().Frames[command] >= n })
+}
+
+func embedded(t *testing.T) *rt.Rig { return rt.Embedded(t, testbroker.Config{}) }
+
+func sorted(s []string) []string { return slices.Sorted(slices.Values(s)) }

@@ -1,0 +1,201 @@
+package consumer_test
+
+import (
+	"bytes"
+	"context"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestReadyWaitsUntilTheBrokerHasSubscribed(t *testing.T) {
+	r := embedded(t)
+	release := make(chan struct{})
+	onFrames(r, "SUBSCRIBE", testbroker.Action{Until: release})
+	handler, bodies := collect()
+	l := r.Start(r.Factory, consumer.Config{Destination: r.Topic}, handler)
+	awaitFrames(r, "SUBSCRIBE", 1)
+	ended, cancel := context.WithCancel(r.Ctx)
+	cancel()
+	r.Fails(l.Ready(ended), context.Canceled)
+	close(release)
+	r.Must(l.Ready(r.Ctx))
+	r.Send(r.Topic, "first")
+	rt.Equal(r, "body", rt.Next(r, bodies), "first")
+}
+
+func TestListenerResumesAfterEachRestart(t *testing.T) {
+	table := rt.Table{}
+	atLevels(table, "with one subscription", func(r *rt.Rig, level cachelevel.Level) {
+		handler, bodies := collect()
+		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level}, handler)
+		for _, body := range rt.Numbers(3) {
+			r.Must(r.Embedded.Restart())
+			r.Must(r.Embedded.Put(r.Queue, []byte(body)))
+			rt.Equal(r, "body", rt.Next(r, bodies), body)
+			r.Until("it is acknowledged, and one subscription waits", func() bool {
+				return r.Embedded.Depth(r.Queue) == 0 && r.Embedded.Stats().Subscriptions == 1 && r.Embedded.Stats().ConnectionsOpen == 1
+			})
+		}
+		l.Stop()
+	}, cachelevel.None, cachelevel.Session, cachelevel.Consumer)
+	table.Run(t)
+}
+
+func TestListenerWaitsForABrokerThatIsDown(t *testing.T) {
+	r := embedded(t)
+	r.Embedded.Stop()
+	handler, bodies := collect()
+	f := r.NewFactory(pool.Config{AcquireTimeout: 10 * time.Millisecond, ReconnectDelay: time.Millisecond}, stompdriver.Config{})
+	l, stopped := r.Start(f, consumer.Config{}, handler), r.Start(f, consumer.Config{}, handler)
+	r.Until("dials have failed", func() bool { return f.Stats().DialFailures > 10 })
+	stopped.Stop()
+	r.Must(r.Embedded.Restart())
+	r.Must(l.Ready(r.Ctx))
+	r.Send(r.Queue, "a")
+	rt.Equal(r, "body", rt.Next(r, bodies), "a")
+}
+
+func TestListenerFailsOver(t *testing.T) {
+	first, second := embedded(t), embedded(t)
+	first.URL = "failover:(" + first.URL + "," + second.URL + ")?randomize=false"
+	handler, bodies := collect()
+	first.Listen(first.NewFactory(pool.Config{}, stompdriver.Config{}), consumer.Config{}, handler)
+	second.Send(first.Queue, "a")
+	first.Embedded.Stop()
+	rt.Equal(first, "body", rt.Next(first, bodies), "a")
+}
+
+func TestListenerReplacesASilentConnection(t *testing.T) {
+	r := embedded(t)
+	f := r.NewFactory(pool.Config{}, stompdriver.Config{HeartBeat: 50 * time.Millisecond})
+	l := r.Listen(f, consumer.Config{}, reject)
+	r.Embedded.SetOutboundInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		return testbroker.Action{Drop: f.Command == testbroker.HeartBeat}
+	})
+	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions > 0 })
+}
+
+func TestFirstRefusalEndsRunAndLaterOnesDoNot(t *testing.T) {
+	refusals := map[error]func(r *rt.Rig, on bool){
+		pool.ErrLoginRefused: func(r *rt.Rig, on bool) {
+			r.Embedded.SetLogins(map[bool]map[string]string{true: {"other": "login"}}[on])
+		},
+		pool.ErrRejected: func(r *rt.Rig, on bool) {
+			onFrames(r, map[bool]string{true: "SUBSCRIBE"}[on], testbroker.Action{Refuse: "no"})
+		},
+	}
+	for want, refuse := range refusals {
+		r := embedded(t)
+		refuse(r, true)
+		r.Fails(r.Start(r.Factory, consumer.Config{}, reject).Wait(), want)
+
+		refuse(r, false)
+		l := r.Listen(r.Factory, consumer.Config{}, reject)
+		refuse(r, true)
+		r.Embedded.CutConnections()
+		awaitFrames(r, "CONNECT", 4)
+		refuse(r, false)
+		l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
+		l.Stop()
+	}
+}
+
+func TestListenerOutlivesIdleTimeoutAndLifetime(t *testing.T) {
+	r := embedded(t)
+	f := r.NewFactory(pool.Config{IdleTimeout: 5 * time.Millisecond, MaxLifetime: 10 * time.Millisecond}, stompdriver.Config{})
+	handler, bodies := collect()
+	l := r.Listen(f, consumer.Config{}, handler)
+	for range 3 {
+		r.Must(f.Ping(r.Ctx))
+		r.Until("a younger connection has expired", func() bool { return f.Stats().Connections.Open == 0 })
+	}
+	r.Send(r.Queue, "a")
+	rt.Next(r, bodies)
+	rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+}
+
+func TestBlockedPublisherDoesNotStopTheListener(t *testing.T) {
+	r := embedded(t)
+	f := r.NewFactory(pool.Config{MaxConnections: 1}, stompdriver.Config{})
+	r.Must(f.Ping(r.Ctx))
+	release := r.Embedded.Conns()[0].StallReading()
+	sent := make(chan error, 1)
+	template, out := r.NewTemplate(f), r.NewQueue()
+	go func() { sent <- template.Send(r.Ctx, out, pool.Message{Body: make([]byte, 8<<20)}) }()
+	handler, _ := collect()
+	r.Listen(f, consumer.Config{}, handler)
+	r.Send(r.Queue, rt.Numbers(10)...)
+	r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
+	rt.Equal(r, "sends that finished", len(sent), 0)
+	release()
+	r.Must(rt.Next(r, sent))
+}
+
+func TestBacklogBeyondEveryBufferFlowsThroughAHandlerThatSends(t *testing.T) {
+	const n, prefetch = 3000, 256
+	r := embedded(t)
+	for _, body := range rt.Numbers(n) {
+		r.Must(r.Embedded.Put(r.Queue, []byte(body)))
+	}
+	out, next := r.NewQueue(), 0
+	r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
+		if held := r.Embedded.Destination(r.Queue).Unacked; held > prefetch || string(d.Body) != strconv.Itoa(next) {
+			t.Errorf("message %d is %q, with %d unacknowledged", next, d.Body, held)
+		}
+		next++
+		return d.Send(ctx, out, d.Message)
+	})
+	r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
+	rt.Equal(r, "sent on", r.Embedded.Depth(out), n)
+}
+
+func TestWorkersShrinkUnderATrickle(t *testing.T) {
+	r := embedded(t)
+	handler, bodies, gate := gated(r)
+	l := r.Listen(r.Factory, consumer.Config{MaxConcurrency: 8, WorkerIdleTimeout: 100 * time.Millisecond}, handler)
+	r.Send(r.Queue, rt.Numbers(8)...)
+	rt.NextN(r, bodies, 8)
+	close(gate)
+	l.Await("few workers are left", func(s consumer.Stats) bool {
+		r.Send(r.Queue, "drop")
+		rt.Next(r, bodies)
+		return s.Workers <= 3
+	})
+}
+
+func TestNoMessageIsLostWhileConnectionsAreCut(t *testing.T) {
+	table := rt.Table{}
+	atLevels(table, "under several workers", func(r *rt.Rig, level cachelevel.Level) {
+		const n = 120
+		for _, body := range rt.Numbers(n) {
+			r.Must(r.Embedded.Put(r.Queue, []byte(body)))
+		}
+		var seen sync.Map
+		f := r.NewFactory(pool.Config{ReconnectDelay: time.Millisecond, MaxReconnectDelay: 2 * time.Millisecond}, stompdriver.Config{})
+		cfg := consumer.Config{CacheLevel: level, MaxConcurrency: 4, WorkerIdleTimeout: time.Millisecond, Prefetch: 8}
+		l := r.Listen(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
+			if _, again := seen.LoadOrStore(string(d.Body), true); !again && bytes.HasSuffix(d.Body, []byte("7")) {
+				r.Embedded.CutConnections()
+			}
+			return nil
+		})
+		r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
+		l.Stop()
+		for _, body := range rt.Numbers(n) {
+			if _, ok := seen.Load(body); !ok {
+				r.Errorf("message %s was acknowledged and never handled", body)
+			}
+		}
+		rt.Equal(r, "frames that the broker refused", r.Embedded.Stats().Errors, 0)
+	}, cachelevel.None, cachelevel.Session, cachelevel.Consumer)
+	table.Run(t)
+}

@@ -1,0 +1,152 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestTransacted(t *testing.T)     { transacting().Run(t) }
+func TestRealTransacted(t *testing.T) { transacting().RunReal(t) }
+
+func transacting() rt.Table {
+	table := rt.Table{}
+	atLevels(table, "only the attempt that succeeds sends", func(r *rt.Rig, level cachelevel.Level) {
+		out := r.NewQueue()
+		r.Send(r.Queue, "a", "b", "bad")
+		cfg := consumer.Config{Transacted: true, CacheLevel: level, Concurrency: 2, MaxAttempts: 2, RetryDelay: time.Millisecond}
+		l := r.Start(r.Factory, cfg, func(ctx context.Context, d *consumer.Delivery) error {
+			err := d.Send(ctx, out, pool.Message{Body: fmt.Appendf(nil, "%s%d", d.Body, d.Attempt)})
+			if d.Attempt == 1 || string(d.Body) == "bad" {
+				return errBad
+			}
+			return err
+		})
+		if !r.HasTransactions() {
+			r.Fails(l.Wait(), pool.ErrUnsupported)
+			rt.Equal(r, "received", l.Stats().Received, 0)
+			r.Holds(r.Queue, "a", "b", "bad")
+			return
+		}
+		l.Await("all are settled", func(s consumer.Stats) bool { return s.Handled == 2 && s.DeadLettered == 1 })
+		l.Stop()
+		r.Holds(out, "a2", "b2")
+		r.Holds(r.DeadLetters, "bad")
+		r.Holds(r.Queue)
+	}, cachelevel.Session, cachelevel.Consumer)
+
+	table["a lost connection takes the sends with it"] = func(r *rt.Rig) {
+		if !r.HasTransactions() {
+			r.Skip("the broker has no such transactions")
+		}
+		f, tap := r.Tapped(stompdriver.Config{})
+		out := r.NewQueue()
+		var once sync.Once
+		l := r.Listen(f, consumer.Config{Transacted: true}, func(ctx context.Context, d *consumer.Delivery) error {
+			defer once.Do(tap.Cut)
+			return d.Send(ctx, out, d.Message)
+		})
+		r.Send(r.Queue, "a")
+		l.Await("it is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
+		l.Stop()
+		rt.Equal(r, "received", l.Stats().Received, 2)
+		r.Holds(out, "a")
+		r.Holds(r.Queue)
+	}
+
+	table["a requester that has gone does not fail the commit"] = func(r *rt.Rig) {
+		if !r.HasTransactions() {
+			r.Skip("the broker has no such transactions")
+		}
+		started, gate := make(chan struct{}, 10), make(chan struct{})
+		l := r.Listen(r.Factory, consumer.Config{Transacted: true, MaxAttempts: 1}, func(ctx context.Context, d *consumer.Delivery) error {
+			started <- struct{}{}
+			r.Hold(gate)
+			defer clear(d.Body)
+			return d.Reply(ctx, pool.Message{Body: d.Body})
+		})
+		leaver := r.NewTemplate(r.Factory)
+		left := make(chan error, 1)
+		go func() {
+			_, err := leaver.Request(r.Ctx, r.Queue, pool.Message{})
+			left <- err
+		}()
+		rt.Next(r, started)
+		r.Must(leaver.Close(r.Ctx))
+		r.Fails(rt.Next(r, left), pool.ErrOutcomeUnknown)
+		close(gate)
+		reply, err := r.Template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("hello")})
+		r.Must(err)
+		rt.Equal(r, "reply", string(reply.Body), "hello")
+		l.Stop()
+		rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
+	}
+	return table
+}
+
+// refusedCommit has two transactions open when the broker refuses a send of one.
+func refusedCommit(r *rt.Rig, f *pool.Factory) {
+	in, out, denied := allowedQueue(r), allowedQueue(r), "/queue/denied."+realbroker.Name(r)
+	r.Send(in, "bad", "good")
+	var first [2]sync.Once
+	opened, sent := make(chan struct{}), make(chan struct{})
+	cfg := consumer.Config{Destination: in, Transacted: true, Concurrency: 2, MaxAttempts: 1}
+	l := r.Listen(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
+		if string(d.Body) == "good" {
+			defer first[0].Do(func() {
+				close(opened)
+				r.Hold(sent)
+			})
+			return d.Send(ctx, out, d.Message)
+		}
+		r.Hold(opened)
+		defer first[1].Do(func() { close(sent) })
+		return errors.Join(d.Send(ctx, out, d.Message), d.Send(ctx, denied, d.Message))
+	})
+	l.Await("the culprit is moved", func(s consumer.Stats) bool { return s.DeadLettered > 0 })
+	rt.Equal(r, "output", string(r.Take(out).Body), "good")
+	l.Stop()
+	d := r.Take(in + ".DLQ")
+	if reason := d.Header.Get(pool.DeadLetterReason); string(d.Body) != "bad" || !strings.Contains(reason, pool.ErrRejected.Error()) {
+		r.Fatalf("%q was moved for %q", d.Body, reason)
+	}
+	for _, queue := range []string{in, out, in + ".DLQ"} {
+		r.Holds(queue)
+	}
+}
+
+func TestRefusedCommitDeadLettersOnlyTheCulprit(t *testing.T) {
+	r := rt.Embedded(t, testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true})
+	// Like ActiveMQ, the broker refuses the send, and then its transaction.
+	type key struct {
+		conn int64
+		tx   string
+	}
+	var doomed sync.Map
+	r.Embedded.SetInterceptor(func(c *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		tx := key{c.ID(), f.Header.Get("transaction")}
+		if strings.HasPrefix(f.Header.Get("destination"), "/queue/denied.") {
+			doomed.Store(tx, true)
+		} else if _, ok := doomed.Load(tx); !ok || f.Command != "COMMIT" {
+			return testbroker.Action{}
+		}
+		return testbroker.Action{Refuse: "not authorized", StayOpen: true}
+	})
+	refusedCommit(r, r.Factory)
+}
+
+func TestRealRefusedCommit(t *testing.T) {
+	rt.Table{"dead-letters only the culprit": func(r *rt.Rig) { refusedCommit(r, limited(r)) }}.RunReal(t, realbroker.ActiveMQ)
+}
