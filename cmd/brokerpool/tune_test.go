@@ -1,0 +1,81 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func runTune(t *testing.T, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
+	var out, errs strings.Builder
+	code = run(t.Context(), append([]string{"tune"}, args...), &out, &errs)
+	return code, out.String(), errs.String()
+}
+
+func TestTuneWritesSettingsThatParseConfigReadsBack(t *testing.T) {
+	out := filepath.Join(t.TempDir(), "pool.conf")
+	code, stdout, stderr := runTune(t, "--budget=2s", "--senders=1", "--size=2KiB", "--guarantee=BestEffort",
+		"--cache-level=session", "--idle-timeout=90s", "--format=json", "--out", out)
+	if code != 0 {
+		t.Fatal(stderr)
+	}
+	text, err := os.ReadFile(out)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := pool.Config{CacheLevel: "session", MaxConnections: 1, MaxSessionsPerConnection: 1, IdleTimeout: 90 * time.Second}
+	if got, err := pool.ParseConfig(string(text)); err != nil || got != want {
+		t.Errorf("%s gives %q, %v; want %q", text, got, err, want)
+	}
+	var printed struct {
+		Rows []struct {
+			Rate float64 `json:"msgs_per_sec"`
+		}
+		Settings map[string]string
+	}
+	if err := json.Unmarshal([]byte(stdout), &printed); err != nil || len(printed.Rows) == 0 || printed.Settings["size"] != "2,048 bytes" {
+		t.Fatalf("printed %s: %v", stdout, err)
+	}
+	for _, row := range printed.Rows {
+		if row.Rate <= 0 {
+			t.Errorf("a row has no rate: %s", stdout)
+		}
+	}
+}
+
+func TestTuneFailsAndSavesNothingIfNoPoolMeetsTheP99(t *testing.T) {
+	out := filepath.Join(t.TempDir(), "pool.conf")
+	code, stdout, stderr := runTune(t, "--budget=2s", "--senders=1", "--latency=2ms", "--p99=1ms", "--out", out)
+	if _, err := os.Stat(out); code == 0 || err == nil || !strings.Contains(stdout, "No configuration met") {
+		t.Errorf("exit code %d, the file: %v\n%s%s", code, err, stdout, stderr)
+	}
+}
+
+func TestTuneRefusesABadFlagInOneLine(t *testing.T) {
+	for args, want := range map[string]string{
+		"--senders=0":                         "--senders must be",
+		"--size=1,5KB":                        "want a number of bytes",
+		"--size=-1":                           "want a number of bytes",
+		"--size=1TB":                          "--size must be",
+		"--size=8MiB --senders=100":           "--size times --senders",
+		"--guarantee=sure":                    "want durable",
+		"--messages-per-session=0":            "at least 1",
+		"--template --messages-per-session=2": "cannot go with",
+		"--destinations=17":                   "at most --senders",
+		"--budget=10ms":                       "at least 1s",
+		"--p99=-1s":                           "negative",
+		"--idle-timeout=30":                   "no unit",
+		"--out=absent/pool.conf":              "--out",
+	} {
+		code, stdout, stderr := runTune(t, strings.Fields(args)...)
+		if code == 0 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {
+			t.Errorf("%s: exit code %d, %q; want %q", args, code, stderr, want)
+		}
+	}
+}
