@@ -235,7 +235,7 @@ func (r *receiver) expectLull() {
 	r.h.mustBe("Receive", err, context.DeadlineExceeded)
 }
 
-func (r *receiver) close() { r.h.Helper(); r.h.must("Consumer.Close", r.Consumer.Close(r.h.ctx)) }
+func (r *receiver) close() { r.h.Helper(); r.h.must("Consumer.Close", r.Close(r.h.ctx)) }
 
 // pair returns both ends of a fresh queue.
 func (h *harness) pair() (*sender, *receiver) {
