@@ -19,6 +19,10 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
+// stuck is how long a broker that is not blocked may owe a confirmation. It is
+// less than the default, so that a deadlock fails a test sooner.
+const stuck = 15 * time.Second
+
 func TestBlockedBrokerHoldsUpOnlySenders(t *testing.T) {
 	b := startEmbedded(t, testbroker.Config{})
 	alarm, clearAlarm := context.WithCancel(t.Context())
@@ -44,7 +48,22 @@ func TestRealMemoryAlarmHoldsUpOnlySenders(t *testing.T) {
 // The queue blocks once it is full, and clears as it is read.
 func TestRealFlowControlHoldsUpOnlySenders(t *testing.T) {
 	b := realbroker.Start(t, realbroker.ActiveMQ, realbroker.Options{})
-	proveBlocked(t, b.STOMPURL(), realbroker.FlowPrefix+"blocked", "draining", func() {}, func() {})
+	t.Run("full", func(t *testing.T) {
+		proveBlocked(t, b.STOMPURL(), realbroker.FlowPrefix+"blocked", "draining", func() {}, func() {})
+	})
+	for _, g := range []pool.Guarantee{pool.Durable, pool.Confirmed, pool.BestEffort} {
+		t.Run("burst/"+g.String(), func(t *testing.T) { proveThrottled(t, b.STOMPURL(), realbroker.FlowPrefix+g.String(), g) })
+	}
+}
+
+// proveThrottled pipelines many times what the queue holds, while it is being read.
+func proveThrottled(t *testing.T, url, queue string, g pool.Guarantee) {
+	f := newFactory(t, must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
+	l := newLoad(t, "throttled", f, queue)
+	l.listen(f, cachelevel.Auto)
+	(&flood{sender: l.newSender("burst"), guarantee: g}).burst(t, 40)
+	l.drain()
+	l.check(t, l.name)
 }
 
 func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, unblock func()) {
@@ -52,7 +71,7 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 		backlog       = 8 * prefetch // so that it drains only if acknowledgements get through
 		maxHeapGrowth = 24 << 20
 	)
-	f := newFactory(t, must(stompdriver.New(url, stompdriver.Config{})), pool.Config{})
+	f := newFactory(t, must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
 	blocked, draining := newLoad(t, "blocked", f, blockedQueue), newLoad(t, "draining", f, drainingQueue)
 	s := draining.newSender("backlog")
 	confirmations := make([]*producer.Confirmation, backlog)
@@ -97,10 +116,11 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 	unblock()
 	blocked.listen(f, cachelevel.Auto)
 	for _, fl := range floods {
-		fl.settle(patient(t))
+		fl.settle(t)
 	}
-	blocked.startSenders(4)
-	blocked.confirm(100)
+	for _, fl := range floods {
+		fl.burst(t, 1)
+	}
 	blocked.drain()
 	blocked.check(t, blocked.name)
 }
@@ -121,14 +141,18 @@ type flood struct {
 	async     bool
 
 	unflushed []int
-	waiting   map[int]*producer.Confirmation
+	waiting   []queued
+}
+
+type queued struct {
+	number int
+	*producer.Confirmation
 }
 
 // run returns after several sends have ended with their contexts. A broker may
 // also go on reading what it does not confirm, so there is a limit.
 func (f *flood) run(t *testing.T) {
 	const enough, limit = 10, 64 << 20 / floodSize
-	f.waiting = map[int]*producer.Confirmation{}
 	ended := 0
 	for sent := 0; ended < enough && sent < limit; sent++ {
 		if errors.Is(f.send(t), context.DeadlineExceeded) {
@@ -141,8 +165,8 @@ func (f *flood) run(t *testing.T) {
 }
 
 func (f *flood) send(t *testing.T) (err error) {
-	// The driver's own timeout, which ends a hung send too, is far longer.
-	const deadline, grace = 30 * time.Millisecond, 15 * time.Second
+	// The driver's own timeout would end a hung send too, so grace is shorter.
+	const deadline, grace = 30 * time.Millisecond, stuck / 2
 	ctx, cancel := context.WithTimeout(t.Context(), deadline)
 	defer cancel()
 	defer func(start time.Time) {
@@ -153,8 +177,7 @@ func (f *flood) send(t *testing.T) (err error) {
 
 	n, m := f.book.issue(f.stream, f.guarantee, floodSize)
 	if f.async {
-		c := f.template.SendAsync(ctx, f.queue, m)
-		f.waiting[n] = c
+		f.waiting = append(f.waiting, queued{n, f.template.SendAsync(ctx, f.queue, m)})
 		return ctx.Err()
 	}
 	if err = f.template.Send(ctx, f.queue, m); err == nil && f.guarantee == pool.BestEffort {
@@ -165,13 +188,34 @@ func (f *flood) send(t *testing.T) (err error) {
 	return err
 }
 
-// settle waits for what was queued while the broker was blocked.
-func (f *flood) settle(ctx context.Context) {
-	f.book.flushed(f.unflushed, f.template.Flush(ctx))
-	for n, c := range f.waiting {
-		f.book.returned(n, c.Wait(ctx))
+// settle waits for what was queued while the broker was blocked. All that was
+// queued must go through, now that it is not.
+func (f *flood) settle(t *testing.T) {
+	ctx := patient(t)
+	failure := f.template.Flush(ctx)
+	f.book.flushed(f.unflushed, failure)
+	for _, q := range f.waiting {
+		err := q.Wait(ctx)
+		if f.book.returned(q.number, err); errors.Is(err, pool.ErrOutcomeUnknown) || errors.Is(err, pool.ErrRejected) {
+			failure = err
+		}
 	}
-	if ctx.Err() != nil {
-		f.book.problem("%v messages were still in flight long after the broker was unblocked", f.guarantee)
+	if failure != nil {
+		t.Errorf("%v messages did not resume: %v", f.guarantee, failure)
 	}
+}
+
+// burst sends a batch, all of which must succeed.
+func (f *flood) burst(t *testing.T, count int) {
+	numbers, batch := make([]int, count), make([]pool.Message, count)
+	for i := range batch {
+		numbers[i], batch[i] = f.book.issue(f.stream, f.guarantee, floodSize)
+	}
+	ctx := patient(t)
+	if err := errors.Join(f.template.SendBatch(ctx, f.queue, batch), f.template.Flush(ctx)); err != nil {
+		t.Errorf("%v messages failed while their queue was being read: %v", f.guarantee, err)
+		f.book.record(unknown, err, numbers...)
+		return
+	}
+	f.book.record(succeeded, nil, numbers...)
 }

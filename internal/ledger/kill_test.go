@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"testing"
-	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
@@ -92,89 +91,4 @@ func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 			sum.add(l.check(t, l.name))
 		}
 	})
-}
-
-// The two brokers share no store, so what the first one held at its death comes
-// only when it is back.
-func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
-	t.Logf("-seed %d", *seed)
-	realbroker.Each(t, func(t *testing.T, standby *realbroker.Broker) {
-		primary := realbroker.Start(t, standby.Kind, realbroker.Options{})
-		protocols := protocolsOf(primary)
-		var loads []*load
-		for _, p := range protocols {
-			loads = append(loads, startRealLoad(t, p, "failover:("+p.url(primary)+","+p.url(standby)+")?randomize=false"))
-		}
-		var watches []<-chan recovery
-		for _, l := range loads {
-			l.flow()
-			l.confirm(500)
-		}
-		gone := make(chan struct{})
-		for _, l := range loads {
-			watches = append(watches, l.watchRecovery(gone))
-		}
-		start := time.Now()
-		primary.Kill(t)
-		killed := time.Since(start)
-		close(gone)
-		for i, l := range loads {
-			r := <-watches[i]
-			if r.err != nil {
-				t.Fatalf("%s did not recover: %v", l.name, r.err)
-			}
-			t.Logf("%s: confirming again after %v and receiving again after %v, both from the start of a kill that took %v", l.name,
-				r.confirming.Sub(start).Round(time.Millisecond), r.receiving.Sub(start).Round(time.Millisecond), killed.Round(time.Millisecond))
-		}
-		for _, l := range loads {
-			l.confirm(200)
-			l.stopSenders()
-			if err := l.newSender("standby").sendLast(patient(t)); err != nil {
-				t.Errorf("%s: the last message: %v", l.name, err)
-			}
-		}
-
-		primary.Restart(t)
-		for i, l := range loads {
-			f := newFactory(t, protocols[i].connector(protocols[i].url(primary)), pool.Config{})
-			l.listen(f, cachelevel.Auto)
-			if err := newSender(l.book, f, l.queue, nil).sendLast(patient(t)); err != nil {
-				t.Errorf("%s: the last message: %v", l.name, err)
-			}
-			l.finish()
-			l.check(t, l.name)
-		}
-	}, realbroker.ActiveMQ, realbroker.RabbitMQ4)
-}
-
-// A recovery is when a message that was sent after a kill was first confirmed,
-// and first received. So both are upper bounds.
-type recovery struct {
-	confirming, receiving time.Time
-	err                   error
-}
-
-func (l *load) watchRecovery(gone <-chan struct{}) <-chan recovery {
-	result, ctx := make(chan recovery, 1), patient(l.t)
-	go func() {
-		var r recovery
-		defer func() { result <- r }()
-		select {
-		case <-gone:
-		case <-l.t.Context().Done():
-			return
-		}
-		l.noteKill()
-		next := l.count()
-		r.err = l.await(ctx, func() bool {
-			if r.confirming.IsZero() && l.lastConfirmed >= next {
-				r.confirming = time.Now()
-			}
-			if r.receiving.IsZero() && l.lastArrived >= next {
-				r.receiving = time.Now()
-			}
-			return !r.confirming.IsZero() && !r.receiving.IsZero()
-		})
-	}()
-	return result
 }

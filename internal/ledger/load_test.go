@@ -14,7 +14,7 @@ import (
 
 const (
 	// maxLead is how far the senders may run ahead of the listener.
-	maxLead = 2000
+	maxLead = 500
 	// prefetch is the listener's.
 	prefetch = 64
 )

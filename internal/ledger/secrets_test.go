@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 	"go.uber.org/zap"
@@ -139,7 +140,7 @@ func failToConnect(t *testing.T, address string, cfg stompdriver.Config) error {
 		}
 	})
 	logger, logs := newLogger()
-	poolConfig := pool.Config{Logger: logger, MaxConnections: 1}
+	poolConfig := pool.Config{Logger: logger, MaxConnections: 1, ReconnectDelay: time.Millisecond}
 	connector := must(stompdriver.New(address, cfg))
 	f := newFactory(t, connector, poolConfig)
 	template := must(producer.New(f, producer.Config{}))
