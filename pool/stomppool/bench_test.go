@@ -15,17 +15,21 @@ import (
 // own. ns/op is the drop-in's, and x-direct is how many times as fast that is
 // as stomp.Dial, with which it takes turns. roundtrip-ns/op is the floor: one
 // confirmed Send on a connection that stays open.
-func BenchmarkDialSendDisconnect(b *testing.B) { eachBroker(b, 1, 100, 10) }
+func BenchmarkDialSendDisconnect(b *testing.B) { eachBroker(b, 1, 100, 10, "queue", "topic") }
 
 // BenchmarkLongLived is the same with 2000 messages on each connection, where
 // there is little to gain from pooling and the added receipts have their cost.
-func BenchmarkLongLived(b *testing.B) { eachBroker(b, 2000, 1, 1) }
+func BenchmarkLongLived(b *testing.B) { eachBroker(b, 2000, 1, 1, "topic") }
 
-func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
-	run := func(b *testing.B, addr string) {
+func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int, kinds ...string) {
+	run := func(b *testing.B, addr, kind string) {
 		f := newFactory(b, stomppool.Config{})
-		// A topic with no subscriber leaves no backlog behind.
-		topic, body := "/topic/"+realbroker.Name(b), []byte("0123456789")
+		to, body := "/"+kind+"/"+realbroker.Name(b), []byte("0123456789")
+		var opts []frameOpt
+		if kind == "queue" {
+			opts = append(opts, anycast)
+			defer empty(b, addr, to)
+		}
 		held, err := stomp.Dial("tcp", addr, guest...)
 		must(b, err)
 		defer func() { must(b, held.Disconnect()) }()
@@ -35,7 +39,7 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
 				conn, err := dial("tcp", addr, guest...)
 				must(b, err)
 				for range sends {
-					must(b, conn.Send(topic, "text/plain", body))
+					must(b, conn.Send(to, "text/plain", body, opts...))
 				}
 				must(b, conn.Disconnect())
 			}
@@ -52,7 +56,7 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
 				directN += directPerTurn
 				start := time.Now()
 				for range pooledPerTurn {
-					must(b, held.Send(topic, "text/plain", body, stomp.SendOpt.Receipt))
+					must(b, held.Send(to, "text/plain", body, append(opts, stomp.SendOpt.Receipt)...))
 				}
 				roundTrips += time.Since(start)
 				b.StartTimer()
@@ -65,8 +69,21 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int) {
 		b.ReportMetric(float64(roundTrips)/float64(directN/directPerTurn*pooledPerTurn), "roundtrip-ns/op")
 		b.ReportMetric(perDirect/(float64(pooled)/float64(pooledN)), "x-direct")
 	}
-	b.Run("embedded", func(b *testing.B) { run(b, startBroker(b, testbroker.Config{Discard: true}).Addr()) })
-	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
-		b.Run(string(kind), func(b *testing.B) { run(b, realbroker.Get(b, kind).STOMPAddr()) })
+	for _, kind := range kinds {
+		b.Run(kind+"/embedded", func(b *testing.B) { run(b, startBroker(b, testbroker.Config{}).Addr(), kind) })
+		for _, broker := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
+			b.Run(kind+"/"+string(broker), func(b *testing.B) { run(b, realbroker.Get(b, broker).STOMPAddr(), kind) })
+		}
 	}
+}
+
+// empty consumes a queue's backlog.
+func empty(b *testing.B, addr, queue string) {
+	conn := dial(b, stomp.Dial, addr)
+	must(b, conn.Send(queue, "", nil, anycast, stomp.SendOpt.Receipt))
+	sub, err := conn.Subscribe(queue, stomp.AckAuto, stomp.SubscribeOpt.Header("subscription-type", "ANYCAST"))
+	must(b, err)
+	for len(await(b, sub.C).Body) > 0 {
+	}
+	must(b, conn.Disconnect())
 }

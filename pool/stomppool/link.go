@@ -54,6 +54,10 @@ type link struct {
 	done        chan struct{}
 	loops       sync.WaitGroup
 
+	flushing sync.Mutex // held while writing to the socket
+	flushed  []byte
+	writeErr error
+
 	mu       sync.Mutex
 	borrower borrower
 	err      error
@@ -178,7 +182,6 @@ func (l *link) writeLoop() {
 		defer ticker.Stop()
 		tick = ticker.C
 	}
-	var data []byte
 	for {
 		select {
 		case <-l.out.filled:
@@ -187,10 +190,10 @@ func (l *link) writeLoop() {
 		case <-l.done:
 			return
 		}
-		if data = l.out.swap(data); len(data) == 0 {
-			continue
-		}
-		if _, err := l.socket.Write(data); err != nil {
+		l.flushing.Lock()
+		err := l.flushLocked()
+		l.flushing.Unlock()
+		if err != nil {
 			// The reader may be about to find an ERROR that explains it.
 			select {
 			case <-l.done:
@@ -200,6 +203,25 @@ func (l *link) writeLoop() {
 			return
 		}
 	}
+}
+
+// flushNow writes the outbox from the caller's goroutine, which saves waking the
+// writer, unless the writer is at work.
+func (l *link) flushNow() {
+	if l.flushing.TryLock() {
+		defer l.flushing.Unlock()
+		if l.flushLocked() == nil {
+			return
+		}
+	}
+	l.out.filled.raise()
+}
+
+func (l *link) flushLocked() error {
+	if l.flushed = l.out.swap(l.flushed); len(l.flushed) > 0 && l.writeErr == nil {
+		_, l.writeErr = l.socket.Write(l.flushed)
+	}
+	return l.writeErr
 }
 
 // appendReceipt adds a receipt header of ours to a head.

@@ -68,7 +68,7 @@ func TestRealWhatDisconnectConfirmedSurvivesAKill(t *testing.T) {
 					return len(confirmed) >= 1000
 				})
 				b.Kill(t)
-				await(t, inBackground(func() error { senders.Wait(); return nil }))
+				must(t, await(t, inBackground(func() error { senders.Wait(); return nil })))
 			}, func() { b.Restart(t) })
 
 			total := len(confirmed)

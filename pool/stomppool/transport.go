@@ -17,7 +17,7 @@ import (
 
 // A transport is the net.Conn that a client takes for its broker. It borrows a
 // link at CONNECT and relays to it, until the client disconnects or closes or
-// the link fails. Only then does it start a goroutine, to wind the loan up.
+// the link fails. A loan that ends cleanly needs no goroutine of its own.
 type transport struct {
 	factory *Factory
 	at      endpoint
@@ -31,9 +31,10 @@ type transport struct {
 	readDeadline, writeDeadline deadline
 	reading                     sync.Mutex
 
-	writing  sync.Mutex // guards the next two
+	writing  sync.Mutex // guards the next three
 	splitter splitter
 	relaying *link // where the current frame's body goes; nil if nowhere
+	alone    bool  // nothing was in flight ahead of the current frame
 
 	mu         sync.Mutex
 	phase      phase
@@ -44,6 +45,7 @@ type transport struct {
 	ignored    int   // frames written after the failure
 	listening  bool  // one of them asked for a receipt
 
+	windingUp    bool
 	disconnected bool
 	receipt      []byte // that DISCONNECT asked for
 }
@@ -116,8 +118,12 @@ func (t *transport) Write(b []byte) (int, error) {
 		n, err = t.writeSome(b[written:])
 		written += n
 	}
-	if t.relaying != nil {
-		t.relaying.out.filled.raise()
+	switch l := t.relaying; {
+	case l == nil:
+	case t.alone && t.gostomp != nil:
+		l.flushNow() // go-stomp sets no deadline that this could overrun
+	default:
+		l.out.filled.raise()
 	}
 	return written, err
 }
@@ -219,6 +225,7 @@ func (t *transport) handle(r *request) error {
 	case t.phase == ending:
 		t.ignoreLocked(r)
 	default:
+		t.alone = t.ledger.settled()
 		l, addReceipt := t.lease.link, t.ledger.enter(r)
 		t.relaying = l
 		l.out.put(false, func(b []byte) []byte {
@@ -307,7 +314,7 @@ func (t *transport) receive(l *link, h *stompwire.Head, body []byte) (more bool)
 	t.ledger.spent = t.ledger.spent || h.Command == frame.MESSAGE
 	more = t.ledger.spent || !t.ledger.settled()
 	if t.phase == ending && h.Command == frame.RECEIPT {
-		t.progress.raise()
+		t.endLocked()
 	}
 	t.mu.Unlock()
 
@@ -343,17 +350,6 @@ func (t *transport) failLocked(cause error) {
 		t.passFailureLocked()
 	}
 	t.endLocked()
-}
-
-// endLocked stops the relaying, if there is any, and has the loan wound up.
-func (t *transport) endLocked() {
-	if t.phase == relaying {
-		t.phase = ending
-		t.writable.raise()
-		go t.windUp() // the factory's Close waits for the lease
-		return
-	}
-	t.progress.raise()
 }
 
 // Close implements [net.Conn]. It does not wait for the broker.

@@ -17,7 +17,41 @@ const linger = time.Second
 
 var errAbandoned = errors.New("the client closed before the broker had confirmed everything")
 
-// windUp ends the loan, and then tells the client how it went.
+// endLocked stops the relaying, and moves the end of the loan along. It is
+// called again at each event that bears on that.
+func (t *transport) endLocked() {
+	if t.phase == relaying {
+		t.phase = ending
+		t.writable.raise()
+	}
+	clean := t.disconnected && t.failure == nil && !t.ledger.spent && len(t.ledger.transactions) == 0
+	switch {
+	case t.windingUp || t.lease.link == nil:
+		t.progress.raise()
+	case clean && t.ledger.due == (tally{}):
+		t.windingUp = true
+		t.factory.takeBack(t.lease)
+		t.answerDisconnectLocked()
+	case clean && !t.ledger.settled() && !fired(t.closed):
+		// The last receipt will bring us back.
+	default:
+		t.windingUp = true
+		go t.windUp() // the factory's Close waits for the lease
+	}
+}
+
+func (t *transport) answerDisconnectLocked() {
+	if t.receipt != nil {
+		t.in.put(func(b []byte) []byte {
+			b = stompwire.AppendCommand(b, frame.RECEIPT)
+			return stompwire.AppendBody(stompwire.AppendField(b, stompwire.NoEscaping, frame.ReceiptId, t.receipt), "")
+		})
+	}
+	t.in.end(io.EOF)
+}
+
+// windUp ends a loan that has failed or needs cleaning up, and then tells the
+// client how it went.
 func (t *transport) windUp() {
 	reusable, err := t.settle()
 	if !reusable {
@@ -37,22 +71,15 @@ func (t *transport) windUp() {
 	}
 	t.factory.takeBack(t.lease)
 
-	switch {
-	case err == nil:
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.receipt != nil {
-			t.in.put(func(b []byte) []byte {
-				b = stompwire.AppendCommand(b, frame.RECEIPT)
-				return stompwire.AppendBody(stompwire.AppendField(b, stompwire.NoEscaping, frame.ReceiptId, t.receipt), "")
-			})
-		}
-		t.in.end(io.EOF)
-	case t.gostomp != nil && t.tellGoStomp():
-	default:
-		t.mu.Lock()
-		defer t.mu.Unlock()
+	if err != nil && t.gostomp != nil && t.tellGoStomp() {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil {
 		t.passFailureLocked()
+	} else {
+		t.answerDisconnectLocked()
 	}
 }
 
