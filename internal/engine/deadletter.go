@@ -75,7 +75,7 @@ func (p *Pool) DeadLetter(ctx context.Context, to driver.Destination, d *driver.
 	if err != nil {
 		return err
 	}
-	defer c.close(ctx) //nolint:errcheck // by then the message is confirmed, or an error is on its way
+	defer c.close(ctx) // by then the message is confirmed, or an error is on its way
 	session, err := c.OpenSession(ctx)
 	if err != nil {
 		return err
