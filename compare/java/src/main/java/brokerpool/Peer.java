@@ -1,0 +1,77 @@
+package brokerpool;
+
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.Map;
+import org.apache.activemq.ActiveMQConnection;
+import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.command.ActiveMQQueue;
+
+/**
+ * The JMS side of the comparisons. It lives for a whole run, so that its code stays compiled.
+ *
+ * <p>The arguments are the broker's URL, user and password. Each line of input is an order, with
+ * tabs between its words, and gets one line in answer: "ok" and the result, or "error" and why.
+ */
+public final class Peer {
+  private final Broker broker;
+  private final Interop interop;
+  private final Map<String, Sender> senders = new HashMap<>();
+
+  record Broker(String url, String user, String password) {
+    ActiveMQConnectionFactory factory(String options) {
+      return new ActiveMQConnectionFactory(user, password, options.isEmpty() ? url : url + "?" + options);
+    }
+  }
+
+  private Peer(Broker broker) {
+    this.broker = broker;
+    this.interop = new Interop(broker.factory(""));
+  }
+
+  public static void main(String[] args) throws Exception {
+    var peer = new Peer(new Broker(args[0], args[1], args[2]));
+    var orders = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line; (line = orders.readLine()) != null; ) {
+      try {
+        System.out.println("ok " + peer.obey(line.split("\t", -1)));
+      } catch (Exception | AssertionError e) {
+        e.printStackTrace();
+        System.out.println("error " + e.toString().replace('\n', ' '));
+      }
+    }
+    System.exit(0); // the client's threads are not daemons
+  }
+
+  private String obey(String[] order) throws Exception {
+    String subject = order[1];
+    switch (order[0]) {
+      case "open" -> senders.put(subject, new Sender(
+          broker.factory(order[2]),
+          new Sender.Settings(order[3], Integer.parseInt(order[4]), Integer.parseInt(order[5]), Boolean.parseBoolean(order[6])),
+          order[7], Integer.parseInt(order[8]), order[9]));
+      case "turn" -> {
+        return Long.toString(senders.get(subject).sendFor(Duration.ofMillis(Long.parseLong(order[2]))));
+      }
+      case "close" -> senders.remove(subject).close();
+      case "delete" -> delete(subject);
+      case "check" -> interop.check(subject, order[2]);
+      case "send" -> interop.send(subject, order[2]);
+      case "answer" -> interop.answer(subject);
+      case "request" -> {
+        return interop.request(subject, order[2], order[3]);
+      }
+      default -> throw new IllegalArgumentException("unknown order " + order[0]);
+    }
+    return "";
+  }
+
+  private void delete(String queue) throws Exception {
+    try (var connection = (ActiveMQConnection) broker.factory("").createConnection()) {
+      connection.destroyDestination(new ActiveMQQueue(queue));
+    }
+  }
+}

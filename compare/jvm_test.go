@@ -1,0 +1,76 @@
+package compare
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+)
+
+// buildJava compiles the Maven project, and returns its class path.
+var buildJava = sync.OnceValues(func() (string, error) {
+	if out, err := exec.Command("mvn", "-B", "-q", "-f", "java", "compile").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("mvn compile: %w\n%s", err, out)
+	}
+	libraries, err := os.ReadFile(filepath.Join("java", "target", "classpath"))
+	return filepath.Join("java", "target", "classes") + string(os.PathListSeparator) + string(libraries), err
+})
+
+// A jvm runs Peer.java, and carries out one order at a time.
+type jvm struct {
+	orders  io.Writer
+	answers *bufio.Reader
+}
+
+func startJVM(tb testing.TB, b *realbroker.Broker) *jvm {
+	tb.Helper()
+	classPath, err := buildJava()
+	amqptest.Want(tb, err)
+	// The parallel collector is the one for throughput.
+	cmd := exec.Command("java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", classPath,
+		"brokerpool.Peer", b.OpenWireURL(), realbroker.User, realbroker.Password)
+	cmd.Stderr = os.Stderr
+	stdin, stdout := amqptest.Must(cmd.StdinPipe()), amqptest.Must(cmd.StdoutPipe())
+	amqptest.Want(tb, cmd.Start())
+	tb.Cleanup(func() {
+		_ = stdin.Close()
+		amqptest.Want(tb, cmd.Wait())
+	})
+	return &jvm{stdin, bufio.NewReader(stdout)}
+}
+
+// ask returns the result of an order.
+func (j *jvm) ask(order ...any) (string, error) {
+	words := make([]string, len(order))
+	for i, word := range order {
+		words[i] = fmt.Sprint(word)
+	}
+	if _, err := fmt.Fprintln(j.orders, strings.Join(words, "\t")); err != nil {
+		return "", fmt.Errorf("java %s: %w", words[0], err)
+	}
+	line, err := j.answers.ReadString('\n')
+	if err != nil {
+		return "", fmt.Errorf("java %s: %w", words[0], err)
+	}
+	result, ok := strings.CutPrefix(strings.TrimRight(line, "\r\n"), "ok ")
+	if !ok {
+		return "", fmt.Errorf("java %s: %s", words[0], result)
+	}
+	return result, nil
+}
+
+// do is ask for an order that has to succeed.
+func (j *jvm) do(tb testing.TB, order ...any) string {
+	tb.Helper()
+	result, err := j.ask(order...)
+	amqptest.Want(tb, err)
+	return result
+}

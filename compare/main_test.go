@@ -1,0 +1,29 @@
+package compare
+
+import (
+	"context"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// open returns a factory and a template, both on zero-value configs.
+func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template) {
+	tb.Helper()
+	f := amqptest.Must(pool.New(c, pool.Config{}))
+	tb.Cleanup(func() { amqptest.Want(tb, f.Close(context.Background())) })
+	return f, amqptest.Must(producer.New(f, producer.Config{}))
+}
+
+func overSTOMP(b *realbroker.Broker) driver.Connector {
+	return amqptest.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{}))
+}

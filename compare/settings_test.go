@@ -1,0 +1,110 @@
+package compare
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// javaSettings configure one of the Java pools and the client below it. Message
+// ids and timestamps are always off.
+type javaSettings struct {
+	pool           string
+	connections    int
+	sessions       int  // for each connection
+	cacheProducers bool // else pooled-jms uses anonymous ones, and Spring new ones
+	client         map[string]string
+}
+
+// lean turns off the client's work that a sender does not need.
+var lean = map[string]string{
+	"jms.copyMessageOnSend":    "false",
+	"jms.watchTopicAdvisories": "false",
+	"jms.alwaysSessionAsync":   "false",
+}
+
+const noDelay = "wireFormat.tcpNoDelayEnabled"
+
+// bestSettings won BenchmarkJavaSettings. One sender has one connection, since
+// its messages have to stay in order.
+var bestSettings = map[pool.Guarantee][]javaSettings{
+	pool.BestEffort: {
+		javaSettings{"spring", 1, 1, true, lean}.with(noDelay, "false"),
+		javaSettings{"pooled-jms", 1, 1, true, lean}.with(noDelay, "false"),
+	},
+	pool.Confirmed: {
+		{"spring", 1, 64, true, lean},
+		{"pooled-jms", 1, 64, true, lean},
+	},
+	pool.Durable: {
+		{"spring", 64, 64, true, lean},
+		{"pooled-jms", 64, 64, true, lean},
+	},
+}
+
+// with returns s with one more of the client's URL options.
+func (s javaSettings) with(option, value string) javaSettings {
+	s.client = maps.Clone(s.client)
+	s.client[option] = value
+	return s
+}
+
+func (s javaSettings) query() string {
+	q := url.Values{}
+	for option, value := range s.client {
+		q.Set(option, value)
+	}
+	return q.Encode()
+}
+
+// String leaves out the options that are as in lean.
+func (s javaSettings) String() string {
+	text := fmt.Sprintf("connections=%d, sessions=%d, cached producers=%t", s.connections, s.sessions, s.cacheProducers)
+	s.client = maps.Clone(s.client)
+	maps.DeleteFunc(s.client, func(option, value string) bool { return lean[option] == value })
+	return strings.TrimSuffix(text+", "+strings.ReplaceAll(s.query(), "&", ", "), ", ")
+}
+
+// neighbours returns s, and the settings that differ from it in one respect.
+func (s javaSettings) neighbours(w workload) []javaSettings {
+	all := []javaSettings{s}
+	if w.senders > 1 {
+		for _, n := range []int{1, 2, 4, 16, 64} {
+			if other := s; n != s.connections {
+				other.connections = n
+				all = append(all, other)
+			}
+		}
+	}
+	other := s
+	other.cacheProducers = !s.cacheProducers
+	all = append(all, other)
+	for _, option := range []string{noDelay, "wireFormat.tightEncodingEnabled", "wireFormat.cacheEnabled", "jms.copyMessageOnSend", "useInactivityMonitor"} {
+		// Each of these is on by default.
+		all = append(all, s.with(option, fmt.Sprint(s.client[option] == "false")))
+	}
+	return append(all, s.with("socketBufferSize", "1048576"))
+}
+
+// BenchmarkJavaSettings shows whether any one change would beat bestSettings.
+func BenchmarkJavaSettings(b *testing.B) {
+	a := newArena(b)
+	var rows string
+	for _, w := range javaWorkloads {
+		for _, best := range bestSettings[w.guarantee] {
+			b.Run(w.String()+"/"+best.pool, func(b *testing.B) {
+				var contenders []contender
+				for i, s := range best.neighbours(w) {
+					contenders = append(contenders, a.java(b, w, s))
+					contenders[i].rival = i == 0
+				}
+				rows += a.contest(b, w, 1, contenders).run(b)
+			})
+		}
+	}
+	printTable("the settings in use", rows)
+}
