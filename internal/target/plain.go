@@ -45,9 +45,9 @@ func (t *Target) STOMPOptions() []func(*stomp.Conn) error {
 }
 
 // DialSTOMP returns a go-stomp connection that lasts no longer than ctx.
-func (t *Target) DialSTOMP(ctx context.Context, more ...func(*stomp.Conn) error) (*stomp.Conn, error) {
+func (t *Target) DialSTOMP(ctx context.Context) (*stomp.Conn, error) {
 	return dialPlain(ctx, t, func(socket net.Conn) (*stomp.Conn, error) {
-		return stomp.Connect(socket, append(t.STOMPOptions(), more...)...)
+		return stomp.Connect(socket, t.STOMPOptions()...)
 	})
 }
 
