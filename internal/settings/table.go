@@ -47,8 +47,7 @@ var All = []*Setting{
 	},
 	{
 		Name: "max-producers-per-session", Kind: "int", Usage: "most producers that a session caches",
-		aliases: []string{"explicitProducerCacheSize"},
-		field:   func(c *engine.Config) value { return count{&c.MaxProducersPerSession} },
+		field: func(c *engine.Config) value { return count{&c.MaxProducersPerSession} },
 	},
 	{
 		Name: "acquire-timeout", Kind: "duration", Usage: "longest wait for a session or a connection, or off",

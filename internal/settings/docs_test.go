@@ -1,0 +1,51 @@
+package settings_test
+
+import (
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/amqp091driver"
+	"github.com/brokerpool/brokerpool/driver/amqp10driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/otelpool"
+	"github.com/brokerpool/brokerpool/pool/stomppool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+func TestDocsListTheDefaultOfEveryField(t *testing.T) {
+	page, err := os.ReadFile("../../docs/settings.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, table, _ := strings.Cut(string(page), "## Defaults")
+	table, _, _ = strings.Cut(table, "\n## ")
+	listed, owner := map[string][]string{}, ""
+	for _, row := range regexp.MustCompile("(?m)^\\| (?:`([\\w.]+)` )?\\| `(\\w+)` \\|").FindAllStringSubmatch(table, -1) {
+		if row[1] != "" {
+			owner = row[1]
+		}
+		listed[owner] = append(listed[owner], row[2])
+	}
+	for _, config := range []any{
+		pool.Config{}, pool.ConsumerConfig{}, producer.Config{}, consumer.Config{}, stomppool.Config{}, otelpool.Config{},
+		stompdriver.Config{}, amqp091driver.Config{}, amqp10driver.Config{},
+	} {
+		typ := reflect.TypeOf(config)
+		var want []string
+		for field := range typ.Fields() {
+			if field.IsExported() {
+				want = append(want, field.Name)
+			}
+		}
+		slices.Sort(want)
+		if got := slices.Sorted(slices.Values(listed[typ.String()])); !slices.Equal(got, want) {
+			t.Errorf("docs/settings.md lists %v for %v; want %v", got, typ, want)
+		}
+	}
+}
