@@ -30,14 +30,12 @@ func (o *outcome) conclusion() string {
 	default:
 		say("Use %v.", pick.candidate)
 	}
-	sized := *best
-	sized.level = pick.level
 	switch {
 	case pick == best && o.P99 > 0:
 		say("Nothing with such a p99 was faster.")
 	case pick == best:
 		say("Nothing was faster.")
-	case sized.candidate != pick.candidate:
+	case best.connections != pick.connections || best.sessions != pick.sessions:
 		say("It ties with the fastest, %v, and is smaller.", best.candidate)
 	}
 	for _, r := range o.races {
@@ -57,9 +55,12 @@ func (o *outcome) whyNotSmaller(r *race) string {
 	if r.stage == levelStage || i == 0 || !r.entrants[i-1].measured() {
 		return ""
 	}
+	if final := o.last().pick; r.pick.connections != final.connections || r.stage == sessionStage && r.pick.sessions != final.sessions {
+		return "" // a later race overturned this one
+	}
 	e := r.entrants[i-1]
 	with := "With " + count(e.connections, "connection")
-	if r.stage == sessionStage {
+	if e.connections == r.pick.connections {
 		with = "With " + count(e.sessions, "session") + " on a connection"
 	}
 	ratio := e.against(r.best)
@@ -77,7 +78,7 @@ func (o *outcome) whyNotSmaller(r *race) string {
 func (o *outcome) tiedLevels() (names []string) {
 	if r := o.last(); r.stage == levelStage {
 		for _, c := range o.levelCandidates(r.pick.candidate) {
-			if e := r.find(c); e != nil && judge(e.against(r.pick)) == tie {
+			if e := r.find(c); e != nil && judge(e.against(r.best)) == tie {
 				names = append(names, c.level.String())
 			}
 		}
