@@ -134,7 +134,9 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 			defer socket.Close()
 			return nil, diagnose(socket, err)
 		}
-		return newConn(client, socket.Abort, &c.settings, opts), nil
+		cn := newConn(client, socket.Abort, &c.settings, opts)
+		socket.Bypass(cn.Lone)
+		return cn, nil
 	})
 }
 

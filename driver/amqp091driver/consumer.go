@@ -29,6 +29,7 @@ type consumer struct {
 	channel *amqp.Channel
 	closes  chan *amqp.Error
 	inbox   *amqpbase.Inbox
+	arrived chan struct{} // signals a delivery to awaitRest
 	// steps runs every write to the channel, so that none blocks its caller and
 	// Close comes after the acknowledgements.
 	steps *amqpbase.Queue[func()]
@@ -62,13 +63,13 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 			return nil, fmt.Errorf("%w: only a topic or an exchange has durable subscriptions", driver.ErrInvalid)
 		}
 	}
+	c.arrived = make(chan struct{}, 1)
 	c.inbox = amqpbase.NewInbox(sub, c.adapt)
 	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
 	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, closeChannel); err != nil {
 		return nil, err
 	}
-	s.Adopt(c)
-	return c, nil
+	return s.Adopt(ctx, c)
 }
 
 func (c *consumer) open() (_ *amqp.Channel, err error) {
@@ -102,7 +103,8 @@ func (c *consumer) prepareQueue() error {
 	durable := c.sub.DurableName != ""
 	if durable {
 		c.queue = rabbitroute.SubscriptionQueue(c.conn.clientID, c.sub.DurableName, c.route)
-		// A failed bind would leave the durable queue behind.
+	}
+	if !c.sub.Replies { // a failed bind would leave the queue behind
 		if err := c.channel.ExchangeDeclarePassive(c.route.Exchange, "", false, false, false, false, nil); err != nil {
 			return err
 		}
@@ -175,6 +177,10 @@ func (c *consumer) deliver(in *amqp.Delivery, f *feed) {
 	f.unacked++
 	c.mu.Unlock()
 	c.inbox.Put(d, &acknowledger{consumer: c, feed: f, tag: in.DeliveryTag}, len(in.Body))
+	select {
+	case c.arrived <- struct{}{}:
+	default:
+	}
 	c.adapt()
 }
 

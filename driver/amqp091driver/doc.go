@@ -34,5 +34,6 @@
 // consumer. To respect PrefetchBytes the driver replaces its consumer with
 // another, which on a single-active-consumer queue gives up its turn. It does
 // not do so if PrefetchBytes allows 1 MiB for each of Prefetch messages and no
-// message is larger.
+// message is larger. When large messages make it shrink its window, one delivery
+// more than Prefetch may be outstanding.
 package amqp091driver

@@ -2,12 +2,14 @@ package amqp091driver_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
+	"github.com/brokerpool/brokerpool/pool"
 )
 
 func ExampleNew() {
@@ -29,4 +31,19 @@ func ExampleWrap() {
 	}
 	fmt.Println(connector)
 	// Output: AMQP 0-9-1 through a dial function
+}
+
+func ExampleWithChannel() {
+	var f *pool.Factory // on an amqp091driver.Connector
+	ctx := context.Background()
+
+	s, err := f.Session(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = amqp091driver.WithChannel(ctx, s, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare("orders", true, false, false, false, amqp.Table{"x-queue-type": "quorum"})
+		return err
+	})
+	log.Print(errors.Join(err, s.Close(ctx)))
 }

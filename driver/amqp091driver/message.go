@@ -28,17 +28,20 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 	if err := c.settings.CheckSize(len(m.Body)); err != nil {
 		return 0, err
 	}
+	p.ContentType, p.CorrelationId, p.ReplyTo = m.ContentType, m.CorrelationID, m.ReplyTo
+	if queue, ok := rabbitroute.ReplyQueue(m.ReplyTo); ok {
+		p.ReplyTo = queue
+	}
 	switch {
 	case m.Delay > 0:
 		return 0, rabbitroute.ErrDelay
 	case m.TTL > maxTTL:
 		return 0, fmt.Errorf("%w: TTL %v is above RabbitMQ's ten years", driver.ErrUnsupported, m.TTL)
-	case max(len(m.ContentType), len(m.CorrelationID), len(m.ReplyTo)) > maxShortString:
+	case max(len(p.ContentType), len(p.CorrelationId), len(p.ReplyTo)) > maxShortString:
 		return 0, fmt.Errorf("%w: ContentType, CorrelationID and ReplyTo hold at most %d bytes in AMQP 0-9-1", driver.ErrUnsupported, maxShortString)
-	case m.ReplyTo == "amq.rabbitmq.reply-to":
+	case p.ReplyTo == "amq.rabbitmq.reply-to":
 		return 0, fmt.Errorf("%w: direct reply-to needs a consumer on the publishing channel", driver.ErrUnsupported)
 	}
-	p.ContentType, p.CorrelationId, p.ReplyTo = m.ContentType, m.CorrelationID, m.ReplyTo
 	if m.Guarantee == driver.Durable {
 		p.DeliveryMode = amqp.Persistent
 	}
@@ -89,7 +92,7 @@ func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 			Text:          strings.EqualFold(in.ContentEncoding, amqpbase.TextEncoding),
 			ContentType:   in.ContentType,
 			CorrelationID: in.CorrelationId,
-			ReplyTo:       amqpbase.ReceivedReplyTo(in.ReplyTo),
+			ReplyTo:       amqpbase.ReceivedReplyTo(rabbitroute.ReceivedReplyTo(in.ReplyTo)),
 		},
 		ID:          in.MessageId,
 		Redelivered: in.Redelivered,

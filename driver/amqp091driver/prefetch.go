@@ -2,14 +2,20 @@ package amqp091driver
 
 import (
 	"strconv"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
 )
 
 // A feed is one basic.consume. RabbitMQ fixes a feed's prefetch count for its
 // life and counts only that feed's deliveries against it, so a consumer changes
 // its window by replacing its feed. The channel-wide count could be changed in
 // place, but quorum queues refuse it.
+//
+// A feed is replaced only when it is at rest. While two have room, a quorum queue
+// deals messages to them in turn and sends each its share, which breaks the order.
 type feed struct {
 	tag        string
 	window     int
@@ -62,7 +68,7 @@ func (c *consumer) adapt() {
 		c.mu.Lock()
 		window := c.betterWindow()
 		c.mu.Unlock()
-		if window > 0 && !c.replaceFeed(window) {
+		if window > 0 && !c.replaceFeed(max(1, min(window, c.awaitRest()))) {
 			return
 		}
 		c.mu.Lock()
@@ -70,6 +76,29 @@ func (c *consumer) adapt() {
 		c.mu.Unlock()
 		c.adapt()
 	})
+}
+
+// lull is how long a feed with room must bring nothing for its queue to count as empty.
+const lull = 50 * time.Millisecond
+
+// awaitRest waits until the current feed is full or has nothing to bring, and returns
+// what is left of Prefetch. It runs as a step, so no acknowledgement makes room
+// meanwhile, and must therefore be brief.
+func (c *consumer) awaitRest() (free int) {
+	for start := time.Now(); ; {
+		c.mu.Lock()
+		full := c.feed.unacked >= c.feed.window
+		free = c.sub.Prefetch - c.unacked
+		c.mu.Unlock()
+		if full || time.Since(start) >= amqpbase.Grace {
+			return free
+		}
+		select {
+		case <-c.arrived:
+		case <-time.After(lull):
+			return free
+		}
+	}
 }
 
 // beforeSettling runs as a step, just before a delivery of f is settled and the
@@ -81,9 +110,10 @@ func (c *consumer) beforeSettling(f *feed, ack bool) {
 	current := c.feed
 	last := ack && c.sub.Once && !current.spent
 	current.spent = current.spent || last
-	// With nothing else outstanding, a feed can have all of Prefetch. Without
-	// this it would keep the odd remainder that it was given while growing.
-	grow := c.unacked == 0 && current.window < c.sub.Prefetch && c.inbox.Level().Target == c.sub.Prefetch
+	// A feed of one is still full, and with nothing else outstanding its successor
+	// can have all of Prefetch.
+	grow := f == current && f.window == 1 && c.unacked == 0 && c.sub.Prefetch > 1 && !f.spent &&
+		c.inbox.Level().Target == c.sub.Prefetch
 	// A starved receiver may have been waiting for this share of Prefetch.
 	freed := f != current
 	c.mu.Unlock()

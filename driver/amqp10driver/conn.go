@@ -2,13 +2,11 @@ package amqp10driver
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/Azure/go-amqp"
 
@@ -30,9 +28,7 @@ type conn struct {
 	dialect  dialect
 
 	permitted amqpbase.Checked // by target.permission
-	idPrefix  string
-	lastID    atomic.Uint64
-	sessions  chan struct{} // a token for each native session
+	sessions  chan struct{}    // a token for each native session
 
 	mu       sync.Mutex
 	carriers []*carrier
@@ -44,14 +40,13 @@ type identity struct {
 	announced bool
 }
 
-func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func(), id identity) (driver.Conn, error) {
+func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func(), id identity) (*conn, error) {
 	cn := &conn{
 		Life:     amqpbase.NewLife(abort, c.settings.ConfirmTimeout),
 		identity: id,
 		client:   client,
 		settings: &c.settings,
 		sessions: make(chan struct{}, maxSessions),
-		idPrefix: rand.Text()[:16] + "-",
 	}
 	cn.Go(func() {
 		<-client.Done()

@@ -137,7 +137,12 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		if err != nil {
 			return nil, diagnose(socket, a.Endpoint, err)
 		}
-		return c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""})
+		cn, err := c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""})
+		if err != nil {
+			return nil, err
+		}
+		socket.Bypass(cn.Lone)
+		return cn, nil
 	})
 }
 
@@ -156,7 +161,11 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 	if socket := amqpbase.SocketOf(client, socketField); socket != nil {
 		abort = func() { socket.Close() }
 	}
-	return c.newConn(ctx, client, abort, identity{clientID: opts.ClientID})
+	cn, err := c.newConn(ctx, client, abort, identity{clientID: opts.ClientID})
+	if err != nil {
+		return nil, err
+	}
+	return cn, nil
 }
 
 func (c *Connector) clientOptions(e address.Endpoint, opts driver.ConnectOptions) *amqp.ConnOptions {

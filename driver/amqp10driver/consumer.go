@@ -63,8 +63,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	}
 	s.conn.Go(c.pump)
 	c.grant()
-	s.Adopt(c)
-	return c, nil
+	return s.Adopt(ctx, c)
 }
 
 func (c *consumer) open() (_ *amqp.Session, err error) {

@@ -1,6 +1,7 @@
 package amqp10driver
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strings"
 
@@ -32,6 +33,9 @@ type target struct {
 	permission string
 	// declarable says that Config.DeclareQueues applies.
 	declarable bool
+	// deletable says that a topic's link outlives the topic, and from then on has
+	// its messages released, as if nobody had subscribed.
+	deletable bool
 }
 
 type targetKind uint8
@@ -64,7 +68,7 @@ func dialectOf(c *conn) (dialect, error) {
 	version, _ := c.client.Properties()["version"].(string)
 	switch product = strings.ToLower(product); {
 	case !strings.Contains(product, "rabbitmq"):
-		return &jms{conn: c, delays: strings.Contains(product, "artemis")}, nil
+		return &jms{conn: c, delays: strings.Contains(product, "artemis"), idPrefix: rand.Text()[:16] + "-"}, nil
 	case strings.HasPrefix(version, "3."):
 		return nil, fmt.Errorf("%w: AMQP 1.0 needs RabbitMQ 4, and this is %s; use amqp091driver", driver.ErrInvalid, version)
 	}

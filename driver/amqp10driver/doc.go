@@ -24,6 +24,9 @@
 // is not. If Artemis creates queues on demand, such a late reply creates one too,
 // which stays until the broker's settings for auto-deletion remove it.
 //
+// To RabbitMQ, an exchange that was deleted under a link is one with no binding. The
+// driver tells the two apart at most once a second, so sends may succeed for that long.
+//
 // # Limits
 //
 // There are no transactions. Message.Delay needs Artemis, and RabbitMQ has no
@@ -36,5 +39,7 @@
 // A header of type int arrives as an int64, and a uint as a uint64. Priority 4 is
 // the protocol's default, which the client does not write: it arrives as no
 // priority, and is ErrUnsupported on RabbitMQ, which would rank it as 0. A received
-// body that is neither bytes nor a string is given in its AMQP encoding.
+// body that is neither bytes nor a string is given in its AMQP encoding. A message
+// or correlation ID that is a UUID or a number arrives as text, and is sent on as such.
+// RabbitMQ gives a message no ID, and nor does this driver there.
 package amqp10driver

@@ -2,12 +2,14 @@ package amqp10driver_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
+	"github.com/brokerpool/brokerpool/pool"
 )
 
 func ExampleNew() {
@@ -29,4 +31,22 @@ func ExampleWrap() {
 	}
 	fmt.Println(connector)
 	// Output: AMQP 1.0 through a dial function
+}
+
+func ExampleWithSession() {
+	var f *pool.Factory // on an amqp10driver.Connector
+	ctx := context.Background()
+
+	s, err := f.Session(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = amqp10driver.WithSession(ctx, s, func(native *amqp.Session) error {
+		sender, err := native.NewSender(ctx, "/queues/orders", nil)
+		if err != nil {
+			return err
+		}
+		return sender.Send(ctx, &amqp.Message{Value: map[string]any{"id": int64(42)}}, nil)
+	})
+	log.Print(errors.Join(err, s.Close(ctx)))
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/Azure/go-amqp"
 
@@ -18,6 +19,9 @@ import (
 type jms struct {
 	conn   *conn
 	delays bool
+
+	idPrefix string
+	lastID   atomic.Uint64
 }
 
 // The mapping's capabilities, and its codes for annotations, by kind.
@@ -84,6 +88,8 @@ func (j *jms) declare(d driver.Destination) error {
 }
 
 func (j *jms) encode(out *amqp.Message, m *driver.Message, to *target) error {
+	var id [40]byte
+	out.Properties.MessageID = string(strconv.AppendUint(append(id[:0], j.idPrefix...), j.lastID.Add(1), 10))
 	out.Properties.To = &to.address
 	out.Annotations = amqp.Annotations{"x-opt-jms-dest": jmsCodes[to.kind]}
 	if m.Delay > 0 {

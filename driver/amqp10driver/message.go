@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -36,19 +35,17 @@ func (c *conn) encode(m *driver.Message, to *target) (out *outgoing, size int, e
 	switch {
 	case m.TTL > maxTTL:
 		return nil, 0, fmt.Errorf("%w: TTL %v is above the 49 days of AMQP 1.0", driver.ErrUnsupported, m.TTL)
-	case !utf8.ValidString(m.ContentType), !utf8.ValidString(m.CorrelationID):
-		return nil, 0, fmt.Errorf("%w: ContentType and CorrelationID must be UTF-8 in AMQP 1.0", driver.ErrUnsupported)
+	case !utf8.ValidString(m.ContentType):
+		return nil, 0, fmt.Errorf("%w: ContentType must be UTF-8 in AMQP 1.0", driver.ErrUnsupported)
 	}
 	out = &outgoing{header: amqp.MessageHeader{Durable: m.Guarantee == driver.Durable, Priority: defaultPriority}}
 	out.Header, out.Properties = &out.header, &out.properties
 
-	var id [40]byte
-	out.properties.MessageID = string(strconv.AppendUint(append(id[:0], c.idPrefix...), c.lastID.Add(1), 10))
 	if m.ContentType != "" {
 		out.properties.ContentType = new(m.ContentType)
 	}
 	if m.CorrelationID != "" {
-		out.properties.CorrelationID = m.CorrelationID
+		out.properties.CorrelationID = stringOrBinary(m.CorrelationID)
 	}
 	if m.Priority != nil {
 		out.header.Priority = uint8(*m.Priority)
@@ -62,14 +59,26 @@ func (c *conn) encode(m *driver.Message, to *target) (out *outgoing, size int, e
 		out.ApplicationProperties = make(map[string]any, len(m.Header))
 	}
 	for name, value := range m.Header {
+		if !utf8.ValidString(name) {
+			return nil, 0, fmt.Errorf("%w: header name %q must be UTF-8 in AMQP 1.0", driver.ErrUnsupported, name)
+		}
 		value = amqpbase.Plain(value)
-		if text, _ := value.(string); !utf8.ValidString(name) || !utf8.ValidString(text) {
-			return nil, 0, fmt.Errorf("%w: header %q must be UTF-8 in AMQP 1.0", driver.ErrUnsupported, name)
+		size += amqpbase.FieldSize(name, value)
+		if text, ok := value.(string); ok {
+			value = stringOrBinary(text)
 		}
 		out.ApplicationProperties[name] = value
-		size += amqpbase.FieldSize(name, value)
 	}
 	return out, size, c.dialect.encode(&out.Message, m, to)
+}
+
+// stringOrBinary lets a value that was received as binary be sent on, although an
+// AMQP string must be UTF-8.
+func stringOrBinary(s string) any {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return []byte(s)
 }
 
 // copyBody adds the body as bytes, unless the dialect has made it a string.

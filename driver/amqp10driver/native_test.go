@@ -57,6 +57,9 @@ func TestRealDeadLinkOrSessionIsRebuiltAlone(t *testing.T) {
 	eachBroker(t, func(t *testing.T, c *amqptest.Client) {
 		ctx, queue := amqptest.Context(t), realbroker.Name(t)
 		first, second := c.Producer(queue), c.Producer(queue)
+		if allocs := testing.AllocsPerRun(100, func() { _ = first.Err() }); allocs > 0 {
+			t.Errorf("Err allocates %v times on a live link", allocs)
+		}
 		amqptest.Want(t, first.(*producer).sender.Close(ctx))
 		amqptest.Want(t, first.Err(), driver.ErrNotSent)
 		amqptest.Want(t, c.SendOn(first, driver.Message{}), driver.ErrNotSent)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -16,19 +17,27 @@ import (
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
+// probeInterval keeps a topic with no subscriber from costing a probe for each message.
+const probeInterval = time.Second
+
 // A producer is a link. It stays attached after Close until its transfers are settled.
 type producer struct {
 	session     *session
 	destination driver.Destination
 	target      target
 	lane        *lane
-	sender      *amqp.Sender // nil if the target is a requester that has left
+	sender      *amqp.Sender  // nil if the target is a requester that has left
+	ended       chan struct{} // the sender's own, or nil if it cannot be found
 	awaiting    *amqpbase.Queue[*transfer]
+
+	// These belong to awaiting's goroutine.
+	probed  time.Time
+	missing error // what the latest probe found
 
 	mu       sync.Mutex
 	inFlight int
 	closed   bool
-	stale    error // set if the queue has gone from under a link that lives on
+	stale    error // set if the target has gone from under a link that lives on
 }
 
 // A transfer is a message between Send and its confirmation.
@@ -84,6 +93,9 @@ func (p *producer) attach() (err error) {
 	if err != nil {
 		s.carrier.freeLink()
 		return err
+	}
+	if p.sender != nil {
+		p.ended = amqpbase.Field[chan struct{}](p.sender, "l", "done")
 	}
 	s.add(p)
 	if err = s.Err(); err != nil { // the session's Close may have missed it
@@ -170,10 +182,15 @@ func (p *producer) Err() error {
 var unsendable = &amqp.Message{DeliveryTag: make([]byte, 33)}
 
 // linkErr returns why the link has ended, or nil. The client has no method for that,
-// but a send checks the link before it checks the message.
+// but a send checks the link before it checks the message. That allocates, so it is
+// skipped while the link is seen to live.
 func (p *producer) linkErr() error {
-	if p.sender == nil {
-		return nil
+	select {
+	case <-p.ended:
+	default:
+		if p.ended != nil || p.sender == nil {
+			return nil
+		}
 	}
 	_, err := p.sender.SendWithReceipt(forever, unsendable, nil)
 	if refusedLocally(err) {
@@ -233,13 +250,9 @@ func (t *transfer) await() error {
 		return nil
 	case *amqp.StateReleased:
 		if p.target.kind != toQueue {
-			return nil
+			return p.topicGone()
 		}
-		err := fmt.Errorf("released: no queue took the message for %v", p.destination)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.stale = fault.NotSent(err)
-		return fault.Rejected(err)
+		return p.refuse(fmt.Errorf("released: no queue took the message for %v", p.destination))
 	case *amqp.StateRejected:
 		if state.Error != nil {
 			return c.explain(state.Error)
@@ -255,6 +268,27 @@ func (t *transfer) await() error {
 		return fault.Rejected(errors.New("modified: the broker did not take the message"))
 	}
 	return fault.Unknown(fmt.Errorf("the broker settled the message as %v", state))
+}
+
+// refuse returns reason as a refusal, and has the pool replace the producer.
+func (p *producer) refuse(reason error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stale = fault.NotSent(reason)
+	return fault.Rejected(reason)
+}
+
+// topicGone returns the fate of a message that reached no subscriber: nil, unless
+// the topic itself is missing.
+func (p *producer) topicGone() error {
+	if p.target.deletable && time.Since(p.probed) >= probeInterval {
+		p.missing = p.session.conn.probe(&p.target)
+		p.probed = time.Now()
+	}
+	if !gone(p.missing) {
+		return nil
+	}
+	return p.refuse(p.missing)
 }
 
 func (t *transfer) finish(err error) {

@@ -29,6 +29,7 @@ func (*rabbitMQ) target(d driver.Destination) (target, error) {
 		t.kind = toRequester
 	case rabbitroute.Exchange:
 		t.kind, t.address = toTopic, "/exchanges/"+escape(r.Exchange)
+		t.deletable = !strings.HasPrefix(r.Exchange, "amq.")
 		if r.Key != "" {
 			t.address += "/" + escape(r.Key)
 		}
@@ -41,7 +42,7 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 		return source{}, rabbitroute.ErrSelector
 	}
 	if sub.Replies {
-		name := "reply." + rand.Text()
+		name := rabbitroute.NewReplyQueue()
 		return source{address: queueAddress(name), replyQueue: name}, b.manage(func(m *management) error {
 			return m.putQueue(name, false)
 		})
@@ -111,17 +112,46 @@ func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 	if err := rabbitroute.CheckHeader(out.ApplicationProperties); err != nil {
 		return err
 	}
+	if err := checkConvertible(m); err != nil {
+		return err
+	}
 	if amqpbase.IsText(m) {
 		out.Properties.ContentEncoding = new(amqpbase.TextEncoding)
 	}
 	if m.ReplyTo != "" {
-		out.Properties.ReplyTo = new(m.ReplyTo)
+		address := m.ReplyTo
+		// Other spellings of a queue are addresses that RabbitMQ knows.
+		if queue, ok := rabbitroute.ReplyQueue(address); ok && strings.HasPrefix(address, rabbitroute.ReplyPrefix) {
+			address = queueAddress(queue)
+		}
+		out.Properties.ReplyTo = &address
+	}
+	if m.ContentType == "" && m.CorrelationID == "" && m.ReplyTo == "" && m.TTL == 0 && !m.Text {
+		out.Properties = nil // the section slows RabbitMQ down, so no ID is sent either
+	}
+	return nil
+}
+
+// checkConvertible refuses what RabbitMQ would accept, only to cost each consumer
+// on AMQP 0-9-1 its connection.
+func checkConvertible(m *driver.Message) error {
+	const maxHeaders = 127 << 10 // they must fit one frame, with the properties
+	size := len(m.CorrelationID) + len(m.ReplyTo)
+	for name, value := range m.Header {
+		size += amqpbase.FieldSize(name, amqpbase.Plain(value))
+	}
+	switch {
+	case len(m.ContentType) > rabbitroute.MaxName:
+		return fmt.Errorf("%w: ContentType is longer than RabbitMQ's %d bytes", driver.ErrUnsupported, rabbitroute.MaxName)
+	case size > maxHeaders:
+		return fmt.Errorf("%w: headers of about %d bytes are above RabbitMQ's %d", driver.ErrUnsupported, size, maxHeaders)
 	}
 	return nil
 }
 
 func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
 	d.Redelivered = d.Redelivered || in.Header != nil && !in.Header.FirstAcquirer
+	d.ReplyTo = rabbitroute.ReceivedReplyTo(d.ReplyTo)
 	exchange, _ := in.Annotations["x-exchange"].(string)
 	if exchange != "" && d.Destination == "" {
 		key, _ := in.Annotations["x-routing-key"].(string)

@@ -78,6 +78,78 @@ func TestSocketWritesItsLastBytesBeforeItCloses(t *testing.T) {
 	}
 }
 
+func TestLoneWriteKeepsItsPlaceAndEndsWithTheSocket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		s := NewSocket(near)
+		s.Bypass(func() bool { return true })
+		returned := make(chan string, 3)
+		write := func(text string) {
+			go func() {
+				_, _ = io.WriteString(s, text)
+				returned <- text
+			}()
+			synctest.Wait()
+		}
+		write("first ")
+		write("second")
+		if got := <-returned; got != "second" {
+			t.Errorf("%q was buffered, though it was alone", got)
+		}
+		got := make([]byte, 12)
+		if _, _ = io.ReadFull(far, got); string(got) != "first second" {
+			t.Errorf("got %q", got)
+		}
+		<-returned
+		synctest.Wait()
+
+		write("never read")
+		_ = s.SetReadDeadline(time.Now())
+		_, _ = s.Read(got)
+		<-returned
+		s.Close()
+	})
+}
+
+func TestTasksInTurnShareAGoroutineAndFewAreKept(t *testing.T) {
+	inLife(t, 0, func(t *testing.T, l *Life) {
+		run := func(n int) int {
+			release := make(chan struct{})
+			for range n {
+				l.Go(func() { <-release })
+			}
+			close(release)
+			synctest.Wait()
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			return l.running
+		}
+		if first, second, burst := run(1), run(1), run(100); first != 1 || second != 1 || burst != maxSpares {
+			t.Errorf("kept %d, %d and %d goroutines", first, second, burst)
+		}
+	})
+}
+
+type closeRecorder struct {
+	driver.Consumer
+	closed bool
+}
+
+func (c *closeRecorder) Close(context.Context) error {
+	c.closed = true
+	return nil
+}
+
+func TestConsumerThatOpensAfterItsSessionClosedIsClosed(t *testing.T) {
+	inLife(t, 0, func(t *testing.T, l *Life) {
+		s, late := l.NewScope(), new(closeRecorder)
+		_ = s.Close(t.Context(), func() {})
+		if _, err := s.Adopt(t.Context(), late); !errors.Is(err, driver.ErrClosed) || !late.closed {
+			t.Errorf("got %v, closed %v", err, late.closed)
+		}
+	})
+}
+
 func TestAbandonedCallsAreBoundedAndDiscarded(t *testing.T) {
 	inLife(t, 0, func(t *testing.T, l *Life) {
 		answer, discarded := make(chan struct{}), make(chan int, 2*maxCalls)

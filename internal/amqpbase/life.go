@@ -22,6 +22,9 @@ const Grace = time.Second
 // connection after their callers have given up.
 const maxCalls = 64
 
+// maxSpares bounds the goroutines that one connection keeps for its next tasks.
+const maxSpares = 4
+
 var errConnClosed = fmt.Errorf("connection %w", driver.ErrClosed)
 
 // A Life tracks one connection: whether it is over, and what still runs on it.
@@ -32,11 +35,13 @@ type Life struct {
 
 	calls chan struct{}
 	room  *semaphore.Weighted // shared by every Window
+	slots atomic.Int64        // taken, over all Windows
 	owed  inflight.Barrier    // transfers that the broker has yet to confirm
 
 	mu      sync.Mutex
 	scopes  map[*Scope]struct{}
-	running int
+	running int           // goroutines, spares included
+	spares  []chan func() // each leads to an idle goroutine; nil ends it
 	idle    sync.Cond
 }
 
@@ -98,24 +103,55 @@ func (l *Life) Fail(reason error) error {
 func (l *Life) end(reason error) {
 	if l.err.CompareAndSwap(nil, &reason) {
 		close(l.done)
+		l.mu.Lock()
+		for _, spare := range l.spares {
+			spare <- nil
+		}
+		l.spares = nil
+		l.mu.Unlock()
 	}
 	<-l.done
 }
 
+// Lone reports whether exactly one transfer is unsettled, so that no other could
+// share its write.
+func (l *Life) Lone() bool { return l.slots.Load() == 1 }
+
 // Go runs f on a goroutine that Close waits for. f must end once the socket is
-// shut.
+// shut. Goroutines are reused, because a new one would have to grow its stack to
+// the client's depth for each message.
 func (l *Life) Go(f func()) {
 	l.mu.Lock()
+	if n := len(l.spares) - 1; n >= 0 {
+		spare := l.spares[n]
+		l.spares = l.spares[:n]
+		l.mu.Unlock()
+		spare <- f
+		return
+	}
 	l.running++
 	l.mu.Unlock()
-	go func() {
+	go l.work(f)
+}
+
+func (l *Life) work(f func()) {
+	next := make(chan func(), 1)
+	for f != nil {
 		f()
 		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.running--; l.running == 0 {
-			l.idle.Broadcast()
+		if len(l.spares) < maxSpares && l.Err() == nil {
+			l.spares = append(l.spares, next)
+		} else {
+			next <- nil
 		}
-	}()
+		l.mu.Unlock()
+		f = <-next
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.running--; l.running == 0 {
+		l.idle.Broadcast()
+	}
 }
 
 // Close is driver.Conn's Close. farewell takes leave of the broker.

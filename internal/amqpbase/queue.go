@@ -3,7 +3,7 @@ package amqpbase
 import "sync"
 
 // A Queue hands items to a function one at a time, in order, on a goroutine that
-// exists only while there are items. Its user bounds their number.
+// it holds only while there are items. Its user bounds their number.
 type Queue[T any] struct {
 	life   *Life
 	handle func(T)

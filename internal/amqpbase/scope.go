@@ -54,11 +54,17 @@ func (s *Scope) Err() error {
 // Flush is driver.Session's Flush.
 func (s *Scope) Flush(ctx context.Context) error { return s.unflushed.Wait(ctx) }
 
-// Adopt has c closed along with the session or the connection.
-func (s *Scope) Adopt(c driver.Consumer) {
+// Adopt has c closed along with the session or the connection. If the session was
+// closed while c was being opened, it closes c and fails.
+func (s *Scope) Adopt(ctx context.Context, c driver.Consumer) (driver.Consumer, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.consumers[c] = struct{}{}
+	s.mu.Unlock()
+	if s.closed.Load() {
+		_ = c.Close(ctx) // it goes on closing if ctx ends
+		return nil, ErrSessionClosed
+	}
+	return c, nil
 }
 
 // Disown undoes Adopt.

@@ -1,13 +1,10 @@
 package amqpbase
 
 import (
-	"crypto/tls"
 	"net"
-	"reflect"
 	"runtime"
 	"sync"
 	"time"
-	"unsafe"
 )
 
 const socketBufferBytes = 256 << 10
@@ -21,7 +18,9 @@ type Socket struct {
 
 	mu       sync.Mutex
 	changed  sync.Cond
+	lone     func() bool
 	buffer   []byte
+	writing  bool // to Conn
 	closing  bool
 	broken   error // the first failure of a read or a write
 	greeting []byte
@@ -36,6 +35,14 @@ func NewSocket(c net.Conn) *Socket {
 	return s
 }
 
+// Bypass has Write skip the buffer, and so a change of goroutine, whenever lone
+// says that there is nothing to gather.
+func (s *Socket) Bypass(lone func() bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lone = lone
+}
+
 // Write copies p, waiting while the buffer is full.
 func (s *Socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
@@ -48,6 +55,12 @@ func (s *Socket) Write(p []byte) (int, error) {
 		return 0, s.broken
 	case s.closing:
 		return 0, net.ErrClosed
+	case len(s.buffer) == 0 && !s.writing && s.lone != nil && s.lone():
+		s.writeOut(p)
+		if len(s.buffer) > 0 || s.closing {
+			s.changed.Broadcast()
+		}
+		return len(p), nil
 	}
 	s.buffer = append(s.buffer, p...)
 	s.changed.Broadcast()
@@ -56,28 +69,38 @@ func (s *Socket) Write(p []byte) (int, error) {
 
 func (s *Socket) flush() {
 	defer close(s.flushed)
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var batch []byte
-	for {
-		s.mu.Lock()
-		for len(s.buffer) == 0 && s.broken == nil && !s.closing {
+	for s.broken == nil {
+		switch {
+		case s.writing, len(s.buffer) == 0 && !s.closing:
 			s.changed.Wait()
-		}
-		s.mu.Unlock()
-		runtime.Gosched() // lets writers that are ready join this batch
-		s.mu.Lock()
-		batch, s.buffer = s.buffer, batch[:0]
-		over := len(batch) == 0 || s.broken != nil
-		s.changed.Broadcast()
-		s.mu.Unlock()
-		if over {
+		case len(s.buffer) == 0:
 			return
-		}
-		if _, err := s.Conn.Write(batch); err != nil {
-			// The reader may yet find the broker's last words.
-			_ = s.SetReadDeadline(time.Now().Add(Grace))
-			s.fail(err)
+		default:
+			s.mu.Unlock()
+			runtime.Gosched() // lets writers that are ready join this batch
+			s.mu.Lock()
+			batch, s.buffer = s.buffer, batch[:0]
+			s.changed.Broadcast()
+			s.writeOut(batch)
 		}
 	}
+}
+
+// writeOut releases s.mu while it writes p. The next Write reports a failure.
+func (s *Socket) writeOut(p []byte) {
+	s.writing = true
+	s.mu.Unlock()
+	_, err := s.Conn.Write(p)
+	if err != nil {
+		// The reader may yet find the broker's last words.
+		_ = s.SetReadDeadline(time.Now().Add(Grace))
+		s.fail(err)
+	}
+	s.mu.Lock()
+	s.writing = false
 }
 
 func (s *Socket) fail(err error) {
@@ -100,6 +123,9 @@ func (s *Socket) Read(p []byte) (int, error) {
 		s.changed.Broadcast()
 	}
 	s.mu.Unlock()
+	if err != nil {
+		s.Conn.Close()
+	}
 	return n, err
 }
 
@@ -140,22 +166,4 @@ func (s *Socket) Close() error {
 func (s *Socket) Abort() {
 	s.fail(net.ErrClosed)
 	s.Conn.Close()
-}
-
-// SocketOf returns the connection in the named field of *client, below TLS, or
-// nil if there is no such field.
-//
-// The libraries have no way to abort a connection that they dialled: their Close
-// writes to the broker first, behind any write that is blocked. So this reads an
-// unexported field, which they set once, before they hand the client out.
-func SocketOf[C any](client *C, field string) net.Conn {
-	f := reflect.ValueOf(client).Elem().FieldByName(field)
-	if !f.IsValid() {
-		return nil
-	}
-	c, _ := reflect.NewAt(f.Type(), unsafe.Pointer(f.UnsafeAddr())).Elem().Interface().(net.Conn)
-	if secure, ok := c.(*tls.Conn); ok {
-		return secure.NetConn()
-	}
-	return c
 }

@@ -55,6 +55,7 @@ func (w *Window) Admit(ctx context.Context, t *driver.Transfer, size int) (Slot,
 		w.room.Release(weight)
 		return Slot{}, err
 	}
+	s.life.slots.Add(1)
 	slot := Slot{window: w, bestEffort: t.Message.Guarantee == driver.BestEffort, weight: weight, unsettled: s.unsettled.Begin()}
 	if slot.bestEffort || t.Pipelined {
 		slot.unflushed = s.unflushed.Begin()
@@ -81,6 +82,7 @@ func (s *Slot) Settle(err error) {
 	if s.owed != 0 {
 		scope.life.owed.End(s.owed)
 	}
+	scope.life.slots.Add(-1)
 	scope.life.room.Release(s.weight)
 	s.window.room.Release(s.weight)
 	if s.outcome != nil && (err != nil || !s.bestEffort) {

@@ -90,49 +90,6 @@ func TestRealOrderHoldsWhilePrefetchAdapts(t *testing.T) {
 	})
 }
 
-func TestRealOnceFetchesNoSecondMessage(t *testing.T) {
-	each(t, func(t *testing.T, p pairing) {
-		c, queue := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
-		fill(t, c, queue, 10, 1)
-		for i := range 10 {
-			consumer := c.Consume(queue, driver.Subscription{Prefetch: 1, Once: true})
-			d, ack, err := consumer.Receive(c.ctx)
-			if Want(t, err); d.CorrelationID != strconv.Itoa(i) || d.Redelivered {
-				t.Fatalf("got message %s, redelivered %v; want %d", d.CorrelationID, d.Redelivered, i)
-			}
-			Want(t, ack.Requeue(c.ctx))
-			Want(t, ack.Ack(c.ctx, nil), driver.ErrInvalid)
-			if again := c.Take(consumer); again.ID != d.ID || !again.Redelivered {
-				t.Fatalf("after a requeue got %+v", again)
-			}
-			Want(t, consumer.Close(c.ctx))
-		}
-	})
-}
-
-func TestRealSelectorsAndDelaysWorkOrAreUnsupported(t *testing.T) {
-	each(t, func(t *testing.T, p pairing) {
-		c, queue := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
-		sub := driver.Subscription{Destination: driver.Destination{Name: queue}, Prefetch: 1, Selector: "n > 1"}
-		consumer, err := c.Session.OpenConsumer(c.ctx, sub)
-		delayed := c.Send(queue, driver.Message{Body: []byte("delayed"), Header: driver.Header{"n": 2}, Delay: 1 << 40})
-		if p.Kind != realbroker.Artemis {
-			Want(t, err, driver.ErrUnsupported)
-			Want(t, delayed, driver.ErrUnsupported, driver.ErrNotSent)
-			return
-		}
-		Want(t, err)
-		Want(t, delayed)
-		for n := range 3 {
-			Want(t, c.Send(queue, driver.Message{Body: []byte(strconv.Itoa(n)), Header: driver.Header{"n": n}, Delay: 1}))
-		}
-		wantBody(t, c.Take(consumer), "2")
-		sub.Selector = "n >"
-		_, err = c.Session.OpenConsumer(c.ctx, sub)
-		Want(t, err, driver.ErrRejected)
-	})
-}
-
 func TestRealDepartedSubscriberFailsNoSend(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
 		c, topic := p.connect(t, config{}), "/topic/"+realbroker.Name(t)

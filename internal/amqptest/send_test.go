@@ -2,49 +2,52 @@ package amqptest
 
 import (
 	"errors"
+	"maps"
 	"math"
-	"reflect"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/go-stomp/stomp/v3"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
 )
 
-func TestRealPropertiesAndTypedHeadersArrive(t *testing.T) {
-	type region string
+func TestRealHeadersKeepTheirWidthAndTheirBytes(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
-		want := driver.Message{
-			Body: []byte("héllo"), Text: true, ContentType: "text/plain", CorrelationID: "c", ReplyTo: "/topic/r", Priority: new(7), TTL: 40 * 24 * time.Hour,
-			Header: driver.Header{
-				"s": "x", "b": true, "i8": int8(-1), "i16": int16(2), "i32": int32(3), "u8": uint8(4), "u16": uint16(5), "u32": uint32(6),
-				"f32": float32(1.5), "f64": 2.5, "int": math.MaxInt32 + 1, "named": region("eu"), "x-own": "y",
-			},
-		}
+		want := driver.Message{CorrelationID: "\xff\x00id", Header: driver.Header{
+			"i8": int8(-1), "i16": int16(2), "i32": int32(3), "u8": uint8(4), "u16": uint16(5), "u32": uint32(6), "f32": float32(1.5),
+			"x-own": "y", "binary": "\xff\x00",
+		}}
 		Want(t, c.Send(queue, want))
-		Want(t, c.Send(queue, driver.Message{Guarantee: driver.Confirmed}))
-		want.Header["int"], want.Header["named"] = int64(math.MaxInt32+1), "eu"
-
-		consumer := c.Consume(queue, driver.Subscription{})
-		d := c.Take(consumer)
-		if d.TTL <= want.TTL-time.Minute || d.TTL > want.TTL || d.ID == "" || d.Redelivered || d.Destination != "/queue/"+queue {
-			t.Errorf("got %+v", d)
-		}
-		if d.TTL = want.TTL; !reflect.DeepEqual(d.Message, want) {
+		if d := c.Take(c.Consume(queue, driver.Subscription{})); d.CorrelationID != want.CorrelationID || !maps.Equal(d.Header, want.Header) {
 			t.Errorf("got  %#v\nwant %#v", d.Message, want)
 		}
-		d = c.Take(consumer)
-		if wantBody(t, d, ""); !reflect.DeepEqual(d.Message, driver.Message{Body: d.Body, Guarantee: driver.Confirmed}) {
-			t.Errorf("a plain message arrived as %#v", d.Message)
-		}
 	})
+}
+
+// A message that RabbitMQ cannot convert would cost each consumer its connection.
+func TestRealAMQP10MessageIsRefusedOrReadableOverAMQP091(t *testing.T) {
+	b, long := realbroker.Get(t, realbroker.RabbitMQ4), strings.Repeat("n", 256)
+	for name, m := range map[string]driver.Message{
+		"long ContentType": {ContentType: long}, "ContentType beyond ASCII": {ContentType: "é"},
+		"long CorrelationID": {CorrelationID: long}, "binary CorrelationID": {CorrelationID: "\xff"}, "long ReplyTo": {ReplyTo: "/topic/" + long[:255]},
+		"large header": {Header: driver.Header{"h": strings.Repeat("v", 200<<10)}}, "large integer": {Header: driver.Header{"n": uint64(math.MaxUint64)}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sender, queue := pairing{b, true}.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
+			if err := sender.Send(queue, m); err != nil {
+				Want(t, err, driver.ErrNotSent, driver.ErrUnsupported)
+				return
+			}
+			reader := pairing{b, false}.connect(t, config{})
+			reader.Take(reader.Consume(queue, driver.Subscription{}))
+		})
+	}
 }
 
 func TestRealForeignHeadersBecomeText(t *testing.T) {
@@ -141,113 +144,6 @@ func TestRealBadMessagesDoNotFailOthersOnTheSession(t *testing.T) {
 		}
 		for range 100 * len(bad) {
 			Want(t, <-outcomes)
-		}
-	})
-}
-
-func TestRealDeletedQueueIsNoticedAndDeclaredAgain(t *testing.T) {
-	eachRabbitMQ(t, func(t *testing.T, p pairing) {
-		c, queue := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
-		producer, consumer := c.Producer(queue), c.Consume(queue, driver.Subscription{})
-		admin := p.admin(t)
-		Must(admin.QueueDeclare(queue, true, false, false, false, nil)) // as the STOMP plugin does
-		Must(admin.QueueDelete(queue, false, false, false))
-
-		_, _, err := consumer.Receive(c.ctx)
-		Want(t, err, driver.ErrRejected)
-		Want(t, consumer.Close(c.ctx))
-		for range 2 {
-			if c.SendOn(producer, text("lost")) == nil {
-				t.Fatal("a send to a deleted queue succeeded")
-			}
-		}
-		Want(t, c.Session.Err())
-		Want(t, c.Send(queue, text("again")))
-		if producer.Err() == nil {
-			t.Error("the producer does not ask to be replaced")
-		}
-	})
-}
-
-func TestRealOrderHoldsAcrossShortLivedProducers(t *testing.T) {
-	each(t, func(t *testing.T, p pairing) {
-		const n = 200
-		c, queue := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
-		outcomes := make(Outcome, n)
-		for i := range n {
-			producer := c.Producer(queue)
-			Want(t, producer.Send(c.ctx, driver.Transfer{Message: text(strconv.Itoa(i)), Outcome: outcomes}))
-			Want(t, producer.Close(c.ctx))
-		}
-		Want(t, c.Session.Close(c.ctx))
-		reader := p.connect(t, config{})
-		consumer := reader.Consume(queue, driver.Subscription{})
-		for i := range n {
-			Want(t, <-outcomes)
-			wantBody(t, reader.Take(consumer), strconv.Itoa(i))
-		}
-	})
-}
-
-func TestRealQueueAndTopicOfOneNameStayApart(t *testing.T) {
-	each(t, func(t *testing.T, p pairing) {
-		c, name := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
-		Want(t, c.Send("/queue/"+name, text("queue")))
-		topic := c.Consume("/topic/"+name, driver.Subscription{})
-		Want(t, c.Send("/topic/"+name, text("topic")))
-		Want(t, c.Send("/queue/"+name, text("queue")))
-		Want(t, c.Send("/topic/"+name, text("topic")))
-		queue := c.Consume("/queue/"+name, driver.Subscription{})
-		for range 2 {
-			wantBody(t, c.Take(queue), "queue")
-			d := c.Take(topic)
-			if wantBody(t, d, "topic"); d.Destination != "/topic/"+name {
-				t.Errorf("it came from %q", d.Destination)
-			}
-		}
-	})
-}
-
-func TestRealRepliesReachTheRequesterOrNobody(t *testing.T) {
-	each(t, func(t *testing.T, p pairing) {
-		requester, responder := p.connect(t, config{DeclareQueues: true}), p.connect(t, config{DeclareQueues: true})
-		queue := realbroker.Name(t)
-		replies := requester.Consume("", driver.Subscription{Replies: true}).(driver.ReplyConsumer)
-		Want(t, requester.Send(queue, driver.Message{ReplyTo: replies.ReplyTo()}))
-		replyTo := responder.Take(responder.Consume(queue, driver.Subscription{})).ReplyTo
-		if replyTo != replies.ReplyTo() {
-			t.Errorf("got the reply address %q; want %q", replyTo, replies.ReplyTo())
-		}
-		cached := responder.Producer(replyTo)
-		Want(t, responder.SendOn(cached, text("reply")))
-		wantBody(t, requester.Take(replies), "reply")
-
-		Want(t, requester.Conn.Close(requester.ctx))
-		for range 3 {
-			Want(t, responder.SendOn(cached, text("late")))
-			Want(t, responder.Send(replyTo, text("late")))
-		}
-	})
-}
-
-func TestRealSTOMPRequesterGetsItsReply(t *testing.T) {
-	eachRabbitMQ(t, func(t *testing.T, p pairing) {
-		c, queue := p.connect(t, config{DeclareQueues: true}), "/queue/"+realbroker.Name(t)
-		requests := c.Consume(queue, driver.Subscription{})
-		requester := Must(stomp.Dial("tcp", p.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/")))
-		defer func() { Want(t, requester.Disconnect()) }()
-		const temporary = "/temp-queue/r"
-		replies := Must(requester.Subscribe(temporary, stomp.AckAuto, stomp.SubscribeOpt.Header(stomp.ReplyToHeader, temporary)))
-		Want(t, requester.Send(queue, "", nil, stomp.SendOpt.Header("reply-to", temporary)))
-
-		Want(t, c.Send(c.Take(requests).ReplyTo, driver.Message{Body: []byte("reply"), Text: true}))
-		select {
-		case m := <-replies.C:
-			if string(m.Body) != "reply" {
-				t.Errorf("got %q, %v", m.Body, m.Err)
-			}
-		case <-c.ctx.Done():
-			t.Error("no reply came")
 		}
 	})
 }

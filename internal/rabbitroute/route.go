@@ -13,9 +13,6 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// ReplyPrefix starts the address of a requester's temporary queue.
-const ReplyPrefix = "/reply-queue/"
-
 // MaxName is the most bytes that the name of a queue or an exchange, or a
 // routing key, may have.
 const MaxName = 255
@@ -90,8 +87,7 @@ func Of(d driver.Destination) (Route, error) {
 	r := Route{Kind: Queue, Key: d.Name}
 	switch d.Kind {
 	case driver.Queue:
-		// Plain AMQP requesters give these as their reply address.
-		if strings.HasPrefix(d.Name, "amq.gen-") || strings.HasPrefix(d.Name, "amq.rabbitmq.reply-to.") {
+		if isTemporary(d.Name) {
 			r.Kind = Reply
 		}
 	case driver.Topic:
