@@ -29,13 +29,13 @@ It is a test broker: it admits everyone, and keeps messages in memory without a 
 			}
 			b, err := testbroker.Start(cfg)
 			if err != nil {
-				return err
+				return fmt.Errorf("--listen: %w", err)
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "test broker listening on", b.URL())
 			<-cmd.Context().Done()
 			err = b.Close()
 			stats := b.Stats()
-			fmt.Fprintf(cmd.OutOrStdout(), "received %d messages on %d connections\n", stats.Received, stats.ConnectionsOpened)
+			fmt.Fprintf(cmd.OutOrStdout(), "messages received: %d; connections: %d\n", stats.Received, stats.ConnectionsOpened)
 			return err
 		},
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/brokerpool/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/internal/target"
 )
 
 // Exit codes.
@@ -42,15 +43,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	code, line := exitFailed, oneLine(err)
-	if ctx.Err() != nil {
-		code = exitInterrupted
-		if errors.Is(err, context.Canceled) {
-			line = strings.NewReplacer(context.Cause(ctx).Error(), "interrupted", context.Canceled.Error(), "interrupted").Replace(line)
-		}
+	if ctx.Err() == nil {
+		fmt.Fprintln(stderr, "brokerpool:", oneLine(err))
+		return exitFailed
+	}
+	// Whatever else fails after Ctrl-C fails because of it.
+	line := "interrupted"
+	if untidy, ok := errors.AsType[*target.CleanUpError](err); ok {
+		line += "; " + oneLine(untidy)
 	}
 	fmt.Fprintln(stderr, "brokerpool:", line)
-	return code
+	return exitInterrupted
 }
 
 func oneLine(err error) string {

@@ -119,5 +119,6 @@ func (r *run) settings(scenario []report.Setting) []report.Setting {
 }
 
 func describe(cfg pool.Config) string {
-	return cmp.Or(strings.Join(strings.Fields(cfg.String()), " "), "the defaults")
+	heading := pool.Config{}.String() // what every settings file starts with
+	return cmp.Or(strings.Join(strings.Fields(strings.TrimPrefix(cfg.String(), heading)), " "), "the defaults")
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,8 +23,9 @@ const (
 	flowPrefetch = 256
 )
 
-// A mover passes messages on until intake ends, and calls moved after each.
-type mover func(ctx, intake context.Context, moved func()) error
+// A mover passes messages on until intake ends. It calls start before it
+// subscribes, and moved after each message.
+type mover func(ctx, intake context.Context, start, moved func()) error
 
 // A pipe is the two queues of the flow scenario. What a slow cell leaves in the
 // first is the next one's input.
@@ -49,8 +50,9 @@ func flow(ctx context.Context, r *run) (report.Report, error) {
 			{Key: "client", Heading: "client"}, {Key: "factory_level", Heading: "factory"}, {Key: "listener_level", Heading: "listener"},
 		}, report.Column{Key: "cut_off", Heading: "cut off"}),
 		Notes: []string{
-			"A row that was cut off ran out of time first. The clock includes connecting and closing.",
-			client.name + " holds one subscription, and a sending connection for each worker, so that no confirmation waits for another.",
+			"A row that was cut off ran out of time first. The clock runs from subscribing to the last confirmation.",
+			client.name + " holds one subscription, and a sending connection for each worker, so that no confirmation waits for another. " +
+				"It dials them off the clock.",
 			"Sent is what the workers passed on, and received what the second queue held. Every message was found exactly once.",
 		},
 	}
@@ -99,14 +101,18 @@ func (p *pipe) measure(ctx context.Context, move mover) (s sample, err error) {
 
 	intake, stop := context.WithCancel(ctx)
 	defer stop()
-	var moved atomic.Int64
-	start := time.Now()
-	err = move(ctx, intake, func() {
-		if moved.Add(1) == p.messages || time.Since(start) >= p.cellTime {
+	var (
+		start time.Time
+		mu    sync.Mutex
+	)
+	err = move(ctx, intake, func() { start = time.Now() }, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		s.sent, s.elapsed = s.sent+1, time.Since(start)
+		if s.sent == p.messages || s.elapsed >= p.cellTime {
 			stop()
 		}
 	})
-	s.elapsed, s.sent = time.Since(start), moved.Load()
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return s, err
 	}
@@ -119,8 +125,9 @@ func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
 	if listener == cachelevel.Consumer {
 		cfg.Prefetch = flowPrefetch
 	}
-	return func(ctx, intake context.Context, moved func()) error {
+	return func(ctx, intake context.Context, start, moved func()) error {
 		return p.withFactory(ctx, p.atLevel(factory), func(f *pool.Factory) error {
+			start()
 			return listen(intake, f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 				err := d.Send(ctx, p.out, pool.Message{Body: d.Body, Guarantee: pool.Confirmed})
 				if err == nil {
@@ -133,12 +140,13 @@ func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
 }
 
 func (p *pipe) plain(client plainClient) mover {
-	return func(ctx, intake context.Context, moved func()) error {
+	return func(ctx, intake context.Context, start, moved func()) error {
 		return client.withConns(ctx, 1+flowWorkers, func(conns []plainConn) error {
 			senders, err := sendersOn(ctx, conns[1:], p.out, pool.Confirmed)
 			if err != nil {
 				return err
 			}
+			start()
 			receiver, err := conns[0].receiver(ctx, p.in, flowPrefetch)
 			if err != nil {
 				return err

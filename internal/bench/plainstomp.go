@@ -25,13 +25,14 @@ func stompClientOver(t *target.Target, name string, dial func(context.Context) (
 		if err != nil {
 			return nil, err
 		}
-		return &stompConn{conn: conn, artemis: artemis}, nil
+		return &stompConn{conn: conn, closing: make(chan struct{}), artemis: artemis}, nil
 	}}
 }
 
 type stompConn struct {
-	conn *stomp.Conn
-	sub  *stomp.Subscription
+	conn    *stomp.Conn
+	closing chan struct{}
+	reading sync.WaitGroup
 	// Artemis takes bare names, and a header for their kind.
 	artemis bool
 }
@@ -73,22 +74,36 @@ func (s *stompSender) send(_ context.Context, body []byte) error {
 
 func (*stompSender) close(context.Context) error { return nil }
 
-// receiver's connection must not also send: unread messages hold up receipts.
-func (c *stompConn) receiver(_ context.Context, queue string, prefetch int) (_ plainReceiver, err error) {
+// receiver keeps what is prefetched in a buffer of its own. go-stomp's holds 16
+// messages, and when that is full the connection stops, acknowledgements too.
+func (c *stompConn) receiver(_ context.Context, queue string, prefetch int) (plainReceiver, error) {
 	header, window := stomp.SubscribeOpt.Header, strconv.Itoa(prefetch)
 	options := []func(*frame.Frame) error{header("activemq.prefetchSize", window), header("prefetch-count", window)}
 	if c.artemis { // whose window is in bytes
+		const windowBytes, smallestMessage = 2 << 20, 64
 		queue, _ = splitDestination(queue)
-		options = []func(*frame.Frame) error{header("subscription-type", "ANYCAST"), header("consumer-window-size", strconv.Itoa(2<<20))}
+		options = []func(*frame.Frame) error{header("subscription-type", "ANYCAST"), header("consumer-window-size", strconv.Itoa(windowBytes))}
+		prefetch = windowBytes / smallestMessage
 	}
-	if c.sub, err = c.conn.Subscribe(queue, stomp.AckClientIndividual, options...); err != nil {
+	sub, err := c.conn.Subscribe(queue, stomp.AckClientIndividual, options...)
+	if err != nil {
 		return nil, err
 	}
+	inbox := make(chan *stomp.Message, prefetch)
+	c.reading.Go(func() {
+		defer close(inbox)
+		for m := range sub.C {
+			select {
+			case inbox <- m:
+			case <-c.closing:
+			}
+		}
+	})
 	return func(ctx context.Context) ([]byte, func() error, error) {
 		select {
 		case <-ctx.Done():
 			return nil, nil, ctx.Err()
-		case m, open := <-c.sub.C:
+		case m, open := <-inbox:
 			if !open {
 				return nil, nil, errSubscriptionEnded
 			}
@@ -97,17 +112,10 @@ func (c *stompConn) receiver(_ context.Context, queue string, prefetch int) (_ p
 	}, nil
 }
 
-// close does not unsubscribe, which hangs with a backlog. It reads past what was
-// prefetched, to reach the receipt; the broker takes those messages back.
+// close does not unsubscribe, which hangs with a backlog. The broker takes back
+// what was prefetched.
 func (c *stompConn) close(context.Context) error {
-	var skipping sync.WaitGroup
-	defer skipping.Wait()
-	if c.sub != nil {
-		skipping.Go(func() {
-			for open := true; open; {
-				_, open = <-c.sub.C
-			}
-		})
-	}
+	close(c.closing)
+	defer c.reading.Wait()
 	return c.conn.Disconnect()
 }

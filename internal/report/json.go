@@ -2,8 +2,10 @@ package report
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"strconv"
+	"strings"
 )
 
 // writeJSON writes one object: a lone report itself, and several under "reports".
@@ -16,9 +18,21 @@ func writeJSON(w io.Writer, reports []Report) error {
 	if len(objects) == 1 {
 		top = objects[0]
 	}
-	e := json.NewEncoder(w)
-	e.SetIndent("", "  ")
-	return e.Encode(top)
+	data, err := json.MarshalIndent(top, "", "  ")
+	if err != nil {
+		return err
+	}
+	// Package json escapes only ASCII's control characters.
+	var b strings.Builder
+	for _, r := range string(data) {
+		if r != '\n' && unprintable(r) {
+			fmt.Fprintf(&b, `\u%04x`, r)
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	_, err = fmt.Fprintln(w, b.String())
+	return err
 }
 
 func (r Report) object() object {

@@ -108,6 +108,18 @@ func sendMarkers(ctx context.Context, f *pool.Factory, queue, marker string, gua
 	return err
 }
 
+// A CleanUpError says that Close may have left messages on the broker.
+type CleanUpError struct {
+	prefix string
+	cause  error
+}
+
+func (e *CleanUpError) Error() string {
+	return fmt.Sprintf("messages may remain in the queues %s*: %v", e.prefix, e.cause)
+}
+
+func (e *CleanUpError) Unwrap() error { return e.cause }
+
 // Close stops the embedded broker. On a real one it deletes the queues, or
 // drains them where the protocol cannot delete. It takes up to a minute for that
 // even if ctx has ended, so that an interrupted run leaves no backlog either.
@@ -134,7 +146,7 @@ func (t *Target) Close(ctx context.Context) error {
 		})
 	}
 	if err := g.Wait(); err != nil {
-		return fmt.Errorf("messages may remain in the queues %s*: %w", t.prefix, err)
+		return &CleanUpError{prefix: t.prefix, cause: err}
 	}
 	return nil
 }
