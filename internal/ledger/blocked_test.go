@@ -52,16 +52,19 @@ func TestRealFlowControlHoldsUpOnlySenders(t *testing.T) {
 		proveBlocked(t, b.STOMPURL(), realbroker.FlowPrefix+"blocked", "draining", func() {}, func() {})
 	})
 	for _, g := range []pool.Guarantee{pool.Durable, pool.Confirmed, pool.BestEffort} {
-		t.Run("burst/"+g.String(), func(t *testing.T) { proveThrottled(t, b.STOMPURL(), realbroker.FlowPrefix+g.String(), g) })
+		// ActiveMQ counts at least 1 KiB for a message, so small ones fill a queue too.
+		for name, burst := range map[string]struct{ count, size int }{"large": {40, floodSize}, "small": {400, 10}} {
+			t.Run("burst/"+g.String()+"/"+name, func(t *testing.T) { proveThrottled(t, b, g, burst.count, burst.size) })
+		}
 	}
 }
 
 // proveThrottled pipelines many times what the queue holds, while it is being read.
-func proveThrottled(t *testing.T, url, queue string, g pool.Guarantee) {
-	f := newFactory(t, must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
-	l := newLoad(t, "throttled", f, queue)
+func proveThrottled(t *testing.T, b *realbroker.Broker, g pool.Guarantee, count, size int) {
+	f := newFactory(t, must(stompdriver.New(b.STOMPURL(), stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
+	l := newLoad(t, "throttled", f, realbroker.FlowPrefix+realbroker.Name(t))
 	l.listen(f, cachelevel.Auto)
-	(&flood{sender: l.newSender("burst"), guarantee: g}).burst(t, 40)
+	(&flood{sender: l.newSender("burst"), guarantee: g}).burst(t, count, size)
 	l.drain()
 	l.check(t, l.name)
 }
@@ -119,7 +122,7 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 		fl.settle(t)
 	}
 	for _, fl := range floods {
-		fl.burst(t, 1)
+		fl.burst(t, 1, floodSize)
 	}
 	blocked.drain()
 	blocked.check(t, blocked.name)
@@ -206,10 +209,10 @@ func (f *flood) settle(t *testing.T) {
 }
 
 // burst sends a batch, all of which must succeed.
-func (f *flood) burst(t *testing.T, count int) {
+func (f *flood) burst(t *testing.T, count, size int) {
 	numbers, batch := make([]int, count), make([]pool.Message, count)
 	for i := range batch {
-		numbers[i], batch[i] = f.book.issue(f.stream, f.guarantee, floodSize)
+		numbers[i], batch[i] = f.book.issue(f.stream, f.guarantee, size)
 	}
 	ctx := patient(t)
 	if err := errors.Join(f.template.SendBatch(ctx, f.queue, batch), f.template.Flush(ctx)); err != nil {
