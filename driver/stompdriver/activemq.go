@@ -54,6 +54,7 @@ var activeMQ = dialect{
 
 	survivesErrors: true,
 	groupCommit:    true,
+	parksReceipted: true,
 	interpreted:    []string{"JMS", "AMQ_", "amq-", "transformation"},
 	errorSubject: func(words string) string {
 		if m := activeMQDestination.FindStringSubmatch(words); m != nil {

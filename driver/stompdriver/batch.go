@@ -3,9 +3,8 @@ package stompdriver
 import (
 	"cmp"
 	"context"
-	"slices"
 
-	"github.com/go-stomp/stomp/v3/frame"
+	"github.com/brokerpool/brokerpool/driver"
 )
 
 const (
@@ -36,8 +35,8 @@ type batch struct {
 }
 
 type openKey struct {
-	to   string
-	kind kind
+	to        string
+	guarantee driver.Guarantee
 }
 
 // openLocked returns the batch's run or group for key. It begins one if there is
@@ -51,37 +50,25 @@ func (c *conn) openLocked(key openKey, anew bool) *pending {
 		if b.open == nil {
 			b.open = make(map[openKey]*pending)
 		}
-		p := c.expectLocked(key.kind, c.nextIDLocked())
-		p.to = key.to
+		p := c.expectLocked(kindGroup, c.nextIDLocked())
+		if p.to, p.durable = key.to, key.guarantee == driver.Durable; key.guarantee == driver.BestEffort {
+			p.kind = kindRun
+		}
 		b.open[key], b.lastOpen, b.marked = p, p, append(b.marked, p)
 	}
 	return b.lastOpen
-}
-
-// A patch is a header to insert into a batch.
-type patch struct {
-	at   int
-	name string
-	id   uint64
-}
-
-// A shipment is a batch that the writer has taken.
-type shipment struct {
-	buf     []byte
-	patches []patch
-	groups  []uint64
 }
 
 // takeLocked moves the batch into s, whose old buffer the next batch reuses.
 func (c *conn) takeLocked(s *shipment) {
 	b := &c.batch
 	s.buf, b.buf = b.buf, reusable(s.buf)
-	s.patches, s.groups = s.patches[:0], s.groups[:0]
+	s.patches = s.patches[:0]
 	for _, p := range b.marked {
 		if p.kind == kindGroup {
 			c.shipGroupLocked(s, p)
 		} else {
-			s.patches = append(s.patches, patch{p.spans[0].start + len(sendLine), frame.Receipt, p.id})
+			c.shipRunLocked(s, p)
 		}
 	}
 	if b.held {
@@ -92,27 +79,15 @@ func (c *conn) takeLocked(s *shipment) {
 	c.written = c.lastID
 }
 
-// compose returns the bytes to write, built in scratch if s needs patching.
-func (s *shipment) compose(scratch *[]byte) []byte {
-	if len(s.patches) == 0 {
-		return s.buf
+// shipRunLocked has the broker answer for the last message of a run.
+func (c *conn) shipRunLocked(s *shipment, run *pending) {
+	if _, refused := c.refused[run.to]; c.mayBePassedLocked(run) && !refused {
+		s.transaction(run.spans, run.id)
+		run.unreceipted = true
+		return
 	}
-	out := reusable(*scratch)
-	for _, id := range s.groups {
-		out = appendTxFrame(out, frame.BEGIN, id, 0)
-	}
-	slices.SortFunc(s.patches, func(a, b patch) int { return cmp.Compare(a.at, b.at) })
-	from := 0
-	for _, p := range s.patches {
-		out = appendID(append(out, s.buf[from:p.at]...), p.name, p.id)
-		from = p.at
-	}
-	out = append(out, s.buf[from:]...)
-	for _, id := range s.groups {
-		out = appendTxFrame(out, frame.COMMIT, id, id)
-	}
-	*scratch = out
-	return out
+	s.receipt(run.spans[0], run.id)
+	run.unreceipted = run.count > 1
 }
 
 // reusable empties a buffer, or drops one that a large message has swollen.

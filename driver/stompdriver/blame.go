@@ -1,6 +1,7 @@
 package stompdriver
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -17,13 +18,22 @@ const (
 
 // rejectLocked settles the frame that an ERROR names.
 func (c *conn) rejectLocked(p *pending, words error) []verdict {
+	if p.doubt != nil {
+		words = fmt.Errorf("%w, after %w", words, p.doubt) // a refused COMMIT may not say why
+	}
 	switch p.kind {
 	case kindGroup:
 		return c.splitLocked(p, words)
 	case kindRun:
 		c.noteRefusalLocked(p.to)
-		if p.count > 1 {
+		if p.unreceipted {
 			c.expectLateErrorsLocked()
+		}
+		if p.unreceipted && c.dialect.survivesErrors && p.doubt == nil && p.refusal == nil {
+			// The reason may be a moment behind. Give it one more round trip.
+			p.refusal = words
+			c.batch.buf = appendPing(c.batch.buf, p.id)
+			return nil
 		}
 		// Only the run's last message was refused for certain.
 		verdicts := c.settleLocked(nil, p, fault.Unknown(words))
@@ -51,10 +61,8 @@ func (c *conn) noteReceiptLocked(p *pending) {
 	}
 	clear(c.lastRun)
 	c.lastRun, c.lastRunTo, c.lastRunAt = c.lastRun[:0], p.to, time.Now()
-	if p.doubt == nil {
-		for _, cl := range p.claims {
-			c.lastRun = append(c.lastRun, cl.outcome)
-		}
+	for _, cl := range p.claims {
+		c.lastRun = append(c.lastRun, cl.outcome)
 	}
 }
 
@@ -62,10 +70,10 @@ func (c *conn) noteReceiptLocked(p *pending) {
 // have named one if it could. The culprit asked for none, so it is in a run, a
 // group or a transaction. It reports whether there was any such frame.
 func (c *conn) blameLocked(said error) (verdicts []verdict, placed bool) {
-	doubt, suspect := fault.Unknown(said), c.suspectsLocked(said)
+	suspect := c.suspectsLocked(said)
 	for _, p := range c.pending {
-		if p.count > 1 && p.id <= c.written && suspect(p.to) {
-			p.doubt, placed = doubt, true
+		if p.unreceipted && p.id <= c.written && suspect(p.to) {
+			p.doubt, placed = said, true
 		}
 	}
 	for t := range c.transactions {
@@ -76,7 +84,7 @@ func (c *conn) blameLocked(said error) (verdicts []verdict, placed bool) {
 	}
 	if suspect(c.lastRunTo) {
 		for _, outcome := range c.lastRun {
-			verdicts = append(verdicts, verdict{claim: claim{outcome: outcome}, err: doubt})
+			verdicts = append(verdicts, verdict{claim: claim{outcome: outcome}, err: fault.Unknown(said)})
 		}
 		c.lastRun = nil
 	}

@@ -54,6 +54,7 @@ type conn struct {
 	unattended inflight.Barrier // BestEffort and pipelined sends of all sessions
 	consumer   atomic.Pointer[consumer]
 	owed       atomic.Int64 // len(pending), for the reader
+	returning  atomic.Int64 // senders that the last group released, and that are not back
 
 	mu        sync.Mutex
 	batch     batch
@@ -159,14 +160,14 @@ func (c *conn) OpenSession(context.Context) (driver.Session, error) {
 
 // Ping is an empty transaction, the one round trip that needs no destination.
 func (c *conn) Ping(ctx context.Context) error {
-	err := c.request(ctx, func(b []byte, receipt uint64) []byte {
-		b = appendTxFrame(b, frame.BEGIN, receipt, 0)
-		return appendTxFrame(b, frame.ABORT, receipt, receipt)
-	})
-	if err != nil {
+	if err := c.request(ctx, appendPing); err != nil {
 		return fmt.Errorf("ping: %w", err)
 	}
 	return nil
+}
+
+func appendPing(b []byte, receipt uint64) []byte {
+	return appendTxFrame(appendTxFrame(b, frame.BEGIN, receipt, 0), frame.ABORT, receipt, receipt)
 }
 
 func (c *conn) Close(ctx context.Context) error {

@@ -79,9 +79,13 @@ type dialect struct {
 	// survivesErrors says that the broker goes on after an ERROR, and that it
 	// ties one to its frame whenever that frame asked for a receipt.
 	survivesErrors bool
-	// groupCommit says that Durable sends share a disk sync only if they share
-	// a transaction.
+	// groupCommit says that sends share a disk sync, and the cost of a receipt,
+	// only if they share a transaction.
 	groupCommit bool
+	// parksReceipted says that under flow control the broker sets aside a SEND
+	// that asks for a receipt, and lets later ones pass it. Where its sender does
+	// not wait, a COMMIT has to ask instead.
+	parksReceipted bool
 	// interpreted are the prefixes of headers for which the broker may refuse a
 	// SEND and still commit the rest of its transaction.
 	interpreted []string

@@ -128,7 +128,7 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 				t.Fatalf("%s: Flush returned before the refusal of %s was reported", server, bad)
 			}
 			class := driver.ErrOutcomeUnknown
-			if bad == "q3" && server != asRabbitMQ {
+			if bad == "q3" && server == "other" {
 				class = driver.ErrRejected // it bore the receipt
 			}
 			wantFailure(t, <-results[bad], class, "no room")
@@ -147,6 +147,21 @@ func TestOnActiveMQARefusedBestEffortMessageSparesConfirmedOnes(t *testing.T) {
 	release()
 	wantFailure(t, l.await(bad), driver.ErrOutcomeUnknown, "no room")
 	noError(t, errors.Join(l.await(first), l.await(second), l.conn.Err()))
+}
+
+func TestARefusedRunWaitsOneRoundTripForItsReason(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	b.SetInterceptor(func(c *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command != frame.COMMIT {
+			return testbroker.Action{}
+		}
+		c.WriteRaw([]byte("ERROR\nreceipt-id:" + f.Header.Get(frame.Receipt) + "\nmessage:rollback only\n\n\x00ERROR\nmessage:no room\n\n\x00"))
+		f.Command = frame.ABORT
+		f.Header.Del(frame.Receipt)
+		return testbroker.Action{}
+	})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	wantFailure(t, l.await(together(l, driver.BestEffort, "q1 q2")["q2"]), driver.ErrRejected, "rollback only", "no room")
 }
 
 func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {

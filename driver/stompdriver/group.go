@@ -3,74 +3,95 @@ package stompdriver
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// Group commit needs Durable messages to gather. Left alone they do not: the
-// broker syncs one transaction at a time, so receipts, and with them the next
-// messages, come one small group at a time. A batch of nothing but such
-// messages is therefore held back while an earlier one is being synced, which
-// it would have had to wait for at the broker anyway.
-//
-// The hold is limited, so that a long round trip or a lost receipt costs little:
-// holdPerSync for each sync that is outstanding, and maxHold at most.
 const (
-	holdPerSync = 10 * time.Millisecond
-	maxHold     = 100 * time.Millisecond
+	// ActiveMQ counts uncommitted messages against their queue's memory limit,
+	// each at its body and messageWeight more, and stops reading at that limit.
+	// A group that reached it could never be committed.
+	maxGroupWeight = 64 << 10
+	messageWeight  = 1 << 10
+
+	// minConfirmedGroup is where BEGIN and COMMIT cost the broker less than the
+	// receipts that they save. Two Durable messages already save a disk sync.
+	minConfirmedGroup = 4
 )
 
 // A span is where a frame lies in a buffer.
 type span struct{ start, end int }
 
-// joinGroupLocked adds the Durable message that ends the batch, and that starts
-// at the given offset, to its destination's group.
-func (p *producer) joinGroupLocked(start int, cl claim, risky bool) {
-	c := p.conn
-	g := c.openLocked(openKey{p.prefix, kindGroup}, false)
-	g.claims = append(g.claims, cl)
+// joinGroupLocked adds the message that ends the batch, and that starts at the
+// given offset, to a group for its destination and guarantee.
+func (p *producer) joinGroupLocked(start int, t *driver.Transfer) {
+	c, m := p.conn, &t.Message
+	key := openKey{p.prefix, m.Guarantee}
+	g := c.openLocked(key, false)
+	if g.weight >= maxGroupWeight {
+		g = c.openLocked(key, true)
+	}
+	g.claims = append(g.claims, c.claimFor(p.session, t.Outcome, t.Pipelined))
 	g.spans = append(g.spans, span{start, len(c.batch.buf)})
 	g.count++
-	g.apart = g.apart || risky
+	g.weight += messageWeight + len(m.Body)
+	g.pipelined = g.pipelined || t.Pipelined
+	g.apart = g.apart || len(m.Header) > 0 && c.dialect.interprets(m.Header)
 	c.batch.grouped += len(c.batch.buf) - start
+	c.returning.Add(-1)
 }
 
 // shipGroupLocked makes g a transaction within s, or else gives each of its
 // messages a receipt. Within a transaction they have none, since ActiveMQ would
 // sync the disk for each.
 func (c *conn) shipGroupLocked(s *shipment, g *pending) {
-	if _, refused := c.refused[g.to]; g.count == 1 || g.apart || refused {
+	worthwhile := g.count >= minConfirmedGroup || g.count > 1 && g.durable || g.pipelined && c.mayBePassedLocked(g)
+	if _, refused := c.refused[g.to]; !worthwhile || g.apart || refused {
 		for i, at := range g.spans {
-			s.patches = append(s.patches, patch{at.start + len(sendLine), frame.Receipt, c.expectAloneLocked(g, i)})
+			s.receipt(at, c.expectAloneLocked(g, i))
 		}
 		c.closeLocked(g)
 		return
 	}
-	s.groups = append(s.groups, g.id)
+	s.transaction(g.spans, g.id)
+	g.unreceipted = true
+	c.addBacklogLocked(g, g.durable, g.count)
+
 	size := 0
 	for _, at := range g.spans {
 		size += at.end - at.start
 	}
 	g.frames = make([]byte, 0, size)
 	for i, at := range g.spans {
-		s.patches = append(s.patches, patch{at.start + len(sendLine), frame.Transaction, g.id})
 		g.spans[i] = span{len(g.frames), len(g.frames) + at.end - at.start}
 		g.frames = append(g.frames, s.buf[at.start:at.end]...)
 	}
-	g.syncs = true
-	c.syncing++
 	c.retained += size
+}
+
+// mayBePassedLocked reports whether a run or a pipelined group must leave the
+// receipt to a COMMIT, to keep its place. A lone message on a quiet connection
+// does not: that takes five times as long, and nothing is behind it yet.
+func (c *conn) mayBePassedLocked(p *pending) bool {
+	return c.dialect.parksReceipted && (p.count > 1 || len(c.pending) > 1)
 }
 
 // expectAloneLocked returns the id of a receipt for just the group's i'th message.
 func (c *conn) expectAloneLocked(g *pending, i int) uint64 {
 	p := c.expectLocked(kindSend, c.nextIDLocked())
-	p.to, p.claims, p.syncs = g.to, append(p.claims, g.claims[i]), true
-	c.syncing++
+	p.to, p.claims = g.to, append(p.claims, g.claims[i])
+	c.addBacklogLocked(p, g.durable, 1)
 	return p.id
+}
+
+func (c *conn) addBacklogLocked(p *pending, durable bool, messages int) {
+	if p.backlog = (backlog{confirmed: messages}); durable {
+		p.backlog = backlog{syncs: 1}
+	}
+	c.backlog.add(p.backlog, 1)
 }
 
 // splitLocked answers a refused COMMIT. Nothing was stored, and the broker does
@@ -102,30 +123,4 @@ func (c *conn) splitLocked(g *pending, words error) (verdicts []verdict) {
 		}
 	}
 	return verdicts
-}
-
-// holdLocked reports whether the batch should wait, and sees to it that the
-// wait will end.
-func (c *conn) holdLocked() bool {
-	b := &c.batch
-	if c.syncing == 0 || b.grouped == 0 || b.grouped < len(b.buf) || b.overdue || !c.hasRoomLocked() || c.queued > 0 || c.beatDue {
-		return false
-	}
-	if !b.held {
-		b.held = true
-		limit := min(time.Duration(c.syncing)*holdPerSync, maxHold)
-		if c.clock.hold == nil {
-			c.clock.hold = time.AfterFunc(limit, c.endHold)
-		} else {
-			c.clock.hold.Reset(limit)
-		}
-	}
-	return true
-}
-
-// endHold lets a batch go that has been held.
-func (c *conn) endHold() {
-	c.mu.Lock()
-	c.batch.overdue = c.batch.held
-	c.unlockAndWake()
 }

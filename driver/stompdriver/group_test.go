@@ -6,7 +6,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-stomp/stomp/v3/frame"
+
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
 )
 
 func TestDurableSendsGatherWhileASyncIsOutstanding(t *testing.T) {
@@ -40,5 +44,31 @@ func TestDurableSendsGatherWhileASyncIsOutstanding(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestAGroupStaysBelowASmallQueuesMemoryLimit(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	uncommitted, most := 0, 0
+	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		switch f.Command {
+		case frame.SEND:
+			most = max(most, uncommitted)
+			uncommitted += 1024 + len(f.Body)
+		case frame.COMMIT:
+			uncommitted = 0
+		}
+		return testbroker.Action{}
+	})
+	l := openValved(t, b.URL(), stompdriver.Config{})
+	release := l.hold()
+	for i := range 300 {
+		l.post("q", driver.Message{Body: make([]byte, 10+i/295*32<<10)})
+	}
+	release()
+	noError(t, l.session.Flush(l.ctx))
+	noError(t, b.Close())
+	if most >= 64<<10 || most < 32<<10 {
+		t.Errorf("a SEND came behind %d uncommitted bytes", most)
 	}
 }

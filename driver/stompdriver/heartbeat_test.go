@@ -102,8 +102,9 @@ func TestWithoutQuickAckActiveMQIsNudgedWhileItOwesReceipts(t *testing.T) {
 			}
 		}()
 		synctest.Wait()
-		l.post("q", text("1", driver.Confirmed))
-		l.post("q", text("2", driver.Confirmed))
+		for range 2 {
+			go l.conn.Ping(l.ctx) //nolint:errcheck // only its receipt matters
+		}
 		for _, step := range []struct {
 			receipt string
 			beats   int64

@@ -1,6 +1,7 @@
 package stompdriver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,7 +18,7 @@ type ledger struct {
 	lastID   uint64 // of receipts, transactions and subscriptions alike
 	written  uint64 // no frame with a later id has been given to the socket
 	free     []*pending
-	syncing  int // the Durable sends and groups that wait for the disk, where groups are used
+	backlog  backlog
 	retained int // the bytes in groups' frames
 
 	// What is needed to place an ERROR that names no receipt; see blame.
@@ -42,8 +43,8 @@ const (
 	// The last of them asks for the receipt. That is cheaper than a separate
 	// round trip, and unlike one it comes after the broker has routed them.
 	kindRun
-	// kindGroup is the Durable messages to one destination within one write.
-	// They share a transaction, and the receipt of its COMMIT.
+	// kindGroup is Durable or Confirmed messages to one destination within one
+	// write. They share a transaction, and the receipt of its COMMIT.
 	kindGroup
 	// kindRequest is any other frame, and kindSubscribe a SUBSCRIBE.
 	kindRequest
@@ -57,14 +58,21 @@ type pending struct {
 	since  int // clock.audits when it was made
 	claims []claim
 
-	to    string // the destination, as its producers' prefix
-	count int    // messages in a run or a group
-	spans []span // a run's last frame, or all of a group's
-	doubt error  // an ERROR that may have meant one of those messages
+	to      string // the destination, as its producers' prefix
+	count   int    // messages in a run or a group
+	spans   []span // a run's last frame, or all of a group's
+	doubt   error  // an ERROR that may have meant one of those messages
+	refusal error  // the answer to a run, while its reason is awaited
 
-	apart  bool   // a group that is not to share a transaction after all
-	frames []byte // a group's, kept until its COMMIT is answered
-	syncs  bool   // it counts in ledger.syncing
+	unreceipted bool    // some of its messages ask for no receipt themselves
+	backlog     backlog // its part of ledger.backlog
+
+	// For a group.
+	durable   bool
+	pipelined bool // one of its senders does not wait
+	apart     bool // it is not to be a transaction
+	weight    int
+	frames    []byte // kept until its COMMIT is answered
 }
 
 // A claim is one sender's interest in a receipt.
@@ -138,9 +146,7 @@ func (c *conn) settleLocked(verdicts []verdict, p *pending, err error) []verdict
 func (c *conn) closeLocked(p *pending) {
 	delete(c.pending, p.id)
 	c.owed.Store(int64(len(c.pending)))
-	if p.syncs {
-		c.syncing--
-	}
+	c.backlog.add(p.backlog, -1)
 	c.retained -= len(p.frames)
 	if cap(p.claims) <= maxRecycledClaims {
 		clear(p.claims)
@@ -170,8 +176,8 @@ func (c *conn) abandonPending() {
 		err := unknown
 		if id > c.written {
 			err = notSent
-		} else if p.doubt != nil {
-			err = p.doubt
+		} else if words := cmp.Or(p.doubt, p.refusal); words != nil {
+			err = fault.Unknown(words)
 		}
 		verdicts = c.settleLocked(verdicts, p, err)
 	}

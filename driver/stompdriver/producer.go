@@ -62,7 +62,7 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 		return fault.NotSent(err)
 	}
 	start := len(c.batch.buf)
-	grouped := m.Guarantee == driver.Durable && c.dialect.groupCommit
+	grouped := m.Guarantee != driver.BestEffort && c.dialect.groupCommit
 	b, id, err := p.appendHeadLocked(c.batch.buf, &t, int64(len(m.Body)), m.Guarantee != driver.BestEffort && !grouped)
 	if err != nil {
 		c.mu.Unlock()
@@ -75,7 +75,7 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	case m.Guarantee == driver.BestEffort:
 		p.joinRunLocked(start, t.Outcome)
 	case grouped:
-		p.joinGroupLocked(start, c.claimFor(p.session, t.Outcome, t.Pipelined), c.dialect.interprets(m.Header))
+		p.joinGroupLocked(start, &t)
 	default:
 		sent := c.expectLocked(kindSend, id)
 		sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined))
@@ -114,7 +114,7 @@ func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, re
 func (p *producer) joinRunLocked(start int, outcome driver.Outcome) {
 	c := p.conn
 	_, refused := c.refused[p.prefix]
-	run := c.openLocked(openKey{p.prefix, kindRun}, refused)
+	run := c.openLocked(openKey{p.prefix, driver.BestEffort}, refused)
 	run.spans = append(run.spans[:0], span{start, len(c.batch.buf)})
 	run.count++
 	if n := len(run.claims); n == 0 || run.claims[n-1].outcome != outcome || run.claims[n-1].session != p.session {

@@ -54,21 +54,31 @@ func (c *conn) answeredLocked(head *stompwire.Head) *pending {
 
 func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
 	c.mu.Lock()
-	if p := c.answeredLocked(head); p != nil {
+	switch p := c.answeredLocked(head); {
+	case p == nil:
+	case p.refusal != nil:
+		verdicts = c.rejectLocked(p, p.refusal)
+	case p.doubt != nil:
+		verdicts = c.settleLocked(verdicts, p, fault.Unknown(p.doubt))
+		c.expectLateErrorsLocked()
+	default:
 		if c.dialect.survivesErrors {
 			c.noteReceiptLocked(p)
 		}
-		verdicts = c.settleLocked(verdicts, p, p.doubt)
-		c.offerRoomLocked()
+		if p.kind == kindGroup && !p.pipelined {
+			c.returning.Store(int64(p.count))
+		}
+		verdicts = c.settleLocked(verdicts, p, nil)
 	}
+	c.offerRoomLocked()
 	spent := c.failure != nil && !c.expectsAnswersLocked()
-	synced := c.batch.held && c.syncing == 0
+	caughtUp := c.batch.held && c.backlog == backlog{}
 	c.mu.Unlock()
 	c.deliver(verdicts)
 	switch {
 	case spent:
 		_ = c.socket.Close()
-	case synced:
+	case caughtUp:
 		c.endHold() // only now, so that the senders just released can join
 	}
 	return verdicts

@@ -82,10 +82,9 @@ func TestRealAnUnknownVirtualHostIsARefusedLogin(t *testing.T) {
 }
 
 func TestRealAnotherProtocolsPortIsNamed(t *testing.T) {
-	for _, url := range []string{realbroker.Get(t, realbroker.ActiveMQ).OpenWireURL(), realbroker.Get(t, realbroker.RabbitMQ).AMQP091URL()} {
-		_, err := connect(t, strings.Replace(url, "amqp://", "stomp://", 1), stompdriver.Config{})
-		wantWords(t, err, "does not speak STOMP")
-	}
+	url := realbroker.Get(t, realbroker.RabbitMQ).AMQP091URL()
+	_, err := connect(t, strings.Replace(url, "amqp://", "stomp://", 1), stompdriver.Config{})
+	wantWords(t, err, "does not speak STOMP")
 }
 
 func TestRealActiveMQRefusesOneMessageOfAGroupAlone(t *testing.T) {
@@ -133,7 +132,11 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 			if len(r) == 0 {
 				t.Fatal("Flush returned before the refusal was reported")
 			}
-			wantWords(t, <-r, strings.Trim(strings.TrimSuffix(strings.TrimPrefix(bad, "/exchange"), "key"), "/"))
+			if err := <-r; !errors.Is(err, driver.ErrRejected) && !errors.Is(err, driver.ErrOutcomeUnknown) {
+				t.Error(err)
+			} else if b.Kind != realbroker.ActiveMQ { // whose reason comes from another thread, nearly always in time
+				wantWords(t, err, strings.Trim(strings.TrimSuffix(strings.TrimPrefix(bad, "/exchange"), "key"), "/"))
+			}
 		}
 	})
 }

@@ -74,7 +74,7 @@ func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
 }
 
 func TestDurableSendsShareATransactionOnlyOnActiveMQ(t *testing.T) {
-	for server, want := range map[string]int64{asActiveMQ: 2, asRabbitMQ: 0, asArtemis: 0, "other": 0} {
+	for server, want := range map[string]int64{asActiveMQ: 3, asRabbitMQ: 0, asArtemis: 0, "other": 0} {
 		b := embedded(t, testbroker.Config{Server: server})
 		l := openValved(t, b.URL(), stompdriver.Config{})
 		release := l.hold()

@@ -84,13 +84,16 @@ func (t *tx) Commit(ctx context.Context) (err error) {
 	}
 	a := c.requestLocked(kindRequest, func(b []byte, receipt uint64) []byte { return appendTxFrame(b, frame.COMMIT, t.id, receipt) })
 	c.unlockAndWake()
-	if err := a.wait(ctx); err != nil {
-		return fmt.Errorf("commit: %w", err)
-	}
+	err = a.wait(ctx)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if t.doubt != nil {
+	switch {
+	case err != nil && t.doubt != nil:
+		return fmt.Errorf("commit: %w, after %w", err, t.doubt)
+	case err != nil:
+		return fmt.Errorf("commit: %w", err)
+	case t.doubt != nil:
 		return fault.Unknown(fmt.Errorf("committed, but one of its frames may have been refused: %w", t.doubt))
 	}
 	return nil

@@ -31,6 +31,7 @@ func (c *conn) writeLoop() {
 				// burst of receipts released are about to follow it.
 				runtime.Gosched()
 			}
+			c.awaitReturningSenders()
 			more, stop := c.writeBatch(&s, &scratch)
 			if stop {
 				return

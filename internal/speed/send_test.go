@@ -3,6 +3,7 @@ package speed
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"net"
 	"testing"
 
@@ -100,18 +101,16 @@ func BenchmarkSendToDiscardingServer(b *testing.B) {
 	}
 }
 
-// BenchmarkSendToRealBroker fills queues, so each broker is a private one.
+// BenchmarkSendToRealBroker fills queues, so each row has a broker of its own.
 func BenchmarkSendToRealBroker(b *testing.B) {
 	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
-		b.Run(string(kind), func(b *testing.B) {
-			addr := realbroker.Start(b, kind, realbroker.Options{}).STOMPAddr()
-			for _, g := range []pool.Guarantee{pool.Durable, pool.Confirmed} {
-				b.Run(g.String()+"/64", func(b *testing.B) {
-					contest(b, 6,
-						goStompSending(b, addr, 64, "/queue/"+realbroker.Name(b), g),
-						templateSending(b, stompConnector(b, addr), 64, "/queue/"+realbroker.Name(b), g))
-				})
-			}
-		})
+		for _, g := range []pool.Guarantee{pool.Durable, pool.Confirmed} {
+			b.Run(fmt.Sprintf("%s/%v/64", kind, g), func(b *testing.B) {
+				addr := realbroker.Start(b, kind, realbroker.Options{}).STOMPAddr()
+				contest(b, 10,
+					goStompSending(b, addr, 64, "/queue/a", g),
+					templateSending(b, stompConnector(b, addr), 64, "/queue/b", g))
+			})
+		}
 	}
 }
