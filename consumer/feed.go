@@ -183,7 +183,9 @@ func (r *run) noteRefusal(err error) {
 	}
 }
 
-// abandon drops a subscription that has failed, with its connection.
+// abandon drops a subscription that has failed. A connection that lives on is
+// kept, unless other workers' transactions on it could commit without their
+// acknowledgements.
 func (f *feed) abandon(sub *subscription, cause error) {
 	r := f.run
 	sub.failed.Do(func() {
@@ -193,7 +195,11 @@ func (f *feed) abandon(sub *subscription, cause error) {
 		} else if r.setLive(false) {
 			r.log.Warn("subscription lost", zap.Error(cause))
 		}
-		f.end(sub.Subscription, cachelevel.None)
+		keep := r.cfg.CacheLevel
+		if r.cfg.Transacted {
+			keep = cachelevel.None
+		}
+		f.end(sub.Subscription, keep)
 		f.current.CompareAndSwap(sub, nil)
 	})
 }

@@ -104,7 +104,7 @@ func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		}
-		_ = c.receiver.End(ctx, sub, cachelevel.None) // it has failed already
+		_ = c.receiver.End(ctx, sub, cachelevel.Session) // it has failed already; what lives is kept
 		if engine.Permanent(err) {
 			return nil, err
 		}
