@@ -107,7 +107,9 @@ func (k *consumer) decode(head *stompwire.Head) *message {
 		case correlationIDHeader:
 			m.CorrelationID = keep(f.Value)
 		case replyToHeader:
-			m.ReplyTo = keep(f.Value)
+			if m.ReplyTo = keep(f.Value); d.receivedReplyTo != nil {
+				m.ReplyTo = d.receivedReplyTo(m.ReplyTo)
+			}
 		case priorityHeader:
 			if n, err := strconv.Atoi(string(f.Value)); err == nil && d.priority {
 				m.priority = min(max(n, 0), 9)

@@ -55,6 +55,8 @@ type dialect struct {
 	route func(driver.Destination) ([]field, error)
 	// replyTo spells a destination for the reply-to header.
 	replyTo func(driver.Destination) string
+	// receivedReplyTo, if set, respells that header so that it can be sent to.
+	receivedReplyTo func(string) string
 	// priority says that the broker has a priority header.
 	priority bool
 	// expiry returns the header for a TTL, and ttl reads its value back.

@@ -49,7 +49,7 @@ func refuseLikeActiveMQ(b *testbroker.Broker, body string, commit <-chan struct{
 func TestARefusedGroupIsNotSentAgainBehindLaterMessages(t *testing.T) {
 	b, commit := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
 	refuseLikeActiveMQ(b, "q2", commit)
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	results := together(l, driver.Durable, "q1 q2")
 	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Errors == 1 }))
 	writes := l.valve.writes.Load()
@@ -67,7 +67,7 @@ func TestARefusedGroupIsNotSentAgainBehindLaterMessages(t *testing.T) {
 func TestAGroupThatCommitsOverARefusalIsNotConfirmed(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
 	onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	for _, r := range together(l, driver.Durable, "q1 q2 q3") {
 		wantFailure(t, l.await(r), driver.ErrOutcomeUnknown, "no room")
 	}
@@ -77,7 +77,7 @@ func TestOnActiveMQARefusalFailsOnlyItsOwnMessage(t *testing.T) {
 	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ})
 		refuseLikeActiveMQ(b, "q2", nil)
-		l := openValved(t, b.URL(), stompdriver.Config{})
+		l := openValved(t, b.URL())
 		results := together(l, g, "q1 q2 q3")
 		noError(t, l.await(results["q1"]))
 		wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
@@ -92,7 +92,7 @@ func TestOnActiveMQARefusalFailsOnlyItsOwnMessage(t *testing.T) {
 func TestAnErrorThatEndsTheConnectionLeavesNoSenderWaiting(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "q2", testbroker.Action{Refuse: "no room"})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	results := together(l, driver.Confirmed, "q1 q2 q3 q4")
 	noError(t, l.await(results["q1"]))
 	wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
@@ -109,7 +109,7 @@ func TestAnErrorThatNamesNoReceiptIsNeverGuessedAt(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	for _, r := range together(l, driver.Durable, "q1 q2") {
 		wantFailure(t, l.await(r), driver.ErrOutcomeUnknown, "not_found", "no exchange")
 	}
@@ -121,7 +121,7 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 		for _, bad := range []string{"q1", "q3"} {
 			b := embedded(t, testbroker.Config{Server: server})
 			onBody(b, bad, testbroker.Action{Refuse: "no room", StayOpen: server == asActiveMQ, OmitReceiptID: server == asRabbitMQ})
-			l := openValved(t, b.URL(), stompdriver.Config{})
+			l := openValved(t, b.URL())
 			results := together(l, driver.BestEffort, "q1 q2 q3")
 			noError(t, l.session.Flush(l.ctx))
 			if len(results[bad]) == 0 {
@@ -139,7 +139,7 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 func TestOnActiveMQARefusedBestEffortMessageSparesConfirmedOnes(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
 	onBody(b, "bad", testbroker.Action{Refuse: "no room in queue://denied.", StayOpen: true})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	release := l.hold()
 	first := l.post("q", text("1", driver.Durable))
 	bad, _ := l.post("denied", text("bad", driver.BestEffort)), l.post("denied", text("fine", driver.BestEffort))
@@ -160,13 +160,13 @@ func TestARefusedRunWaitsOneRoundTripForItsReason(t *testing.T) {
 		f.Header.Del(frame.Receipt)
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	wantFailure(t, l.await(together(l, driver.BestEffort, "q1 q2")["q2"]), driver.ErrRejected, "rollback only", "no room")
 }
 
 func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	results := together(l, driver.BestEffort, "q1 q2")
 	noError(t, l.session.Flush(l.ctx))
 	b.Conns()[0].WriteRaw([]byte("ERROR\nmessage:no room\n\n\x00"))
@@ -177,7 +177,7 @@ func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
 func TestALostConnectionTellsWrittenFromUnwritten(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "written", testbroker.Action{DropReceipt: true})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	written := l.post("q", text("written", driver.Durable))
 	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Received == 1 }))
 
@@ -191,7 +191,7 @@ func TestALostConnectionTellsWrittenFromUnwritten(t *testing.T) {
 }
 
 func TestAWriteThatTakesNothingIsNotSent(t *testing.T) {
-	l := openValved(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
+	l := openValved(t, embedded(t, testbroker.Config{}).URL())
 	broken := errors.New("broken pipe")
 	l.valve.fail(broken)
 	err := l.send("q", text("x", driver.Durable))
@@ -213,7 +213,10 @@ func TestNoCallHangsWhenThePeerDiesUnderLoad(t *testing.T) {
 			senders.Go(func() {
 				for r := make(result, 1); p.Send(l.ctx, driver.Transfer{Message: text("x", driver.Guarantee(i%2)), Outcome: r}) == nil; {
 					select {
-					case <-r:
+					case err := <-r:
+						if err != nil {
+							return
+						}
 					case <-l.ctx.Done():
 						t.Error("a send was never settled")
 						return
@@ -302,7 +305,7 @@ func TestClosingAFailedConnectionStillReadsTheReceiptsBehindTheError(t *testing.
 		synctest.Wait()
 		say(t, broker, "ERROR\nreceipt-id:2\nmessage:no room\n\n\x00")
 		wantFailure(t, l.await(bad), driver.ErrRejected, "no room")
-		go l.conn.Close(l.ctx) //nolint:errcheck // as the pool does, once Done is closed
+		go l.conn.Close(l.ctx) // as the pool does, once Done is closed
 		synctest.Wait()
 		say(t, broker, "RECEIPT\nreceipt-id:1\n\n\x00")
 		noError(t, l.await(good))

@@ -9,7 +9,6 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 )
 
@@ -60,7 +59,7 @@ func TestAGroupStaysBelowASmallQueuesMemoryLimit(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	release := l.hold()
 	for i := range 300 {
 		l.post("q", driver.Message{Body: make([]byte, 10+i/295*32<<10)})

@@ -8,6 +8,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 const (
@@ -26,10 +27,11 @@ var rabbitMQ = dialect{
 	name:             "RabbitMQ",
 	unescapesConnect: true,
 
-	route:    rabbitMQRoute,
-	replyTo:  rabbitMQPath,
-	priority: true,
-	expiry:   func(ttl time.Duration) (string, int64) { return rabbitMQExpiry, millis(min(ttl, rabbitMQMaxTTL)) },
+	route:           rabbitMQRoute,
+	replyTo:         rabbitMQPath,
+	receivedReplyTo: rabbitroute.ReceivedReplyTo,
+	priority:        true,
+	expiry:          func(ttl time.Duration) (string, int64) { return rabbitMQExpiry, millis(min(ttl, rabbitMQMaxTTL)) },
 	ttl: func(ms int64) time.Duration {
 		return time.Duration(min(max(ms, 1), rabbitMQMaxTTL.Milliseconds())) * time.Millisecond
 	},

@@ -90,7 +90,7 @@ func TestRealAnotherProtocolsPortIsNamed(t *testing.T) {
 func TestRealActiveMQRefusesOneMessageOfAGroupAlone(t *testing.T) {
 	b := realbroker.Get(t, realbroker.ActiveMQ)
 	allowed, denied := realbroker.AllowedPrefix+realbroker.Name(t), realbroker.Name(t)
-	l := openValved(t, limitedURL(b), stompdriver.Config{})
+	l := openValved(t, limitedURL(b))
 	var good, bad []result
 	release := l.hold()
 	for i := range 10 {
@@ -122,7 +122,7 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 		if b.AMQP091URL() != "" {
 			url, bad = b.STOMPURL(), "/exchange/"+bad+"/key"
 		}
-		l := openValved(t, url, stompdriver.Config{})
+		l := openValved(t, url)
 		release := l.hold()
 		refused := []result{l.post(bad, text("1", driver.BestEffort)), l.post(bad, text("2", driver.BestEffort))}
 		l.post(good, text("3", driver.BestEffort))

@@ -18,7 +18,7 @@ import (
 
 func TestWaitingSendsShareOneWrite(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	release := l.hold()
 	before := l.valve.writes.Load()
 	for i := range 1000 {
@@ -58,7 +58,7 @@ func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	release := l.hold()
 	for _, body := range strings.Fields("a1 b1 b2 a2 b3 a3") {
 		l.post(body[:1], text(body, driver.BestEffort))
@@ -76,7 +76,7 @@ func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
 func TestDurableSendsShareATransactionOnlyOnActiveMQ(t *testing.T) {
 	for server, want := range map[string]int64{asActiveMQ: 3, asRabbitMQ: 0, asArtemis: 0, "other": 0} {
 		b := embedded(t, testbroker.Config{Server: server})
-		l := openValved(t, b.URL(), stompdriver.Config{})
+		l := openValved(t, b.URL())
 		release := l.hold()
 		var results []result
 		for _, body := range strings.Fields("a1 b1 a2 c1 b2 a3") {
@@ -101,7 +101,7 @@ func TestAGroupIsConfirmedByItsCommit(t *testing.T) {
 			}
 			return testbroker.Action{}
 		})
-		l := openValved(t, b.URL(), stompdriver.Config{})
+		l := openValved(t, b.URL())
 		release := l.hold()
 		first, second := l.post("q", text("1", driver.Durable)), l.post("q", text("2", driver.Durable))
 		release()
@@ -227,7 +227,7 @@ func TestAPathThatTheBrokerWouldMisreadIsRefused(t *testing.T) {
 
 func TestTheBufferIsBoundedAndAWaitForRoomEndsWithItsContext(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	release := l.hold()
 	p, lost := l.producer("q"), make(result, 1)
 	transfer := driver.Transfer{Message: driver.Message{Body: make([]byte, 1000), Guarantee: driver.BestEffort}, Outcome: lost}

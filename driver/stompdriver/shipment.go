@@ -52,6 +52,7 @@ func (s *shipment) compose(scratch *[]byte) []byte {
 			out = appendID(out, p.what, p.id)
 		}
 	}
-	*scratch = append(out, s.buf[from:]...)
-	return *scratch
+	out = append(out, s.buf[from:]...)
+	*scratch = out
+	return out
 }

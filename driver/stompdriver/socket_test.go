@@ -61,12 +61,10 @@ type valvedLink struct {
 	valve *valve
 }
 
-func openValved(t *testing.T, url string, cfg stompdriver.Config) valvedLink {
+func openValved(t *testing.T, url string) valvedLink {
 	t.Helper()
 	v := &valve{closed: make(chan struct{})}
-	if cfg.HeartBeat == 0 {
-		cfg.HeartBeat = -1
-	}
+	cfg := stompdriver.Config{HeartBeat: -1}
 	cfg.Dial = func(ctx context.Context, network, address string) (_ net.Conn, err error) {
 		v.Conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return v, err

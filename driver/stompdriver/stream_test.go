@@ -32,7 +32,7 @@ func (l *link) stream(ctx context.Context, body io.Reader, size int64) error {
 func TestAStreamGoesInBlocksAndConstantMemory(t *testing.T) {
 	const size = 64 << 20
 	b := embedded(t, testbroker.Config{Discard: true})
-	l := openValved(t, b.URL(), stompdriver.Config{})
+	l := openValved(t, b.URL())
 	reads := 0
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
