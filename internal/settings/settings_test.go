@@ -194,7 +194,7 @@ func TestEnvironmentSkipsStrangersButNotSlips(t *testing.T) {
 	}
 	for slip, want := range map[string]string{
 		"MAX_CONNECTION": "MAX_CONNECTIONS", "MAX_CONNS": "MAX_CONNECTIONS", "MAX_SESSIONS": "MAX_SESSIONS_PER_CONNECTION",
-		"AQUIRE_TIMEOUT": "ACQUIRE_TIMEOUT", "IDLE_TIMEOUT_MS": "IDLE_TIMEOUT", "CAHCE_LEVEL": "CACHE_LEVEL",
+		"ACQUIRE_TIMOUT": "ACQUIRE_TIMEOUT", "IDLE_TIMEOUT_MS": "IDLE_TIMEOUT", "CAHCE_LEVEL": "CACHE_LEVEL",
 	} {
 		_, err := settings.FromEnv([]string{"BROKERPOOL_" + slip + "=1"})
 		if err == nil || !strings.HasSuffix(err.Error(), "did you mean BROKERPOOL_"+want+"?") {

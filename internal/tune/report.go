@@ -75,7 +75,7 @@ func (o *outcome) verdict(r *race, e *entrant) string {
 	case r.stage == checkStage:
 		base = r.find(o.last().pick.candidate)
 		words = append(words, strings.TrimPrefix(o.role(e.candidate), "the "))
-	case e == r.pick && e == base:
+	case e == r.pick && r.pick == r.best:
 		words = append(words, "picked", "fastest")
 	case e == r.pick:
 		words = append(words, "picked")
