@@ -30,19 +30,20 @@ var lean = map[string]string{
 const noDelay = "wireFormat.tcpNoDelayEnabled"
 
 // bestSettings won BenchmarkJavaSettings. One sender has one connection, since
-// its messages have to stay in order.
+// its messages have to stay in order. It gains most from Nagle's algorithm, which
+// gathers the client's many small writes.
 var bestSettings = map[pool.Guarantee][]javaSettings{
 	pool.BestEffort: {
 		javaSettings{"spring", 1, 1, true, lean}.with(noDelay, "false"),
-		javaSettings{"pooled-jms", 1, 1, true, lean}.with(noDelay, "false"),
+		javaSettings{"pooled-jms", 1, 1, false, lean}.with(noDelay, "false"),
 	},
 	pool.Confirmed: {
 		{"spring", 1, 64, true, lean},
 		{"pooled-jms", 1, 64, true, lean},
 	},
 	pool.Durable: {
-		{"spring", 64, 64, true, lean},
-		{"pooled-jms", 64, 64, true, lean},
+		{"spring", 16, 64, true, lean},
+		{"pooled-jms", 4, 64, true, lean},
 	},
 }
 
