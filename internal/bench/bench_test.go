@@ -112,7 +112,7 @@ func TestSessionsAreWholeOrSaidNotToBe(t *testing.T) {
 	}
 }
 
-func TestRoundsThatOverlapAreATie(t *testing.T) {
+func TestNoDifferenceIsClaimedWithinTheNoise(t *testing.T) {
 	at := func(level string, rates ...int64) *sessionCell {
 		c := &sessionCell{contender: contender{level: level}}
 		for _, rate := range rates {
@@ -121,9 +121,9 @@ func TestRoundsThatOverlapAreATie(t *testing.T) {
 		return c
 	}
 	for want, c := range map[string][2]*sessionCell{
-		"a tie with close":     {at("", 105), at("close", 100)},
-		"a tie with unsteady":  {at("", 150, 250), at("unsteady", 40, 160)},
-		"2.0x the rate of far": {at("", 190, 210), at("far", 90, 110)},
+		"a tie with close":                   {at("", 105), at("close", 100)},
+		"too unsteady to tell from unsteady": {at("", 150, 250), at("unsteady", 40, 160)},
+		"2.0x the rate of far":               {at("", 190, 210), at("far", 90, 110)},
 	} {
 		if got := c[0].versus(c[1]); got != want {
 			t.Errorf("got %q, want %q", got, want)

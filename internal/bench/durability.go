@@ -17,7 +17,6 @@ import (
 
 const (
 	durabilitySize = 100
-	manySenders    = 64
 
 	syncingStore = "sync"
 	brokersStore = "broker" // whatever a real broker is set up with
@@ -34,7 +33,7 @@ type durabilityCase struct {
 }
 
 func (c durabilityCase) String() string {
-	return fmt.Sprintf("store %s, %s, %v, %d sending", c.store, c.client, c.guarantee, c.senders)
+	return fmt.Sprintf("%s, %s, %v x%d", c.store, c.client, c.guarantee, c.senders)
 }
 
 // A durabilityStudy gathers the rows, from one broker or several.

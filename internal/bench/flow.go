@@ -19,7 +19,6 @@ import (
 const (
 	flowMessages = 10_000
 	flowSize     = 100
-	flowWorkers  = 16
 	flowPrefetch = 256
 )
 
@@ -33,17 +32,19 @@ type pipe struct {
 	*run
 	in, out  string
 	messages int64
+	workers  int
 	ledger   ledger
 }
 
 func flow(ctx context.Context, r *run) (report.Report, error) {
 	p := &pipe{run: r, in: r.broker.Queue("a"), out: r.broker.Queue("b"), messages: r.backlog(flowMessages, flowMessages)}
+	p.workers = int(min(manySenders, p.messages))
 	client := plainClientFor(r.broker)
 	listenerLevels := append(slices.Clone(factoryLevels), cachelevel.Consumer)
 	out := report.Report{
 		Settings: []report.Setting{
 			{Key: "workload", Value: fmt.Sprintf("%d workers take %s messages of %d bytes from a queue, send each to another "+
-				"as confirmed, not persistent, and then acknowledge it", flowWorkers, count(p.messages), flowSize)},
+				"as confirmed, not persistent, and then acknowledge it", p.workers, count(p.messages), flowSize)},
 			{Key: "varied", Value: "the cache levels; the factory's overrides the pool's"},
 		},
 		Columns: columns([]report.Column{
@@ -121,7 +122,7 @@ func (p *pipe) measure(ctx context.Context, move mover) (s sample, err error) {
 }
 
 func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
-	cfg := consumer.Config{Destination: p.in, Concurrency: flowWorkers, CacheLevel: listener}
+	cfg := consumer.Config{Destination: p.in, Concurrency: p.workers, CacheLevel: listener}
 	if listener == cachelevel.Consumer {
 		cfg.Prefetch = flowPrefetch
 	}
@@ -141,7 +142,7 @@ func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
 
 func (p *pipe) plain(client plainClient) mover {
 	return func(ctx, intake context.Context, start, moved func()) error {
-		return client.withConns(ctx, 1+flowWorkers, func(conns []plainConn) error {
+		return client.withConns(ctx, 1+p.workers, func(conns []plainConn) error {
 			senders, err := sendersOn(ctx, conns[1:], p.out, pool.Confirmed)
 			if err != nil {
 				return err

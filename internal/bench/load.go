@@ -14,6 +14,9 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
+// manySenders is how many goroutines stand for a busy service.
+const manySenders = 64
+
 // A sample is what a cell measured.
 type sample struct {
 	sent, received int64

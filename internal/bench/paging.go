@@ -100,6 +100,7 @@ func pagingOnRealBroker(ctx context.Context, r *run, out *report.Report, message
 			return err
 		}
 	}
+	out.Columns[0].Heading = "" // no row has a page sync
 	last := rates[pagingSteps-1]
 	out.Conclusion = fmt.Sprintf("As the backlog reaches %s MB the producers make %s, %s the first step.",
 		report.Number(float64(b.ledger.issued.Load())*pagingSize/1e6, 1), perSecond(last), versus(last, rates[0]))

@@ -63,7 +63,7 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 
 	// A round ends with a round trip or two, which must stay a small part of it.
 	roundTime := min(max(r.cellTime/sessionRounds, 30*r.Target.Latency), r.cellTime)
-	enough, err := cell(ctx, r, "warming up", func(ctx context.Context) (int64, error) { return r.warmUp(ctx, roundTime) })
+	pace, err := cell(ctx, r, "warming up", func(ctx context.Context) (float64, error) { return r.warmUp(ctx, roundTime) })
 	if err != nil {
 		return report.Report{}, err
 	}
@@ -77,7 +77,7 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 					continue
 				}
 				result, err := cell(ctx, r, label, func(ctx context.Context) (sessionRound, error) {
-					return r.publish(ctx, c.contender, c.every, roundTime, enough)
+					return r.publish(ctx, c.contender, c.every, roundTime, pace)
 				})
 				if err != nil {
 					return report.Report{}, err
@@ -89,20 +89,30 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 	return sessionsReport(r, grid), nil
 }
 
-// warmUp returns about as many messages as the broker can read in a round, at
-// most. A fast sender would otherwise fill the sockets' buffers with work for
-// many rounds.
-func (r *run) warmUp(ctx context.Context, roundTime time.Duration) (int64, error) {
+// warmUp returns how many messages a second a real broker can read. A sender's
+// clock alone would not bound a round there, because the sockets' buffers take in
+// at once what may be many seconds of the broker's work.
+func (r *run) warmUp(ctx context.Context, roundTime time.Duration) (pace float64, err error) {
 	fastest := contender{open: func() (publisher, error) { return newPooled(r, cachelevel.Producer, r.broker.Topic("sessions")) }}
-	round, err := r.publish(ctx, fastest, 100, roundTime, math.MaxInt64)
-	if r.embedded() {
-		return math.MaxInt64, err
+	for guess := 1000 / roundTime.Seconds(); ; guess *= 4 {
+		round, err := r.publish(ctx, fastest, 100, roundTime, guess)
+		switch {
+		case err != nil, ctx.Err() != nil:
+			return 0, cmp.Or(err, ctx.Err())
+		case round.elapsed < roundTime && guess < 1e9:
+		case r.embedded():
+			return math.Inf(1), nil
+		default:
+			return 1.5 * round.rate(), nil // it may yet get faster
+		}
 	}
-	return int64(1.5 * round.rate() * roundTime.Seconds()), err
 }
 
-// publish runs whole sessions until the time is up or enough has been sent.
-func (r *run) publish(ctx context.Context, c contender, every int64, d time.Duration, enough int64) (round sessionRound, err error) {
+// publish runs whole sessions until d is up, or the broker has work for d at its pace.
+func (r *run) publish(ctx context.Context, c contender, every int64, d time.Duration, pace float64) (round sessionRound, err error) {
+	overrun := sessionOverrun * r.cellTime
+	enough := pace * d.Seconds()
+	length := int64(min(float64(every), max(1, pace*overrun.Seconds())))
 	p, err := c.open()
 	if err != nil {
 		return round, err
@@ -116,13 +126,13 @@ func (r *run) publish(ctx context.Context, c contender, every int64, d time.Dura
 	// Flags cost the fastest rows less than reading the clock would.
 	var due, overdue atomic.Bool
 	defer time.AfterFunc(d, func() { due.Store(true) }).Stop()
-	defer time.AfterFunc(sessionOverrun*r.cellTime, func() { overdue.Store(true) }).Stop()
+	defer time.AfterFunc(overrun, func() { overdue.Store(true) }).Stop()
 	defer context.AfterFunc(ctx, func() { due.Store(true); overdue.Store(true) })()
 
 	start := time.Now()
-	for more := err == nil; more; more = err == nil && !due.Load() && round.sent < enough {
+	for more := err == nil; more; more = err == nil && !due.Load() && float64(round.sent) < enough {
 		err = p.begin(ctx)
-		for i := int64(0); err == nil && i < every && (i == 0 || !overdue.Load()); i++ {
+		for i := int64(0); err == nil && i < length && (i == 0 || !overdue.Load()); i++ {
 			err = p.send(ctx, sessionBody)
 			round.sent++
 		}

@@ -8,6 +8,9 @@ import (
 	"github.com/brokerpool/brokerpool/internal/report"
 )
 
+// poorFit is the error above which a fit gets a warning.
+const poorFit = 0.3
+
 func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 	client := plainClientFor(r.broker)
 	out := report.Report{
@@ -34,7 +37,7 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 		{Key: "every_for_95_percent", Heading: "N for 95% of full speed"},
 		{Key: "worst_error_percent", Heading: "worst error, %"},
 	}}
-	var cutShort []string
+	var cutShort, poorFits []string
 	for _, row := range grid {
 		for _, c := range row {
 			fields := c.row(report.Row{
@@ -52,6 +55,9 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 		}
 		seen := observations(row)
 		m := fit(seen)
+		if m.worstError(seen) > poorFit {
+			poorFits = append(poorFits, row[0].level)
+		}
 		fits.Rows = append(fits.Rows, report.Row{
 			"level": row[0].level, "session_cost_us": m.perSession * 1e6, "message_cost_us": m.perMessage * 1e6,
 			"every_for_95_percent": m.nearFullSpeed(), "worst_error_percent": 100 * m.worstError(seen),
@@ -66,6 +72,10 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 	if len(cutShort) > 0 {
 		out.Notes = append(out.Notes, "A session took too long, and was ended early, for "+list(cutShort)+
 			". The fit uses its real length; a longer --duration lets it finish.")
+	}
+	if len(poorFits) > 0 {
+		out.Notes = append(out.Notes, "The fit is only a rough guide for "+list(poorFits)+
+			": the machine was busy, or the costs there are not fixed. A longer --duration steadies the rates.")
 	}
 	out.Tables, out.Charts, out.Conclusion = []report.Table{fits}, []report.Chart{chart}, sessionsConclusion(client, grid)
 	return out
@@ -87,14 +97,10 @@ func plainRowsNote(client plainClient) string {
 		"None of them asks for confirmations.", client.name, client.senderName)
 }
 
-// ties reports whether two cells are too close, or too unsteady, to tell apart.
-func (c *sessionCell) ties(other *sessionCell) bool {
-	return tied(c.rate(), other.rate()) || c.slowest <= other.fastest && other.slowest <= c.fastest
-}
-
+// versus claims no difference where the two cells' rounds overlap.
 func (c *sessionCell) versus(other *sessionCell) string {
-	if c.ties(other) {
-		return "a tie with " + other.level
+	if !tied(c.rate(), other.rate()) && c.slowest <= other.fastest && other.slowest <= c.fastest {
+		return "too unsteady to tell from " + other.level
 	}
 	return versus(c.rate(), other.rate()) + " " + other.level
 }

@@ -40,7 +40,7 @@ func (p *Progress) Start(steps int) {
 	p.begun = 0
 	p.bar = progressbar.NewOptions(max(steps, 1),
 		progressbar.OptionSetWriter(p.w),
-		progressbar.OptionSetWidth(20),
+		progressbar.OptionSetWidth(14),
 		progressbar.OptionSetPredictTime(false),
 		progressbar.OptionSetElapsedTime(false),
 		progressbar.OptionShowDescriptionAtLineEnd(),
@@ -52,7 +52,7 @@ func (p *Progress) Step(label string) {
 	if p == nil || p.bar == nil {
 		return
 	}
-	p.bar.Describe(fmt.Sprintf("%-48.48s", Printable(label))) // with the bar, within 80 columns
+	p.bar.Describe(fmt.Sprintf("%-50.50s", Printable(label))) // with the bar and an echoed ^C, within 80 columns
 	_ = p.bar.Set(min(p.begun, p.bar.GetMax()-1))
 	p.begun++
 }

@@ -49,7 +49,7 @@ The end.
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 	r.Pivot = &Pivot{Down: "level", Across: "every", Value: "msgs_per_sec"}
-	if got, want := written(t, FormatTable, r), "level        N=1  N=1,000\nnone   1,234,568  -\n"; !strings.Contains(got, want) {
+	if got, want := written(t, FormatTable, r), "level        N=1  N=1,000\nnone   1,234,568        -\n"; !strings.Contains(got, want) {
 		t.Errorf("got:\n%swant within it:\n%s", got, want)
 	}
 }
