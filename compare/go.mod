@@ -1,6 +1,6 @@
 module github.com/brokerpool/brokerpool/compare
 
-go 1.26.8
+go 1.26.0
 
 replace github.com/brokerpool/brokerpool => ../
 
@@ -26,6 +26,7 @@ require (
 	github.com/lithammer/shortuuid/v3 v3.0.7 // indirect
 	github.com/oklog/ulid v1.3.1 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
+	github.com/rogpeppe/go-internal v1.16.0 // indirect
 	go.uber.org/multierr v1.10.0 // indirect
 	go.uber.org/zap v1.28.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
