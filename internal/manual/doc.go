@@ -1,4 +1,4 @@
-// Package manual tests the README and the pages under docs/: their Go code is
-// code that compiles, and their links lead somewhere. The code that no public
-// package has as an Example is kept here.
+// Package manual tests the README and the pages under docs/: their Go code
+// compiles, their links lead somewhere, and a program links no more than they
+// say. The code that no public package has as an Example is kept here.
 package manual
