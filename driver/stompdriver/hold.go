@@ -77,12 +77,22 @@ func (c *conn) endHold() {
 // released keep coming back. Otherwise the first of them would have a disk sync
 // to itself. The waits are too short for a timer.
 func (c *conn) awaitReturningSenders() {
-	const patience = 256 // yields without an arrival: some tens of microseconds
-	for left, idle := c.returning.Load(), 0; left > 0; idle++ {
+	const (
+		patience = 256 // yields without an arrival: some tens of microseconds
+		// Where other goroutines keep every processor busy, each yield costs a
+		// whole time slice instead.
+		limit = 5 * time.Millisecond
+	)
+	left := c.returning.Load()
+	if left <= 0 {
+		return
+	}
+	for start, idle := time.Now(), 0; left > 0; idle++ {
 		runtime.Gosched()
 		if now := c.returning.Load(); now != left {
 			left, idle = now, 0
-		} else if idle == patience {
+		}
+		if idle == patience || time.Since(start) > limit {
 			c.returning.Store(0)
 			return
 		}
