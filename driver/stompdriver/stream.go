@@ -97,17 +97,25 @@ func (c *conn) writeBody(head []byte, body io.Reader, size int64) error {
 	for sent := int64(0); sent < size; {
 		// Write what there is, even if it is little: the broker is listening for
 		// heart-beats, and none can be sent within a frame.
-		n, readErr := io.ReadAtLeast(body, chunk[:min(size-sent, streamChunk)], 1)
-		if readErr != nil {
-			if errors.Is(readErr, io.EOF) {
-				readErr = io.ErrUnexpectedEOF
+		n, err := body.Read(chunk[:min(size-sent, streamChunk)])
+		sent += int64(n)
+		if errors.Is(err, io.EOF) {
+			if err = nil; sent < size {
+				err = io.ErrUnexpectedEOF
 			}
-			return fmt.Errorf("read body, at byte %d of %d: %w", sent, size, readErr)
 		}
-		if err := c.writeBounded(chunk[:n]); err != nil {
+		// An error counts even with the last bytes, as a failed checksum's does.
+		if err != nil {
+			return fmt.Errorf("read body, at byte %d of %d: %w", sent, size, err)
+		}
+		if n > 0 {
+			err = c.writeBounded(chunk[:n])
+		} else {
+			err = c.Err() // no write would notice that the stream was abandoned
+		}
+		if err != nil {
 			return err
 		}
-		sent += int64(n)
 	}
 	return nil
 }

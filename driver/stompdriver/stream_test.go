@@ -2,6 +2,7 @@ package stompdriver_test
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"io"
@@ -79,6 +80,9 @@ func TestAStreamThatFailsDeliversNothingAndSparesEarlierMessages(t *testing.T) {
 				return len(p), nil
 			})
 		},
+		gzip.ErrChecksum: func(func()) io.Reader { // along with the last bytes
+			return iotest.DataErrReader(io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), iotest.ErrReader(gzip.ErrChecksum)))
+		},
 	} {
 		b := embedded(t, testbroker.Config{})
 		l := openLink(t, b.URL(), stompdriver.Config{})
@@ -93,5 +97,27 @@ func TestAStreamThatFailsDeliversNothingAndSparesEarlierMessages(t *testing.T) {
 		if got := stored(b, "q"); got != "earlier" {
 			t.Errorf("the broker has %.20q", got)
 		}
+	}
+}
+
+func TestAStreamMayEndWithItsLastBytes(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	l := openLink(t, b.URL(), stompdriver.Config{})
+	noError(t, l.stream(l.ctx, iotest.DataErrReader(strings.NewReader("whole")), 5))
+	if got := stored(b, "q"); got != "whole" {
+		t.Errorf("the broker has %q", got)
+	}
+}
+
+func TestAStreamThatYieldsNothingEndsWithItsContext(t *testing.T) {
+	l := openLink(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	err := l.stream(ctx, readFunc(func([]byte) (int, error) {
+		cancel()
+		return 0, l.ctx.Err()
+	}), 1)
+	if wantFailure(t, err, driver.ErrNotSent); l.ctx.Err() != nil {
+		t.Error("the stream went on reading")
 	}
 }
