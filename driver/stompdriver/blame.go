@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -14,7 +15,45 @@ const (
 	lateError = 5 * time.Second
 	// maxRefused bounds the memory of refused destinations.
 	maxRefused = 256
+	// maxPastRuns bounds each generation of pastRuns.
+	maxPastRuns = 1024
 )
+
+// pastRuns records when each sender's last run to each destination was
+// answered. Its two generations keep it bounded without a search for the oldest.
+type pastRuns struct{ young, old map[runSender]time.Time }
+
+type runSender struct {
+	to      string
+	outcome driver.Outcome
+}
+
+func (r *pastRuns) add(sender runSender, at time.Time) {
+	if len(r.young) >= maxPastRuns {
+		r.young, r.old = r.old, r.young
+		clear(r.young)
+	}
+	if r.young == nil {
+		r.young = make(map[runSender]time.Time)
+	}
+	r.young[sender] = at
+	delete(r.old, sender)
+}
+
+func (r *pastRuns) all(yield func(runSender, time.Time) bool) {
+	for _, generation := range [...]map[runSender]time.Time{r.old, r.young} {
+		for sender, at := range generation {
+			if !yield(sender, at) {
+				return
+			}
+		}
+	}
+}
+
+func (r *pastRuns) forget(sender runSender) {
+	delete(r.young, sender)
+	delete(r.old, sender)
+}
 
 // rejectLocked settles the frame that an ERROR names.
 func (c *conn) rejectLocked(p *pending, words error) []verdict {
@@ -59,10 +98,9 @@ func (c *conn) noteReceiptLocked(p *pending) {
 	if p.kind != kindRun || p.count == 1 {
 		return
 	}
-	clear(c.lastRun)
-	c.lastRun, c.lastRunTo, c.lastRunAt = c.lastRun[:0], p.to, time.Now()
+	c.expectLateErrorsLocked()
 	for _, cl := range p.claims {
-		c.lastRun = append(c.lastRun, cl.outcome)
+		c.pastRuns.add(runSender{p.to, cl.outcome}, c.lateSince)
 	}
 }
 
@@ -79,14 +117,14 @@ func (c *conn) blameLocked(said error) (verdicts []verdict, placed bool) {
 	for t := range c.transactions {
 		t.doubt, placed = said, true
 	}
-	if time.Since(c.lastRunAt) >= lateError {
+	if time.Since(c.lateSince) >= lateError {
 		return nil, placed
 	}
-	if suspect(c.lastRunTo) {
-		for _, outcome := range c.lastRun {
-			verdicts = append(verdicts, verdict{claim: claim{outcome: outcome}, err: fault.Unknown(said)})
+	for sender, at := range c.pastRuns.all {
+		if time.Since(at) < lateError && suspect(sender.to) {
+			verdicts = append(verdicts, verdict{claim: claim{outcome: sender.outcome}, err: fault.Unknown(said)})
+			c.pastRuns.forget(sender)
 		}
-		c.lastRun = nil
 	}
 	return verdicts, true
 }
@@ -96,7 +134,10 @@ func (c *conn) blameLocked(said error) (verdicts []verdict, placed bool) {
 func (c *conn) suspectsLocked(said error) func(to string) bool {
 	name := strings.ReplaceAll(c.dialect.errorSubject(said.Error()), ":", `\c`)
 	named := func(to string) bool { return strings.Contains(to, name) }
-	ours := named(c.lastRunTo)
+	ours := false
+	for sender := range c.pastRuns.all {
+		ours = ours || named(sender.to)
+	}
 	for _, p := range c.pending {
 		ours = ours || named(p.to)
 	}
@@ -125,11 +166,6 @@ func (c *conn) blameAllLocked(words, said error) (verdicts []verdict) {
 	return verdicts
 }
 
-// expectLateErrorsLocked keeps the remaining ERRORs of a failed run or
+// expectLateErrorsLocked keeps the ERRORs that may yet follow a run or a failed
 // transaction from ending the connection.
-func (c *conn) expectLateErrorsLocked() {
-	if time.Since(c.lastRunAt) >= lateError {
-		c.lastRun = nil
-	}
-	c.lastRunAt = time.Now()
-}
+func (c *conn) expectLateErrorsLocked() { c.lateSince = time.Now() }

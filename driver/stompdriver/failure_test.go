@@ -174,6 +174,21 @@ func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
 	noError(t, l.conn.Ping(l.ctx))
 }
 
+func TestOnActiveMQALateErrorReachesEveryRecentSenderThatItMayMean(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	l := openValved(t, b.URL())
+	earlier := together(l, driver.BestEffort, "x1 x2")
+	noError(t, l.session.Flush(l.ctx))
+	later := together(l, driver.BestEffort, "x3 x4 y1 y2")
+	noError(t, l.session.Flush(l.ctx))
+	b.Conns()[0].WriteRaw([]byte("ERROR\nmessage:no room in queue://x\n\n\x00"))
+	noError(t, l.conn.Ping(l.ctx))
+	if len(earlier["x1"]) != 1 || len(later["x3"]) != 1 || len(later["y1"]) != 0 {
+		t.Fatalf("x1, x3 and y1 heard of it %d, %d and %d times", len(earlier["x1"]), len(later["x3"]), len(later["y1"]))
+	}
+	wantFailure(t, <-earlier["x1"], driver.ErrOutcomeUnknown, "no room")
+}
+
 func TestALostConnectionTellsWrittenFromUnwritten(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "written", testbroker.Action{DropReceipt: true})

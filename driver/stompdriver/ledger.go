@@ -23,9 +23,8 @@ type ledger struct {
 
 	// What is needed to place an ERROR that names no receipt; see blame.
 	transactions map[*tx]struct{}
-	lastRun      []driver.Outcome
-	lastRunTo    string
-	lastRunAt    time.Time
+	pastRuns     pastRuns
+	lateSince    time.Time           // when an ERROR was last given reason to come late
 	refused      map[string]struct{} // destinations
 	lastWords    error
 	lastWordsAt  time.Time
