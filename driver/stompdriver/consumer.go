@@ -78,22 +78,19 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 
 var errSecondConsumer = unsupported("a connection carries one consumer at a time")
 
-// subscribe writes SUBSCRIBE and waits for its receipt. Messages go to k, or
-// nowhere if k is nil.
+// subscribe writes SUBSCRIBE and waits for its receipt. Messages go to k.
 func (c *conn) subscribe(ctx context.Context, fields []field, k *consumer) (written bool, err error) {
 	if err := c.lockWithRoom(ctx); err != nil {
 		return false, err
 	}
-	id := strconv.FormatUint(c.nextIDLocked(), 10)
-	if k != nil {
-		if k.id = id; !c.consumer.CompareAndSwap(nil, k) {
-			c.mu.Unlock()
-			return false, errSecondConsumer
-		}
+	k.id = strconv.FormatUint(c.nextIDLocked(), 10)
+	if !c.consumer.CompareAndSwap(nil, k) {
+		c.mu.Unlock()
+		return false, errSecondConsumer
 	}
 	c.subscriptions++
 	a := c.requestLocked(kindSubscribe, func(b []byte, receipt uint64) []byte {
-		return c.appendSubscription(b, frame.SUBSCRIBE, id, fields, receipt)
+		return c.appendSubscription(b, frame.SUBSCRIBE, k.id, fields, receipt)
 	})
 	c.unlockAndWake()
 	return true, a.wait(ctx)

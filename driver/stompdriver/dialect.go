@@ -115,9 +115,9 @@ type dialect struct {
 	// strayDelivery, if set, is in the ERROR that the broker sends when a
 	// delivery was under way at an UNSUBSCRIBE that it has carried out.
 	strayDelivery string
-	// exists returns the destination to subscribe to in order to learn that a
-	// native one exists, or "" if a confirmed SEND is proof enough.
-	exists func(driver.Destination) string
+	// checkDeclare, if set, refuses a destination that a confirmed SEND does not
+	// prove to exist.
+	checkDeclare func(driver.Destination) error
 	// checkMessage, if set, refuses a MESSAGE that the subscription should not
 	// have been given.
 	checkMessage func(sub *driver.Subscription, get func(name string) []byte) error

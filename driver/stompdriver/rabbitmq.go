@@ -66,11 +66,13 @@ var rabbitMQ = dialect{
 		return append(fields, rabbitMQDurable(sub)...), err
 	},
 	forget: func(sub driver.Subscription) [][]field { return [][]field{rabbitMQDurable(sub)} },
-	exists: func(d driver.Destination) string {
+	// The only test would be a SUBSCRIBE, which takes the queue's first message
+	// and so uses up one of the deliveries that a quorum queue allows it.
+	checkDeclare: func(d driver.Destination) error {
 		if d.Kind == driver.Native && strings.HasPrefix(d.Name, "/amq/queue/") {
-			return d.Name
+			return unsupported("RabbitMQ confirms a message for %v even if there is no such queue, and STOMP has no harmless way to ask; use a /queue/ destination or an AMQP driver", d)
 		}
-		return ""
+		return nil
 	},
 	idHeader:          "amqp-message-id", // message-id changes with each delivery
 	implicitReplies:   true,

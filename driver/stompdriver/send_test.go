@@ -254,3 +254,19 @@ func TestTheBufferIsBoundedAndAWaitForRoomEndsWithItsContext(t *testing.T) {
 		t.Errorf("the broker has %d of %d messages", depth, queued+1)
 	}
 }
+
+func TestDeclareRefusesAQueueThatASendWouldNotCreate(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asRabbitMQ4})
+	l := openValved(t, b.URL())
+	writes := l.valve.writes.Load()
+	for destination, want := range map[string]error{"/queue/q": nil, "/amq/queue/q": driver.ErrUnsupported} {
+		to, err := driver.ParseDestination(destination)
+		noError(t, err)
+		if err := l.session.(driver.Declarer).Declare(l.ctx, to); !errors.Is(err, want) {
+			t.Errorf("%s: got %v; want %v", destination, err, want)
+		}
+	}
+	if l.valve.writes.Load() != writes {
+		t.Error("Declare wrote to the broker")
+	}
+}

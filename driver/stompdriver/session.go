@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/go-stomp/stomp/v3/frame"
-
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
@@ -36,16 +34,15 @@ func (s *session) Close(ctx context.Context) error {
 	return s.Flush(ctx)
 }
 
-// Declare implements driver.Declarer. A SEND creates its queue on all of these
-// brokers, except where it only refers to one.
-func (s *session) Declare(ctx context.Context, d driver.Destination) error {
-	c := s.conn
-	if c.dialect.exists == nil || c.dialect.exists(d) == "" {
-		return s.Err()
+// Declare implements driver.Declarer. A confirmed SEND creates its queue on all
+// of these brokers, except where it only refers to one.
+func (s *session) Declare(_ context.Context, d driver.Destination) error {
+	if check := s.conn.dialect.checkDeclare; check != nil {
+		if err := check(d); err != nil {
+			return err
+		}
 	}
-	// The one message that this may fetch goes back when the connection closes.
-	_, err := c.subscribe(ctx, []field{{frame.Destination, c.dialect.exists(d)}, {frame.Ack, frame.AckClientIndividual}, {rabbitMQPrefetch, "1"}}, nil)
-	return err
+	return s.Err()
 }
 
 // appendFields appends those of the fields that have a value.
