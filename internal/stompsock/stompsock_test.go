@@ -1,0 +1,120 @@
+package stompsock_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/internal/stompwire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestABrokerIsKnownByItsServerHeader(t *testing.T) {
+	for server, want := range map[string]struct {
+		product stompsock.Product
+		major   int
+	}{
+		"ActiveMQ/5.17.2": {stompsock.ActiveMQ, 5},
+		"ActiveMQ-Artemis/2.40.0 ActiveMQ Artemis Messaging Engine": {stompsock.Artemis, 2},
+		"RabbitMQ/4.2.5":     {stompsock.RabbitMQ, 4},
+		"rabbitmq":           {stompsock.RabbitMQ, 0},
+		"RabbitMQ/next":      {stompsock.RabbitMQ, 0},
+		"proxy/1.0 RabbitMQ": {stompsock.Unknown, 1},
+		"":                   {stompsock.Unknown, 0},
+	} {
+		if product, major := stompsock.Identify(server); product != want.product || major != want.major {
+			t.Errorf("%q: got %q, %d; want %v", server, product, major, want)
+		}
+	}
+}
+
+func TestAnOfferIsRoundedUpToMilliseconds(t *testing.T) {
+	for interval, want := range map[time.Duration]string{0: "0,0", 1: "1,1", time.Second: "1000,1000"} {
+		if got := stompsock.Offer(interval); got != want {
+			t.Errorf("%v: got %q; want %q", interval, got, want)
+		}
+	}
+}
+
+func TestTheSlowerSideSetsEachHeartBeat(t *testing.T) {
+	for answer, want := range map[string]stompsock.HeartBeats{
+		"":             {},
+		"0,0":          {},
+		"100,100":      {Send: 500 * time.Millisecond, Silence: 3 * time.Second},
+		"2000, 4000":   {Send: 2 * time.Second, Silence: 6 * time.Second},
+		"0,4000":       {Send: 2 * time.Second},
+		"9000000000,0": {Silence: 72 * time.Hour},
+	} {
+		if got, err := stompsock.Negotiate(time.Second, answer); got != want || err != nil {
+			t.Errorf("%q: got %+v, %v; want %+v", answer, got, err, want)
+		}
+	}
+	if got, err := stompsock.Negotiate(0, "1000,1000"); got != (stompsock.HeartBeats{}) || err != nil {
+		t.Errorf("with no offer: got %+v, %v", got, err)
+	}
+}
+
+func TestABadHeartBeatHeaderIsAnError(t *testing.T) {
+	for _, answer := range []string{"1", "1,2,3", "-1,1", "a,b", "1,9223372036854775807", "99999999999999999999,1"} {
+		if got, err := stompsock.Negotiate(time.Second, answer); err == nil {
+			t.Errorf("%q: got %+v", answer, got)
+		}
+	}
+}
+
+func TestAnErrorFrameBecomesOneShortLine(t *testing.T) {
+	for name, c := range map[string]struct {
+		frame, want string
+		fails       bool
+	}{
+		"header alone":    {frame: "message:no\n\n\x00", want: "no"},
+		"body alone":      {frame: "\nno\r\n\troom\x1b\n\x00", want: "no room"},
+		"both":            {frame: "message:not_found\n\nno queue\x00", want: "not_found: no queue"},
+		"a fuller body":   {frame: "message:no room\n\nno room in q\x00", want: "no room in q"},
+		"a stack trace":   {frame: "message:no\n\njava.lang.Exception: no\n\tat a.b(C.java:1)\x00", want: "no"},
+		"neither":         {frame: "\n\x00", want: "ERROR, with no reason given"},
+		"not UTF-8":       {frame: "\na\xffb\x00", want: "a?b"},
+		"a long word":     {frame: "\nlogin " + strings.Repeat("secret", 200) + "\x00", want: "login..."},
+		"a body too long": {frame: "message:no\ncontent-length:9000\n\n" + strings.Repeat("x", 9000) + "\x00", want: "no"},
+		"a body cut off":  {frame: "message:no\ncontent-length:9\n\nx", want: "no", fails: true},
+		"an absurd body":  {frame: "message:no\ncontent-length:99999999\n\n", want: "no", fails: true},
+	} {
+		r := stompwire.NewReader(strings.NewReader("ERROR\n"+c.frame), stompwire.Limits{BodyBytes: 8192})
+		head, err := r.ReadHead()
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		if got, err := stompsock.ReadWords(r, head); got != c.want || (err != nil) != c.fails {
+			t.Errorf("%s: got %q, %v; want %q", name, got, err, c.want)
+		}
+	}
+}
+
+func TestOnlyTimeSpentReadingCountsAsSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, broker := net.Pipe()
+		defer client.Close()
+		reads := 0
+		s := stompsock.Source{Conn: client, Silence: time.Second, BeforeRead: func() { reads++ }}
+		go io.WriteString(broker, "ab") //nolint:errcheck // the reads show it
+		buf := make([]byte, 1)
+		_, first := s.Read(buf)
+		time.Sleep(time.Minute)
+		_, second := s.Read(buf)
+		if err := errors.Join(first, second); err != nil {
+			t.Fatal(err)
+		}
+		start := time.Now()
+		if _, err := s.Read(buf); err == nil || !strings.Contains(err.Error(), "heart-beat") || time.Since(start) != time.Second || reads != 3 {
+			t.Errorf("got %v after %v and %d reads", err, time.Since(start), reads)
+		}
+	})
+}
