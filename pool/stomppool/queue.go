@@ -63,7 +63,8 @@ func (q *inbox) put(encode func([]byte) []byte) {
 	q.filled.raise()
 }
 
-// end has err follow what is unread. Only the first call counts.
+// end has err follow what is unread, and releases a producer that waits for
+// room. Only the first call counts.
 func (q *inbox) end(err error) {
 	q.mu.Lock()
 	if q.err == nil {
@@ -71,6 +72,7 @@ func (q *inbox) end(err error) {
 	}
 	q.mu.Unlock()
 	q.filled.raise()
+	q.drained.raise()
 }
 
 // state returns how much is unread, and the error that will follow it.

@@ -232,6 +232,32 @@ func read(t *testing.T, r *frame.Reader, command string) *frame.Frame {
 	return f
 }
 
+func TestAClientThatLeavesItsReceiptsUnreadDoesNotStallTheNext(t *testing.T) {
+	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		first, r := connectRaw(t, f)
+		defer first.Close()
+		read(t, r, frame.CONNECTED)
+		p := <-peers
+		for range 16 { // the last receipt fills what the client has room for
+			_, err := io.WriteString(first, "SEND\ndestination:q\nreceipt:"+strings.Repeat("r", 4096)+"\n\n\x00")
+			must(t, err)
+			p.confirm(p.expect(t, frame.SEND, true))
+		}
+		synctest.Wait()
+		_, err := io.WriteString(first, "DISCONNECT\n\n\x00")
+		must(t, err)
+
+		next, r := connectRaw(t, f)
+		defer next.Close()
+		read(t, r, frame.CONNECTED)
+		must(t, next.SetDeadline(time.Now().Add(time.Second)))
+		_, err = io.WriteString(next, "SEND\ndestination:q\nreceipt:1\n\n\x00")
+		must(t, err)
+		go p.confirm(p.expect(t, frame.SEND, true))
+		read(t, r, frame.RECEIPT)
+	})
+}
+
 func TestFramesAreFoundHoweverTheWritesAreCut(t *testing.T) {
 	const stream = "\r\nSEND\r\ndestination:a\r\ncontent-length:3\r\n\r\n\x00\n\x00\x00\n\nSEND\ndestination:b\nreceipt:r\n\ntext\x00DISCONNECT\nreceipt:bye\n\n\x00"
 	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
