@@ -71,3 +71,21 @@ func TestAGroupStaysBelowASmallQueuesMemoryLimit(t *testing.T) {
 		t.Errorf("a SEND came behind %d uncommitted bytes", most)
 	}
 }
+
+func TestBestEffortRunsGatherBehindABacklogOnlyOnActiveMQ(t *testing.T) {
+	for server, want := range map[string]time.Duration{asActiveMQ: 2 * time.Millisecond, asRabbitMQ: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			l, broker := piped(t, server, "0,0")
+			synctest.Wait()
+			start := time.Now()
+			for range 9 {
+				l.post("q", text("x", driver.BestEffort))
+				_, err := broker.Read(make([]byte, 4096))
+				noError(t, err)
+			}
+			if waited := time.Since(start); waited != want {
+				t.Errorf("%s: the ninth unanswered message waited %v; want %v", server, waited, want)
+			}
+		})
+	}
+}

@@ -18,7 +18,7 @@ const (
 	holdPerSync = 10 * time.Millisecond
 	maxHold     = 100 * time.Millisecond
 
-	// Behind Confirmed ones it begins at a backlog of minBacklog, and is brief.
+	// Behind other ones it begins at a backlog of minBacklog, and is brief.
 	minBacklog = 8
 	briefHold  = 2 * time.Millisecond
 )

@@ -117,6 +117,9 @@ func (p *producer) joinRunLocked(start int, outcome driver.Outcome) {
 	run := c.openLocked(openKey{p.prefix, driver.BestEffort}, refused)
 	run.spans = append(run.spans[:0], span{start, len(c.batch.buf)})
 	run.count++
+	if c.dialect.parksReceipted {
+		c.batch.grouped += len(c.batch.buf) - start // each run costs a COMMIT, so they gather as groups do
+	}
 	if n := len(run.claims); n == 0 || run.claims[n-1].outcome != outcome || run.claims[n-1].session != p.session {
 		run.claims = append(run.claims, c.claimFor(p.session, outcome, true))
 	}
