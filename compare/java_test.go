@@ -2,6 +2,7 @@ package compare
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strconv"
@@ -28,7 +29,8 @@ type arena struct {
 
 func newArena(tb testing.TB) *arena {
 	b := realbroker.Get(tb, realbroker.ActiveMQ)
-	return &arena{b, startJVM(tb, b), realbroker.Name(tb)}
+	// STOMP spells the name out in every frame, so it is of an everyday length.
+	return &arena{b, startJVM(tb, b), "orders." + rand.Text()[:6]}
 }
 
 func (a *arena) contest(tb testing.TB, w workload, warmUps int, contenders []contender) contest {
