@@ -30,6 +30,9 @@ const (
 type Options struct {
 	// Store applies to ActiveMQ only.
 	Store Store
+	// Stock runs ActiveMQ as it is shipped, with no logins and no scheduler,
+	// which cost it time for each message. The other brokers ignore it.
+	Stock bool
 }
 
 // Start runs a broker for this test alone, and wipes it when the test ends.
@@ -56,6 +59,7 @@ func Start(tb testing.TB, kind Kind, opts Options) *Broker {
 		"BROKERPOOL_STATE_DIR=" + state,
 		"BROKERPOOL_OWNER_PID=" + strconv.Itoa(os.Getpid()),
 		"STORE=" + string(opts.Store),
+		"STOCK=" + map[bool]string{true: "1"}[opts.Stock],
 	}}
 	tb.Cleanup(func() { b.control(tb, "wipe") })
 	b.control(tb, "start", string(kind))

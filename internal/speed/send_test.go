@@ -106,7 +106,7 @@ func BenchmarkSendToRealBroker(b *testing.B) {
 	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
 		for _, g := range []pool.Guarantee{pool.Durable, pool.Confirmed} {
 			b.Run(fmt.Sprintf("%s/%v/64", kind, g), func(b *testing.B) {
-				addr := realbroker.Start(b, kind, realbroker.Options{}).STOMPAddr()
+				addr := realbroker.Start(b, kind, realbroker.Options{Stock: true}).STOMPAddr()
 				contest(b, 10,
 					goStompSending(b, addr, 64, "/queue/a", g),
 					templateSending(b, stompConnector(b, addr), 64, "/queue/b", g))

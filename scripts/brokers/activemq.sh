@@ -18,6 +18,8 @@ activemq_start() {
     none) persistent=false ;;
     *) die "bad STORE \"$STORE\"; want sync, nosync or none" ;;
   esac
+  local scheduler=false plugins=
+  [[ ${STOCK:-} == 1 ]] || scheduler=true plugins=$(activemq_logins)
 
   cat >"$dir/activemq.xml" <<XML
 <beans xmlns="http://www.springframework.org/schema/beans"
@@ -26,7 +28,7 @@ activemq_start() {
          http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd
          http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
   <broker xmlns="http://activemq.apache.org/schema/core" brokerName="activemq-$port" dataDirectory="$dir/data"
-          persistent="$persistent" schedulerSupport="true" useJmx="false">
+          persistent="$persistent" schedulerSupport="$scheduler" useJmx="false">
     <destinationPolicy><policyMap><policyEntries>
       <policyEntry queue="flow.>" producerFlowControl="true" memoryLimit="64kb">
         <!-- The default cursor spills to disk instead of blocking. -->
@@ -34,21 +36,7 @@ activemq_start() {
       </policyEntry>
     </policyEntries></policyMap></destinationPolicy>
     $store
-    <plugins>
-      <simpleAuthenticationPlugin anonymousAccessAllowed="true" anonymousGroup="full">
-        <users>
-          <authenticationUser username="guest" password="guest" groups="full"/>
-          <authenticationUser username="limited" password="limited" groups="limited"/>
-        </users>
-      </simpleAuthenticationPlugin>
-      <authorizationPlugin><map><authorizationMap><authorizationEntries>
-        <authorizationEntry queue=">" read="full,limited" admin="full,limited" write="full"/>
-        <authorizationEntry topic=">" read="full,limited" admin="full,limited" write="full"/>
-        <authorizationEntry queue="allowed.>" write="limited"/>
-        <authorizationEntry topic="allowed.>" write="limited"/>
-        <authorizationEntry topic="ActiveMQ.Advisory.>" write="limited"/>
-      </authorizationEntries></authorizationMap></map></authorizationPlugin>
-    </plugins>
+    $plugins
     <sslContext>
       <sslContext keyStore="file:$certs/server.p12" keyStoreType="PKCS12" keyStorePassword="$keystore_password"/>
     </sslContext>
@@ -75,4 +63,24 @@ PROPERTIES
 
 activemq_kahadb() {
   echo "<persistenceAdapter><kahaDB directory=\"$dir/data/kahadb\" journalDiskSyncStrategy=\"$1\"/></persistenceAdapter>"
+}
+
+activemq_logins() {
+  cat <<XML
+    <plugins>
+      <simpleAuthenticationPlugin anonymousAccessAllowed="true" anonymousGroup="full">
+        <users>
+          <authenticationUser username="guest" password="guest" groups="full"/>
+          <authenticationUser username="limited" password="limited" groups="limited"/>
+        </users>
+      </simpleAuthenticationPlugin>
+      <authorizationPlugin><map><authorizationMap><authorizationEntries>
+        <authorizationEntry queue=">" read="full,limited" admin="full,limited" write="full"/>
+        <authorizationEntry topic=">" read="full,limited" admin="full,limited" write="full"/>
+        <authorizationEntry queue="allowed.>" write="limited"/>
+        <authorizationEntry topic="allowed.>" write="limited"/>
+        <authorizationEntry topic="ActiveMQ.Advisory.>" write="limited"/>
+      </authorizationEntries></authorizationMap></map></authorizationPlugin>
+    </plugins>
+XML
 }
