@@ -81,10 +81,10 @@ func (c *conn) takeLocked(s *shipment) {
 
 // shipRunLocked has the broker answer for the last message of a run.
 func (c *conn) shipRunLocked(s *shipment, run *pending) {
-	c.addBacklogLocked(run, false, run.count)
 	if _, refused := c.refused[run.to]; c.mayBePassedLocked(run) && !refused {
 		s.transaction(run.spans, run.id)
 		run.unreceipted = true
+		c.addBacklogLocked(run, backlog{syncs: 1})
 		return
 	}
 	s.receipt(run.spans[0], run.id)

@@ -3,6 +3,7 @@ package stompdriver
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
@@ -48,7 +49,7 @@ func (p *producer) joinGroupLocked(start int, t *driver.Transfer) {
 // messages a receipt. Within a transaction they have none, since ActiveMQ would
 // sync the disk for each.
 func (c *conn) shipGroupLocked(s *shipment, g *pending) {
-	worthwhile := g.count >= minConfirmedGroup || g.count > 1 && g.durable || g.pipelined && c.mayBePassedLocked(g)
+	worthwhile := g.count > 1 && g.durable || g.count >= minConfirmedGroup && c.commits.quick() || g.pipelined && c.mayBePassedLocked(g)
 	if _, refused := c.refused[g.to]; !worthwhile || g.apart || refused {
 		for i, at := range g.spans {
 			s.receipt(at, c.expectAloneLocked(g, i))
@@ -58,7 +59,8 @@ func (c *conn) shipGroupLocked(s *shipment, g *pending) {
 	}
 	s.transaction(g.spans, g.id)
 	g.unreceipted = true
-	c.addBacklogLocked(g, g.durable, g.count)
+	g.shipped = time.Now()
+	c.addBacklogLocked(g, backlog{syncs: 1})
 
 	size := 0
 	for _, at := range g.spans {
@@ -74,7 +76,7 @@ func (c *conn) shipGroupLocked(s *shipment, g *pending) {
 
 // mayBePassedLocked reports whether a run or a pipelined group must leave the
 // receipt to a COMMIT, to keep its place. A lone message on a quiet connection
-// does not: that takes five times as long, and nothing is behind it yet.
+// does not: that would cost a disk sync, and nothing is behind it yet.
 func (c *conn) mayBePassedLocked(p *pending) bool {
 	return c.dialect.parksReceipted && (p.count > 1 || len(c.pending) > 1)
 }
@@ -83,15 +85,17 @@ func (c *conn) mayBePassedLocked(p *pending) bool {
 func (c *conn) expectAloneLocked(g *pending, i int) uint64 {
 	p := c.expectLocked(kindSend, c.nextIDLocked())
 	p.to, p.claims = g.to, append(p.claims, g.claims[i])
-	c.addBacklogLocked(p, g.durable, 1)
+	if g.durable {
+		c.addBacklogLocked(p, backlog{syncs: 1})
+	} else if c.commits.quick() {
+		c.addBacklogLocked(p, backlog{confirmed: 1})
+	}
 	return p.id
 }
 
-func (c *conn) addBacklogLocked(p *pending, durable bool, messages int) {
-	if p.backlog = (backlog{confirmed: messages}); durable {
-		p.backlog = backlog{syncs: 1}
-	}
-	c.backlog.add(p.backlog, 1)
+func (c *conn) addBacklogLocked(p *pending, b backlog) {
+	p.backlog = b
+	c.backlog.add(b, 1)
 }
 
 // splitLocked answers a refused COMMIT. Nothing was stored, and the broker does

@@ -73,19 +73,47 @@ func TestAGroupStaysBelowASmallQueuesMemoryLimit(t *testing.T) {
 }
 
 func TestBestEffortRunsGatherBehindABacklogOnlyOnActiveMQ(t *testing.T) {
-	for server, want := range map[string]time.Duration{asActiveMQ: 2 * time.Millisecond, asRabbitMQ: 0} {
+	for server, want := range map[string]time.Duration{asActiveMQ: 10 * time.Millisecond, asRabbitMQ: 0} {
 		synctest.Test(t, func(t *testing.T) {
 			l, broker := piped(t, server, "0,0")
 			synctest.Wait()
 			start := time.Now()
-			for range 9 {
+			for range 3 {
 				l.post("q", text("x", driver.BestEffort))
 				_, err := broker.Read(make([]byte, 4096))
 				noError(t, err)
 			}
 			if waited := time.Since(start); waited != want {
-				t.Errorf("%s: the ninth unanswered message waited %v; want %v", server, waited, want)
+				t.Errorf("%s: the third unanswered message waited %v; want %v", server, waited, want)
 			}
 		})
+	}
+}
+
+func TestConfirmedSendsStopSharingCommitsThatAreSlow(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command == frame.COMMIT {
+			return testbroker.Action{Delay: 5 * time.Millisecond}
+		}
+		return testbroker.Action{}
+	})
+	l := openValved(t, b.URL())
+	p, results := l.producer("q"), make(result, 8)
+	for round := int64(1); ; round++ {
+		release := l.hold()
+		for range cap(results) {
+			noError(t, p.Send(l.ctx, driver.Transfer{Message: text("x", driver.Confirmed), Outcome: results}))
+		}
+		release()
+		for range cap(results) {
+			noError(t, l.await(results))
+		}
+		if commits := b.Stats().Frames[frame.COMMIT]; commits < round {
+			if commits < 8 {
+				t.Errorf("gave up after %d commits", commits)
+			}
+			return
+		}
 	}
 }

@@ -13,12 +13,12 @@ import (
 //
 // The hold is limited, so that a long round trip or a lost receipt costs little.
 const (
-	// Behind Durable messages it allows holdPerSync for each disk sync that is
+	// Behind a COMMIT or a Durable message it allows holdPerSync for each disk sync that is
 	// outstanding, up to maxHold.
 	holdPerSync = 10 * time.Millisecond
 	maxHold     = 100 * time.Millisecond
 
-	// Behind other ones it begins at a backlog of minBacklog, and is brief.
+	// Behind Confirmed ones it begins at a backlog of minBacklog, and is brief.
 	minBacklog = 8
 	briefHold  = 2 * time.Millisecond
 )

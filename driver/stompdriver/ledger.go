@@ -19,6 +19,7 @@ type ledger struct {
 	written  uint64 // no frame with a later id has been given to the socket
 	free     []*pending
 	backlog  backlog
+	commits  commitRecord
 	retained int // the bytes in groups' frames
 
 	// What is needed to place an ERROR that names no receipt; see blame.
@@ -71,6 +72,7 @@ type pending struct {
 	pipelined bool // one of its senders does not wait
 	apart     bool // it is not to be a transaction
 	weight    int
+	shipped   time.Time
 	frames    []byte // kept until its COMMIT is answered
 }
 

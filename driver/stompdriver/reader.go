@@ -67,6 +67,7 @@ func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
 		}
 		if p.kind == kindGroup && !p.pipelined {
 			c.returning.Store(int64(p.count))
+			c.commits.note(time.Since(p.shipped), p.count)
 		}
 		verdicts = c.settleLocked(verdicts, p, nil)
 	}

@@ -23,6 +23,7 @@ func stompConnector(tb testing.TB, addr string) *stompdriver.Connector {
 // silent keeps go-stomp from logging the end of each subscription into the results.
 type silent struct{ stomp.Logger }
 
+func (silent) Info(string)          {}
 func (silent) Infof(string, ...any) {}
 
 func dialGoStomp(tb testing.TB, addr string) *stomp.Conn {
@@ -104,12 +105,15 @@ func BenchmarkSendToDiscardingServer(b *testing.B) {
 // BenchmarkSendToRealBroker fills queues, so each row has a broker of its own.
 func BenchmarkSendToRealBroker(b *testing.B) {
 	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
-		for _, g := range []pool.Guarantee{pool.Durable, pool.Confirmed} {
-			b.Run(fmt.Sprintf("%s/%v/64", kind, g), func(b *testing.B) {
+		for _, row := range []struct {
+			guarantee pool.Guarantee
+			to        string
+		}{{pool.Durable, "queue"}, {pool.Confirmed, "queue"}, {pool.Confirmed, "topic"}} {
+			b.Run(fmt.Sprintf("%s/%v-%s/64", kind, row.guarantee, row.to), func(b *testing.B) {
 				addr := realbroker.Start(b, kind, realbroker.Options{Stock: true}).STOMPAddr()
 				contest(b, 10,
-					goStompSending(b, addr, 64, "/queue/a", g),
-					templateSending(b, stompConnector(b, addr), 64, "/queue/b", g))
+					goStompSending(b, addr, 64, "/"+row.to+"/a", row.guarantee),
+					templateSending(b, stompConnector(b, addr), 64, "/"+row.to+"/b", row.guarantee))
 			})
 		}
 	}
