@@ -104,7 +104,7 @@ func BenchmarkSendToDiscardingServer(b *testing.B) {
 
 // BenchmarkSendToRealBroker fills queues, so each row has a broker of its own.
 func BenchmarkSendToRealBroker(b *testing.B) {
-	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
+	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4} {
 		for _, row := range []struct {
 			guarantee pool.Guarantee
 			to        string
