@@ -54,7 +54,7 @@ func plainClientFor(t *target.Target) plainClient {
 
 // withConns lends f that many connections, made and closed side by side.
 func (c plainClient) withConns(ctx context.Context, n int, f func([]plainConn) error) error {
-	ctx, cancel := linger(ctx, grace)
+	ctx, cancel := target.Linger(ctx, grace)
 	defer cancel()
 	conns := make([]plainConn, n)
 	var dialing errgroup.Group

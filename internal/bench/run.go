@@ -77,7 +77,7 @@ func cell[T any](ctx context.Context, r *run, label string, f func(context.Conte
 	limit := patience + 10*r.cellTime + 30*r.Target.Latency + time.Duration(r.Messages)*time.Millisecond
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the broker did not finish in %v", limit))
 	defer cancel()
-	abandoned, stop := linger(ctx, 2*grace)
+	abandoned, stop := target.Linger(ctx, 2*grace)
 	defer stop()
 
 	type result struct {
@@ -100,16 +100,9 @@ func cell[T any](ctx context.Context, r *run, label string, f func(context.Conte
 	return res.value, nil
 }
 
-// linger returns a context that ends d later than ctx.
-func linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
-	return later, func() { stop(); cancel() }
-}
-
 // finish calls a Close method, and gives it the grace period even if ctx ends.
 func finish(ctx context.Context, closeFunc func(context.Context) error) error {
-	ctx, cancel := linger(ctx, grace)
+	ctx, cancel := target.Linger(ctx, grace)
 	defer cancel()
 	return closeFunc(ctx)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/brokerpool/brokerpool/internal/target"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -54,6 +55,8 @@ type sender struct {
 
 // run sends for d, and at least one message, but no more than quota.
 func (l *load) run(ctx context.Context, guarantee pool.Guarantee, d time.Duration, quota int64) (*burst, error) {
+	sending, cancel := target.Linger(ctx, outage)
+	defer cancel()
 	g, ctx := errgroup.WithContext(ctx)
 	b := &burst{senders: make([]sender, l.Senders), quota: max(quota, 1), start: time.Now()}
 	b.deadline = b.start.Add(d)
@@ -65,12 +68,12 @@ func (l *load) run(ctx context.Context, guarantee pool.Guarantee, d time.Duratio
 		g.Go(func() (err error) {
 			for err == nil && b.over.Err() == nil {
 				if l.template != nil {
-					err = s.sendThrough(ctx, l.template)
+					err = s.sendThrough(sending, l.template)
 				} else {
-					err = s.sendOnLoan(ctx, l.factory, l.PerSession)
+					err = s.sendOnLoan(sending, l.factory, l.PerSession)
 				}
 			}
-			if err == nil && b.claimed.Load() == 0 {
+			if err == nil {
 				return ctx.Err()
 			}
 			return err

@@ -106,7 +106,11 @@ func (r *rig) trial(ctx context.Context, c candidate, quota int64) (sample, erro
 	if err != nil {
 		return sample{}, err
 	}
-	defer func() { _ = f.Close(ctx) }() // for a trial that has failed already
+	// An interrupted trial still finishes its sends, or they could reach the
+	// queues behind the clean-up.
+	finishing, cancel := target.Linger(ctx, outage)
+	defer cancel()
+	defer func() { _ = f.Close(finishing) }() // for a trial that has failed already
 	l := &load{Workload: r.Workload, factory: f, queues: r.queues, body: r.body}
 	if r.Template {
 		if l.template, err = producer.New(f, producer.Config{}); err != nil {
@@ -125,9 +129,9 @@ func (r *rig) trial(ctx context.Context, c candidate, quota int64) (sample, erro
 		return sample{}, err
 	}
 	if l.template != nil {
-		err = l.template.Close(ctx)
+		err = l.template.Close(finishing)
 	}
-	if err := errors.Join(err, f.Close(ctx)); err != nil {
+	if err := errors.Join(err, f.Close(finishing), ctx.Err()); err != nil {
 		return sample{}, err
 	}
 	if r.Guarantee == pool.BestEffort {
