@@ -28,7 +28,7 @@ func Unsent(cause error) error {
 }
 
 func classify(class, cause error) error {
-	if f, ok := cause.(*failure); ok {
+	if f, ok := cause.(*failure); ok { //nolint:errorlint // only an outermost class is replaced
 		cause = f.cause
 	}
 	return &failure{class: class, cause: cause}
