@@ -32,8 +32,19 @@ func (p *producer) joinGroupLocked(start int, t *driver.Transfer) {
 	c, m := p.conn, &t.Message
 	key := openKey{p.prefix, m.Guarantee}
 	g := c.openLocked(key, false)
-	if g.weight >= maxGroupWeight {
-		g = c.openLocked(key, true)
+	// The destination's group of the other guarantee is uncommitted at the same
+	// time, so the two share the limit.
+	twinKey := openKey{p.prefix, driver.Durable}
+	if m.Guarantee == driver.Durable {
+		twinKey.guarantee = driver.Confirmed
+	}
+	weight := g.weight
+	if twin := c.batch.open[twinKey]; twin != nil {
+		weight += twin.weight
+	}
+	if weight >= maxGroupWeight {
+		delete(c.batch.open, twinKey)
+		g = c.openLocked(key, g.count > 0)
 	}
 	g.claims = append(g.claims, c.claimFor(p.session, t.Outcome, t.Pipelined))
 	g.spans = append(g.spans, span{start, len(c.batch.buf)})

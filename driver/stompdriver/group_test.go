@@ -46,29 +46,36 @@ func TestDurableSendsGatherWhileASyncIsOutstanding(t *testing.T) {
 	}
 }
 
-func TestAGroupStaysBelowASmallQueuesMemoryLimit(t *testing.T) {
-	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	uncommitted, most := 0, 0
-	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		switch f.Command {
-		case frame.SEND:
-			most = max(most, uncommitted)
-			uncommitted += 1024 + len(f.Body)
-		case frame.COMMIT:
-			uncommitted = 0
+func TestUncommittedGroupsStayBelowASmallQueuesMemoryLimit(t *testing.T) {
+	for guarantees := 1; guarantees <= 3; guarantees++ {
+		b := embedded(t, testbroker.Config{Server: asActiveMQ})
+		uncommitted, most := make(map[string]int), 0
+		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+			switch tx := f.Header.Get(frame.Transaction); f.Command {
+			case frame.SEND:
+				ahead := 0
+				for _, weight := range uncommitted {
+					ahead += weight
+				}
+				if most = max(most, ahead); tx != "" {
+					uncommitted[tx] += 1024 + len(f.Body)
+				}
+			case frame.COMMIT:
+				delete(uncommitted, tx)
+			}
+			return testbroker.Action{}
+		})
+		l := openValved(t, b.URL())
+		release := l.hold()
+		for i := range 300 {
+			l.post("q", driver.Message{Body: make([]byte, 10+i/295*32<<10), Guarantee: driver.Guarantee(i % guarantees)})
 		}
-		return testbroker.Action{}
-	})
-	l := openValved(t, b.URL())
-	release := l.hold()
-	for i := range 300 {
-		l.post("q", driver.Message{Body: make([]byte, 10+i/295*32<<10)})
-	}
-	release()
-	noError(t, l.session.Flush(l.ctx))
-	noError(t, b.Close())
-	if most >= 64<<10 || most < 32<<10 {
-		t.Errorf("a SEND came behind %d uncommitted bytes", most)
+		release()
+		noError(t, l.session.Flush(l.ctx))
+		noError(t, b.Close())
+		if most >= 64<<10 || most < 32<<10 {
+			t.Errorf("with %d guarantees, a SEND came behind %d uncommitted bytes", guarantees, most)
+		}
 	}
 }
 
