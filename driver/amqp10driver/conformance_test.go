@@ -20,7 +20,7 @@ func TestRealConformance(t *testing.T) {
 			},
 			Features: drivertest.Features{
 				Priority: true, TTL: true, DurableSubscriptions: true, TypedHeaders: true, TextBodies: b.Kind == realbroker.Artemis,
-				Delay: b.Kind == realbroker.Artemis, Selectors: b.Kind == realbroker.Artemis,
+				Delay: b.Kind == realbroker.Artemis, Selectors: b.Kind == realbroker.Artemis, MarksAfterLoss: b.Kind != realbroker.Artemis,
 			},
 		})
 	}, realbroker.RabbitMQ4, realbroker.Artemis)

@@ -119,7 +119,7 @@ func lossEndsTheSubscriptionAndItsAcks(h *harness) {
 	h.mustFail("Requeue", ack.Requeue(h.ctx))
 	_ = h.returns("Close", func() error { return r.Close(h.ctx) }) // it may report the loss
 
-	if d := h.subscribe(q).take(); string(d.Body) != "held" || !d.Redelivered || d.ID != first.ID {
+	if d := h.subscribe(q).take(); string(d.Body) != "held" || h.MarksAfterLoss && !d.Redelivered || d.ID != first.ID {
 		h.Errorf("message %q came again as %q, with the body %q and Redelivered %t", first.ID, d.ID, d.Body, d.Redelivered)
 	}
 }

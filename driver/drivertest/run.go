@@ -66,6 +66,10 @@ type Features struct {
 	// TextBodies keeps the Text mark of a message. Without it the body must
 	// still arrive intact.
 	TextBodies bool
+
+	// MarksAfterLoss sets Redelivered on the messages of a connection that was
+	// lost. Without it they must still come again.
+	MarksAfterLoss bool
 }
 
 type check struct {

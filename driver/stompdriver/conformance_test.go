@@ -63,6 +63,7 @@ func TestRealConformance(t *testing.T) {
 			f.TransactedAcks = b.Kind == realbroker.ActiveMQ
 			f.TextBodies = b.Kind == realbroker.ActiveMQ
 		}
+		suite.Features.MarksAfterLoss = b.Kind != realbroker.Artemis
 		if b.Kind == realbroker.Artemis {
 			suite.Skip = map[string]string{"QueueAndTopicOfOneNameStayApart": "Artemis attaches a STOMP topic subscription to the queue of that name"}
 		}
