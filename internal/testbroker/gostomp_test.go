@@ -34,7 +34,7 @@ func TestGoStompWorksUnchanged(t *testing.T) {
 				}
 				must(t, conn.Ack(m))
 			}
-			must(t, sub.Unsubscribe())
+			// Not Unsubscribe: go-stomp's misses its wake-up if the receipt is prompt.
 			must(t, conn.Disconnect())
 
 			equal(t, "destination", b.Destination("orders"), DestinationStats{Received: 3, Delivered: 3, Acked: 3})

@@ -161,7 +161,8 @@ var programs = []struct {
 		r.drain(1)
 	}, []string{"queue [end]"}},
 	{"unsubscribe", func(r *run) {
-		conn := r.dial()
+		// With a timeout go-stomp waits on a new goroutine, which can miss a prompt receipt.
+		conn := r.dial(stomp.ConnOpt.UnsubscribeReceiptTimeout(0))
 		r.note("%v", r.subscribe(conn, stomp.AckAuto).Unsubscribe())
 		r.send(conn, "a", persistent)
 		must(r, conn.Disconnect())
