@@ -8,8 +8,17 @@ type Subscription struct {
 	Destination Destination
 
 	// Prefetch, at least 1, bounds the messages that the broker has delivered
-	// and that are not yet acknowledged.
+	// and that are not yet acknowledged. A driver may ask for fewer, as long as
+	// it asks for more when a call to Receive needs them.
 	Prefetch int
+
+	// FixedPrefetch asks for all of Prefetch from the start, and for no change.
+	FixedPrefetch bool
+
+	// Workers, if positive, says that the consumer serves about that many
+	// goroutines, each of which settles one message before it receives the next. If
+	// they do so in transactions, FixedPrefetch is set.
+	Workers int
 
 	// PrefetchBytes bounds the bodies that wait in memory for Receive, as
 	// nearly as the protocol allows. One message is always let through.
@@ -21,6 +30,26 @@ type Subscription struct {
 	// DurableName, if set, names a topic subscription that the broker keeps
 	// while its consumer is away.
 	DurableName string
+
+	// StreamStart, if set, is where to begin in a stream. A destination that is
+	// no stream is [ErrUnsupported], or the broker's [ErrRejected].
+	StreamStart StreamStart
+
+	// Exclusive asks that no other consumer of the queue gets messages while this
+	// one lasts. It is never set together with Once.
+	Exclusive bool
+
+	// Priority ranks the consumer among those of its queue. The default is 0.
+	Priority int
+
+	// Arguments, if set, are the broker's own arguments for a subscription. They
+	// have passed [Message.Validate], and are not to be changed.
+	Arguments *Header
+
+	// DeadLetter says who stores the messages that fail. For any mode but [ByCopy],
+	// each Acknowledger must be a [Rejecter], or else the subscription is
+	// [ErrUnsupported].
+	DeadLetter DeadLetterMode
 
 	// Once says that the consumer will be closed after one acknowledgement,
 	// so that fetching a second message would be wasted. Prefetch is 1.
@@ -66,11 +95,27 @@ type Delivery struct {
 	// Destination is where the message came from.
 	Destination string
 
+	// Exchange and RoutingKey say how RabbitMQ routed the message. Exchange is
+	// empty for the default exchange, and both are on other brokers.
+	Exchange, RoutingKey string
+
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string
 
 	// Redelivered says that the message may have been delivered before.
 	Redelivered bool
+
+	// DeliveryCount is how often the broker has delivered the message, from 1,
+	// or 0 if it does not say.
+	DeliveryCount int
+
+	// StreamOffset is the offset that the message bears, if any. The pool finds
+	// out whether its destination is a stream.
+	StreamOffset *int64
+
+	// Partial, if set, says why the message may hold more than this protocol shows.
+	// It is handled as usual, but no copy of it is a dead letter in its place.
+	Partial error
 
 	// Err, if set, says why the body is missing. It matches [ErrTooLarge].
 	// The subscription goes on.
@@ -84,6 +129,14 @@ type ReplyConsumer interface {
 	// ReplyTo returns the value for [Message.ReplyTo] that leads to this
 	// consumer. It holds for requests sent on the consumer's own session.
 	ReplyTo() string
+}
+
+// A DeliveryLimiter is a [Consumer] whose broker reports a DeliveryCount, and
+// takes a message away once that is too high.
+type DeliveryLimiter interface {
+	// DeliveryLimit returns the count at which it does, with its stock settings,
+	// or 0 if that does not apply to this subscription.
+	DeliveryLimit() int
 }
 
 // An Unsubscriber is a [Consumer] that can delete its durable subscription.

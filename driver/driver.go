@@ -159,3 +159,12 @@ type Pacer interface {
 	// Zero leaves the choice to the pool.
 	ReconnectDelays() (first, longest time.Duration)
 }
+
+// A WholeCarrier is a [Connector] whose driver applies or refuses, and never ignores, a
+// message's MessageID, Type, Timestamp, AppID, ContentEncoding, GroupID and Mandatory, and a
+// subscription's Exclusive, Priority, Arguments and DeadLetter. For any other connector the
+// pool refuses them, as [ErrUnsupported]. A connector that wraps another must pass this on.
+type WholeCarrier interface {
+	// CarriesWholeMessages marks the type, and does nothing.
+	CarriesWholeMessages()
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -84,14 +85,15 @@ func FuzzParseDestination(f *testing.F) {
 func TestValidateNamesWhatIsWrong(t *testing.T) {
 	for want, m := range map[string]driver.Message{
 		"Guarantee(3)": {Guarantee: 3},
-		"Priority 10":  {Priority: new(10)},
+		"Priority 256": {Priority: new(256)},
 		"Priority -1":  {Priority: new(-1)},
 		"TTL":          {TTL: -1},
 		"Delay":        {Delay: -1},
 		"ReplyTo":      {ReplyTo: "/queue/"},
 		"empty name":   {Header: driver.Header{"": 1}},
-		`"list"`:       {Header: driver.Header{"list": []string{}}},
-		`"nothing"`:    {Header: driver.Header{"nothing": nil}},
+		`"struct"`:     {Header: driver.Header{"struct": struct{}{}}},
+		`"pointers"`:   {Header: driver.Header{"pointers": []any{new(1)}}},
+		`"numbered"`:   {Header: driver.Header{"numbered": map[int]string{}}},
 	} {
 		if err := m.Validate(); !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want it to say %s", err, want)
@@ -100,6 +102,50 @@ func TestValidateNamesWhatIsWrong(t *testing.T) {
 	good := driver.Message{Priority: new(0), Header: driver.Header{"a": uint8(1), "b": float32(1), "c": time.Second}}
 	if err := good.Validate(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestListsAndTablesInAHeaderAreLimited(t *testing.T) {
+	const depth, values = driver.MaxHeaderDepth, driver.MaxHeaderValues
+	nest := func(n int, v any) any {
+		for i := range n {
+			if i%2 == 0 {
+				v = []any{v}
+			} else {
+				v = map[string]any{"k": v}
+			}
+		}
+		return v
+	}
+	cyclicList, cyclicTable := make([]any, 1), driver.Header{}
+	cyclicList[0], cyclicTable["a"], cyclicTable["b"] = cyclicList, cyclicTable, cyclicTable
+	var shared any // few values in memory, and 8^16 when written out
+	for range depth {
+		shared = slices.Repeat([]any{shared}, 8)
+	}
+	for name, c := range map[string]struct {
+		header  driver.Header
+		refusal string
+	}{
+		"each type":           {driver.Header{"nil": nil, "time": time.Now(), "list": []string{"a"}, "table": map[string]int{"": 1}}, ""},
+		"deepest":             {driver.Header{"a": nest(depth, 1), "b": nest(depth, []byte{1})}, ""},
+		"too deep":            {driver.Header{"a": nest(depth+1, 1)}, "nested"},
+		"most values":         {driver.Header{"a": make([]int, values), "b": "scalars do not count"}, ""},
+		"bytes are no list":   {driver.Header{"a": make([]byte, values+1), "b": json.RawMessage("{}")}, ""},
+		"too many":            {driver.Header{"a": make([]int, values+1)}, "values"},
+		"too many together":   {driver.Header{"a": make([]int, values), "b": map[string]int{"k": 1}}, "values"},
+		"too many within":     {driver.Header{"a": []any{make([]int, values)}}, "values"},
+		"cyclic list":         {driver.Header{"a": cyclicList}, "nested"},
+		"cyclic table":        {cyclicTable, "nested"},
+		"one list many times": {driver.Header{"a": shared}, "values"},
+	} {
+		err := (&driver.Message{Header: c.header}).Validate()
+		if c.refusal == "" && err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+		if c.refusal != "" && (!errors.Is(err, driver.ErrInvalid) || !errors.Is(err, driver.ErrTooLarge) || !strings.Contains(err.Error(), c.refusal)) {
+			t.Errorf("%s: got %v; want ErrInvalid and ErrTooLarge, saying %s", name, err, c.refusal)
+		}
 	}
 }
 

@@ -23,8 +23,11 @@ var (
 	// ErrUnsupported means that this broker or driver cannot do what was
 	// asked. It is [errors.ErrUnsupported].
 	ErrUnsupported = errors.ErrUnsupported
-	// ErrTooLarge means that a message is above the size limit.
+	// ErrTooLarge means that a message's body or header is above a size limit.
 	ErrTooLarge = errors.New("message too large")
+	// ErrDestinationGone marks an [ErrRejected] whose reason is that the queue or
+	// exchange does not exist, or no longer does.
+	ErrDestinationGone = errors.New("destination is gone")
 	// ErrLoginRefused means that the broker turned down the credentials or
 	// the virtual host.
 	ErrLoginRefused = errors.New("login refused")

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -16,6 +17,10 @@ type Guarantee uint8
 const (
 	// Durable means that the message is persistent, and that the broker
 	// confirmed it in a way that survives the death of its process.
+	//
+	// RabbitMQ can lose the messages of a queue that was created in the two
+	// seconds before it died, such as a dead-letter queue on its first use.
+	// Declare queues ahead of time there.
 	Durable Guarantee = iota
 	// Confirmed means that the broker accepted the message. It is not
 	// persistent.
@@ -63,8 +68,30 @@ type Message struct {
 	// ReplyTo is the destination for replies.
 	ReplyTo string
 
-	// Priority runs from 0, the lowest, to 9; write new(7). Nil leaves the
-	// broker's default.
+	// MessageID is the sender's identifier for the message. If it is empty, the
+	// driver or the broker may choose one.
+	MessageID string
+
+	// Type names the kind of message, such as "order.created".
+	Type string
+
+	// Timestamp is when the message was made. RabbitMQ keeps whole seconds,
+	// except between AMQP 1.0 clients, and other brokers keep milliseconds.
+	Timestamp time.Time
+
+	// AppID names the application that sent the message.
+	AppID string
+
+	// ContentEncoding says how the body is encoded, such as "gzip". The body is
+	// never encoded or decoded for you.
+	ContentEncoding string
+
+	// GroupID names the message's group. ActiveMQ and Artemis give all messages
+	// of a group to one consumer, and RabbitMQ only carries the name.
+	GroupID string
+
+	// Priority runs from 0, the lowest, to 9, and on RabbitMQ or over AMQP to
+	// 255; write new(7). Nil leaves the broker's default.
 	Priority *int
 
 	// TTL, if positive, is how long the message may wait to be consumed.
@@ -72,6 +99,29 @@ type Message struct {
 
 	// Delay, if positive, is how long the broker holds the message back.
 	Delay time.Duration
+
+	// Mandatory makes the send [ErrRejected] if no queue takes the message, as
+	// when an exchange has no binding for its routing key.
+	Mandatory bool
+
+	// Original is nil in a new message. In a received one it may hold what is needed
+	// to send the message on as it came, so leave it as it is.
+	Original *Original `json:"-"`
+}
+
+// An Original is what a driver records about a message that it delivers. It is
+// never changed after that.
+type Original struct {
+	// Repeated has the text of each header that also filled a field of the message,
+	// as "type" fills Type. If the two differ later, it shows which was changed.
+	Repeated map[string]string
+
+	// ReplyTo is a reply address that came with the message, and that
+	// [ParseDestination] refuses. [Message.Validate] lets it pass.
+	ReplyTo string
+
+	// Native is what else the protocol carried, in a type of the driver's own.
+	Native any
 }
 
 // Validate reports, as [ErrInvalid], what would make m unfit for any broker.
@@ -79,14 +129,14 @@ func (m *Message) Validate() error {
 	switch {
 	case m.Guarantee > BestEffort:
 		return fmt.Errorf("%w: unknown %v", ErrInvalid, m.Guarantee)
-	case m.Priority != nil && (*m.Priority < 0 || *m.Priority > 9):
-		return fmt.Errorf("%w: Priority %d is not between 0 and 9", ErrInvalid, *m.Priority)
+	case m.Priority != nil && (*m.Priority < 0 || *m.Priority > math.MaxUint8):
+		return fmt.Errorf("%w: Priority %d is not between 0 and 255", ErrInvalid, *m.Priority)
 	case m.TTL < 0:
 		return fmt.Errorf("%w: TTL %v is negative", ErrInvalid, m.TTL)
 	case m.Delay < 0:
 		return fmt.Errorf("%w: Delay %v is negative", ErrInvalid, m.Delay)
 	}
-	if m.ReplyTo != "" {
+	if m.ReplyTo != "" && (m.Original == nil || m.ReplyTo != m.Original.ReplyTo) {
 		if _, err := ParseDestination(m.ReplyTo); err != nil {
 			return fmt.Errorf("ReplyTo: %w", err)
 		}

@@ -5,6 +5,7 @@ package fault
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
 )
@@ -38,7 +39,10 @@ func classify(class, cause error) error {
 // other message: the refusal that ended a connection, for one.
 type failure struct{ class, cause error }
 
-func (f *failure) Error() string { return f.class.Error() + ": " + f.cause.Error() }
+func (f *failure) Error() string {
+	class := f.class.Error() + ": "
+	return class + strings.Replace(f.cause.Error(), class, "", 1)
+}
 
 func (f *failure) Is(target error) bool {
 	switch target {
@@ -49,3 +53,30 @@ func (f *failure) Is(target error) bool {
 }
 
 func (f *failure) As(target any) bool { return errors.As(f.cause, target) }
+
+// BrokerError marks err as the text of an error that the broker sent. Unlike a class, the
+// mark also shows on the failures of other requests that the error caused.
+func BrokerError(err error) error { return brokerError{err} }
+
+// FromBroker reports whether err is a refusal, or follows from a [BrokerError].
+func FromBroker(err error) bool {
+	return errors.Is(err, driver.ErrRejected) || errors.As(err, new(brokerError))
+}
+
+type brokerError struct{ error }
+
+func (e brokerError) Unwrap() error { return e.error }
+
+// Mark returns err with the same text, and matching mark as well.
+func Mark(err, mark error) error { return marked{err, mark} }
+
+type marked struct {
+	error
+	mark error
+}
+
+func (m marked) Unwrap() []error { return []error{m.error, m.mark} }
+
+// ErrRedial marks a refused subscription that the driver will ask for in another way, if it is
+// tried again on a new connection.
+var ErrRedial = errors.New("try again on a new connection")

@@ -3,8 +3,10 @@
 package scalar
 
 import (
+	"fmt"
 	"reflect"
 	"strconv"
+	"time"
 )
 
 // Is reports whether v is a string, a boolean or a real number.
@@ -28,4 +30,22 @@ func Append(dst []byte, v any) ([]byte, bool) {
 		return strconv.AppendFloat(dst, r.Float(), 'f', -1, r.Type().Bits()), true
 	}
 	return dst, false
+}
+
+// Text returns any value as text.
+func Text(v any) string {
+	switch v := v.(type) {
+	case nil:
+		return ""
+	case string:
+		return v
+	case []byte:
+		return string(v)
+	case time.Time:
+		return v.UTC().Format(time.RFC3339Nano)
+	}
+	if text, ok := Append(nil, v); ok {
+		return string(text)
+	}
+	return fmt.Sprint(v)
 }
