@@ -18,7 +18,9 @@ func TestRealConformance(t *testing.T) {
 					Dial: opts.Dial, MaxMessageSize: opts.MaxMessageSize, DeclareQueues: true,
 				})
 			},
-			Features: drivertest.Features{MarksAfterLoss: true, Priority: true, TTL: true, DurableSubscriptions: true, TypedHeaders: true},
+			Features: drivertest.Features{
+				MarksAfterLoss: true, Priority: true, TTL: true, DurableSubscriptions: true, TypedHeaders: true,
+			},
 		})
 	}, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }

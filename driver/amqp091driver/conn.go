@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -18,7 +19,8 @@ type conn struct {
 	settings *amqpbase.Settings
 	clientID string
 
-	queues, exchanges amqpbase.Checked
+	queues, exchanges amqpbase.Checked // those that exist
+	writable          amqpbase.Checked // the exchanges that have accepted a message
 }
 
 func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings, opts driver.ConnectOptions) *conn {
@@ -76,10 +78,17 @@ func (c *conn) explain(err error) error {
 		return c.Err()
 	case !errors.As(err, &e): // a failed write
 		return c.Fail(fmt.Errorf("connection lost: %w", err))
+	case e.Server && e.Code == amqp.NotFound:
+		return fault.Rejected(fault.Mark(err, driver.ErrDestinationGone))
 	case e.Server:
 		return fault.Rejected(err)
 	}
 	return err
+}
+
+func (c *conn) isVersion3() bool {
+	version, _ := c.client.Properties["version"].(string)
+	return strings.HasPrefix(version, "3.")
 }
 
 func hasCode(err error, code int) bool {

@@ -22,7 +22,8 @@ import (
 // Config configures a [Connector]. The zero value suits production.
 type Config struct {
 	// TLS is used for amqps:// addresses, and refused with any other. Nil
-	// verifies the broker against the system's roots.
+	// verifies the broker against the system's roots. The address's TLS options
+	// are merged into a copy, and refused if it has the same setting.
 	TLS *tls.Config
 
 	// Dial opens the connection below TLS. Nil means a [net.Dialer].
@@ -33,13 +34,13 @@ type Config struct {
 	Credentials func(ctx context.Context) (driver.Credentials, error)
 
 	// ConnectTimeout bounds one attempt at one broker. The default is 10 s, and
-	// a negative value turns it off.
+	// a negative value turns it off. The address's connection_timeout overrides it.
 	ConnectTimeout time.Duration
 
 	// HeartBeat is the heartbeat timeout to ask for, rounded up to seconds. A
 	// broker that is silent for one and a half times as long is dead. The default
 	// is 10 s. A negative value leaves it to the broker, since the client cannot
-	// turn it off.
+	// turn it off. The address's heartbeat overrides it.
 	HeartBeat time.Duration
 
 	// MaxMessageSize bounds the bodies that are sent and received. The default
@@ -110,6 +111,9 @@ func (c *Connector) String() string {
 	return c.dialer.String()
 }
 
+// CarriesWholeMessages implements [driver.WholeCarrier].
+func (*Connector) CarriesWholeMessages() {}
+
 // ReconnectDelays implements [driver.Pacer].
 func (c *Connector) ReconnectDelays() (first, longest time.Duration) {
 	if c.dialer == nil {
@@ -132,7 +136,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		client, err := amqp.Open(socket, c.clientConfig(a.Endpoint))
 		if err != nil {
 			defer socket.Close()
-			return nil, diagnose(socket, err)
+			return nil, diagnose(socket, a.Endpoint, err)
 		}
 		cn := newConn(client, socket.Abort, &c.settings, opts)
 		socket.Bypass(cn.Lone)
@@ -163,37 +167,19 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 }
 
 func (c *Connector) clientConfig(e address.Endpoint) amqp.Config {
-	login := cmp.Or(e.Credentials, driver.Credentials{Username: "guest", Password: "guest"})
 	properties := amqp.NewConnectionProperties()
 	var heartBeat time.Duration
-	if d := c.settings.HeartBeat; d > 0 {
+	if d := cmp.Or(e.AMQP.HeartBeat, c.settings.HeartBeat); d > 0 {
 		heartBeat = (min(d, math.MaxUint16*time.Second) + time.Second - 1).Truncate(time.Second)
 	}
 	return amqp.Config{
-		SASL:       []amqp.Authentication{&plainAuth{login: login, properties: properties}},
+		SASL:       authentications(e, properties),
+		ChannelMax: e.AMQP.ChannelMax,
 		Vhost:      cmp.Or(e.VirtualHost, "/"),
 		Heartbeat:  heartBeat,
 		Properties: properties,
 		Locale:     "en_US",
 	}
-}
-
-// plainAuth is SASL PLAIN, and also asks RabbitMQ to say so when it refuses the
-// login. Otherwise it just hangs up, which looks the same as a crash. The client
-// overwrites the capabilities in its properties just before it calls Response,
-// so that is the only moment to add one.
-type plainAuth struct {
-	login      driver.Credentials
-	properties amqp.Table
-}
-
-func (*plainAuth) Mechanism() string { return "PLAIN" }
-
-func (a *plainAuth) Response() string {
-	if capabilities, ok := a.properties["capabilities"].(amqp.Table); ok {
-		capabilities["authentication_failure_close"] = true
-	}
-	return "\x00" + a.login.Username + "\x00" + a.login.Password
 }
 
 func refusesLogin(err error) bool {
@@ -206,17 +192,17 @@ func refusesLogin(err error) bool {
 }
 
 // diagnose says why a handshake failed.
-func diagnose(socket *amqpbase.Socket, err error) error {
+func diagnose(socket *amqpbase.Socket, e address.Endpoint, err error) error {
 	const methodOnChannelZero = "\x01\x00\x00"
 	greeting, broken := socket.Diagnosis()
-	var e *amqp.Error
+	var reply *amqp.Error
 	switch {
 	case refusesLogin(err):
 		return fmt.Errorf("%w: %w", driver.ErrLoginRefused, err)
-	case errors.As(err, &e) && e.Server:
+	case errors.As(err, &reply) && reply.Server:
 		return err
 	case errors.Is(err, amqp.ErrSASL):
-		return fmt.Errorf("%w: the broker does not offer SASL PLAIN; use Wrap", driver.ErrLoginRefused)
+		return fmt.Errorf("%w: the broker offers none of the SASL mechanisms %v; set auth_mechanism, or use Wrap", driver.ErrLoginRefused, mechanisms(e))
 	case !strings.HasPrefix(greeting, methodOnChannelZero) && !strings.HasPrefix(methodOnChannelZero, greeting):
 		return fmt.Errorf("%w: the peer does not speak AMQP 0-9-1; it answered %q", driver.ErrInvalid, greeting)
 	}

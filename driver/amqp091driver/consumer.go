@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
@@ -25,11 +24,11 @@ type consumer struct {
 	route       rabbitroute.Route
 	queue       string
 	destination string
+	arguments   amqp.Table // of basic.consume
 
 	channel *amqp.Channel
-	closes  chan *amqp.Error
 	inbox   *amqpbase.Inbox
-	arrived chan struct{} // signals a delivery to awaitRest
+	resizer *prefetch.Resizer
 	// steps runs every write to the channel, so that none blocks its caller and
 	// Close comes after the acknowledgements.
 	steps *amqpbase.Queue[func()]
@@ -38,11 +37,13 @@ type consumer struct {
 	closed    chan struct{}
 	closeErr  error
 
+	// These belong to the steps.
+	consumes map[*prefetch.Window]*basicConsume
+	lastTag  int
+
 	mu       sync.Mutex
-	feed     *feed // the current one
-	feeds    int
-	unacked  int  // over all feeds
-	retuning bool // a step to replace the feed is queued
+	position driver.StreamStart // where the next basic.consume starts, on a stream
+	advanced bool               // it follows from a delivery
 }
 
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
@@ -63,8 +64,13 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 			return nil, fmt.Errorf("%w: only a topic or an exchange has durable subscriptions", driver.ErrInvalid)
 		}
 	}
-	c.arrived = make(chan struct{}, 1)
-	c.inbox = amqpbase.NewInbox(sub, c.adapt)
+	var err error
+	if c.arguments, err = s.conn.consumeArguments(sub); err != nil {
+		return nil, err
+	}
+	sub.FixedPrefetch = sub.FixedPrefetch || sub.Exclusive // which refuses a second window too
+	c.consumes, c.position = make(map[*prefetch.Window]*basicConsume), sub.StreamStart
+	c.inbox, c.resizer = amqpbase.NewInbox(), prefetch.NewResizer(sub, c.resizeMethod(), subscriber{c})
 	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
 	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, closeChannel); err != nil {
 		return nil, err
@@ -74,23 +80,38 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 
 func (c *consumer) open() (_ *amqp.Channel, err error) {
 	if !c.sub.Replies && c.route.Kind == rabbitroute.Queue && c.conn.settings.DeclareQueues {
-		if err := c.conn.declareQueue(c.route.Key); err != nil {
+		if err := c.conn.declareQueue(c.route.Key, nil); err != nil {
 			return nil, err
 		}
+	}
+	if c.sub.Exclusive {
+		err = c.checkExclusive()
+	}
+	if err == nil && c.sub.DeadLetter == driver.ByBroker {
+		err = c.checkDeadLetterExchange()
+	}
+	if err != nil {
+		return nil, err
 	}
 	if c.channel, err = c.conn.openChannel(); err != nil {
 		return nil, err
 	}
-	c.closes = c.channel.NotifyClose(make(chan *amqp.Error, 1))
+	closes := c.channel.NotifyClose(make(chan *amqp.Error, 1))
 	if err = c.prepareQueue(); err == nil {
-		c.feed, err = c.consume(c.inbox.Level().Target)
+		err = c.consume(c.resizer.First())
 	}
 	if err != nil {
 		closeChannel(c.channel)
 		return nil, c.conn.explain(err)
 	}
-	first := c.feed
-	c.conn.Go(func() { c.pump(first) })
+	c.conn.Go(func() {
+		reason := <-closes
+		if reason == nil {
+			reason = amqp.ErrClosed
+		}
+		c.inbox.End(c.conn.explain(reason))
+		c.resizer.Close()
+	})
 	return c.channel, nil
 }
 
@@ -121,80 +142,50 @@ func (c *consumer) prepareQueue() error {
 	return c.channel.QueueBind(c.queue, c.route.Key, c.route.Exchange, false, nil)
 }
 
-// pump moves deliveries to the inbox, from each feed in turn. Two feeds overlap
-// briefly, and the channel's delivery tags, which count up, restore their order.
-func (c *consumer) pump(f *feed) {
-	type arrival struct {
-		amqp.Delivery
-		feed *feed
-	}
-	var early []arrival
-	next := uint64(1)
-	for f != nil {
-		for in := range f.deliveries {
-			if len(early) == 0 && in.DeliveryTag <= next {
-				c.deliver(&in, f)
-				next = in.DeliveryTag + 1
-				continue
-			}
-			at := 0
-			for at < len(early) && early[at].DeliveryTag < in.DeliveryTag {
-				at++
-			}
-			early = slices.Insert(early, at, arrival{in, f})
-			for len(early) > 0 && early[0].DeliveryTag <= next {
-				c.deliver(&early[0].Delivery, early[0].feed)
-				next = early[0].DeliveryTag + 1
-				early = slices.Delete(early, 0, 1)
-			}
-		}
-		c.mu.Lock()
-		spent := f.spent
-		f = f.next
-		c.mu.Unlock()
-		if spent {
-			break
-		}
-		if f == nil && !c.channel.IsClosed() {
-			c.inbox.End(fault.Rejected(fmt.Errorf("the consumer was cancelled; queue %q was deleted or has failed", c.queue)))
-		}
-	}
-	reason := <-c.closes
-	if reason == nil {
-		reason = amqp.ErrClosed
-	}
-	c.inbox.End(c.conn.explain(reason))
-}
-
-func (c *consumer) deliver(in *amqp.Delivery, f *feed) {
+func (c *consumer) deliver(in *amqp.Delivery, w *prefetch.Window) {
 	d := c.conn.decode(in)
 	d.Destination = c.destination
 	if c.route.Kind == rabbitroute.Exchange && in.Exchange != "" {
 		d.Destination = rabbitroute.Origin(in.Exchange, in.RoutingKey)
 	}
+	a := &acknowledger{consumer: c, tag: in.DeliveryTag}
 	c.mu.Lock()
-	c.unacked++
-	f.unacked++
-	c.mu.Unlock()
-	c.inbox.Put(d, &acknowledger{consumer: c, feed: f, tag: in.DeliveryTag}, len(in.Body))
-	select {
-	case c.arrived <- struct{}{}:
-	default:
+	defer c.mu.Unlock()
+	if !c.advanceLocked(d) {
+		a.Send()
+		return
 	}
-	c.adapt()
+	a.ticket = c.resizer.Arrived(w, d, 1)
+	c.inbox.Put(d, a)
 }
 
 func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
-	return c.inbox.Receive(ctx)
+	if err := c.resizer.Ask(ctx); err != nil {
+		return nil, nil, err
+	}
+	for {
+		d, ack, err := c.inbox.Receive(ctx)
+		if err != nil {
+			c.resizer.GaveUp()
+			return nil, nil, err
+		}
+		if c.resizer.Took(&ack.(*acknowledger).ticket, d) {
+			return d, ack, nil
+		}
+	}
 }
+
+// DeliveryLimit implements driver.DeliveryLimiter.
+func (*consumer) DeliveryLimit() int { return rabbitroute.DeliveryLimit }
 
 func (c *consumer) ReplyTo() string { return rabbitroute.ReplyPrefix + c.queue }
 
 func (c *consumer) Close(ctx context.Context) error {
 	c.closeOnce.Do(func() {
 		c.mu.Lock() // keeps acknowledgements from slipping in behind
-		defer c.mu.Unlock()
 		live := c.inbox.End(amqpbase.ErrConsumerClosed)
+		c.mu.Unlock()
+		c.resizer.Close()
 		c.steps.Push(func() {
 			defer close(c.closed)
 			defer c.session.Disown(c)
@@ -233,21 +224,24 @@ func (c *consumer) Unsubscribe(ctx context.Context) error {
 
 type acknowledger struct {
 	consumer *consumer
-	feed     *feed
+	ticket   prefetch.Ticket
 	tag      uint64
-	settled  bool // guarded by consumer.mu
+
+	// Guarded by consumer.mu.
+	settled bool
+	how     amqpbase.Settlement
 }
 
 func (a *acknowledger) Ack(_ context.Context, tx driver.Tx) error {
 	if tx != nil {
 		return amqpbase.ErrNoTransactions
 	}
-	return a.settle(true)
+	return a.settle(amqpbase.Ack)
 }
 
-func (a *acknowledger) Requeue(context.Context) error { return a.settle(false) }
+func (a *acknowledger) Requeue(context.Context) error { return a.settle(amqpbase.Requeue) }
 
-func (a *acknowledger) settle(ack bool) error {
+func (a *acknowledger) settle(how amqpbase.Settlement) error {
 	c := a.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -257,14 +251,28 @@ func (a *acknowledger) settle(ack bool) error {
 	if a.settled { // a second one would close the channel
 		return amqpbase.ErrSettled
 	}
-	a.settled = true
+	a.settled, a.how = true, how
+	if !c.resizer.Settled(&a.ticket, a) {
+		a.Send()
+	}
+	return nil
+}
+
+// SetAside is for prefetch.SetAside.
+func (a *acknowledger) SetAside() { a.consumer.resizer.SetAside(&a.ticket) }
+
+// Send implements prefetch.Settlement. A write that fails closes the channel, which
+// Receive reports.
+func (a *acknowledger) Send() {
+	c := a.consumer
 	c.steps.Push(func() {
-		c.beforeSettling(a.feed, ack)
-		if ack {
-			_ = c.channel.Ack(a.tag, false) // pump reports a failure
+		if c.sub.Once && a.how != amqpbase.Requeue { // before the acknowledgement makes room for another message
+			_ = c.cancel(a.ticket.Window(), true)
+		}
+		if a.how == amqpbase.Ack {
+			_ = c.channel.Ack(a.tag, false)
 		} else {
-			_ = c.channel.Reject(a.tag, true)
+			_ = c.channel.Reject(a.tag, a.how == amqpbase.Requeue)
 		}
 	})
-	return nil
 }

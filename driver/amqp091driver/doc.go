@@ -16,7 +16,8 @@
 //	/reply-queue/X   a requester's temporary queue
 //
 // A message for a missing queue or exchange is ErrRejected. One for a topic or an
-// exchange that no queue is bound to, or for a requester that has left, is not.
+// exchange that no queue is bound to, or for a requester that has left, is not,
+// unless it is Mandatory.
 // If a bound queue is full, or goes at that moment, the send is ErrOutcomeUnknown,
 // since other queues may have the message.
 //
@@ -30,10 +31,8 @@
 // as no priority, which RabbitMQ treats alike. A delivery's TTL is the one that
 // was sent, since RabbitMQ does not say what remains of it.
 //
-// RabbitMQ limits prefetch by count alone, and cannot change it for a running
-// consumer. To respect PrefetchBytes the driver replaces its consumer with
-// another, which on a single-active-consumer queue gives up its turn. It does
-// not do so if PrefetchBytes allows 1 MiB for each of Prefetch messages and no
-// message is larger. When large messages make it shrink its window, one delivery
-// more than Prefetch may be outstanding.
+// RabbitMQ cannot change the prefetch of a running consumer, so the driver starts
+// another on the same channel and cancels the first. That can pass the turn on a
+// single-active-consumer queue; docs/consuming.md says when. FixedPrefetch never
+// does, but then PrefetchBytes has no effect.
 package amqp091driver

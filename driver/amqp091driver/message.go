@@ -11,16 +11,24 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
 const (
 	maxShortString = 255
 	// maxTTL is the longest expiration that RabbitMQ accepts.
 	maxTTL = 10 * 365 * 24 * time.Hour
-	// propertiesSize is room for all of a content header but the header table.
+	// propertiesSize is room for a content header, apart from its table and the properties that encode counts.
 	propertiesSize = 1 << 10
 )
+
+// A native is what a delivery held that its fields do not show.
+type native struct {
+	replyTo string         // as it was written
+	header  map[string]any // see amqpbase.ReceivedHeader
+}
 
 // encode fills in all of p but the body, and returns the message's size. It
 // refuses whatever would make the broker close the channel or the connection.
@@ -28,25 +36,27 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 	if err := c.settings.CheckSize(len(m.Body)); err != nil {
 		return 0, err
 	}
-	p.ContentType, p.CorrelationId, p.ReplyTo = m.ContentType, m.CorrelationID, m.ReplyTo
-	if queue, ok := rabbitroute.ReplyQueue(m.ReplyTo); ok {
-		p.ReplyTo = queue
+	p.ContentType, p.ContentEncoding = m.ContentType, amqpbase.ContentEncoding(m)
+	p.MessageId, p.CorrelationId, p.Type, p.AppId, p.Timestamp = m.MessageID, m.CorrelationID, m.Type, m.AppID, m.Timestamp
+	p.ReplyTo = sentReplyTo(m.ReplyTo)
+	var exact map[string]any
+	if n := property.Native[native](m); n != nil {
+		if exact = n.header; m.ReplyTo == receivedReplyTo(n.replyTo) {
+			p.ReplyTo = n.replyTo
+		}
 	}
 	switch {
 	case m.Delay > 0:
 		return 0, rabbitroute.ErrDelay
 	case m.TTL > maxTTL:
 		return 0, fmt.Errorf("%w: TTL %v is above RabbitMQ's ten years", driver.ErrUnsupported, m.TTL)
-	case max(len(p.ContentType), len(p.CorrelationId), len(p.ReplyTo)) > maxShortString:
-		return 0, fmt.Errorf("%w: ContentType, CorrelationID and ReplyTo hold at most %d bytes in AMQP 0-9-1", driver.ErrUnsupported, maxShortString)
+	case max(len(p.ContentType), len(p.ContentEncoding), len(p.MessageId), len(p.CorrelationId), len(p.ReplyTo), len(p.Type), len(p.AppId)) > maxShortString:
+		return 0, rabbitroute.TooLarge("ContentType, ContentEncoding, MessageID, CorrelationID, ReplyTo, Type and AppID hold at most %d bytes in AMQP 0-9-1", maxShortString)
 	case p.ReplyTo == "amq.rabbitmq.reply-to":
 		return 0, fmt.Errorf("%w: direct reply-to needs a consumer on the publishing channel", driver.ErrUnsupported)
 	}
 	if m.Guarantee == driver.Durable {
 		p.DeliveryMode = amqp.Persistent
-	}
-	if amqpbase.IsText(m) {
-		p.ContentEncoding = amqpbase.TextEncoding
 	}
 	if m.Priority != nil {
 		p.Priority = uint8(*m.Priority)
@@ -54,49 +64,93 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 	if m.TTL > 0 {
 		p.Expiration = strconv.FormatInt(amqpbase.Milliseconds(m.TTL), 10)
 	}
-	if len(m.Header) > 0 {
-		if p.Headers, size, err = encodeHeader(m.Header); err != nil {
+	if len(m.Header) > 0 || m.GroupID != "" {
+		if p.Headers, size, err = encodeHeader(m, exact); err != nil {
 			return 0, err
 		}
-		if frame := c.client.Config.FrameSize; frame > 0 && size > frame-propertiesSize {
+		properties := len(p.ContentEncoding) + len(p.MessageId) + len(p.Type) + len(p.AppId)
+		if frame := c.client.Config.FrameSize; frame > 0 && size+properties > frame-propertiesSize {
 			return 0, fmt.Errorf("%w: headers of about %d bytes do not fit the broker's frame of %d", driver.ErrTooLarge, size, frame)
 		}
 	}
 	return size + len(m.Body), nil
 }
 
-func encodeHeader(h driver.Header) (table amqp.Table, size int, err error) {
-	table = make(amqp.Table, len(h))
-	for name, value := range h {
-		value = amqpbase.Plain(value)
-		if n, ok := value.(uint64); ok {
-			if n > math.MaxInt64 {
-				return nil, 0, fmt.Errorf("%w: header %q is above the largest integer of AMQP 0-9-1", driver.ErrUnsupported, name)
-			}
-			value = int64(n)
+var encoder = amqpbase.Encoder{
+	Scalar: func(v any) (any, error) {
+		n, ok := v.(uint64)
+		switch {
+		case !ok:
+			return v, nil
+		case n > math.MaxInt64:
+			return nil, fmt.Errorf("%w: a number is above the largest of AMQP 0-9-1", driver.ErrUnsupported)
 		}
-		table[name] = value
-		size += amqpbase.FieldSize(name, value)
+		return int64(n), nil
+	},
+	Table: func(table map[string]any) any { return amqp.Table(table) },
+}
+
+func encodeHeader(m *driver.Message, exact map[string]any) (table amqp.Table, size int, err error) {
+	if table, size, err = encoder.Header(m.Header, exact); err != nil {
+		return nil, 0, err
+	}
+	added, err := property.Write(table, m, m.GroupID, property.JMSGroupID)
+	if err != nil {
+		return nil, 0, err
 	}
 	if err := table.Validate(); err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", driver.ErrInvalid, err)
 	}
-	return table, size, rabbitroute.CheckHeader(table)
+	return table, size + added, rabbitroute.CheckHeader(m.Header)
+}
+
+func sentReplyTo(replyTo string) string {
+	if queue, ok := rabbitroute.ReplyQueue(replyTo); ok {
+		return queue
+	}
+	return replyTo
+}
+
+func receivedReplyTo(written string) string {
+	return amqpbase.ReceivedReplyTo(rabbitroute.ReceivedReplyTo(written))
+}
+
+// allScalars reports whether STOMP would take h from the application too.
+func allScalars(h driver.Header) bool {
+	for _, value := range h {
+		if !scalar.Is(value) {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 	d := &driver.Delivery{
 		Message: driver.Message{
-			Header:        amqpbase.ReceivedHeader(in.Headers),
-			Guarantee:     driver.Confirmed,
-			Text:          strings.EqualFold(in.ContentEncoding, amqpbase.TextEncoding),
-			ContentType:   in.ContentType,
-			CorrelationID: in.CorrelationId,
-			ReplyTo:       amqpbase.ReceivedReplyTo(rabbitroute.ReceivedReplyTo(in.ReplyTo)),
+			Guarantee:       driver.Confirmed,
+			Text:            strings.EqualFold(in.ContentEncoding, amqpbase.TextEncoding),
+			ContentType:     in.ContentType,
+			ContentEncoding: in.ContentEncoding,
+			MessageID:       in.MessageId,
+			CorrelationID:   in.CorrelationId,
+			ReplyTo:         receivedReplyTo(in.ReplyTo),
+			Type:            in.Type,
+			Timestamp:       in.Timestamp,
+			AppID:           in.AppId,
 		},
+		Exchange:    in.Exchange,
+		RoutingKey:  in.RoutingKey,
 		ID:          in.MessageId,
 		Redelivered: in.Redelivered,
 	}
+	rabbitroute.ReadHeaders(d, in.Headers)
+	var exact map[string]any
+	if d.Header, exact = amqpbase.ReceivedHeader(in.Headers); exact != nil || !allScalars(d.Header) || sentReplyTo(d.ReplyTo) != in.ReplyTo {
+		d.Original = &driver.Original{Native: &native{replyTo: in.ReplyTo, header: exact}}
+	}
+	d.GroupID = property.Read(&d.Message, property.JMSGroupID)
+	property.MarkReceived(&d.Message)
 	if d.Err = c.settings.CheckSize(len(in.Body)); d.Err == nil {
 		d.Body = in.Body
 	}
@@ -104,7 +158,7 @@ func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 		d.Guarantee = driver.Durable
 	}
 	if in.Priority > 0 {
-		d.Priority = new(min(int(in.Priority), 9))
+		d.Priority = new(int(in.Priority))
 	}
 	if in.Expiration != "" {
 		if ms, err := strconv.ParseInt(in.Expiration, 10, 64); err == nil {

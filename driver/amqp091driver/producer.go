@@ -3,6 +3,8 @@ package amqp091driver
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -13,10 +15,11 @@ import (
 
 // A producer is a checked route. It has no counterpart at the broker.
 type producer struct {
-	session *session
-	route   rabbitroute.Route
-	closed  atomic.Bool
-	stale   atomic.Pointer[error]
+	session  *session
+	route    rabbitroute.Route
+	closed   atomic.Bool
+	accepted atomic.Bool // the route is known to take messages
+	stale    atomic.Pointer[error]
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
@@ -31,15 +34,16 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 	if checked, key := p.check(); checked != nil && !checked.Has(key) {
 		err := s.conn.Do(ctx, func() error {
 			if route.Kind == rabbitroute.Exchange {
-				return s.conn.probeExchange(route)
+				return s.conn.findExchange(route.Exchange)
 			}
-			return s.conn.declareQueue(route.Key)
+			return s.conn.declareQueue(route.Key, nil)
 		})
 		if err != nil {
 			return nil, err
 		}
 		checked.Add(key)
 	}
+	p.accepted.Store(route.Kind != rabbitroute.Exchange)
 	return p, nil
 }
 
@@ -55,11 +59,30 @@ func (p *producer) check() (checked *amqpbase.Checked, key string) {
 	return nil, ""
 }
 
+// unproven reports whether the route's exchange has yet to accept a message on this connection.
+func (p *producer) unproven() bool {
+	if !p.accepted.Load() && p.session.conn.writable.Has(p.route.Exchange) {
+		p.accepted.Store(true)
+	}
+	return !p.accepted.Load()
+}
+
+func (p *producer) noteAccepted() {
+	if !p.accepted.Load() {
+		p.session.conn.writable.Add(p.route.Exchange)
+	}
+}
+
 // recheck has the pool replace the producer after a refusal, so that a deleted
 // queue is declared again, and a deleted exchange closes no more channels.
 func (p *producer) recheck(refusal error) {
-	if checked, key := p.check(); checked != nil {
-		checked.Forget(key)
+	if c := p.session.conn; p.route.Kind == rabbitroute.Exchange {
+		c.exchanges.Forget(p.route.Exchange)
+		c.writable.Forget(p.route.Exchange)
+	} else {
+		c.queues.Forget(p.route.Key)
+	}
+	if checked, _ := p.check(); checked != nil {
 		p.stale.Store(new(fault.NotSent(refusal)))
 	}
 }
@@ -69,7 +92,10 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	if p.closed.Load() {
 		return fault.NotSent(amqpbase.ErrProducerClosed)
 	}
-	out := &transfer{producer: p}
+	if t.Message.Mandatory && strings.HasPrefix(p.route.Key, "amq.rabbitmq.reply-to.") && s.conn.isVersion3() {
+		return fault.NotSent(fmt.Errorf("%w: Mandatory: RabbitMQ 3 returns a direct reply even when it delivers it", driver.ErrUnsupported))
+	}
+	out := &transfer{producer: p, mandatory: t.Message.Mandatory || p.route.Mandatory()}
 	size, err := s.conn.encode(&out.message, &t.Message)
 	if err == nil {
 		out.Slot, err = s.window.Admit(ctx, &t, size)

@@ -71,11 +71,9 @@ func (s *session) Declare(ctx context.Context, d driver.Destination) error {
 	return s.conn.Do(ctx, func() error {
 		switch r.Kind {
 		case rabbitroute.Queue:
-			return s.conn.declareQueue(r.Key)
+			return s.conn.declareQueue(r.Key, nil)
 		case rabbitroute.Exchange:
-			return s.conn.onSpareChannel(func(ch *amqp.Channel) error {
-				return ch.ExchangeDeclarePassive(r.Exchange, "", false, false, false, false, nil)
-			})
+			return s.conn.findExchange(r.Exchange)
 		default:
 			return s.conn.findQueue(r.Key)
 		}

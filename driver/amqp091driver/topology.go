@@ -18,41 +18,48 @@ func (c *conn) findQueue(name string) error {
 	return err
 }
 
+// findExchange returns nil unless the exchange is known to be missing.
+func (c *conn) findExchange(name string) error {
+	err := c.onSpareChannel(func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive(name, "", false, false, false, false, nil)
+	})
+	if hasCode(err, amqp.AccessRefused) { // some versions let only those look who may configure
+		return nil
+	}
+	return err
+}
+
 // declareQueue looks before it declares, so that an existing queue may have any
-// arguments, and needs no permission to configure it.
-func (c *conn) declareQueue(name string) error {
+// arguments, and needs no permission to configure it. arguments, unless it is nil,
+// is called for those of a new queue.
+func (c *conn) declareQueue(name string, arguments func() (rabbitroute.Arguments, error)) error {
 	err := c.findQueue(name)
 	if !hasCode(err, amqp.NotFound) {
 		return err
 	}
-	err = c.onSpareChannel(func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(name, true, false, false, false, nil)
-		return err
-	})
-	if hasCode(err, amqp.PreconditionFailed) { // someone else was quicker
+	d := rabbitroute.Declaration{Durable: true}
+	if arguments != nil {
+		if d.Arguments, err = arguments(); err != nil {
+			return err
+		}
+	}
+	if err = c.declare(name, d); rabbitroute.Differs(err) { // someone else was quicker
 		return c.findQueue(name)
 	}
 	return err
 }
 
-// probeExchange finds out whether a publish to r would close its channel, which
-// would take other callers' messages with it. The broker checks existence and
-// permissions at once even for a publish in a transaction, which is rolled back.
-func (c *conn) probeExchange(r rabbitroute.Route) error {
+func (c *conn) declare(name string, d rabbitroute.Declaration) error {
 	return c.onSpareChannel(func(ch *amqp.Channel) error {
-		closes := ch.NotifyClose(make(chan *amqp.Error, 1))
-		if err := ch.Tx(); err != nil {
-			return err
-		}
-		if err := ch.Publish(r.Exchange, r.Key, false, false, amqp.Publishing{}); err != nil {
-			return err
-		}
-		err := ch.TxRollback()
-		if err != nil && ch.IsClosed() {
-			if reason := <-closes; reason != nil {
-				return reason
-			}
-		}
+		_, err := ch.QueueDeclare(name, d.Durable, d.AutoDelete, false, false, amqp.Table(d.Arguments))
 		return err
 	})
+}
+
+// inspect is rabbitroute.Inspect.
+func (c *conn) inspect(queue string) (rabbitroute.Arguments, error) {
+	if err := c.findQueue(queue); err != nil {
+		return nil, err
+	}
+	return rabbitroute.Inspect(func(d rabbitroute.Declaration) error { return c.declare(queue, d) })
 }

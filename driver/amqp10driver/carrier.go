@@ -17,14 +17,18 @@ import (
 // One more ends them all, and the client does not reveal a broker's limits.
 const (
 	maxSessions = 64
-	maxCarriers = 40 // the rest are for consumers, WithSession and spare sessions
+	// nonCarriers is how many of a connection's sessions are left to consumers,
+	// WithSession and spare sessions, which cannot share as carriers can.
+	nonCarriers = 24
 	maxLinks    = 240
 	// linkWait is how long a producer waits for another to be closed.
 	linkWait = 30 * time.Second
+	// sessionWait is how long a consumer or WithSession waits for a native session.
+	sessionWait = 30 * time.Second
 )
 
 // A carrier is the AMQP session under a driver session. Each has its own until a
-// connection has maxCarriers, and further ones share.
+// connection has maxCarriers or is full, and further ones share.
 type carrier struct {
 	conn  *conn
 	users int           // guarded by conn.mu
@@ -36,8 +40,34 @@ type carrier struct {
 	over   bool
 }
 
-// begin waits for room for one more session. Its result goes to end, once.
+// begin waits for room for a session that its caller may keep for long. Its result
+// goes to end, once.
 func (c *conn) begin() (*amqp.Session, error) {
+	select {
+	case c.longLived <- struct{}{}:
+	case <-c.Done():
+		return nil, c.Err()
+	case <-time.After(sessionWait):
+		return nil, fmt.Errorf("the connection had no AMQP session to spare for %v; it may have %d (channel_max, at most %d), and each consumer takes one",
+			sessionWait, cap(c.sessions), maxSessions)
+	}
+	s, err := c.beginNative()
+	if err != nil {
+		<-c.longLived
+	}
+	return s, err
+}
+
+func (c *conn) end(s *amqp.Session) error {
+	defer func() { <-c.longLived }()
+	return c.endNative(s)
+}
+
+func (c *conn) discard(s *amqp.Session) { _ = c.end(s) }
+
+// beginNative waits for room for one more session, which takes no longer than a
+// spare session lasts. Its result goes to endNative, once.
+func (c *conn) beginNative() (*amqp.Session, error) {
 	select {
 	case c.sessions <- struct{}{}:
 	case <-c.Done():
@@ -50,17 +80,31 @@ func (c *conn) begin() (*amqp.Session, error) {
 	return s, c.explain(err)
 }
 
-func (c *conn) end(s *amqp.Session) error {
+func (c *conn) endNative(s *amqp.Session) error {
 	defer func() { <-c.sessions }()
 	return s.Close(forever)
 }
 
-func (c *conn) discard(s *amqp.Session) { _ = c.end(s) }
+// reserveCarrierLocked takes the room for one more carrier, if there is any now.
+func (c *conn) reserveCarrierLocked() bool {
+	switch len(c.carriers) {
+	case 0:
+		return true
+	case c.maxCarriers:
+		return false
+	}
+	select {
+	case c.longLived <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
 
 func (c *conn) joinCarrier() (*carrier, error) {
 	c.mu.Lock()
 	var k *carrier
-	if len(c.carriers) < maxCarriers {
+	if c.reserveCarrierLocked() {
 		k = &carrier{conn: c, links: make(chan struct{}, maxLinks)}
 		c.carriers = append(c.carriers, k)
 	} else {
@@ -83,6 +127,9 @@ func (k *carrier) leave() {
 	last := k.users == 0
 	if last {
 		c.carriers = slices.DeleteFunc(c.carriers, func(other *carrier) bool { return other == k })
+		if len(c.carriers) > 0 {
+			<-c.longLived
+		}
 	}
 	c.mu.Unlock()
 	if !last {
@@ -92,7 +139,7 @@ func (k *carrier) leave() {
 	defer k.mu.Unlock()
 	k.over = true
 	if k.native != nil {
-		c.discard(k.native)
+		_ = c.endNative(k.native)
 	}
 }
 
@@ -104,11 +151,11 @@ func (k *carrier) current(dead *amqp.Session) (_ *amqp.Session, err error) {
 		return nil, amqpbase.ErrSessionClosed
 	}
 	if dead != nil && k.native == dead {
-		k.conn.discard(dead)
+		_ = k.conn.endNative(dead)
 		k.native = nil
 	}
 	if k.native == nil {
-		k.native, err = k.conn.begin()
+		k.native, err = k.conn.beginNative()
 	}
 	return k.native, err
 }

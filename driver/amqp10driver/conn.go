@@ -1,6 +1,7 @@
 package amqp10driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,14 @@ type conn struct {
 	dialect  dialect
 
 	permitted amqpbase.Checked // by target.permission
-	sessions  chan struct{}    // a token for each native session
+
+	// sessions has a token for each native session.
+	sessions chan struct{}
+	// longLived has a token for each consumer, each session that WithSession lends,
+	// and each carrier but one. It is two smaller than sessions, so that one carrier
+	// and one spare session never wait for any of those to end.
+	longLived   chan struct{}
+	maxCarriers int
 
 	mu       sync.Mutex
 	carriers []*carrier
@@ -40,13 +48,17 @@ type identity struct {
 	announced bool
 }
 
-func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func(), id identity) (*conn, error) {
+// newConn takes over client. A channelMax of zero leaves maxSessions as the limit.
+func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func(), id identity, channelMax uint16) (*conn, error) {
+	limit := int(min(cmp.Or(channelMax, maxSessions), maxSessions))
 	cn := &conn{
-		Life:     amqpbase.NewLife(abort, c.settings.ConfirmTimeout),
-		identity: id,
-		client:   client,
-		settings: &c.settings,
-		sessions: make(chan struct{}, maxSessions),
+		Life:        amqpbase.NewLife(abort, c.settings.ConfirmTimeout),
+		identity:    id,
+		client:      client,
+		settings:    &c.settings,
+		sessions:    make(chan struct{}, limit),
+		longLived:   make(chan struct{}, limit-2),
+		maxCarriers: max(1, limit-nonCarriers),
 	}
 	cn.Go(func() {
 		<-client.Done()
@@ -100,11 +112,11 @@ func (c *conn) Close(ctx context.Context) error {
 // onSpareSession runs f on a session of its own, because RabbitMQ answers a lack of
 // permission by ending the session.
 func (c *conn) onSpareSession(f func(*amqp.Session) error) error {
-	s, err := c.begin()
+	s, err := c.beginNative()
 	if err != nil {
 		return err
 	}
-	defer c.discard(s)
+	defer func() { _ = c.endNative(s) }()
 	return c.explain(f(s))
 }
 
@@ -129,6 +141,10 @@ type brokerError struct{ cause *amqp.Error }
 
 func (e brokerError) Error() string { return string(e.cause.Condition) + ": " + e.cause.Description }
 func (e brokerError) Unwrap() error { return e.cause }
+
+func (e brokerError) Is(target error) bool {
+	return target == driver.ErrDestinationGone && gone(e.cause)
+}
 
 func hasCondition(err error, conditions ...amqp.ErrCond) bool {
 	var e *amqp.Error

@@ -21,7 +21,8 @@ import (
 // Config configures a [Connector]. The zero value suits production.
 type Config struct {
 	// TLS is used for amqps:// addresses, and refused with any other. Nil
-	// verifies the broker against the system's roots.
+	// verifies the broker against the system's roots. The address's TLS options
+	// are merged into a copy, and refused if it has the same setting.
 	TLS *tls.Config
 
 	// Dial opens the connection below TLS. Nil means a [net.Dialer].
@@ -32,12 +33,12 @@ type Config struct {
 	Credentials func(ctx context.Context) (driver.Credentials, error)
 
 	// ConnectTimeout bounds one attempt at one broker. The default is 10 s, and
-	// a negative value turns it off.
+	// a negative value turns it off. The address's connection_timeout overrides it.
 	ConnectTimeout time.Duration
 
 	// HeartBeat is how often the broker is asked to show that it lives. One that
 	// is silent for twice as long is dead. The default is 10 s, the least is 1 s,
-	// and a negative value turns it off.
+	// and a negative value turns it off. The address's heartbeat overrides it.
 	HeartBeat time.Duration
 
 	// MaxMessageSize bounds the bodies that are sent and received. The default
@@ -113,6 +114,9 @@ func (c *Connector) String() string {
 	return c.dialer.String()
 }
 
+// CarriesWholeMessages implements [driver.WholeCarrier].
+func (*Connector) CarriesWholeMessages() {}
+
 // ReconnectDelays implements [driver.Pacer].
 func (c *Connector) ReconnectDelays() (first, longest time.Duration) {
 	if c.dialer == nil {
@@ -126,24 +130,35 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 	if c.dialer == nil {
 		return c.connectWrapped(ctx, opts)
 	}
-	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (driver.Conn, error) {
-		raw, err := a.Dial(ctx)
-		if err != nil {
-			return nil, err
+	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (cn driver.Conn, err error) {
+		// Given several mechanisms, the client would follow the broker's order of
+		// preference. So each is tried alone, on a new socket.
+		for _, m := range mechanisms(a.Endpoint) {
+			if cn, err = c.handshake(ctx, a, m, opts); !notOffered(err) {
+				break
+			}
 		}
-		socket := amqpbase.NewSocket(raw)
-		// The attempt's end closes the socket, which ends the handshake.
-		client, err := amqp.NewConn(context.WithoutCancel(ctx), socket, c.clientOptions(a.Endpoint, opts))
-		if err != nil {
-			return nil, diagnose(socket, a.Endpoint, err)
-		}
-		cn, err := c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""})
-		if err != nil {
-			return nil, err
-		}
-		socket.Bypass(cn.Lone)
-		return cn, nil
+		return cn, err
 	})
+}
+
+func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, m address.Mechanism, opts driver.ConnectOptions) (driver.Conn, error) {
+	raw, err := a.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	socket := amqpbase.NewSocket(raw)
+	// The attempt's end closes the socket, which ends the handshake.
+	client, err := amqp.NewConn(context.WithoutCancel(ctx), socket, c.clientOptions(a.Endpoint, m, opts))
+	if err != nil {
+		return nil, diagnose(socket, a.Endpoint, err)
+	}
+	cn, err := c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""}, a.Endpoint.AMQP.ChannelMax)
+	if err != nil {
+		return nil, err
+	}
+	socket.Bypass(cn.Lone)
+	return cn, nil
 }
 
 // socketField is where an amqp.Conn keeps its socket.
@@ -161,23 +176,20 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 	if socket := amqpbase.SocketOf(client, socketField); socket != nil {
 		abort = func() { socket.Close() }
 	}
-	cn, err := c.newConn(ctx, client, abort, identity{clientID: opts.ClientID})
+	cn, err := c.newConn(ctx, client, abort, identity{clientID: opts.ClientID}, 0)
 	if err != nil {
 		return nil, err
 	}
 	return cn, nil
 }
 
-func (c *Connector) clientOptions(e address.Endpoint, opts driver.ConnectOptions) *amqp.ConnOptions {
-	o := &amqp.ConnOptions{ContainerID: opts.ClientID, SASLType: amqp.SASLTypeAnonymous(), IdleTimeout: -1}
-	if e.Credentials != (driver.Credentials{}) {
-		o.SASLType = amqp.SASLTypePlain(e.Credentials.Username, e.Credentials.Password)
-	}
+func (c *Connector) clientOptions(e address.Endpoint, m address.Mechanism, opts driver.ConnectOptions) *amqp.ConnOptions {
+	o := &amqp.ConnOptions{ContainerID: opts.ClientID, SASLType: saslType(m, e.Credentials), MaxSessions: e.AMQP.ChannelMax, IdleTimeout: -1}
 	o.HostName, _, _ = net.SplitHostPort(e.Host)
 	if e.VirtualHost != "" {
 		o.HostName = "vhost:" + e.VirtualHost // RabbitMQ's convention
 	}
-	if d := c.settings.HeartBeat; d > 0 {
+	if d := cmp.Or(e.AMQP.HeartBeat, c.settings.HeartBeat); d > 0 {
 		o.IdleTimeout = 2 * min(max(d, time.Second), 24*time.Hour) // the client advertises half
 	}
 	return o
@@ -193,9 +205,7 @@ func refusesLogin(err error) bool {
 	if errors.As(err, &e) {
 		return e.Condition == amqp.ErrCondUnauthorizedAccess
 	}
-	text := err.Error()
-	return strings.Contains(text, "auth failed with code 0x1") || // other codes are faults of the broker
-		strings.Contains(text, "no supported auth mechanism")
+	return notOffered(err) || strings.Contains(err.Error(), "auth failed with code 0x1") // other codes are faults of the broker
 }
 
 // diagnose says why a handshake failed.

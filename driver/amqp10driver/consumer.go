@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
@@ -39,7 +40,9 @@ type consumer struct {
 	detached  bool
 
 	mu      sync.Mutex
+	policy  prefetch.Policy
 	credit  int // issued and not yet used
+	waiting int // in the inbox
 	unacked int
 	spent   bool // for Subscription.Once
 	// held has what Receive gave out and is unsettled, if source.forgives.
@@ -50,10 +53,13 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	if err := errors.Join(s.Err(), amqpbase.CheckSubscription(sub)); err != nil {
 		return nil, err
 	}
+	if sub.Exclusive {
+		return nil, fmt.Errorf("%w: AMQP 1.0 has no exclusive consumers; make the queue exclusive on Artemis, or give it x-single-active-consumer on RabbitMQ", driver.ErrUnsupported)
+	}
 	sub.Prefetch = min(sub.Prefetch, 1<<16)
 	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
 	c.held = make(map[*acknowledger]struct{})
-	c.inbox = amqpbase.NewInbox(sub, c.grant)
+	c.inbox, c.policy = amqpbase.NewInbox(), prefetch.NewPolicy(sub)
 	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
 	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, s.conn.discard); err != nil {
 		return nil, err
@@ -62,7 +68,9 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 		c.destination = c.ReplyTo()
 	}
 	s.conn.Go(c.pump)
-	c.grant()
+	c.mu.Lock()
+	c.grantLocked()
+	c.mu.Unlock()
 	return s.Adopt(ctx, c)
 }
 
@@ -70,7 +78,7 @@ func (c *consumer) open() (_ *amqp.Session, err error) {
 	if c.source, err = c.conn.dialect.source(c.sub); err != nil {
 		return nil, err
 	}
-	c.source.options.Credit = -1 // see grant
+	c.source.options.Credit = -1 // see grantLocked
 	err = c.attach()
 	missing := gone(err) && c.source.declarable && c.conn.settings.DeclareQueues
 	// Artemis lets a sender, but no receiver, use a queue's address as a topic too,
@@ -98,14 +106,11 @@ func (c *consumer) attach() (err error) {
 	return c.conn.explain(err)
 }
 
-// grant issues the credit that Prefetch and PrefetchBytes leave room for. It waits
-// until that is as much as is still unused, so that flow frames are few.
-func (c *consumer) grant() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	level := c.inbox.Level()
-	room := min(c.sub.Prefetch-c.unacked, level.Target-level.Waiting) - c.credit
-	if room > 0 && room >= c.credit && (room >= level.Waiting || c.credit > 0) && !c.spent && c.inbox.Err() == nil {
+// grantLocked issues the credit that the policy leaves room for. It waits until that
+// is as much as is still unused, so that flow frames are few.
+func (c *consumer) grantLocked() {
+	room := c.policy.Size() - c.unacked - c.credit
+	if room > 0 && room >= c.credit && (room >= c.waiting || c.credit > 0) && !c.spent && c.inbox.Err() == nil {
 		c.credit += room
 		_ = c.receiver.IssueCredit(uint32(room)) // it fails only while draining, and does not block
 	}
@@ -123,28 +128,45 @@ func (c *consumer) pump() {
 			c.inbox.End(c.conn.explain(err))
 			return
 		}
-		d, size := c.conn.decode(in, known)
+		d := c.conn.decode(in, known)
 		d.Destination = cmp.Or(d.Destination, c.destination)
 		in.Data, in.Value, in.Sequence, in.ApplicationProperties = nil, nil, nil, nil // kept only to be settled
 
 		c.mu.Lock()
 		c.credit--
 		c.unacked++
-		c.inbox.Put(d, &acknowledger{consumer: c, message: in}, size)
+		c.waiting++
+		c.inbox.Put(d, &acknowledger{consumer: c, message: in})
+		c.grantLocked()
 		c.mu.Unlock()
-		c.grant()
 	}
 }
 
 func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
+	c.mu.Lock()
+	c.policy.Ask()
+	c.grantLocked()
+	c.mu.Unlock()
 	d, ack, err := c.inbox.Receive(ctx)
-	if a, ok := ack.(*acknowledger); ok && c.source.forgives {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		c.policy.GaveUp()
+		return nil, nil, err
+	}
+	a := ack.(*acknowledger)
+	a.took = c.policy.Took(d)
+	if c.source.forgives {
 		c.held[a] = struct{}{}
 	}
-	return d, ack, err
+	c.waiting--
+	c.grantLocked()
+	return d, a, nil
 }
+
+// DeliveryLimit implements driver.DeliveryLimiter.
+func (c *consumer) DeliveryLimit() int { return c.source.deliveryLimit }
 
 func (c *consumer) ReplyTo() string {
 	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, c.receiver.Address())
@@ -205,18 +227,19 @@ func (c *consumer) requeue(m *amqp.Message) {
 type acknowledger struct {
 	consumer *consumer
 	message  *amqp.Message // nil once settled; guarded by consumer.mu
+	took     prefetch.Timestamp
 }
 
 func (a *acknowledger) Ack(_ context.Context, tx driver.Tx) error {
 	if tx != nil {
 		return amqpbase.ErrNoTransactions
 	}
-	return a.settle(true)
+	return a.settle(amqpbase.Ack)
 }
 
-func (a *acknowledger) Requeue(context.Context) error { return a.settle(false) }
+func (a *acknowledger) Requeue(context.Context) error { return a.settle(amqpbase.Requeue) }
 
-func (a *acknowledger) settle(ack bool) error {
+func (a *acknowledger) settle(how amqpbase.Settlement) error {
 	c := a.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -229,17 +252,21 @@ func (a *acknowledger) settle(ack bool) error {
 	}
 	a.message = nil
 	delete(c.held, a)
-	c.spent = c.spent || ack && c.sub.Once
+	c.policy.Settled(a.took)
+	c.spent = c.spent || how != amqpbase.Requeue && c.sub.Once
 	c.steps.Push(func() {
-		if ack {
-			_ = c.receiver.AcceptMessage(forever, m) // pump reports a failure
-		} else {
+		switch how { // pump reports a failure
+		case amqpbase.Ack:
+			_ = c.receiver.AcceptMessage(forever, m)
+		case amqpbase.Reject:
+			_ = c.receiver.RejectMessage(forever, m, nil)
+		case amqpbase.Requeue:
 			c.requeue(m)
 		}
 		c.mu.Lock()
+		defer c.mu.Unlock()
 		c.unacked--
-		c.mu.Unlock()
-		c.grant()
+		c.grantLocked()
 	})
 	return nil
 }

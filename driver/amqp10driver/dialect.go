@@ -18,9 +18,17 @@ type dialect interface {
 	source(driver.Subscription) (source, error)
 	declare(driver.Destination) error
 
+	// These two are driver.DeadLetterer's.
+	IsQueue(driver.Destination) bool
+	DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error)
+	// declareDeadLetters is declare for the dead-letter queue of from.
+	declareDeadLetters(from, queue driver.Destination) error
+
 	// encode and decode handle the parts of a message that differ by broker.
 	encode(out *amqp.Message, m *driver.Message, to *target) error
 	decode(d *driver.Delivery, in *amqp.Message)
+	// maxHeaderSize bounds the bytes of a message's header and properties.
+	maxHeaderSize() int
 }
 
 // A target is the far end of a producer's link.
@@ -56,6 +64,12 @@ type source struct {
 	// forgives says that the broker does not mark a message as redelivered when
 	// its link is closed in good order.
 	forgives bool
+	// deliveryLimit is what driver.DeliveryLimiter reports.
+	deliveryLimit int
+	// unlimited, if set, reports whether the queue is known to have no delivery limit.
+	unlimited func() bool
+	// noReject, if set, is why the broker may discard a message that is rejected.
+	noReject error
 	// leave, if set, is a courtesy to senders before the link is closed.
 	leave func()
 	// forget deletes a durable subscription after its link is closed. It is nil
@@ -68,7 +82,7 @@ func dialectOf(c *conn) (dialect, error) {
 	version, _ := c.client.Properties()["version"].(string)
 	switch product = strings.ToLower(product); {
 	case !strings.Contains(product, "rabbitmq"):
-		return &jms{conn: c, delays: strings.Contains(product, "artemis"), idPrefix: rand.Text()[:16] + "-"}, nil
+		return &jms{conn: c, artemis: strings.Contains(product, "artemis"), idPrefix: rand.Text()[:16] + "-"}, nil
 	case strings.HasPrefix(version, "3."):
 		return nil, fmt.Errorf("%w: AMQP 1.0 needs RabbitMQ 4, and this is %s; use amqp091driver", driver.ErrInvalid, version)
 	}

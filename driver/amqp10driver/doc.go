@@ -21,8 +21,9 @@
 //
 // A message for a missing queue is ErrRejected, unless the broker creates queues
 // on demand. One for a topic with no subscriber, or for a requester that has left,
-// is not. If Artemis creates queues on demand, such a late reply creates one too,
-// which stays until the broker's settings for auto-deletion remove it.
+// is not, unless it is Mandatory, which needs RabbitMQ. If Artemis creates queues on
+// demand, such a late reply creates one too, which stays until the broker's settings
+// for auto-deletion remove it.
 //
 // To RabbitMQ, an exchange that was deleted under a link is one with no binding. The
 // driver tells the two apart at most once a second, so sends may succeed for that long.
@@ -40,6 +41,6 @@
 // the protocol's default, which the client does not write: it arrives as no
 // priority, and is ErrUnsupported on RabbitMQ, which would rank it as 0. A received
 // body that is neither bytes nor a string is given in its AMQP encoding. A message
-// or correlation ID that is a UUID or a number arrives as text, and is sent on as such.
-// RabbitMQ gives a message no ID, and nor does this driver there.
+// or correlation ID that is a UUID or a number arrives as text. Both are sent on with
+// their types while they are unchanged. On RabbitMQ a message has no ID but its MessageID.
 package amqp10driver

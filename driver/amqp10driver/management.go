@@ -3,13 +3,15 @@ package amqp10driver
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/Azure/go-amqp"
 
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
 // management is a pair of links to RabbitMQ's management node, which takes requests
@@ -28,6 +30,10 @@ const (
 type statusError struct{ status, text string }
 
 func (e *statusError) Error() string { return "status " + e.status + ": " + e.text }
+
+func (e *statusError) Is(target error) bool {
+	return target == driver.ErrDestinationGone && e.status == statusNotFound
+}
 
 func hasStatus(err error, status string) bool {
 	var e *statusError
@@ -72,36 +78,51 @@ func openManagement(s *amqp.Session) (*management, error) {
 }
 
 func (m *management) call(method, path string, body any) error {
+	_, err := m.request(method, path, body)
+	return err
+}
+
+func (m *management) request(method, path string, body any) (*amqp.Message, error) {
 	m.lastID++
 	err := m.requests.Send(forever, &amqp.Message{
 		Properties: &amqp.MessageProperties{MessageID: m.lastID, To: &path, Subject: &method, ReplyTo: new("$me")},
 		Value:      body,
 	}, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := m.responses.Receive(forever, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var status string
 	if response.Properties != nil {
 		status = deref(response.Properties.Subject)
 	}
 	if !strings.HasPrefix(status, "2") {
-		return fault.Rejected(fmt.Errorf("%s %s: %w", method, path, &statusError{status, amqpbase.Text(response.Value)}))
+		return nil, fault.Rejected(fmt.Errorf("%s %s: %w", method, path, &statusError{status, scalar.Text(response.Value)}))
 	}
-	return nil
+	return response, nil
 }
 
-func (m *management) getQueue(name string) error {
-	return m.call("GET", queueAddress(name), amqp.Null{})
+// getQueue returns a queue's arguments, with its type among them.
+func (m *management) getQueue(name string) (rabbitroute.Arguments, error) {
+	response, err := m.request("GET", queueAddress(name), amqp.Null{})
+	if err != nil {
+		return nil, err
+	}
+	info, _ := response.Value.(map[string]any)
+	declared, _ := info["arguments"].(map[string]any)
+	args := rabbitroute.Arguments{}
+	maps.Copy(args, declared)
+	args[rabbitroute.QueueTypeArgument] = info["type"]
+	return args, nil
 }
 
 // putQueue declares a queue that is either durable or this connection's alone.
-func (m *management) putQueue(name string, durable bool) error {
+func (m *management) putQueue(name string, durable bool, args rabbitroute.Arguments) error {
 	return m.call("PUT", queueAddress(name), map[string]any{
-		"durable": durable, "exclusive": !durable, "auto_delete": !durable, "arguments": map[string]any{},
+		"durable": durable, "exclusive": !durable, "auto_delete": !durable, "arguments": map[string]any(args),
 	})
 }
 

@@ -2,6 +2,7 @@ package amqp10driver
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/property"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
 const (
@@ -27,75 +31,122 @@ type outgoing struct {
 	data       [1][]byte
 }
 
+var encoder = amqpbase.Encoder{
+	Scalar: func(v any) (any, error) {
+		if text, ok := v.(string); ok && !utf8.ValidString(text) {
+			return []byte(text), nil
+		}
+		return v, nil
+	},
+	Table: func(table map[string]any) any { return table },
+}
+
 // encode returns m, which may still lack its body, and its size.
 func (c *conn) encode(m *driver.Message, to *target) (out *outgoing, size int, err error) {
 	if err := c.settings.CheckSize(len(m.Body)); err != nil {
 		return nil, 0, err
 	}
-	switch {
-	case m.TTL > maxTTL:
+	if m.TTL > maxTTL {
 		return nil, 0, fmt.Errorf("%w: TTL %v is above the 49 days of AMQP 1.0", driver.ErrUnsupported, m.TTL)
-	case !utf8.ValidString(m.ContentType):
-		return nil, 0, fmt.Errorf("%w: ContentType must be UTF-8 in AMQP 1.0", driver.ErrUnsupported)
 	}
+	for _, text := range [...]string{m.ContentType, m.ContentEncoding, m.Type, m.AppID, m.GroupID} {
+		if size += len(text); !utf8.ValidString(text) {
+			return nil, 0, fmt.Errorf("%w: ContentType, ContentEncoding, Type, AppID and GroupID must be UTF-8 in AMQP 1.0", driver.ErrUnsupported)
+		}
+	}
+	size += len(m.MessageID) + len(m.CorrelationID) + len(m.ReplyTo)
 	out = &outgoing{header: amqp.MessageHeader{Durable: m.Guarantee == driver.Durable, Priority: defaultPriority}}
 	out.Header, out.Properties = &out.header, &out.properties
 
-	if m.ContentType != "" {
-		out.properties.ContentType = new(m.ContentType)
-	}
-	if m.CorrelationID != "" {
-		out.properties.CorrelationID = stringOrBinary(m.CorrelationID)
+	p := &out.properties
+	p.ContentType, p.ContentEncoding, p.Subject = optional(m.ContentType), optional(m.ContentEncoding), optional(m.Type)
+	p.MessageID, p.CorrelationID = identifier(m.MessageID), identifier(m.CorrelationID)
+	if !m.Timestamp.IsZero() {
+		p.CreationTime = new(m.Timestamp)
 	}
 	if m.Priority != nil {
 		out.header.Priority = uint8(*m.Priority)
 	}
 	if m.TTL > 0 {
 		out.header.TTL = time.Duration(amqpbase.Milliseconds(m.TTL)) * time.Millisecond
-		out.properties.AbsoluteExpiryTime = new(time.Now().Add(m.TTL))
+		p.AbsoluteExpiryTime = new(time.Now().Add(m.TTL))
 	}
-	size = len(m.Body) + len(m.ContentType) + len(m.CorrelationID)
-	if len(m.Header) > 0 {
-		out.ApplicationProperties = make(map[string]any, len(m.Header))
+	n := property.Native[native](m)
+	if len(m.Header) > 0 || m.AppID != "" || m.GroupID != "" {
+		var headerSize int
+		if out.ApplicationProperties, headerSize, err = encodeHeader(m.Header, n); err != nil {
+			return nil, 0, err
+		}
+		size += headerSize
 	}
-	for name, value := range m.Header {
+	if err := c.dialect.encode(&out.Message, m, to); err != nil {
+		return nil, 0, err
+	}
+	if limit := c.dialect.maxHeaderSize(); size > limit {
+		return nil, 0, rabbitroute.TooLarge("headers of about %d bytes are above the %d that this broker is sent", size, limit)
+	}
+	if n != nil {
+		n.restore(out, m)
+	}
+	if len(out.ApplicationProperties) == 0 {
+		out.ApplicationProperties = nil
+	}
+	if isEmpty(p) {
+		out.Properties = nil // the section slows RabbitMQ down
+	}
+	return out, size + len(m.Body), nil
+}
+
+func encodeHeader(h driver.Header, n *native) (map[string]any, int, error) {
+	for name := range h {
 		if !utf8.ValidString(name) {
 			return nil, 0, fmt.Errorf("%w: header name %q must be UTF-8 in AMQP 1.0", driver.ErrUnsupported, name)
 		}
-		value = amqpbase.Plain(value)
-		size += amqpbase.FieldSize(name, value)
-		if text, ok := value.(string); ok {
-			value = stringOrBinary(text)
-		}
-		out.ApplicationProperties[name] = value
 	}
-	return out, size, c.dialect.encode(&out.Message, m, to)
+	if n == nil {
+		return encoder.Header(h, nil)
+	}
+	return encoder.Header(h, n.header)
 }
 
-// stringOrBinary lets a value that was received as binary be sent on, although an
-// AMQP string must be UTF-8.
-func stringOrBinary(s string) any {
-	if utf8.ValidString(s) {
-		return s
-	}
-	return []byte(s)
+func isEmpty(p *amqp.MessageProperties) bool {
+	return p.MessageID == nil && p.CorrelationID == nil && p.CreationTime == nil && p.AbsoluteExpiryTime == nil && p.GroupSequence == nil &&
+		cmp.Or(p.To, p.Subject, p.ReplyTo, p.ContentType, p.ContentEncoding, p.GroupID, p.ReplyToGroupID) == nil
 }
 
-// copyBody adds the body as bytes, unless the dialect has made it a string.
+func optional(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return new(s)
+}
+
+// identifier lets an ID that was received as binary be sent on, although an AMQP string
+// must be UTF-8.
+func identifier(id string) any {
+	switch {
+	case id == "":
+		return nil
+	case utf8.ValidString(id):
+		return id
+	}
+	return []byte(id)
+}
+
+// copyBody adds the body as bytes, unless it has been made an AMQP value.
 func (o *outgoing) copyBody(body []byte) {
-	if o.Value == nil {
+	if o.Value == nil && o.Sequence == nil {
 		o.data[0] = bytes.Clone(body)
 		o.Data = o.data[:]
 	}
 }
 
-// decode returns in as a delivery, and the size of its body. destination is empty
-// if the dialect may know better than the subscription.
-func (c *conn) decode(in *amqp.Message, destination string) (d *driver.Delivery, size int) {
-	d = &driver.Delivery{Destination: destination, Message: driver.Message{Guarantee: driver.Confirmed, Header: in.ApplicationProperties}}
-	d.Body, d.Text = bodyOf(in)
-	size = len(d.Body)
-	if d.Err = c.settings.CheckSize(size); d.Err != nil {
+// decode returns in as a delivery. destination is empty if the dialect may know
+// better than the subscription.
+func (c *conn) decode(in *amqp.Message, destination string) *driver.Delivery {
+	d := &driver.Delivery{Destination: destination, Message: driver.Message{Guarantee: driver.Confirmed, Header: in.ApplicationProperties}}
+	d.Body, d.Text, d.Partial = bodyOf(in)
+	if d.Err = c.settings.CheckSize(len(d.Body)); d.Err != nil {
 		d.Body = nil
 	}
 	if h := in.Header; h != nil {
@@ -103,43 +154,50 @@ func (c *conn) decode(in *amqp.Message, destination string) (d *driver.Delivery,
 			d.Guarantee = driver.Durable
 		}
 		if h.Priority != defaultPriority {
-			d.Priority = new(min(int(h.Priority), 9))
+			d.Priority = new(int(h.Priority))
 		}
 		d.TTL, d.Redelivered = h.TTL, h.DeliveryCount > 0
 	}
 	if p := in.Properties; p != nil {
-		d.ID, d.CorrelationID = amqpbase.Text(p.MessageID), amqpbase.Text(p.CorrelationID)
-		d.ContentType, d.ReplyTo = deref(p.ContentType), deref(p.ReplyTo)
-		d.Text = d.Text || strings.EqualFold(deref(p.ContentEncoding), amqpbase.TextEncoding)
+		d.MessageID, d.CorrelationID = scalar.Text(p.MessageID), scalar.Text(p.CorrelationID)
+		d.ContentType, d.ContentEncoding, d.ReplyTo = deref(p.ContentType), deref(p.ContentEncoding), deref(p.ReplyTo)
+		d.ID, d.Type, d.GroupID = d.MessageID, deref(p.Subject), deref(p.GroupID)
+		d.Text = d.Text || strings.EqualFold(d.ContentEncoding, amqpbase.TextEncoding)
+		if at := p.CreationTime; at != nil && at.UnixMilli() != 0 {
+			d.Timestamp = *at
+		}
 		if at := p.AbsoluteExpiryTime; at != nil && at.UnixMilli() > 0 {
 			if left := max(time.Until(*at), time.Millisecond); d.TTL == 0 || left < d.TTL {
 				d.TTL = min(left, maxTTL)
 			}
 		}
 	}
+	n := newNative(d, in)
 	c.dialect.decode(d, in)
-	d.Header, d.ReplyTo = amqpbase.ReceivedHeader(d.Header), amqpbase.ReceivedReplyTo(d.ReplyTo)
-	return d, size
+	d.Header, n.header = amqpbase.ReceivedHeader(d.Header)
+	d.ReplyTo = amqpbase.ReceivedReplyTo(d.ReplyTo)
+	n.shownReplyTo = d.ReplyTo
+	return d
 }
 
-func bodyOf(in *amqp.Message) (body []byte, text bool) {
+func bodyOf(in *amqp.Message) (body []byte, text bool, partial error) {
 	switch value := in.Value.(type) {
 	case string:
-		return []byte(value), true
+		return []byte(value), true, nil
 	case []byte:
-		return value, false
+		return value, false, nil
 	}
 	switch {
 	case in.Value != nil, in.Sequence != nil:
 		encoded, err := (&amqp.Message{Value: in.Value, Sequence: in.Sequence}).MarshalBinary()
 		if err != nil { // the client reads a few types that it cannot write
-			return fmt.Append(nil, in.Value, in.Sequence), true
+			return fmt.Append(nil, in.Value, in.Sequence), true, fmt.Errorf("its body cannot be encoded again: %w", err)
 		}
-		return encoded, false
+		return encoded, false, nil
 	case len(in.Data) == 1:
-		return in.Data[0], false
+		return in.Data[0], false, nil
 	}
-	return bytes.Join(in.Data, nil), false
+	return bytes.Join(in.Data, nil), false, nil
 }
 
 func deref(s *string) string {

@@ -43,12 +43,26 @@ type producer struct {
 // A transfer is a message between Send and its confirmation.
 type transfer struct {
 	amqpbase.Slot
-	producer *producer
-	message  *outgoing
-	receipt  amqp.SendReceipt
+	producer  *producer
+	message   *outgoing
+	receipt   amqp.SendReceipt
+	mandatory bool
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
+	var declare func() error
+	if s.conn.settings.DeclareQueues {
+		declare = func() error { return s.conn.dialect.declare(to) }
+	}
+	p, err := s.openProducer(ctx, to, declare)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// openProducer calls declare, unless that is nil, for a missing queue that a client may create.
+func (s *session) openProducer(ctx context.Context, to driver.Destination, declare func() error) (*producer, error) {
 	t, err := s.conn.dialect.target(to)
 	if err != nil {
 		return nil, err
@@ -67,7 +81,7 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 		if claimed.Swap(true) {
 			return nil, ctx.Err()
 		}
-		return p, p.attach()
+		return p, p.attach(declare)
 	}, (*producer).detach)
 	if !claimed.Swap(true) {
 		s.carrier.freeLink()
@@ -78,15 +92,15 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 	return p, nil
 }
 
-func (p *producer) attach() (err error) {
+func (p *producer) attach(declare func() error) (err error) {
 	s := p.session
 	p.sender, err = s.carrier.attach(&p.target)
 	switch {
 	case !gone(err):
 	case p.target.kind == toRequester:
 		err = nil
-	case p.target.declarable && s.conn.settings.DeclareQueues:
-		if err = s.conn.dialect.declare(p.destination); err == nil {
+	case p.target.declarable && declare != nil:
+		if err = declare(); err == nil {
 			p.sender, err = s.carrier.attach(&p.target)
 		}
 	}
@@ -133,7 +147,7 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 		return fault.NotSent(err)
 	}
 	message.copyBody(t.Message.Body)
-	p.lane.outbox.Push(&transfer{Slot: slot, producer: p, message: message})
+	p.lane.outbox.Push(&transfer{Slot: slot, producer: p, message: message, mandatory: t.Message.Mandatory})
 	return nil
 }
 
@@ -218,7 +232,7 @@ func (t *transfer) transmit() {
 		t.finish(fault.NotSent(err))
 		return
 	case p.sender == nil:
-		t.finish(nil)
+		t.finish(fault.Rejected(p.noQueue()))
 		return
 	}
 	t.Owe()
@@ -249,18 +263,24 @@ func (t *transfer) await() error {
 	case *amqp.StateAccepted:
 		return nil
 	case *amqp.StateReleased:
-		if p.target.kind != toQueue {
-			return p.topicGone()
+		switch p.target.kind {
+		case toQueue:
+			return p.refuse(p.noQueue())
+		case toRequester:
+			return fault.Rejected(p.noQueue())
 		}
-		return p.refuse(fmt.Errorf("released: no queue took the message for %v", p.destination))
+		if err := p.topicGone(); err != nil || !t.mandatory {
+			return err
+		}
+		return fault.Rejected(fmt.Errorf("released: no queue is bound for %v", p.destination))
 	case *amqp.StateRejected:
 		if state.Error != nil {
 			return c.explain(state.Error)
 		}
-		switch p.target.kind {
-		case toRequester: // the queue went away under the message
-			return nil
-		case toTopic:
+		switch {
+		case p.target.kind == toRequester && errors.Is(c.dialect.declare(p.destination), driver.ErrDestinationGone): // the queue went away under the message
+			return fault.Rejected(p.noQueue())
+		case p.target.kind == toTopic:
 			return fault.Unknown(rabbitroute.ErrPartial)
 		}
 		return fault.Rejected(errors.New("no reason given; a queue may be full"))
@@ -268,6 +288,10 @@ func (t *transfer) await() error {
 		return fault.Rejected(errors.New("modified: the broker did not take the message"))
 	}
 	return fault.Unknown(fmt.Errorf("the broker settled the message as %v", state))
+}
+
+func (p *producer) noQueue() error {
+	return fault.Mark(fmt.Errorf("no queue took the message for %v", p.destination), driver.ErrDestinationGone)
 }
 
 // refuse returns reason as a refusal, and has the pool replace the producer.
@@ -292,7 +316,7 @@ func (p *producer) topicGone() error {
 }
 
 func (t *transfer) finish(err error) {
-	if err != nil && t.producer.target.kind == toRequester && gone(err) {
+	if t.producer.target.kind == toRequester && !t.mandatory && errors.Is(err, driver.ErrDestinationGone) {
 		err = nil
 	}
 	t.producer.release()

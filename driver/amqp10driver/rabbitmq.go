@@ -1,6 +1,7 @@
 package amqp10driver
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/url"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
@@ -23,6 +25,10 @@ func queueAddress(name string) string { return "/queues/" + escape(name) }
 
 func (*rabbitMQ) target(d driver.Destination) (target, error) {
 	r, err := rabbitroute.Of(d)
+	return routeTarget(r), err
+}
+
+func routeTarget(r rabbitroute.Route) target {
 	t := target{address: queueAddress(r.Key), permission: "/" + r.Exchange, declarable: r.Kind == rabbitroute.Queue}
 	switch r.Kind {
 	case rabbitroute.Reply:
@@ -34,17 +40,37 @@ func (*rabbitMQ) target(d driver.Destination) (target, error) {
 			t.address += "/" + escape(r.Key)
 		}
 	}
-	return t, err
+	return t
 }
 
 func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
+	if sub.Arguments != nil {
+		return source{}, fmt.Errorf("%w: RabbitMQ reads no Arguments over AMQP 1.0", driver.ErrUnsupported)
+	}
+	if sub.DeadLetter == driver.ByBroker {
+		if err := b.checkDeadLetterExchange(sub.Destination); err != nil {
+			return source{}, err
+		}
+	}
+	s, err := b.prepare(sub)
+	if sub.Priority != 0 {
+		s.options.Properties = map[string]any{"rabbitmq:priority": int32(sub.Priority)}
+	}
+	if sub.DeadLetter == driver.ByCopy {
+		s.noReject = rabbitroute.ErrNotByBroker
+	}
+	return s, err
+}
+
+// prepare finds the queue that sub reads, and declares it if it is the subscription's own.
+func (b *rabbitMQ) prepare(sub driver.Subscription) (source, error) {
 	if sub.Selector != "" {
 		return source{}, rabbitroute.ErrSelector
 	}
 	if sub.Replies {
 		name := rabbitroute.NewReplyQueue()
 		return source{address: queueAddress(name), replyQueue: name}, b.manage(func(m *management) error {
-			return m.putQueue(name, false)
+			return m.putQueue(name, false, nil)
 		})
 	}
 	r, err := rabbitroute.Of(sub.Destination)
@@ -54,15 +80,23 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 		return source{}, err
 	case r.Kind != rabbitroute.Exchange && durable:
 		return source{}, fmt.Errorf("%w: only a topic or an exchange has durable subscriptions", driver.ErrInvalid)
+	case !sub.StreamStart.IsZero():
+		return b.streamSource(r, sub.StreamStart)
 	case r.Kind != rabbitroute.Exchange:
-		return source{address: queueAddress(r.Key), declarable: r.Kind == rabbitroute.Queue}, nil
+		return source{
+			address: queueAddress(r.Key), declarable: r.Kind == rabbitroute.Queue, deliveryLimit: rabbitroute.DeliveryLimit,
+			unlimited: func() bool {
+				args, _ := b.inspect(r.Key) // what is unknown may be a limit
+				return args.Unlimited(false)
+			},
+		}, nil
 	}
 
 	name := "subscription." + rand.Text()
 	if durable {
 		name = rabbitroute.SubscriptionQueue(b.conn.clientID, sub.DurableName, r)
 	}
-	s := source{address: queueAddress(name), forget: func() error {
+	s := source{address: queueAddress(name), deliveryLimit: rabbitroute.DeliveryLimit, forget: func() error {
 		return b.manage(func(m *management) error { return m.deleteQueue(name) })
 	}}
 	if !durable {
@@ -70,7 +104,7 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 		s.leave = func() { _ = b.manage(func(m *management) error { return m.unbind(name, r) }) }
 	}
 	return s, b.manage(func(m *management) error {
-		err := m.putQueue(name, durable)
+		err := m.putQueue(name, durable, nil)
 		if err == nil {
 			err = m.bind(name, r)
 		}
@@ -81,20 +115,41 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 	})
 }
 
+// streamSource asks for the queue's type, since any other queue would ignore the
+// filter and deliver.
+func (b *rabbitMQ) streamSource(r rabbitroute.Route, start driver.StreamStart) (source, error) {
+	if r.Kind == rabbitroute.Exchange {
+		return source{}, fmt.Errorf("%w: an exchange is no stream", driver.ErrUnsupported)
+	}
+	s := source{address: queueAddress(r.Key)}
+	s.options.Filters = []amqp.LinkFilter{amqp.NewLinkFilter("rabbitmq:stream-offset-spec", 0, rabbitroute.StreamArgument(start))}
+	return s, b.manage(func(m *management) error {
+		args, err := m.getQueue(r.Key)
+		if err == nil && args.Type() != "stream" {
+			return fmt.Errorf("%w: %q is a %s queue, and no stream", driver.ErrUnsupported, r.Key, args.Type())
+		}
+		return err
+	})
+}
+
 func (b *rabbitMQ) declare(d driver.Destination) error {
 	r, err := rabbitroute.Of(d)
 	if err != nil {
 		return err
 	}
+	return b.declareRoute(r, nil)
+}
+
+// declareRoute looks first, which lets an existing queue have any arguments.
+func (b *rabbitMQ) declareRoute(r rabbitroute.Route, args rabbitroute.Arguments) error {
 	if r.Kind == rabbitroute.Exchange {
-		t, _ := b.target(d)
+		t := routeTarget(r)
 		return b.conn.probe(&t)
 	}
-	// Looking first lets an existing queue have any arguments.
 	return b.manage(func(m *management) error {
-		err := m.getQueue(r.Key)
+		_, err := m.getQueue(r.Key)
 		if r.Kind == rabbitroute.Queue && hasStatus(err, statusNotFound) {
-			if err = m.putQueue(r.Key, true); hasStatus(err, statusConflict) { // someone else was quicker
+			if err = m.putQueue(r.Key, true, args); hasStatus(err, statusConflict) { // someone else was quicker
 				return nil
 			}
 		}
@@ -102,61 +157,97 @@ func (b *rabbitMQ) declare(d driver.Destination) error {
 	})
 }
 
+func (b *rabbitMQ) inspect(queue string) (args rabbitroute.Arguments, err error) {
+	err = b.manage(func(m *management) error {
+		args, err = m.getQueue(queue)
+		return err
+	})
+	return args, err
+}
+
+func (*rabbitMQ) IsQueue(d driver.Destination) bool { return rabbitroute.IsQueue(d) }
+
+func (*rabbitMQ) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
+	return rabbitroute.DeadLetterQueue(from, wanted)
+}
+
+func (b *rabbitMQ) declareDeadLetters(from, queue driver.Destination) error {
+	r, err := rabbitroute.Of(queue)
+	if err != nil {
+		return err
+	}
+	var args rabbitroute.Arguments
+	if source, err := rabbitroute.Of(from); err == nil && source.Kind != rabbitroute.Exchange {
+		if args, err = b.inspect(source.Key); rabbitroute.Unanswered(err) != nil {
+			return err
+		}
+		args = rabbitroute.DeadLetterArguments(args, false)
+	}
+	return b.declareRoute(r, args)
+}
+
+// checkDeadLetterExchange refuses driver.ByBroker where RabbitMQ would discard.
+func (b *rabbitMQ) checkDeadLetterExchange(from driver.Destination) error {
+	r, err := rabbitroute.Of(from)
+	switch {
+	case err != nil:
+		return err
+	case r.Kind == rabbitroute.Exchange:
+		return rabbitroute.ErrOwnQueue
+	}
+	args, err := b.inspect(r.Key)
+	return rabbitroute.CheckDeadLetterExchange(r.Key, args, err, func(to rabbitroute.Route) error { return b.declareRoute(to, nil) })
+}
+
+// typeAnnotation is the type property of RabbitMQ's other protocols.
+const typeAnnotation = "x-basic-type"
+
+// maxHeaderSize is what fits one frame, with the properties. More would cost each consumer
+// on AMQP 0-9-1 its connection.
+func (*rabbitMQ) maxHeaderSize() int { return 127 << 10 }
+
 func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
-	if m.Delay > 0 {
+	switch {
+	case m.Delay > 0:
 		return rabbitroute.ErrDelay
-	}
-	if m.Priority != nil && *m.Priority == defaultPriority {
+	case m.Priority != nil && *m.Priority == defaultPriority:
 		return fmt.Errorf("%w: Priority 4: the client leaves out this default, and RabbitMQ would rank the message as 0", driver.ErrUnsupported)
+	case max(len(m.ContentType), len(m.ContentEncoding), len(m.Type), len(m.AppID)) > rabbitroute.MaxName:
+		return rabbitroute.TooLarge("ContentType, ContentEncoding, Type and AppID hold at most %d bytes on RabbitMQ", rabbitroute.MaxName)
 	}
-	if err := rabbitroute.CheckHeader(out.ApplicationProperties); err != nil {
+	if err := rabbitroute.CheckHeader(m.Header); err != nil {
 		return err
 	}
-	if err := checkConvertible(m); err != nil {
-		return err
-	}
-	if amqpbase.IsText(m) {
-		out.Properties.ContentEncoding = new(amqpbase.TextEncoding)
-	}
+	p := out.Properties
+	p.ContentEncoding = optional(amqpbase.ContentEncoding(m))
 	if m.ReplyTo != "" {
 		address := m.ReplyTo
 		// Other spellings of a queue are addresses that RabbitMQ knows.
 		if queue, ok := rabbitroute.ReplyQueue(address); ok && strings.HasPrefix(address, rabbitroute.ReplyPrefix) {
 			address = queueAddress(queue)
 		}
-		out.Properties.ReplyTo = &address
+		p.ReplyTo = &address
 	}
-	if m.ContentType == "" && m.CorrelationID == "" && m.ReplyTo == "" && m.TTL == 0 && !m.Text {
-		out.Properties = nil // the section slows RabbitMQ down, so no ID is sent either
+	kind, err := property.Resolve(m, m.Type, typeAnnotation)
+	if delete(out.ApplicationProperties, typeAnnotation); kind != "" {
+		annotate(out, typeAnnotation, kind)
 	}
-	return nil
-}
-
-// checkConvertible refuses what RabbitMQ would accept, only to cost each consumer
-// on AMQP 0-9-1 its connection.
-func checkConvertible(m *driver.Message) error {
-	const maxHeaders = 127 << 10 // they must fit one frame, with the properties
-	size := len(m.CorrelationID) + len(m.ReplyTo)
-	for name, value := range m.Header {
-		size += amqpbase.FieldSize(name, amqpbase.Plain(value))
-	}
-	switch {
-	case len(m.ContentType) > rabbitroute.MaxName:
-		return fmt.Errorf("%w: ContentType is longer than RabbitMQ's %d bytes", driver.ErrUnsupported, rabbitroute.MaxName)
-	case size > maxHeaders:
-		return fmt.Errorf("%w: headers of about %d bytes are above RabbitMQ's %d", driver.ErrUnsupported, size, maxHeaders)
-	}
-	return nil
+	p.Subject = optional(kind)
+	// RabbitMQ takes group-id for the app-id of its other protocols.
+	p.GroupID = optional(cmp.Or(m.AppID, m.GroupID))
+	_, groupErr := property.Write(out.ApplicationProperties, m, m.GroupID, property.JMSGroupID)
+	return cmp.Or(err, groupErr)
 }
 
 func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
 	d.Redelivered = d.Redelivered || in.Header != nil && !in.Header.FirstAcquirer
 	d.ReplyTo = rabbitroute.ReceivedReplyTo(d.ReplyTo)
-	exchange, _ := in.Annotations["x-exchange"].(string)
-	if exchange != "" && d.Destination == "" {
-		key, _ := in.Annotations["x-routing-key"].(string)
-		d.Destination = rabbitroute.Origin(exchange, key)
+	d.Exchange, _ = in.Annotations["x-exchange"].(string)
+	d.RoutingKey, _ = in.Annotations["x-routing-key"].(string)
+	if d.Exchange != "" && d.Destination == "" {
+		d.Destination = rabbitroute.Origin(d.Exchange, d.RoutingKey)
 	}
+	property.Native[native](&d.Message).showsAnnotations = true
 	// Headers of the other protocols that start with x- arrive as annotations.
 	for key, value := range in.Annotations {
 		name, _ := key.(string)
@@ -168,5 +259,11 @@ func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
 			d.Header = make(driver.Header)
 		}
 		d.Header[name] = value
+	}
+	rabbitroute.ReadHeaders(d, d.Header)
+	d.Type = cmp.Or(property.Read(&d.Message, typeAnnotation), d.Type)
+	groupID := d.GroupID
+	if d.GroupID = property.Read(&d.Message, property.JMSGroupID); groupID != d.GroupID {
+		d.AppID = groupID
 	}
 }

@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -82,6 +83,24 @@ func (s *sender) try(m driver.Message) error {
 }
 
 func (s *sender) send(m driver.Message) { s.h.Helper(); s.h.must("send", s.try(m)) }
+
+// offer sends m, and returns nil or a refusal that matches allowed. After a refusal it shows
+// that m was not sent and that s still works, by finding another message next in line at r.
+func (s *sender) offer(m driver.Message, r *receiver, allowed error) error {
+	s.h.Helper()
+	err := s.try(m)
+	if err == nil {
+		return nil
+	}
+	s.h.mustBe("send", err, allowed)
+	if errors.Is(err, driver.ErrRejected) || errors.Is(err, driver.ErrOutcomeUnknown) {
+		s.h.Fatalf("send: got %v, want a refusal before anything is sent", err)
+	}
+	s.h.must("Producer.Err after a refusal", s.Err())
+	s.send(message("after a refusal", m.Guarantee))
+	r.expect("after a refusal")
+	return err
+}
 
 // put stores one Durable message for each body, in order.
 func (s *sender) put(bodies ...string) {
@@ -173,10 +192,27 @@ func (h *harness) subscribe(from driver.Destination) *receiver {
 
 func (l *link) receiver(sub driver.Subscription) *receiver {
 	l.h.Helper()
-	c, err := l.session.OpenConsumer(l.h.ctx, sub)
+	r, err := l.tryReceiver(sub)
 	l.h.must("OpenConsumer", err)
+	return r
+}
+
+// receiverOrSkip ends the check if sub is unsupported.
+func (l *link) receiverOrSkip(sub driver.Subscription) *receiver {
+	l.h.Helper()
+	r, err := l.tryReceiver(sub)
+	l.h.skipIfUnsupported(err)
+	l.h.must("OpenConsumer", err)
+	return r
+}
+
+func (l *link) tryReceiver(sub driver.Subscription) (*receiver, error) {
+	c, err := l.session.OpenConsumer(l.h.ctx, sub)
+	if err != nil {
+		return nil, err
+	}
 	l.h.Cleanup(func() { _ = c.Close(l.h.ctx) }) // a check may have cut it
-	return &receiver{Consumer: c, link: l}
+	return &receiver{Consumer: c, link: l}, nil
 }
 
 // hold receives a message and leaves it unsettled.

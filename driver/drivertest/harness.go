@@ -92,6 +92,14 @@ func (h *harness) mustBe(what string, err, want error) {
 	}
 }
 
+// skipIfUnsupported ends a check of something that the driver is free to refuse, and has.
+func (h *harness) skipIfUnsupported(err error) {
+	h.Helper()
+	if errors.Is(err, driver.ErrUnsupported) {
+		h.Skipf("refused: %v", err)
+	}
+}
+
 // classOf returns the one class that a failed send must have.
 func (h *harness) classOf(err error) error {
 	h.Helper()

@@ -88,7 +88,10 @@ func deliveryCanBeSentOn(h *harness) {
 	if again.ReplyTo != d.ReplyTo {
 		h.Errorf("ReplyTo changed from %q to %q", d.ReplyTo, again.ReplyTo)
 	}
-	if d.ID != "" && again.ID == d.ID {
+	if again.MessageID != d.MessageID && d.MessageID != "" {
+		h.Errorf("MessageID changed from %q to %q", d.MessageID, again.MessageID)
+	}
+	if d.ID != "" && again.ID == d.ID && d.ID != d.MessageID {
 		h.Errorf("two messages have the ID %q", d.ID)
 	}
 }

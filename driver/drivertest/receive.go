@@ -79,12 +79,15 @@ func requeueDeliversAgain(h *harness) {
 	r, m := h.subscribe(q), h.fullMessage(h.queue())
 	h.connect().sender(q).send(m)
 	first, ack := r.hold()
-	for range 2 {
+	for requeued := range 2 {
 		h.must("Requeue", ack.Requeue(h.ctx))
 		var d *driver.Delivery
 		d, ack = r.hold()
 		if !d.Redelivered || d.ID != first.ID {
 			h.Errorf("message %q came again as %q with Redelivered %t", first.ID, d.ID, d.Redelivered)
+		}
+		if d.DeliveryCount != 0 && d.DeliveryCount != first.DeliveryCount+requeued+1 {
+			h.Errorf("DeliveryCount went from %d to %d in %d requeues", first.DeliveryCount, d.DeliveryCount, requeued+1)
 		}
 		h.mustMatch(d, m)
 	}

@@ -77,7 +77,25 @@ type check struct {
 	run  func(*harness)
 }
 
+// forWholeCarriers returns checks that are skipped for any other connector.
+func forWholeCarriers(checks []check) []check {
+	gated := make([]check, len(checks))
+	for i, c := range checks {
+		gated[i] = check{c.name, func(h *harness) {
+			if _, ok := h.connector(Options{}).(driver.WholeCarrier); !ok {
+				h.Skip("the connector is no driver.WholeCarrier")
+			}
+			c.run(h)
+		}}
+	}
+	return gated
+}
+
 // Run runs every check as a subtest of t, one after another.
+//
+// A [driver.WholeCarrier] is also held to what that promises, and what it refuses shows as
+// a skipped subtest. Its oversized headers must be [driver.ErrTooLarge], and a session
+// that is a [driver.DeadLetterer] is checked as one.
 func Run(t *testing.T, cfg Config) {
 	t.Helper()
 	if cfg.NewConnector == nil {
@@ -89,7 +107,8 @@ func Run(t *testing.T, cfg Config) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
 
 	checks := slices.Concat(connectionChecks, sendChecks, messageChecks, propertyChecks, destinationChecks,
-		transactionChecks, receiveChecks, subscriptionChecks, listenerChecks, lossChecks)
+		transactionChecks, receiveChecks, subscriptionChecks, listenerChecks, lossChecks,
+		forWholeCarriers(slices.Concat(standardPropertyChecks, headerChecks, mandatoryChecks, consumerOptionChecks, deadLetterChecks)))
 	for name := range cfg.Skip {
 		if !slices.ContainsFunc(checks, func(c check) bool { return c.name == name }) {
 			t.Errorf("drivertest: Config.Skip names %q, which is not a check", name)

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -22,6 +23,7 @@ type flaw struct {
 	check, says  string // the check that must catch it, and how
 	transfer     func(*driver.Transfer)
 	subscription func(*driver.Subscription)
+	session      func(driver.Session) driver.Session // replaces the two above
 }
 
 var flaws = map[string]flaw{
@@ -48,6 +50,54 @@ var flaws = map[string]flaw{
 		check: "SelectorFiltersOrIsUnsupported", says: "OpenConsumer: got <nil>",
 		subscription: func(s *driver.Subscription) { s.Selector = "" },
 	},
+	"drops the Type": {
+		check: "StandardPropertyArrivesOrIsUnsupported", says: `Type: sent "order.created`,
+		transfer: func(t *driver.Transfer) { t.Message.Type = "" },
+	},
+	"has one place for two properties": {
+		check: "StandardPropertiesArriveTogether", says: `GroupID: sent "customer`,
+		transfer: func(t *driver.Transfer) {
+			if t.Message.AppID != "" {
+				t.Message.GroupID = ""
+			}
+		},
+	},
+	"drops the Timestamp of a delivery": {
+		check: "WholeDeliveryCanBeSentOn", says: `Timestamp: sent "2021`,
+		transfer: func(t *driver.Transfer) {
+			if t.Message.Original != nil {
+				t.Message.Timestamp = time.Time{}
+			}
+		},
+	},
+	"prints a list": {
+		check: "StructuredHeaderKeepsItsTypeOrIsUnsupported", says: `"value":"[a b]"`,
+		transfer: func(t *driver.Transfer) { t.Message.Header = driver.Header{"value": t.Message.Header.Get("value")} },
+	},
+	"drops an oversize header": {
+		check: "OversizeHeaderIsNotSent", says: "16 MiB: got no error",
+		transfer: func(t *driver.Transfer) { t.Message.Header = nil },
+	},
+	"ignores Mandatory": {
+		check: "UnroutedMandatoryMessageIsRejectedOrUnsupported", says: "no queue takes: got <nil>",
+		transfer: func(t *driver.Transfer) { t.Message.Mandatory = false },
+	},
+	"ignores Exclusive": {
+		check: "ExclusiveConsumerGetsEveryMessageOrIsUnsupported", says: `, want "`,
+		subscription: func(s *driver.Subscription) { s.Exclusive = false },
+	},
+	"ignores a consumer's Priority": {
+		check: "HigherPriorityConsumerComesFirstOrIsUnsupported", says: `, want "`,
+		subscription: func(s *driver.Subscription) { s.Priority = 0 },
+	},
+	"ignores Arguments": {
+		check: "ArgumentsReachTheBrokerOrAreRefused", says: "not sent to the broker",
+		subscription: func(s *driver.Subscription) { s.Arguments = nil },
+	},
+	"takes any dead-letter queue": {
+		check: "WantedDeadLetterQueueIsUsedUnlessUnsafe", says: "its own dead-letter queue: got <nil>",
+		session: func(s driver.Session) driver.Session { return carelessSession{s, s.(driver.DeadLetterer)} },
+	},
 }
 
 const flawVariable = "DRIVERTEST_FLAW"
@@ -55,7 +105,7 @@ const flawVariable = "DRIVERTEST_FLAW"
 // The suite reports by failing its test, so each flaw gets a process of its own.
 func TestSuiteCatchesAFlawedDriver(t *testing.T) {
 	if f, ok := flaws[os.Getenv(flawVariable)]; ok {
-		runFlawed(t, f)
+		runFlawed(t, f, true)
 		return
 	}
 	for name, f := range flaws {
@@ -67,7 +117,20 @@ func TestSuiteCatchesAFlawedDriver(t *testing.T) {
 	}
 }
 
-func runFlawed(t *testing.T, f flaw) {
+func TestDriverThatPredatesWholeMessagesPasses(t *testing.T) {
+	runFlawed(t, flaw{
+		transfer: func(t *driver.Transfer) {
+			m := &t.Message
+			m.MessageID, m.Type, m.AppID, m.ContentEncoding, m.GroupID = "", "", "", "", ""
+			m.Timestamp, m.Mandatory, m.Original = time.Time{}, false, nil
+		},
+		subscription: func(s *driver.Subscription) {
+			s.Exclusive, s.Priority, s.Arguments, s.DeadLetter = false, 0, nil, driver.ByCopy
+		},
+	}, false)
+}
+
+func runFlawed(t *testing.T, f flaw, claimsWhole bool) {
 	b, err := testbroker.Start(testbroker.Config{})
 	if err != nil {
 		t.Fatal(err)
@@ -75,6 +138,9 @@ func runFlawed(t *testing.T, f flaw) {
 	defer b.Close()
 	drivertest.Run(t, drivertest.Config{NewConnector: func(opts drivertest.Options) (driver.Connector, error) {
 		c, err := stompdriver.New(b.URL(), stompdriver.Config{Dial: opts.Dial, MaxMessageSize: opts.MaxMessageSize})
+		if claimsWhole {
+			return wholeConnector{flawedConnector{c, f}, c}, err
+		}
 		return flawedConnector{c, f}, err
 	}})
 }
@@ -83,6 +149,10 @@ type (
 	flawedConnector struct {
 		driver.Connector
 		flaw
+	}
+	wholeConnector struct {
+		flawedConnector
+		driver.WholeCarrier
 	}
 	flawedConn struct {
 		driver.Conn
@@ -105,6 +175,9 @@ func (f flawedConnector) Connect(ctx context.Context, opts driver.ConnectOptions
 
 func (f flawedConn) OpenSession(ctx context.Context) (driver.Session, error) {
 	s, err := f.Conn.OpenSession(ctx)
+	if err == nil && f.session != nil {
+		return f.session(s), nil
+	}
 	return flawedSession{s, f.flaw}, err
 }
 
@@ -125,4 +198,13 @@ func (f flawedProducer) Send(ctx context.Context, t driver.Transfer) error {
 		f.transfer(&t)
 	}
 	return f.Producer.Send(ctx, t)
+}
+
+type carelessSession struct {
+	driver.Session
+	driver.DeadLetterer
+}
+
+func (carelessSession) DeadLetterQueue(_, wanted driver.Destination) (driver.Destination, error) {
+	return wanted, nil
 }

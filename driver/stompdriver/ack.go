@@ -3,10 +3,13 @@ package stompdriver
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
 )
 
@@ -17,12 +20,15 @@ type message struct {
 	driver.Delivery
 	consumer       *consumer
 	ack, messageID string
-	priority       int      // what Delivery.Priority points to
-	next           *message // in the inbox
+	ticket         prefetch.Ticket
+	next           *message // in the inbox, or among the spares
+	fromJMS        bool     // it had the dialect's jmsMark
 
 	// Guarded by conn.mu. A second ACK would cost the connection.
 	settled bool
-	tx      *tx // the last that acknowledged it
+	command string // ACK, NACK or nackForGood, once it is settled
+	held    bool   // the resizer has kept it, to send that later
+	tx      *tx    // the last that acknowledged it
 }
 
 func (m *message) Ack(_ context.Context, t driver.Tx) error {
@@ -44,25 +50,47 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 		c.batch.buf = m.appendAck(c.batch.buf, frame.ACK, id)
 	case k.sub.Once && c.dialect.holdsUnacked:
 		m.settled = true
-		m.ackLastLocked()
+		m.settleLastLocked(frame.ACK)
 	default:
-		m.settled = true
-		c.batch.buf = m.appendAck(c.batch.buf, frame.ACK, 0)
+		m.settleLocked(frame.ACK)
 	}
 	c.unlockAndWake()
 	return nil
 }
 
-// ackLastLocked acknowledges m and unsubscribes, such that no further message
+func (m *message) settleLocked(command string) {
+	c := m.consumer.conn
+	m.settled, m.command = true, command
+	if m.held = m.consumer.resizer.Settled(&m.ticket, m); !m.held {
+		c.batch.buf = m.appendAck(c.batch.buf, command, 0)
+	}
+}
+
+// RecycleDelivery is for engine.Received.Recycle. What m's fields refer to is not reused.
+func (m *message) RecycleDelivery() {
+	if !m.held {
+		m.consumer.spares.put(m)
+	}
+}
+
+// SetAside is for prefetch.SetAside.
+func (m *message) SetAside() { m.consumer.resizer.SetAside(&m.ticket) }
+
+// Send implements prefetch.Settlement. If the connection has ended, Receive says so.
+func (m *message) Send() {
+	_ = m.consumer.conn.post(func(b []byte) []byte { return m.appendAck(b, m.command, 0) })
+}
+
+// settleLastLocked settles m and unsubscribes, such that no further message
 // is delivered in between, which RabbitMQ would hold until the connection
 // closed. An ACK before the UNSUBSCRIBE frees the prefetch, and one after it is
 // an error; one in a transaction around it is neither.
-func (m *message) ackLastLocked() {
+func (m *message) settleLastLocked(command string) {
 	k, c := m.consumer, m.consumer.conn
 	a := c.requestLocked(kindRequest, func(b []byte, id uint64) []byte {
 		b = appendTxFrame(b, frame.BEGIN, id, 0)
-		b = m.appendAck(b, frame.ACK, id)
-		b = c.appendSubscription(b, frame.UNSUBSCRIBE, k.id, nil, 0)
+		b = m.appendAck(b, command, id)
+		b = c.appendSubscription(b, frame.UNSUBSCRIBE, m.ticket.Window().ID, nil, 0)
 		return appendTxFrame(b, frame.COMMIT, id, id)
 	})
 	k.finished.Store(&a)
@@ -77,14 +105,36 @@ func (m *message) Requeue(context.Context) error {
 	}
 	m.settled = true
 	if c.dialect.nackRequeues && !k.sub.Replies {
-		c.batch.buf = m.appendAck(c.batch.buf, frame.NACK, 0)
+		m.settleLocked(frame.NACK)
 		c.unlockAndWake()
 		return nil
 	}
 	c.mu.Unlock()
-	again := &message{Delivery: m.Delivery, consumer: k, ack: m.ack, messageID: m.messageID}
+	k.resizer.PutBack(&m.ticket)
+	again := &message{Delivery: m.Delivery, consumer: k, ack: m.ack, messageID: m.messageID, ticket: m.ticket}
 	again.Redelivered = true
 	k.inbox.put(again, true)
+	return nil
+}
+
+// nackForGood begins a NACK that does not put the message back, with the header that RabbitMQ needs for that.
+const nackForGood = frame.NACK + "\nrequeue:false"
+
+// Reject implements driver.Rejecter.
+func (m *message) Reject(context.Context) error {
+	k, c := m.consumer, m.consumer.conn
+	if err := c.dialect.deadLetters.checkNack(m); err != nil {
+		return err
+	}
+	if err := m.lockUnsettled(); err != nil {
+		return err
+	}
+	if m.settled = true; k.sub.Once && c.dialect.holdsUnacked {
+		m.settleLastLocked(nackForGood)
+	} else {
+		m.settleLocked(nackForGood)
+	}
+	c.unlockAndWake()
 	return nil
 }
 
@@ -96,8 +146,11 @@ func (m *message) lockUnsettled() error {
 	switch {
 	case m.settled, m.tx != nil && !m.tx.aborted:
 		err = errSettled
-	case k.inbox.isClosed():
+	case !k.inbox.isClosed():
+	case err == nil, errors.Is(err, errConnClosed):
 		err = errConsumerClosed
+	default: // it may have been closed because of err, which then says why
+		err = fmt.Errorf("%w: %w", errConsumerClosed, err)
 	}
 	if err != nil {
 		c.mu.Unlock()
@@ -105,15 +158,33 @@ func (m *message) lockUnsettled() error {
 	return err
 }
 
-// appendAck appends ACK or NACK, within a transaction unless that is 0.
+// An ackID names a message in ACK or NACK.
+type ackID struct{ id, subscription string }
+
+func (m *message) ackID() ackID {
+	a := ackID{m.messageID, m.ticket.Window().ID}
+	if m.consumer.conn.escaping == stompwire.Escaping12 {
+		a.id = cmp.Or(m.ack, a.id)
+	}
+	return a
+}
+
 func (m *message) appendAck(b []byte, command string, transaction uint64) []byte {
-	e := m.consumer.conn.escaping
+	return m.consumer.appendAck(b, command, m.ackID(), transaction)
+}
+
+// appendAck appends ACK or NACK, within a transaction unless that is 0. conn.mu is held.
+func (k *consumer) appendAck(b []byte, command string, a ackID, transaction uint64) []byte {
+	e := k.conn.escaping
+	if moveAck := k.conn.dialect.moveAck; moveAck != nil && a.subscription != k.live[0].ID {
+		a = ackID{moveAck(a.id, a.subscription, k.live[0].ID), k.live[0].ID}
+	}
 	b = stompwire.AppendCommand(b, command)
 	if e == stompwire.Escaping12 {
-		b = stompwire.AppendField(b, e, frame.Id, cmp.Or(m.ack, m.messageID))
+		b = stompwire.AppendField(b, e, frame.Id, a.id)
 	} else {
-		b = stompwire.AppendField(b, e, frame.MessageId, m.messageID)
-		b = stompwire.AppendField(b, e, frame.Subscription, m.consumer.id)
+		b = stompwire.AppendField(b, e, frame.MessageId, a.id)
+		b = stompwire.AppendField(b, e, frame.Subscription, a.subscription)
 	}
 	if transaction != 0 {
 		b = appendID(b, frame.Transaction, transaction)

@@ -1,18 +1,27 @@
 package stompdriver
 
 import (
+	"bytes"
+	"context"
+	"errors"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/jmsname"
+	"github.com/brokerpool/brokerpool/internal/property"
 )
 
 const (
-	artemisRouting = "destination-type"
-	artemisDurable = "durable-subscription-name"
-	anycast        = "ANYCAST"
-	multicast      = "MULTICAST"
+	artemisRouting    = "destination-type"
+	artemisDurable    = "durable-subscription-name"
+	artemisClient     = "__AMQ_CID"
+	artemisCompressed = "_AMQ_LARGE_COMPRESSED"
+	anycast           = "ANYCAST"
+	multicast         = "MULTICAST"
 
 	// artemisMessageCost is a little under what the smallest message takes of
 	// a consumer's window, which Artemis counts in bytes.
@@ -26,7 +35,14 @@ var artemis = dialect{
 	replyTo: func(d driver.Destination) string {
 		return map[driver.Kind]string{driver.Queue: "queue://", driver.Topic: "topic://"}[d.Kind] + d.Name
 	},
-	priority:        true,
+	maxPriority: maxJMSPriority,
+	// Its AMQP clients get NATIVE_MESSAGE_ID and JMS_AMQP_ContentEncoding as their own properties.
+	properties: propertyHeaders{
+		messageID: []string{"NATIVE_MESSAGE_ID"}, kind: []string{typeHeader}, appID: []string{property.JMSAppID},
+		contentEncoding: []string{jmsEncodingHeader, encodingHeader}, groupID: []string{property.JMSGroupID, "_AMQ_GROUP_ID"},
+		contentType: []string{"JMS_AMQP_ContentType"},
+		idPrefix:    "ID:AMQP_NO_PREFIX:", timestampUnit: time.Millisecond, assignsTimestamp: true,
+	},
 	expiry:          absoluteExpiry,
 	ttl:             timeLeft,
 	delay:           func(*Config) (string, error) { return delayHeader, nil },
@@ -36,7 +52,9 @@ var artemis = dialect{
 		expiresHeader: useTTL, delayHeader: "use Message.Delay", timestampHeader: brokers,
 		artemisRouting: "it follows from /queue/ or /topic/",
 	}),
-	hidden: []string{"_AMQ_SCHED_DELIVERY", "AMQ_SCHEDULED_TIME", "_AMQ_LARGE_SIZE", "_AMQ_DUPL_ID", "_AMQ_ROUTING_TYPE", "__AMQ_CID"},
+	hidden: []string{"_AMQ_SCHED_DELIVERY", "AMQ_SCHEDULED_TIME", "_AMQ_LARGE_SIZE", "_AMQ_DUPL_ID", "_AMQ_ROUTING_TYPE", artemisClient},
+	// A JMS client fails on a message that has these as text, or the first without its size.
+	unsent: []string{artemisCompressed, "JMS_AMQP_MA_x-opt-jms-msg-type", "JMS_AMQP_MA_x-opt-jms-dest", "JMS_AMQP_MA_x-opt-jms-reply-to"},
 
 	// Pipelined receipts already share Artemis's disk syncs, so there is no
 	// group commit.
@@ -45,39 +63,78 @@ var artemis = dialect{
 
 	subscribe: func(sub driver.Subscription) ([]field, error) {
 		fields, err := artemisRoute(sub.Destination, "subscription-type")
+		selector := field{name: selectorHeader}
 		if sub.Selector != "" {
 			// STOMP headers are strings, which Artemis does not otherwise compare with numbers.
-			fields = append(fields, field{selectorHeader, "convert_string_expressions:" + sub.Selector})
+			selector.value = comparesText + strings.TrimPrefix(sub.Selector, comparesText)
 		}
 		window := artemisWindow(sub)
 		if sub.Replies {
 			window = -1 // without acknowledgements, a window would never reopen
 		}
-		return append(fields, field{"consumer-window-size", strconv.Itoa(window)}, field{artemisDurable, sub.DurableName}), err
+		return append(fields, selector, field{"consumer-window-size", strconv.Itoa(window)}, field{artemisDurable, sub.DurableName}), err
 	},
-	window:       artemisWindow,
-	ackComesLast: true,
-	forget:       func(sub driver.Subscription) [][]field { return [][]field{{{artemisDurable, sub.DurableName}}} },
+	window:          artemisWindow,
+	prefetchUnit:    artemisMessageCost,
+	resizing:        handBackForWorkers,
+	receiveNothing:  []field{{selectorHeader, "1 = 0"}},
+	limitsConsumers: true,
+	ackComesLast:    true,
+	forget:          func(sub driver.Subscription) [][]field { return [][]field{{{artemisDurable, sub.DurableName}}} },
 	checkMessage: func(sub *driver.Subscription, get func(string) []byte) error {
 		if sub.Destination.Kind == driver.Topic && string(get(artemisRouting)) == anycast {
 			return invalid("Artemis attached the subscription to %v to the queue of that name; give the two different names", sub.Destination)
 		}
 		return nil
 	},
+	partial:             artemisPartial,
+	jmsMark:             artemisClient,
+	textLengthComesLast: true,
+	deadLetters: deadLetterRules{
+		queue:         jmsname.Artemis.DeadLetterQueue,
+		checkByBroker: func(context.Context, *conn, driver.Subscription) error { return errArtemisNack },
+		checkNack:     func(*message) error { return errArtemisNack },
+	},
 	individualAcks10: true,
 }
 
+var errArtemisNack = unsupported("Artemis discards a message that is rejected over STOMP; use amqp10driver")
+
+var (
+	errArtemisBody = errors.New("this is, or may be, a MapMessage, ObjectMessage or StreamMessage, which Artemis cannot show over STOMP")
+	errCompressed  = errors.New("the sender's client has compressed the body")
+)
+
+// artemisPartial goes by Artemis's note of the section that an AMQP body came in. A message of
+// its own protocol has no such note, and a map or an object then reads as an empty text or as
+// one with a NUL.
+func artemisPartial(m *message) error {
+	const valueMap, valueList, sequence = "7", "8", "3"
+	switch section := m.Header.Get("JMS_AMQP_ORIGINAL_ENCODING"); {
+	case m.Header.Get(artemisCompressed) == "true":
+		return errCompressed
+	case section == valueMap, section == valueList, section == sequence,
+		m.Text && m.ContentType == "application/x-java-serialized-object",
+		m.Text && m.fromJMS && (len(m.Body) == 0 || bytes.IndexByte(m.Body, 0) >= 0):
+		return errArtemisBody
+	}
+	return nil
+}
+
 func artemisWindow(sub driver.Subscription) int {
-	return min(1+(sub.Prefetch-1)*artemisMessageCost, sub.PrefetchBytes)
+	return min(1+max(sub.Prefetch-1, 0)*artemisMessageCost, sub.PrefetchBytes)
 }
 
 // artemisRoute names the routing type outright. Prefixes mean nothing to a
 // stock Artemis, and without the type it takes any new name for a topic.
-func artemisRoute(d driver.Destination, typeHeader string) ([]field, error) {
+func artemisRoute(d driver.Destination, routingHeader string) ([]field, error) {
 	// A reply queue is a multicast address, which is what no type gives.
 	if err := checkNative(d, "Artemis", "/temp-queue/", "/temp-topic/", "/reply-queue/"); err != nil {
 		return nil, err
 	}
+	if err := jmsname.Artemis.CheckOptions(d); err != nil {
+		return nil, err
+	}
 	routing := map[driver.Kind]string{driver.Queue: anycast, driver.Topic: multicast}[d.Kind]
-	return []field{{frame.Destination, d.Name}, {typeHeader, routing}}, nil
+	return []field{{frame.Destination, d.Name}, {routingHeader, routing}}, nil
 }

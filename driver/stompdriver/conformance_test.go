@@ -34,6 +34,9 @@ func TestConformance(t *testing.T) {
 				Skip: map[string]string{
 					"MessageExpiresAfterItsTTL":      "the embedded broker expires nothing",
 					"SelectorFiltersOrIsUnsupported": "the embedded broker refuses every selector",
+
+					"ExclusiveConsumerGetsEveryMessageOrIsUnsupported": "the embedded broker treats all consumers alike",
+					"HigherPriorityConsumerComesFirstOrIsUnsupported":  "the embedded broker treats all consumers alike",
 				},
 			},
 		},

@@ -32,16 +32,20 @@ var errConnClosed = fmt.Errorf("connection is %w", driver.ErrClosed)
 // A conn is one STOMP connection. It has two goroutines: the writer, and the
 // reader, which outlives the writer and then settles all that is still pending.
 type conn struct {
-	socket *failover.Socket
-	cfg    *Config
-	source stompsock.Source
-	frames *stompwire.Reader
+	socket  *failover.Socket
+	cfg     *Config
+	aliases *sync.Map                            // the Connector's
+	redial  func(context.Context) (*conn, error) // makes another to the same broker
+	source  stompsock.Source
+	frames  *stompwire.Reader
 
 	// Set by start, from CONNECTED.
 	dialect  *dialect
 	escaping stompwire.Escaping
 	maxBody  int
-	maxFrame int // 0 if the broker has no limit of its own
+	server   string // the broker's name and version
+	major    int    // of the broker's version, or 0
+	maxFrame int    // 0 if the broker has no limit of its own
 
 	err   atomic.Pointer[error] // why the conn takes no more work
 	done  chan struct{}         // closed when err is set
@@ -89,7 +93,7 @@ func newConn(socket *failover.Socket, cfg *Config) *conn {
 }
 
 func (c *conn) start(d *dialect, major int, escaping stompwire.Escaping, beats stompsock.HeartBeats) {
-	c.dialect, c.escaping = d, escaping
+	c.dialect, c.major, c.escaping = d, major, escaping
 	if d.maxFrame != nil && c.cfg.MaxMessageSize == 0 {
 		c.maxFrame = d.maxFrame(major)
 	}
@@ -110,6 +114,7 @@ func (c *conn) start(d *dialect, major int, escaping stompwire.Escaping, beats s
 		writer.Wait()
 		c.stopClock()
 		c.abandonPending()
+		c.stopResizing()
 	}()
 }
 
@@ -171,6 +176,7 @@ func appendPing(b []byte, receipt uint64) []byte {
 }
 
 func (c *conn) Close(ctx context.Context) error {
+	c.stopResizing()
 	if c.refuseWork(errConnClosed); !errors.Is(c.Err(), errConnClosed) {
 		select {
 		case <-c.ended: // it is failing by itself, within lastWordsGrace

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,6 +68,8 @@ type Connector struct {
 
 	// rawLogin records that the broker wanted a backslash in CONNECT unescaped.
 	rawLogin atomic.Bool
+	// aliases has, for a driver.Destination, another that is subscribed to in its place.
+	aliases sync.Map
 }
 
 // New returns a connector for the address, which is a host, a URL such as
@@ -94,14 +97,21 @@ func New(addr string, cfg Config) (*Connector, error) {
 
 // Connect implements [driver.Connector].
 func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
-	conn, err := failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (*conn, error) {
-		return c.handshake(ctx, a, opts)
-	})
+	conn, err := c.connect(ctx, c.dialer, opts)
 	if err != nil {
 		return nil, err
 	}
 	return conn, nil
 }
+
+func (c *Connector) connect(ctx context.Context, d *failover.Dialer, opts driver.ConnectOptions) (*conn, error) {
+	return failover.Connect(ctx, d, func(ctx context.Context, a *failover.Attempt) (*conn, error) {
+		return c.handshake(ctx, a, opts)
+	})
+}
+
+// CarriesWholeMessages implements [driver.WholeCarrier].
+func (*Connector) CarriesWholeMessages() {}
 
 // ReconnectDelays implements [driver.Pacer].
 func (c *Connector) ReconnectDelays() (first, longest time.Duration) {

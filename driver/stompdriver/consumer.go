@@ -5,13 +5,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
 )
 
@@ -20,15 +21,29 @@ var errConsumerClosed = fmt.Errorf("consumer is %w", driver.ErrClosed)
 // A consumer is a subscription. A connection has one at a time, which lets its
 // reader pause for that consumer without holding up any other.
 type consumer struct {
-	conn  *conn
-	sub   driver.Subscription
-	from  string // sub.Destination, spelled out
-	id    string
-	inbox inbox
+	conn   *conn
+	sub    driver.Subscription
+	from   string // sub.Destination, spelled out
+	inbox  inbox
+	spares spares
+
+	resizer *prefetch.Resizer
+	// windows has the subscriptions whose messages the reader takes. A slice is
+	// never changed once it is stored.
+	windows atomic.Pointer[[]*prefetch.Window]
+	adding  atomic.Bool // a SUBSCRIBE beside the first awaits its receipt
+	// Guarded by conn.mu.
+	live    []*prefetch.Window // those that we have not unsubscribed
+	answers []answer           // to the resizer's frames
+	// queue, if set, names the queue that RabbitMQ makes for a topic.
+	queue string
+
 	// manyOrigins says that a message's destination may be other than from.
 	manyOrigins bool
 	// parked, which is the reader's, counts the bytes of messages that were too large.
 	parked int
+	// lastAck, which is the reader's too, names the latest message.
+	lastAck ackID
 
 	// finished says that the one message of a Once subscription has been
 	// acknowledged along with the UNSUBSCRIBE, and holds the broker's answer.
@@ -40,9 +55,10 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
-	ack := frame.AckClientIndividual
+	if err := c.checkSubscription(ctx, &sub); err != nil {
+		return nil, err
+	}
 	if sub.Replies {
-		ack = frame.AckAuto
 		sub.Destination = driver.Destination{Kind: driver.Native, Name: "/temp-queue/" + rand.Text()}
 	} else if c.escaping == stompwire.NoEscaping && !d.individualAcks10 {
 		return nil, unsupported("STOMP 1.0 cannot acknowledge one message without all those before it")
@@ -51,50 +67,69 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	k.manyOrigins = sub.Destination.Kind != driver.Queue || strings.ContainsAny(sub.Destination.Name, "*>#,")
 	k.inbox.init(c, &k.sub)
 
+	if alias, ok := c.aliases.Load(sub.Destination); ok && sub.Arguments == nil {
+		k.sub.Destination = alias.(driver.Destination)
+		k.from = k.sub.Destination.String()
+	}
+	if d.ownQueue != nil {
+		k.queue = d.ownQueue(sub)
+	}
+	method, resizes := prefetch.Overlap, false
+	if d.resizing != nil {
+		method, resizes = d.resizing(sub, c.major)
+	}
+	sub.FixedPrefetch = sub.FixedPrefetch || !resizes
+	k.resizer = prefetch.NewResizer(sub, method, subscriber{k})
+	first := k.resizer.First()
+
 	if sub.Replies && d.implicitReplies {
-		k.id = k.from
+		first.ID = k.from
+		k.windows.Store(&[]*prefetch.Window{first})
+		k.live = []*prefetch.Window{first}
 		if !c.consumer.CompareAndSwap(nil, k) {
 			return nil, errSecondConsumer
 		}
 		return k, nil
 	}
-	fields, err := d.subscribe(sub)
+	fields, err := k.subscribeFields(first)
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range fields {
-		if !c.escaping.CanCarry(f.value, false) {
-			return nil, invalid("the subscription's %s holds a character that this version of STOMP cannot carry", f.name)
-		}
-	}
-	if written, err := c.subscribe(ctx, append(fields, field{frame.Ack, ack}), k); err != nil {
-		if written {
-			c.fail(errConnClosed, 0) // the subscription may yet take messages
-		}
+	k.windows.Store(new([]*prefetch.Window))
+	if err := c.lockWithRoom(ctx); err != nil {
 		return nil, err
+	}
+	if !c.consumer.CompareAndSwap(nil, k) {
+		c.mu.Unlock()
+		return nil, errSecondConsumer
+	}
+	a := k.subscribeLocked(first, fields)
+	c.unlockAndWake()
+	if err := a.wait(ctx); err != nil {
+		c.fail(errConnClosed, 0) // the subscription may yet take messages
+		return nil, k.changeAlias(sub, err)
 	}
 	return k, nil
 }
 
-var errSecondConsumer = unsupported("a connection carries one consumer at a time")
-
-// subscribe writes SUBSCRIBE and waits for its receipt. Messages go to k.
-func (c *conn) subscribe(ctx context.Context, fields []field, k *consumer) (written bool, err error) {
-	if err := c.lockWithRoom(ctx); err != nil {
-		return false, err
+// changeAlias has the next SUBSCRIBE for sub name its destination differently, if that may get past
+// refusal, which it returns.
+func (k *consumer) changeAlias(sub driver.Subscription, refusal error) error {
+	c := k.conn
+	if k.sub.Destination != sub.Destination && errors.Is(refusal, driver.ErrDestinationGone) {
+		c.aliases.Delete(sub.Destination)
+		return fault.Mark(refusal, fault.ErrRedial)
 	}
-	k.id = strconv.FormatUint(c.nextIDLocked(), 10)
-	if !c.consumer.CompareAndSwap(nil, k) {
-		c.mu.Unlock()
-		return false, errSecondConsumer
+	if c.dialect.alias != nil {
+		if alias, ok := c.dialect.alias(sub, refusal); ok {
+			c.aliases.Store(sub.Destination, alias)
+			return fault.Mark(refusal, fault.ErrRedial)
+		}
 	}
-	c.subscriptions++
-	a := c.requestLocked(kindSubscribe, func(b []byte, receipt uint64) []byte {
-		return c.appendSubscription(b, frame.SUBSCRIBE, k.id, fields, receipt)
-	})
-	c.unlockAndWake()
-	return true, a.wait(ctx)
+	return refusal
 }
+
+var errSecondConsumer = unsupported("a connection carries one consumer at a time")
 
 // appendSubscription appends SUBSCRIBE or UNSUBSCRIBE, with a receipt unless that is 0.
 func (c *conn) appendSubscription(b []byte, command, id string, fields []field, receipt uint64) []byte {
@@ -107,23 +142,23 @@ func (c *conn) appendSubscription(b []byte, command, id string, fields []field, 
 }
 
 func (k *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
-	m, err := k.inbox.take(ctx)
-	if err != nil {
+	if err := k.resizer.Ask(ctx); err != nil {
 		return nil, nil, err
 	}
-	return &m.Delivery, m, nil
+	for {
+		m, err := k.inbox.take(ctx)
+		if err != nil {
+			k.resizer.GaveUp()
+			return nil, nil, err
+		}
+		if k.resizer.Took(&m.ticket, &m.Delivery) {
+			return &m.Delivery, m, nil
+		}
+	}
 }
 
-// Crowded returns how many messages filled PrefetchBytes, if that has made the
-// reader pause on a broker that does not put up with it, or else 0.
-func (k *consumer) Crowded() int {
-	if !k.conn.dialect.dropsPausedReader {
-		return 0
-	}
-	k.inbox.mu.Lock()
-	defer k.inbox.mu.Unlock()
-	return k.inbox.fit
-}
+// DeliveryLimit implements driver.DeliveryLimiter.
+func (k *consumer) DeliveryLimit() int { return k.conn.dialect.deliveryLimit }
 
 // ReplyTo implements driver.ReplyConsumer.
 func (k *consumer) ReplyTo() string { return k.from }
@@ -153,21 +188,28 @@ func (k *consumer) end(ctx context.Context, forget [][]field) (err error) {
 		}
 		return nil
 	}
+	k.resizer.Close()
+	c.mu.Lock()
+	live := k.live
+	c.mu.Unlock()
+
 	reusable := !d.holdsUnacked
 	switch a := k.finished.Load(); {
 	case a != nil:
 		reusable, err = true, a.wait(ctx)
 	case forget != nil:
 		for _, fields := range forget {
-			err = errors.Join(err, k.unsubscribe(ctx, fields))
+			err = errors.Join(err, k.unsubscribe(ctx, live[0], fields))
 		}
 	case reusable:
-		err = k.unsubscribe(ctx, nil)
+		for _, w := range live {
+			err = errors.Join(err, k.unsubscribe(ctx, w, nil))
+		}
 	}
 	c.consumer.CompareAndSwap(k, nil)
 
 	c.mu.Lock()
-	worn := d.maxSubscriptions > 0 && c.subscriptions >= d.maxSubscriptions
+	worn := c.wornLocked()
 	c.mu.Unlock()
 	if err == nil && reusable && !worn {
 		return nil
@@ -184,8 +226,8 @@ func (k *consumer) end(ctx context.Context, forget [][]field) (err error) {
 	return nil
 }
 
-func (k *consumer) unsubscribe(ctx context.Context, fields []field) error {
+func (k *consumer) unsubscribe(ctx context.Context, w *prefetch.Window, fields []field) error {
 	return k.conn.request(ctx, func(b []byte, receipt uint64) []byte {
-		return k.conn.appendSubscription(b, frame.UNSUBSCRIBE, k.id, fields, receipt)
+		return k.conn.appendSubscription(b, frame.UNSUBSCRIBE, w.ID, fields, receipt)
 	})
 }

@@ -89,6 +89,18 @@ func TestClosingAConsumerAfterItsConnectionIsAnError(t *testing.T) {
 	r.Holds(r.Queue, "a")
 }
 
+func TestClosingAConsumerDoesNotHideWhyItsConnectionEnded(t *testing.T) {
+	r := rt.Embedded(t, testbroker.Config{})
+	r.Send(r.Queue, "a")
+	x := newReceiving(r, stompdriver.Config{}, 10)
+	_, ack := x.next()
+	r.Embedded.Conns()[len(r.Embedded.Conns())-1].WriteRaw([]byte("ERROR\nmessage:not authorized\n\n\x00"))
+	r.Until("the connection ends", func() bool { return x.conn.Err() != nil })
+	_ = x.consumer.Close(r.Ctx)
+	r.Fails(ack.Ack(r.Ctx, nil), driver.ErrClosed, x.conn.Err())
+	r.Fails(ack.Requeue(r.Ctx), driver.ErrClosed, x.conn.Err())
+}
+
 func TestMessageIsAcknowledgedOnceUnlessItsTransactionRollsBack(t *testing.T) {
 	r := rt.Embedded(t, testbroker.Config{})
 	r.Send(r.Queue, "a")
@@ -129,6 +141,13 @@ func TestClaimOfAHugeBodyAllocatesNothingForIt(t *testing.T) {
 	}
 }
 
+func TestOversizedMessageForAClosedConsumerIsSkipped(t *testing.T) {
+	x, write := receivingRaw(t, stompdriver.Config{MaxMessageSize: 10})
+	x.Must(x.consumer.Close(x.Ctx))
+	write("message-id:1\nack:1\ncontent-length:11\n\nelevenbytes\x00")
+	x.Must(x.conn.Ping(x.Ctx))
+}
+
 func TestEndlessHeadEndsTheSubscription(t *testing.T) {
 	for name, head := range map[string]string{"line": "a:" + strings.Repeat("x", 2<<20), "count": strings.Repeat("a:b\n", 10000) + "\n\x00"} {
 		x, write := receivingRaw(t, stompdriver.Config{})
@@ -151,4 +170,21 @@ func TestMessageFromAWildcardQueueNamesItsOwnQueue(t *testing.T) {
 	r.Send(r.Queue, "a")
 	d, _ := newReceiving(r, stompdriver.Config{}, 1).next()
 	rt.Equal(r, "destination", d.Destination, "/queue/orders.eu")
+}
+
+func TestOnRabbitMQAMessageForACancelledWindowIsRequeued(t *testing.T) {
+	r := rt.Embedded(t, testbroker.Config{Server: asRabbitMQ4})
+	frames := make(chan *testbroker.Frame, 2)
+	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command == "SUBSCRIBE" || f.Command == "NACK" {
+			frames <- f
+		}
+		return testbroker.Action{Drop: f.Command == "NACK"}
+	})
+	x := newReceiving(r, stompdriver.Config{}, 10)
+	id := rt.Next(r, frames).Header.Get("id")
+	r.Embedded.Conns()[0].WriteRaw([]byte("MESSAGE\nsubscription:" + id + "\nack:T_" + id + "@@session@@9\n\n\x00" +
+		"ERROR\nmessage:Subscription not found\n\nThere is no current subscription with tag 'T_77'.\x00"))
+	rt.Equal(r, "requeued", rt.Next(r, frames).Header.Get("id"), "T_"+id+"@@session@@10")
+	r.Must(x.conn.Ping(r.Ctx))
 }

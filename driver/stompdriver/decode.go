@@ -1,15 +1,19 @@
 package stompdriver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
+	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
 )
 
@@ -17,11 +21,12 @@ import (
 // ended is skipped: the broker takes it back.
 func (c *conn) onMessage(head *stompwire.Head) error {
 	k := c.consumer.Load()
-	if k == nil || string(head.Get(frame.Subscription)) != k.id {
-		if head.ContentLength > c.maxBody {
-			return &stompwire.BodyTooLargeError{Size: head.ContentLength, Limit: c.maxBody}
-		}
-		return nil
+	var w *prefetch.Window
+	if k != nil {
+		w = k.window(head.Get(frame.Subscription))
+	}
+	if w == nil {
+		return c.skipMessage(head)
 	}
 	if check := c.dialect.checkMessage; check != nil {
 		if err := check(&k.sub, head.Get); err != nil {
@@ -45,19 +50,45 @@ func (c *conn) onMessage(head *stompwire.Head) error {
 		}
 		m.Err = fmt.Errorf("%w for MaxMessageSize: %w", driver.ErrTooLarge, tooLarge)
 	}
+	if partial := c.dialect.partial; partial != nil {
+		m.Partial = partial(m)
+	}
+	weight := 1
+	if unit := c.dialect.prefetchUnit; unit > 0 {
+		weight = (frameSize(head, len(m.Body)) + unit - 1) / unit
+	}
+	m.ticket = k.resizer.Arrived(w, &m.Delivery, weight)
+	if c.dialect.nextAck != nil {
+		k.lastAck = m.ackID()
+	}
 	failure := m.Err // m is the receiver's from here on
 	k.inbox.put(m, false)
 	if failure != nil && c.dialect.window != nil && !k.sub.Replies {
-		if k.parked += frameSize(head); k.parked >= c.dialect.window(k.sub) {
+		if k.parked += frameSize(head, 0); k.parked >= c.dialect.window(k.sub) {
 			k.inbox.stall(fmt.Errorf("%w; %s delivers nothing more from %s while it is unacknowledged", failure, c.dialect.name, k.from))
 		}
 	}
 	return nil
 }
 
-// frameSize returns the length of a frame that has a content-length, less its escapes.
-func frameSize(head *stompwire.Head) int {
-	size := len(head.Command) + len("\n\n\x00") + head.ContentLength
+// skipMessage passes over a MESSAGE that no consumer awaits. One of any size can still be on its
+// way to a subscription that has ended, so only a connection that has had none refuses it.
+func (c *conn) skipMessage(head *stompwire.Head) error {
+	if head.ContentLength <= c.maxBody {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.subscriptions > 0 {
+		return nil
+	}
+	return &stompwire.BodyTooLargeError{Size: head.ContentLength, Limit: c.maxBody}
+}
+
+// frameSize returns the length of a frame, less its escapes, given how much of its
+// body was kept.
+func frameSize(head *stompwire.Head, body int) int {
+	size := len(head.Command) + len("\n\n\x00") + max(head.ContentLength, body)
 	for _, f := range head.Fields {
 		size += len(f.Name) + len(":\n") + len(f.Value)
 	}
@@ -78,8 +109,13 @@ func (k *consumer) decode(head *stompwire.Head) *message {
 	}
 
 	d := k.conn.dialect
-	m := &message{consumer: k}
+	m := k.spares.get()
+	m.consumer = k
 	m.Guarantee, m.Text, m.Destination = driver.Confirmed, head.ContentLength < 0, k.from
+	if d.textLengthComesLast && !m.Text {
+		m.Text = string(head.Fields[len(head.Fields)-1].Name) == frame.ContentLength
+	}
+	var ownTimestamp time.Time
 	// Of repeated headers the first counts, so going backwards it is set last.
 	for _, f := range slices.Backward(head.Fields) {
 		switch string(f.Name) {
@@ -93,9 +129,22 @@ func (k *consumer) decode(head *stompwire.Head) *message {
 				m.ID = m.messageID
 			}
 		case frame.Destination:
-			if k.manyOrigins && string(f.Value) != k.from {
-				m.Destination = k.origin(keep(f.Value))
+			header := k.from
+			if string(f.Value) != header {
+				header = keep(f.Value)
 			}
+			if k.manyOrigins {
+				m.Destination = k.origin(header)
+			}
+			if d.routing != nil {
+				m.Exchange, m.RoutingKey = d.routing(header)
+			}
+		case ownIDHeader:
+			m.MessageID = keep(f.Value)
+		case ownGroupHeader:
+			m.GroupID = keep(f.Value)
+		case ownTimestampHeader:
+			ownTimestamp = parseTimestamp(f.Value, time.Millisecond)
 		case persistentHeader:
 			if m.Guarantee = driver.Confirmed; string(f.Value) == "true" {
 				m.Guarantee = driver.Durable
@@ -111,21 +160,46 @@ func (k *consumer) decode(head *stompwire.Head) *message {
 				m.ReplyTo = d.receivedReplyTo(m.ReplyTo)
 			}
 		case priorityHeader:
-			if n, err := strconv.Atoi(string(f.Value)); err == nil && d.priority {
-				m.priority = min(max(n, 0), 9)
-				m.Priority = &m.priority
+			if n, err := strconv.Atoi(string(f.Value)); err == nil && d.maxPriority > 0 {
+				m.Priority = new(min(max(n, 0), d.maxPriority))
 			}
 		default:
 			k.decodeOther(m, f, keep)
 		}
 	}
+	if !ownTimestamp.IsZero() {
+		m.Timestamp = ownTimestamp
+	}
+	k.finish(m)
 	return m
+}
+
+// finish fills in what follows from all of a message's headers.
+func (k *consumer) finish(m *message) {
+	d := k.conn.dialect
+	if m.ReplyTo != "" {
+		if _, err := driver.ParseDestination(m.ReplyTo); err != nil {
+			m.Original = &driver.Original{ReplyTo: m.ReplyTo}
+		}
+	}
+	if len(m.Header) > 0 {
+		d.properties.read(&m.Message)
+	}
+	if d.properties.assignsID {
+		m.MessageID = cmp.Or(m.MessageID, m.ID)
+	}
+	if d.readHeaders != nil {
+		d.readHeaders(&m.Delivery)
+	}
+	property.MarkReceived(&m.Message)
 }
 
 func (k *consumer) decodeOther(m *message, f stompwire.Field, keep func([]byte) string) {
 	d := k.conn.dialect
 	if instead, reserved := d.reserved[string(f.Name)]; reserved {
-		if instead == useTTL {
+		if string(f.Name) == timestampHeader {
+			m.Timestamp = parseTimestamp(f.Value, d.properties.timestampUnit)
+		} else if instead == useTTL {
 			if n, err := strconv.ParseInt(string(f.Value), 10, 64); err == nil {
 				m.TTL = d.ttl(n)
 			}
@@ -134,6 +208,7 @@ func (k *consumer) decodeOther(m *message, f stompwire.Field, keep func([]byte) 
 	}
 	name := keep(f.Name)
 	if name == "" || slices.Contains(d.hidden, name) {
+		m.fromJMS = m.fromJMS || name != "" && name == d.jmsMark
 		return
 	}
 	value := keep(f.Value)
@@ -149,6 +224,9 @@ func (k *consumer) decodeOther(m *message, f stompwire.Field, keep func([]byte) 
 // origin spells out the destination header of a message that came by way of a
 // topic, a wildcard or a native path.
 func (k *consumer) origin(header string) string {
+	if strings.HasPrefix(header, "/queue/") && strings.HasPrefix(k.from, "/amq/queue/") {
+		return k.from // a SEND to RabbitMQ's spelling would declare the queue
+	}
 	if strings.HasPrefix(header, "/") {
 		return header
 	}

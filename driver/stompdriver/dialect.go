@@ -8,6 +8,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 // A Dialect is one broker's variety of STOMP.
@@ -57,8 +58,13 @@ type dialect struct {
 	replyTo func(driver.Destination) string
 	// receivedReplyTo, if set, respells that header so that it can be sent to.
 	receivedReplyTo func(string) string
-	// priority says that the broker has a priority header.
-	priority bool
+	// maxPriority is the highest value of the priority header, or 0 if the broker has none.
+	maxPriority int
+	// properties says where MessageID, Type and the like travel.
+	properties propertyHeaders
+	// queuesAll, if set, reports whether a queue has each message that the broker confirms
+	// for a destination.
+	queuesAll func(driver.Destination) bool
 	// expiry returns the header for a TTL, and ttl reads its value back.
 	// They are nil if the broker has no expiry.
 	expiry func(ttl time.Duration) (name string, value int64)
@@ -77,6 +83,9 @@ type dialect struct {
 	// the hidden ones, which would do harm if they were sent on.
 	reserved map[string]string
 	hidden   []string
+	// unsent are headers that show in a delivery, and are left out of a SEND because
+	// the next consumer would take them for the broker's.
+	unsent []string
 
 	// survivesErrors says that the broker goes on after an ERROR, and that it
 	// ties one to its frame whenever that frame asked for a receipt.
@@ -101,11 +110,56 @@ type dialect struct {
 	// still store the rest.
 	commitsAfterError bool
 
+	// applyOptions, if set, turns the options in a destination's name into fields of its subscription.
+	applyOptions func(*driver.Subscription) error
+	// checkOptions refuses an Exclusive or a Priority that the broker, of the given major version, would
+	// ignore, and Arguments that would defeat the driver. If it is nil, the broker has neither field.
+	checkOptions func(sub driver.Subscription, major int) error
 	// subscribe returns SUBSCRIBE's headers, apart from id and ack.
 	subscribe func(driver.Subscription) ([]field, error)
+	// alias, if set, returns another destination to subscribe to after a SUBSCRIBE was refused, and
+	// whether there is one.
+	alias func(sub driver.Subscription, refusal error) (driver.Destination, bool)
 	// window, if set, returns how many bytes the broker leaves unacknowledged,
 	// which it counts in place of messages.
 	window func(driver.Subscription) int
+	// prefetchUnit is how many of those bytes stand for one of Prefetch.
+	prefetchUnit int
+	// resizing says whether a subscription's prefetch may follow its need, and how, given the
+	// broker's major version. If it is nil, none may.
+	resizing func(sub driver.Subscription, major int) (_ prefetch.Method, ok bool)
+	// receiveNothing are the headers that keep all messages from a subscription, in
+	// place of those of the same names. prefetch.HandBack needs them.
+	receiveNothing []field
+	// limitsConsumers says that the broker may be set to refuse a second subscription, which
+	// prefetch.HandBack needs.
+	limitsConsumers bool
+	// moveAck respells a message's id for another subscription than the one that it
+	// came on. prefetch.Overlap needs it.
+	moveAck func(id, from, to string) string
+	// nextAck returns the id of the message that follows the one with the given id. With it, a
+	// strayDelivery can be requeued.
+	nextAck func(id string) string
+	// ownQueue, if set, returns a name for the queue that the broker would make for a
+	// subscription, or "". Under that name, a second SUBSCRIBE shares it.
+	ownQueue func(driver.Subscription) string
+	// streamStart returns the header for a StreamStart. It is nil if there are no streams.
+	streamStart func(driver.StreamStart) field
+	// readHeaders, if set, fills in a delivery's DeliveryCount and StreamOffset.
+	readHeaders func(*driver.Delivery)
+	// routing, if set, reads a delivery's Exchange and RoutingKey from its destination header.
+	routing func(destination string) (exchange, key string)
+	// partial, if set, returns the Partial of a delivery.
+	partial func(*message) error
+	// jmsMark is the hidden header, if any, that only the messages of the broker's JMS clients have.
+	jmsMark string
+	// textLengthComesLast says that a MESSAGE always has a content-length: as its last header
+	// for a text, and earlier for bytes.
+	textLengthComesLast bool
+	// deadLetters is what the broker does differently about those.
+	deadLetters deadLetterRules
+	// deliveryLimit is what driver.DeliveryLimiter reports.
+	deliveryLimit int
 	// ackComesLast says that a MESSAGE has its sender's ack header, if there was
 	// one, before the broker's own.
 	ackComesLast bool
@@ -131,9 +185,6 @@ type dialect struct {
 	// holdsUnacked says that UNSUBSCRIBE hands nothing back, and races with
 	// deliveries; only closing the connection does.
 	holdsUnacked bool
-	// dropsPausedReader says that the broker reads no heart-beats while its own
-	// write is blocked, and so takes a consumer that pauses for dead.
-	dropsPausedReader bool
 	// individualAcks10 says that client-individual works under STOMP 1.0 too.
 	individualAcks10 bool
 	// maxSubscriptions, if positive, is how many a connection may have had
@@ -167,6 +218,9 @@ func reserving(more map[string]string) map[string]string {
 		frame.Subscription:  brokers,
 		frame.Ack:           brokers,
 		redeliveredHeader:   brokers,
+		ownIDHeader:         ours,
+		ownTimestampHeader:  ours,
+		ownGroupHeader:      ours,
 	}
 	for name, instead := range more {
 		all[name] = instead
@@ -175,9 +229,19 @@ func reserving(more map[string]string) map[string]string {
 }
 
 const (
-	brokers = "the broker sets it"
-	useTTL  = "use Message.TTL"
+	brokers      = "the broker sets it"
+	useTTL       = "use Message.TTL"
+	useTimestamp = "use Message.Timestamp"
+
+	maxJMSPriority = 9
 )
+
+// handBackForWorkers is resizing on ActiveMQ and Artemis. A topic would lose messages between
+// two subscriptions. A caller that collects messages needs a second one beside the first, to
+// which the rest of a message group would never go. An exclusive consumer would lose its turn.
+func handBackForWorkers(sub driver.Subscription, _ int) (prefetch.Method, bool) {
+	return prefetch.HandBack, sub.Destination.Kind == driver.Queue && sub.Workers > 0 && !sub.Exclusive
+}
 
 // checkNative refuses a native path that starts with none of the prefixes.
 func checkNative(d driver.Destination, broker string, prefixes ...string) error {

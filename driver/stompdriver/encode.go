@@ -3,11 +3,14 @@ package stompdriver
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
 )
@@ -22,8 +25,8 @@ const (
 )
 
 // appendProperties appends the headers that carry m, whose body has the given size.
-func (c *conn) appendProperties(b []byte, m *driver.Message, size int64) (_ []byte, err error) {
-	d := c.dialect
+func (p *producer) appendProperties(b []byte, m *driver.Message, size int64) (_ []byte, err error) {
+	c, d := p.conn, p.conn.dialect
 	if !m.Text || !d.textOmitsLength || int64(len(m.Body)) != size || bytes.IndexByte(m.Body, 0) >= 0 || !utf8.Valid(m.Body) {
 		b = stompwire.AppendIntField(b, frame.ContentLength, size)
 	}
@@ -41,16 +44,28 @@ func (c *conn) appendProperties(b []byte, m *driver.Message, size int64) (_ []by
 			return nil, err
 		}
 	}
+	if m.Mandatory && !p.certain {
+		return nil, unsupported("Mandatory: %s confirms a message for this destination even if no queue takes it", d.name)
+	}
+	standard := m.Original != nil || property.Any(m)
+	if standard {
+		if b, err = c.appendStandardProperties(b, m); err != nil {
+			return nil, err
+		}
+	}
 	if len(m.Header) == 0 {
 		return b, nil
 	}
-	return c.appendHeader(b, m.Header)
+	return c.appendHeader(b, m, standard)
 }
 
 func (c *conn) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
 	d := c.dialect
 	if m.Priority != nil {
-		if !d.priority {
+		switch {
+		case *m.Priority > max(d.maxPriority, maxJMSPriority):
+			return nil, fault.Mark(invalid("Priority %d is not between 0 and %d", *m.Priority, maxJMSPriority), driver.ErrUnsupported)
+		case d.maxPriority == 0:
 			return nil, unsupported("%s has no Priority", d.name)
 		}
 		b = stompwire.AppendIntField(b, priorityHeader, int64(*m.Priority))
@@ -73,8 +88,8 @@ func (c *conn) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
 }
 
 func (c *conn) appendTextProperties(b []byte, m *driver.Message) (_ []byte, err error) {
-	var replyTo string
-	if m.ReplyTo != "" {
+	replyTo := m.ReplyTo
+	if replyTo != "" && (m.Original == nil || replyTo != m.Original.ReplyTo) {
 		to, err := driver.ParseDestination(m.ReplyTo)
 		if err != nil {
 			return nil, err
@@ -85,27 +100,36 @@ func (c *conn) appendTextProperties(b []byte, m *driver.Message) (_ []byte, err 
 		if f.value == "" {
 			continue
 		}
-		if limit := c.dialect.maxShort; limit > 0 && len(f.value) > limit {
-			return nil, invalid("the %s has %d bytes, and %s takes %d", f.name, len(f.value), c.dialect.name, limit)
-		}
-		if b, err = c.appendChecked(b, f.name, f.value); err != nil {
+		if b, err = c.appendShort(b, f.name, f.value); err != nil {
 			return nil, err
 		}
 	}
 	return b, nil
 }
 
-func (c *conn) appendHeader(b []byte, h driver.Header) (_ []byte, err error) {
-	d := c.dialect
+// appendShort is appendChecked for a property, whose length the broker may limit further.
+func (c *conn) appendShort(b []byte, name, value string) ([]byte, error) {
+	if limit := c.dialect.maxShort; limit > 0 && len(value) > limit {
+		return nil, tooLarge("the %s has %d bytes, and %s takes %d", name, len(value), c.dialect.name, limit)
+	}
+	return c.appendChecked(b, name, value)
+}
+
+// appendHeader appends m.Header. standard says that appendStandardProperties has done its part of it.
+func (c *conn) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byte, err error) {
+	d, h := c.dialect, m.Header
 	if len(h) > maxHeaders {
-		return nil, invalid("the message has %d headers; the limit is %d", len(h), maxHeaders)
+		return nil, tooLarge("the message has %d headers; the limit is %d", len(h), maxHeaders)
 	}
 	for name, value := range h {
 		if instead, ok := d.reserved[name]; ok {
 			return nil, invalid("header %q is reserved on %s: %s", name, d.name, instead)
 		}
+		if slices.Contains(d.unsent, name) || standard && d.properties.has(name) {
+			continue
+		}
 		if d.maxShort > 0 && len(name) > d.maxShort {
-			return nil, invalid("header name %.40q... is longer than %s's %d bytes", name, d.name, d.maxShort)
+			return nil, tooLarge("header name %.40q... is longer than %s's %d bytes", name, d.name, d.maxShort)
 		}
 		if !c.escaping.CanCarry(name, true) {
 			return nil, invalid("header name %q holds a character that this version of STOMP cannot carry", name)
@@ -113,7 +137,12 @@ func (c *conn) appendHeader(b []byte, h driver.Header) (_ []byte, err error) {
 		text, isString := value.(string)
 		if !isString {
 			var scratch [32]byte
-			digits, _ := scalar.Append(scratch[:0], value)
+			digits, ok := scalar.Append(scratch[:0], value)
+			if !ok && m.Original != nil { // it came over AMQP, where brokers add lists of their own
+				digits = []byte(scalar.Text(value))
+			} else if !ok {
+				return nil, fault.Mark(invalid("header %q is a %T; STOMP carries only a string, boolean or number", name, value), driver.ErrUnsupported)
+			}
 			text = string(digits)
 		}
 		if b, err = c.appendChecked(b, name, text); err != nil {
@@ -138,15 +167,20 @@ func (c *conn) appendChecked(b []byte, name, value string) ([]byte, error) {
 		limit = c.dialect.maxLine
 	}
 	if len(value) > limit || len(b)-start > limit {
-		return nil, invalid("header %.40q is longer than the %d bytes allowed on %s", name, limit, c.dialect.name)
+		return nil, tooLarge("header %.40q is longer than the %d bytes allowed on %s", name, limit, c.dialect.name)
 	}
 	return b, nil
+}
+
+// tooLarge refuses a header for its size.
+func tooLarge(format string, args ...any) error {
+	return fault.Mark(invalid(format, args...), driver.ErrTooLarge)
 }
 
 func (c *conn) checkSize(head int, body int64) error {
 	switch {
 	case head > maxHeadSize:
-		return invalid("the headers take %d bytes; the limit is %d", head, maxHeadSize)
+		return tooLarge("the headers take %d bytes; the limit is %d", head, maxHeadSize)
 	case body > int64(c.maxBody):
 		return fmt.Errorf("%w: the body has %d bytes, and MaxMessageSize is %d", driver.ErrTooLarge, body, c.maxBody)
 	case c.maxFrame > 0 && int64(head+patchRoom)+body > int64(c.maxFrame):

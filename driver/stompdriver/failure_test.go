@@ -51,17 +51,28 @@ func TestARefusedGroupIsNotSentAgainBehindLaterMessages(t *testing.T) {
 	refuseLikeActiveMQ(b, "q2", commit)
 	l := openValved(t, b.URL())
 	results := together(l, driver.Durable, "q1 q2")
-	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Errors == 1 }))
-	writes := l.valve.writes.Load()
+	l.awaitHandled("no room")
 	later := l.post("q", text("q3", driver.Durable))
-	for l.valve.writes.Load() == writes { // until its hold has run out
-		runtime.Gosched()
-	}
+	l.awaitWritten("q3")
 	close(commit)
 	wantFailure(t, l.await(results["q1"]), driver.ErrNotSent, "rollback")
 	if noError(t, l.await(later)); stored(b, "q") != "q3" {
 		t.Errorf("the broker has %q", stored(b, "q"))
 	}
+}
+
+// The ERROR names no frame, so it may mean any group that was written before it
+// was read.
+func TestAGroupWrittenBeforeAnotherOnesErrorIsInDoubt(t *testing.T) {
+	b, refuse := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
+	onBody(b, "q2", testbroker.Action{Until: refuse, Refuse: "no room", StayOpen: true})
+	l := openValved(t, b.URL())
+	together(l, driver.Durable, "q1 q2")
+	l.awaitWritten("q2")
+	later := l.post("q", text("q3", driver.Durable))
+	l.awaitWritten("q3")
+	close(refuse)
+	wantFailure(t, l.await(later), driver.ErrOutcomeUnknown, "no room")
 }
 
 func TestAGroupThatCommitsOverARefusalIsNotConfirmed(t *testing.T) {

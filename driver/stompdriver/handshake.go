@@ -100,10 +100,16 @@ func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []by
 	if err != nil {
 		return nil, err
 	}
-	product, major := stompsock.Identify(string(head.Get(frame.Server)))
+	conn.server, conn.aliases, conn.redial = string(head.Get(frame.Server)), &c.aliases, c.redialer(a)
+	product, major := stompsock.Identify(conn.server)
 	d := dialects[cmp.Or(c.cfg.Dialect, Dialect(product), Plain)]
 	conn.start(d, major, stompwire.EscapingFor(string(head.Get(frame.Version))), beats)
 	return conn, nil
+}
+
+func (c *Connector) redialer(a *failover.Attempt) func(context.Context) (*conn, error) {
+	same := a.Dialer()
+	return func(ctx context.Context) (*conn, error) { return c.connect(ctx, same, driver.ConnectOptions{}) }
 }
 
 // passing are the phrases by which brokers say that they may accept the same

@@ -24,7 +24,6 @@ type inbox struct {
 	first, last *message
 	count       int
 	bytes       int
-	fit         int // count, when the reader last paused for want of PrefetchBytes
 	err         error
 	stuck       error // why no message will follow those that wait
 }
@@ -44,9 +43,6 @@ func (in *inbox) awaitRoom(size int) bool {
 		open := in.err == nil
 		fits := in.count == 0 || in.count < in.sub.Prefetch && in.bytes+size <= in.sub.PrefetchBytes
 		squeezes := in.count < in.sub.Prefetch+inboxSlack
-		if !fits && in.count < in.sub.Prefetch {
-			in.fit = in.count
-		}
 		in.mu.Unlock()
 		if !open || fits || squeezes && in.conn.owed.Load() > 0 {
 			return open

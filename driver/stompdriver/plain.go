@@ -1,11 +1,15 @@
 package stompdriver
 
 import (
+	"context"
 	"strconv"
+	"strings"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/jmsname"
+	"github.com/brokerpool/brokerpool/internal/property"
 )
 
 // plain is the specification. It also sends the persistent header and both
@@ -18,6 +22,14 @@ var plain = dialect{
 	textOmitsLength: true,
 	reserved:        reserving(nil),
 	idHeader:        frame.MessageId,
+	properties: propertyHeaders{
+		kind: []string{typeHeader}, appID: []string{appIDHeader}, contentEncoding: []string{encodingHeader}, groupID: []string{property.JMSGroupID},
+	},
+	deadLetters: deadLetterRules{
+		queue:         plainDeadLetterQueue,
+		checkByBroker: func(_ context.Context, _ *conn, sub driver.Subscription) error { return plainKeeps(sub) },
+		checkNack:     func(m *message) error { return plainKeeps(m.consumer.sub) },
+	},
 
 	subscribe: func(sub driver.Subscription) ([]field, error) {
 		switch {
@@ -33,4 +45,19 @@ var plain = dialect{
 
 func plainRoute(d driver.Destination) ([]field, error) {
 	return []field{{frame.Destination, d.String()}}, nil
+}
+
+// plainDeadLetterQueue avoids both brokers' wildcards, since it may be either behind a proxy.
+func plainDeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
+	if strings.HasSuffix(from.Name, ".#") {
+		return jmsname.Artemis.DeadLetterQueue(from, wanted)
+	}
+	return jmsname.ActiveMQ.DeadLetterQueue(from, wanted)
+}
+
+func plainKeeps(sub driver.Subscription) error {
+	if sub.DeadLetter == driver.ByBrokerUnchecked {
+		return nil
+	}
+	return unsupported("plain STOMP does not say what becomes of a message after NACK; if this broker keeps it, set DeadLetter to ByBrokerUnchecked")
 }

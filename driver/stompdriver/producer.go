@@ -22,6 +22,7 @@ type producer struct {
 	session *session
 	conn    *conn
 	prefix  string
+	certain bool // a queue has each message that the broker confirms
 	closed  atomic.Bool
 }
 
@@ -33,8 +34,8 @@ func (s *session) OpenProducer(_ context.Context, to driver.Destination) (driver
 	if err != nil {
 		return nil, err
 	}
-	prefix := s.conn.appendFields(append(make([]byte, 0, 128), sendLine...), fields)
-	return &producer{session: s, conn: s.conn, prefix: string(prefix)}, nil
+	prefix := s.conn.appendFields(append(make([]byte, 0, 128), sendLine...), withValues(fields))
+	return &producer{session: s, conn: s.conn, prefix: string(prefix), certain: s.conn.dialect.queuesAll != nil && s.conn.dialect.queuesAll(to)}, nil
 }
 
 func (p *producer) Err() error {
@@ -104,7 +105,7 @@ func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, re
 		id = c.nextIDLocked()
 		b = appendID(b, frame.Receipt, id)
 	}
-	if b, err = c.appendProperties(b, &t.Message, size); err != nil {
+	if b, err = p.appendProperties(b, &t.Message, size); err != nil {
 		return nil, 0, err
 	}
 	return append(b, '\n'), id, c.checkSize(len(b)-start, size)

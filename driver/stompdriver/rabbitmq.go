@@ -1,6 +1,9 @@
 package stompdriver
 
 import (
+	"crypto/rand"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -8,12 +11,16 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
+	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 const (
-	rabbitMQPrefetch = "prefetch-count"
-	rabbitMQExpiry   = "expiration"
+	rabbitMQPrefetch  = "prefetch-count"
+	rabbitMQExpiry    = "expiration"
+	rabbitMQMessageID = "amqp-message-id"
+	queueNameHeader   = "x-queue-name"
 
 	// AMQP 0-9-1, behind the plugin, has this limit on names and properties.
 	rabbitMQShort = 255
@@ -28,10 +35,14 @@ var rabbitMQ = dialect{
 	unescapesConnect: true,
 
 	route:           rabbitMQRoute,
-	replyTo:         rabbitMQPath,
+	replyTo:         rabbitMQReplyTo,
 	receivedReplyTo: rabbitroute.ReceivedReplyTo,
-	priority:        true,
-	expiry:          func(ttl time.Duration) (string, int64) { return rabbitMQExpiry, millis(min(ttl, rabbitMQMaxTTL)) },
+	maxPriority:     math.MaxUint8,
+	properties: propertyHeaders{
+		messageID: []string{rabbitMQMessageID}, kind: []string{typeHeader}, appID: []string{appIDHeader},
+		contentEncoding: []string{encodingHeader}, groupID: []string{property.JMSGroupID}, timestampUnit: time.Second,
+	},
+	expiry: func(ttl time.Duration) (string, int64) { return rabbitMQExpiry, millis(min(ttl, rabbitMQMaxTTL)) },
 	ttl: func(ms int64) time.Duration {
 		return time.Duration(min(max(ms, 1), rabbitMQMaxTTL.Milliseconds())) * time.Millisecond
 	},
@@ -45,7 +56,7 @@ var rabbitMQ = dialect{
 	},
 
 	reserved: reserving(map[string]string{
-		rabbitMQExpiry: useTTL, timestampHeader: brokers,
+		rabbitMQExpiry: useTTL, timestampHeader: useTimestamp,
 		"durable": declaresQueue, "auto-delete": declaresQueue, "exclusive": declaresQueue,
 	}),
 	// A sender's queue arguments reach the consumer. Sent on, they would shape
@@ -54,18 +65,38 @@ var rabbitMQ = dialect{
 		"user-id", "x-queue-name", "x-queue-type", "x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-age",
 		"x-max-priority", "x-overflow", "x-dead-letter-exchange", "x-dead-letter-routing-key", "x-stream-max-segment-size-bytes",
 	},
+	unsent: []string{rabbitroute.DeliveryCountHeader, rabbitroute.AcquiredCountHeader},
 
 	noTx: "RabbitMQ confirms a STOMP COMMIT before it has stored anything, and may store only a part",
 
+	checkOptions: rabbitMQCheckOptions,
 	subscribe: func(sub driver.Subscription) ([]field, error) {
 		if sub.Selector != "" {
 			return nil, unsupported("RabbitMQ has no selectors over STOMP")
 		}
 		fields, err := rabbitMQRoute(sub.Destination)
 		fields = append(fields, field{rabbitMQPrefetch, strconv.Itoa(sub.Prefetch)})
+		if sub.Priority != 0 {
+			fields = append(fields, field{rabbitroute.PriorityArgument, strconv.Itoa(sub.Priority)})
+		}
 		return append(fields, rabbitMQDurable(sub)...), err
 	},
-	forget: func(sub driver.Subscription) [][]field { return [][]field{rabbitMQDurable(sub)} },
+	// SUBSCRIBE declares a /queue/ with no arguments, which fails if it exists with some.
+	alias: func(sub driver.Subscription, refusal error) (driver.Destination, bool) {
+		return rabbitMQExisting(sub.Destination), sub.Destination.Kind == driver.Queue && sub.Arguments == nil && (rabbitroute.Differs(refusal) || lostItsReason(refusal))
+	},
+	resizing: rabbitMQResizing,
+	// An id starts with its subscription's, which must be live, and ends with a number
+	// that holds for the whole connection.
+	moveAck:       func(id, from, to string) string { return strings.Replace(id, "T_"+from+"@@", "T_"+to+"@@", 1) },
+	nextAck:       rabbitMQNextAck,
+	ownQueue:      rabbitMQOwnQueue,
+	streamStart:   rabbitMQStreamStart,
+	readHeaders:   func(d *driver.Delivery) { rabbitroute.ReadHeaders(d, d.Header) },
+	routing:       rabbitroute.Routing,
+	deadLetters:   rabbitMQDeadLetters,
+	deliveryLimit: rabbitroute.DeliveryLimit,
+	forget:        func(sub driver.Subscription) [][]field { return [][]field{rabbitMQDurable(sub)} },
 	// The only test would be a SUBSCRIBE, which takes the queue's first message
 	// and so uses up one of the deliveries that a quorum queue allows it.
 	checkDeclare: func(d driver.Destination) error {
@@ -74,13 +105,12 @@ var rabbitMQ = dialect{
 		}
 		return nil
 	},
-	idHeader:          "amqp-message-id", // message-id changes with each delivery
-	implicitReplies:   true,
-	strayDelivery:     "There is no current subscription with tag",
-	nackRequeues:      true,
-	holdsUnacked:      true,
-	dropsPausedReader: true,
-	individualAcks10:  true,
+	idHeader:         rabbitMQMessageID, // message-id changes with each delivery
+	implicitReplies:  true,
+	strayDelivery:    "There is no current subscription with tag",
+	nackRequeues:     true,
+	holdsUnacked:     true,
+	individualAcks10: true,
 }
 
 func rabbitMQRoute(d driver.Destination) ([]field, error) {
@@ -103,11 +133,86 @@ func rabbitMQPath(d driver.Destination) string {
 	return d.String()
 }
 
+// rabbitMQReplyTo gives a requester's queue its bare name, which a responder on AMQP needs. For
+// one on STOMP the plugin puts the prefix back.
+func rabbitMQReplyTo(d driver.Destination) string {
+	if name, ok := strings.CutPrefix(d.Name, rabbitroute.ReplyPrefix); ok && d.Kind == driver.Native && name != "" && !strings.ContainsAny(name, "/%") {
+		return name
+	}
+	return rabbitMQPath(d)
+}
+
+func rabbitMQCheckOptions(sub driver.Subscription, major int) error {
+	switch {
+	case sub.Exclusive:
+		return unsupported("RabbitMQ has no exclusive consumers over STOMP; use amqp091driver, or a queue with x-single-active-consumer")
+	case sub.Priority != 0 && major < 4:
+		return unsupported("RabbitMQ ranks STOMP consumers only from version 4")
+	case sub.Priority < math.MinInt8 || sub.Priority > math.MaxInt8:
+		return invalid("a consumer's Priority %d is not between -128 and 127 on RabbitMQ over STOMP", sub.Priority)
+	case sub.DurableName != "" && !fromExchange(sub.Destination):
+		return invalid("only a topic or an exchange has durable subscriptions")
+	case sub.Arguments == nil:
+		return nil
+	}
+	declares := sub.Destination.Kind == driver.Queue || fromExchange(sub.Destination)
+	for name := range *sub.Arguments {
+		if err := rabbitroute.CheckConsumerArgument(name); err != nil {
+			return err
+		}
+		if rabbitroute.IsQueueArgument(name) && (!declares || !slices.Contains(rabbitroute.STOMPQueueArguments, name)) {
+			return invalid("Arguments has %s, which RabbitMQ would ignore in this SUBSCRIBE; declare the queue with it", name)
+		}
+	}
+	return nil
+}
+
 // rabbitMQDurable names the subscription's queue outright. Otherwise its name
 // would depend on the subscription's id.
 func rabbitMQDurable(sub driver.Subscription) []field {
 	if sub.DurableName == "" {
 		return nil
 	}
-	return []field{{"durable", "true"}, {"auto-delete", "false"}, {"x-queue-name", sub.DurableName}}
+	return []field{{"durable", "true"}, {"auto-delete", "false"}, {queueNameHeader, sub.DurableName}}
+}
+
+// rabbitMQResizing leaves a stream's window alone, since RabbitMQ 3 sends whole chunks whatever
+// its size. On that version it also leaves a pulling caller's, which could not wait for proof.
+func rabbitMQResizing(sub driver.Subscription, major int) (prefetch.Method, bool) {
+	switch {
+	case fromExchange(sub.Destination):
+		return prefetch.OverlapAtOnce, true
+	case major == 3:
+		return prefetch.OverlapWithProof, sub.StreamStart.IsZero() && sub.Workers > 0
+	}
+	return prefetch.Overlap, sub.StreamStart.IsZero()
+}
+
+// fromExchange reports whether RabbitMQ makes a queue for a subscription to d.
+func fromExchange(d driver.Destination) bool {
+	return d.Kind == driver.Topic || d.Kind == driver.Native && strings.HasPrefix(d.Name, "/exchange/")
+}
+
+// rabbitMQOwnQueue starts the name as RabbitMQ would, for permissions that expect that.
+func rabbitMQOwnQueue(sub driver.Subscription) string {
+	if !fromExchange(sub.Destination) || sub.DurableName != "" {
+		return ""
+	}
+	return "stomp-subscription-" + rand.Text()
+}
+
+func rabbitMQNextAck(id string) string {
+	at := strings.LastIndexByte(id, '@') + 1
+	n, _ := strconv.ParseUint(id[at:], 10, 64) // the broker refuses an id that makes no sense
+	return id[:at] + strconv.FormatUint(n+1, 10)
+}
+
+func rabbitMQStreamStart(start driver.StreamStart) field {
+	value := "next"
+	if offset, ok := start.Offset(); ok {
+		value = "offset=" + strconv.FormatInt(offset, 10)
+	} else if t, ok := start.Time(); ok {
+		value = "timestamp=" + strconv.FormatInt(t.Unix(), 10)
+	}
+	return field{rabbitroute.StreamOffsetHeader, value}
 }

@@ -4,17 +4,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/stompsock"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
 )
 
 var errBrokerClosed = errors.New("the broker closed the connection")
+
+// missingDestination matches how the brokers say that a destination does not exist. STOMP has no
+// error codes.
+var missingDestination = regexp.MustCompile(`(?i)destination (?:\S+ )?does not exist|deleted destination|NOT_FOUND - no (?:queue|exchange)`)
 
 // readLoop handles frames until the connection ends, and returns why it did.
 func (c *conn) readLoop() error {
@@ -30,7 +37,9 @@ func (c *conn) readLoop() error {
 		case head.Command == frame.ERROR:
 			var words string
 			words, err = stompsock.ReadWords(c.frames, head)
-			c.deliver(c.onError(head, errors.New(words)))
+			if !c.requeueStray(words) {
+				c.deliver(c.onError(head, errors.New(words)))
+			}
 		default:
 			err = fmt.Errorf("%w: unexpected %s from the broker", stompwire.ErrMalformed, head.Command)
 		}
@@ -88,7 +97,13 @@ func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
 // onError gives an ERROR to the frame that it names. One that names none is
 // never guessed at: all that it might mean get an unknown outcome.
 func (c *conn) onError(head *stompwire.Head, words error) (verdicts []verdict) {
-	said := fmt.Errorf("the broker said: %w", words)
+	if k := c.consumer.Load(); k != nil && k.adding.Load() && c.dialect.limitsConsumers {
+		words = fmt.Errorf("%w: %w", prefetch.ErrNeedsFixed, words)
+	}
+	if missingDestination.MatchString(words.Error()) {
+		words = fault.Mark(words, driver.ErrDestinationGone)
+	}
+	said := fault.BrokerError(fmt.Errorf("the broker said: %w", words))
 	survives := c.dialect.survivesErrors
 	if !survives {
 		c.refuseWork(said) // before any sender hears of it and tries again

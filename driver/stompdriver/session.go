@@ -3,6 +3,7 @@ package stompdriver
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -15,9 +16,10 @@ var errSessionClosed = fmt.Errorf("session is %w", driver.ErrClosed)
 // A session is a scope on a shared connection. STOMP has none of its own, so
 // opening one is free, and closing one costs the wait for its messages.
 type session struct {
-	conn       *conn
-	unattended inflight.Barrier // its BestEffort and pipelined sends
-	closed     atomic.Bool
+	conn        *conn
+	unattended  inflight.Barrier // its BestEffort and pipelined sends
+	closed      atomic.Bool
+	deadLetters deadLetterQueues
 }
 
 func (s *session) Err() error {
@@ -45,14 +47,17 @@ func (s *session) Declare(_ context.Context, d driver.Destination) error {
 	return s.Err()
 }
 
-// appendFields appends those of the fields that have a value.
+// appendFields appends the fields.
 func (c *conn) appendFields(b []byte, fields []field) []byte {
 	for _, f := range fields {
-		if f.value != "" {
-			b = stompwire.AppendField(b, c.escaping, f.name, f.value)
-		}
+		b = stompwire.AppendField(b, c.escaping, f.name, f.value)
 	}
 	return b
+}
+
+// withValues drops the fields that have no value.
+func withValues(fields []field) []field {
+	return slices.DeleteFunc(fields, func(f field) bool { return f.value == "" })
 }
 
 func appendID(b []byte, name string, id uint64) []byte {

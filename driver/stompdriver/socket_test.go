@@ -1,8 +1,10 @@
 package stompdriver_test
 
 import (
+	"bytes"
 	"context"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,6 +23,24 @@ type valve struct {
 	fault   error
 	closed  chan struct{}
 	once    sync.Once
+
+	written, read []byte // the first maxRecorded bytes of each
+	handled       int    // how much of read the driver has come back from
+}
+
+const maxRecorded = 4 << 10
+
+func record(seen, p []byte) []byte { return append(seen, p[:min(len(p), maxRecorded-len(seen))]...) }
+
+func (v *valve) Read(p []byte) (int, error) {
+	v.mu.Lock()
+	v.handled = len(v.read)
+	v.mu.Unlock()
+	n, err := v.Conn.Read(p)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.read = record(v.read, p[:n])
+	return n, err
 }
 
 func (v *valve) Write(p []byte) (int, error) {
@@ -36,6 +56,7 @@ func (v *valve) Write(p []byte) (int, error) {
 	}
 	v.mu.Lock()
 	fault := v.fault
+	v.written = record(v.written, p)
 	v.mu.Unlock()
 	if fault != nil {
 		return 0, fault
@@ -88,6 +109,28 @@ func (l valvedLink) hold() (release func()) {
 		v.held = nil
 		v.mu.Unlock()
 		close(held)
+	}
+}
+
+// awaitWritten waits until the driver has given text to the socket.
+func (l valvedLink) awaitWritten(text string) {
+	l.t.Helper()
+	l.awaitBytes(text, func(v *valve) []byte { return v.written })
+}
+
+// awaitHandled waits until the driver has acted on a frame that holds text.
+func (l valvedLink) awaitHandled(text string) {
+	l.t.Helper()
+	l.awaitBytes(text, func(v *valve) []byte { return v.read[:v.handled] })
+}
+
+func (l valvedLink) awaitBytes(text string, in func(*valve) []byte) {
+	l.t.Helper()
+	for found := false; !found; runtime.Gosched() {
+		noError(l.t, l.ctx.Err())
+		l.valve.mu.Lock()
+		found = bytes.Contains(in(l.valve), []byte(text))
+		l.valve.mu.Unlock()
 	}
 }
 

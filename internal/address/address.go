@@ -25,6 +25,8 @@ type Endpoint struct {
 	// VirtualHost is "" if the address names none.
 	VirtualHost string
 	Credentials driver.Credentials
+	// AMQP holds the list's options, overridden by the broker's own.
+	AMQP AMQPOptions
 }
 
 // String names the endpoint, without its login.
@@ -80,9 +82,11 @@ func parse(s string, p Protocol) (List, error) {
 		return List{}, err
 	}
 	var list List
+	// A member's error comes first, since the "options" may be the rest of its password.
+	shared, badOption := list.setOptions(options, p)
 	var guarded bool // an earlier member has TLS or a login
 	for i, m := range members {
-		e, err := parseEndpoint(m, p)
+		e, err := parseEndpoint(m, p, shared)
 		if name, _ := cutScheme(m); err == nil && name == "" && guarded {
 			err = errors.New("it has no scheme, and would not inherit TLS or a login; write each broker in full")
 		}
@@ -95,8 +99,7 @@ func parse(s string, p Protocol) (List, error) {
 		guarded = guarded || e.TLS || e.Credentials != driver.Credentials{}
 		list.Endpoints = append(list.Endpoints, e)
 	}
-	err = list.setOptions(options)
-	return list, err
+	return list, badOption
 }
 
 // split takes a list apart. Whatever precedes the last @ may be a password, so
@@ -133,6 +136,9 @@ func split(s string) (members []string, options string, err error) {
 			if _, known := schemes[name]; !known {
 				return nil, "", errors.New("a comma comes before an @; write it as %2C in a login, or give each broker of the list its scheme")
 			}
+		}
+		if !bracketed && strings.Contains(s[start:i], "?") {
+			return nil, "", errors.New("a ? comes before a comma; write it as %3F in a login, or put the list in parentheses")
 		}
 		members = append(members, strings.TrimSpace(s[start:i]))
 		start = i + 1

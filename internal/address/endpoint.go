@@ -12,9 +12,10 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// parseEndpoint reads [scheme://][user[:password]@]host[:port][/vhost]. It does
-// not use url.Parse, whose errors quote their input.
-func parseEndpoint(s string, p Protocol) (e Endpoint, err error) {
+// parseEndpoint reads [scheme://][user[:password]@]host[:port][/vhost][?options],
+// whose options override the shared ones. It does not use url.Parse, whose errors
+// quote their input.
+func parseEndpoint(s string, p Protocol, shared AMQPOptions) (e Endpoint, err error) {
 	name, s := cutScheme(s)
 	if name != "" {
 		if e.TLS, err = p.usesTLS(name); err != nil {
@@ -38,10 +39,12 @@ func parseEndpoint(s string, p Protocol) (e Endpoint, err error) {
 	if e.VirtualHost, err = unescape(path, "virtual host"); err != nil {
 		return Endpoint{}, err
 	}
-	if options != "" {
-		name, _, _ := strings.Cut(options, "&")
-		name, _, _ = strings.Cut(name, "=")
-		return Endpoint{}, unsupportedOption(name)
+	e.AMQP = shared
+	if err := e.AMQP.set(splitOptions(options), p); err != nil {
+		return Endpoint{}, err
+	}
+	if err := e.AMQP.TLS.check(e.TLS); err != nil {
+		return Endpoint{}, err
 	}
 	return e, nil
 }

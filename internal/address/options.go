@@ -1,6 +1,7 @@
 package address
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -8,35 +9,48 @@ import (
 	"time"
 )
 
-// setOptions stops at the first option that it does not know, since what
-// follows may be the rest of a password given as that option's value.
-func (l *List) setOptions(options string) error {
-	for option := range strings.SplitSeq(options, "&") {
-		if option == "" {
-			continue
+// An option is one name=value of a query, as it is written.
+type option struct{ name, value string }
+
+func splitOptions(query string) (options []option) {
+	for s := range strings.SplitSeq(query, "&") {
+		if s != "" {
+			name, value, _ := strings.Cut(s, "=")
+			options = append(options, option{name, value})
 		}
-		name, value, _ := strings.Cut(option, "=")
-		var err error
-		switch strings.ToLower(name) {
+	}
+	return options
+}
+
+// setOptions reads the query at the end of the whole address. It returns the
+// options that are for each broker, and not for the list.
+func (l *List) setOptions(query string, p Protocol) (shared AMQPOptions, err error) {
+	var others []option
+	for _, o := range splitOptions(query) {
+		switch strings.ToLower(o.name) {
 		case "randomize":
-			if l.Randomize, err = strconv.ParseBool(value); err != nil {
+			if l.Randomize, err = strconv.ParseBool(o.value); err != nil {
 				err = errors.New("option randomize is neither true nor false")
 			}
 		case "initialreconnectdelay":
-			l.ReconnectDelay, err = parseDelay(name, value)
+			l.ReconnectDelay, err = parseDelay(o.name, o.value)
 		case "maxreconnectdelay":
-			l.MaxReconnectDelay, err = parseDelay(name, value)
+			l.MaxReconnectDelay, err = parseDelay(o.name, o.value)
 		default:
-			err = unsupportedOption(name)
+			others = append(others, o)
 		}
 		if err != nil {
-			return err
+			break
 		}
 	}
-	if l.MaxReconnectDelay > 0 && l.ReconnectDelay > l.MaxReconnectDelay {
-		return errors.New("option initialReconnectDelay is above maxReconnectDelay")
+	// An error among the others comes first, as it does in the query.
+	if err = cmp.Or(shared.set(others, p), err); err != nil {
+		return AMQPOptions{}, err
 	}
-	return nil
+	if l.MaxReconnectDelay > 0 && l.ReconnectDelay > l.MaxReconnectDelay {
+		return AMQPOptions{}, errors.New("option initialReconnectDelay is above maxReconnectDelay")
+	}
+	return shared, nil
 }
 
 // parseDelay reads milliseconds, as ActiveMQ does, or a duration with its unit.
@@ -51,8 +65,11 @@ func parseDelay(name, value string) (time.Duration, error) {
 	return d, nil
 }
 
-func unsupportedOption(name string) error {
-	const supported = "only randomize, initialReconnectDelay and maxReconnectDelay are, at the end of the whole address"
+func unsupportedOption(name string, p Protocol) error {
+	supported := "the end of an address takes randomize, initialReconnectDelay and maxReconnectDelay"
+	if p != STOMP {
+		supported += ", and an AMQP URL takes heartbeat, connection_timeout, channel_max, auth_mechanism, cacertfile, certfile, keyfile and server_name_indication"
+	}
 	if !isWord(name, "-._") {
 		return errors.New("an option with a malformed name is not supported; " + supported)
 	}

@@ -220,14 +220,16 @@ func TestNativeCallThatCannotBeInterruptedFailsTheConnection(t *testing.T) {
 }
 
 func TestInboxLosesNothingToAnEndedContext(t *testing.T) {
-	b := NewInbox(driver.Subscription{Prefetch: 100, PrefetchBytes: 1000}, func() {})
+	b := NewInbox()
 	for range 3 {
-		b.Put(&driver.Delivery{Message: driver.Message{Body: make([]byte, 400)}}, nil, 400)
+		b.Put(&driver.Delivery{Message: driver.Message{Body: make([]byte, 400)}}, nil)
 	}
 	if _, _, err := b.Receive(within(t, 0)); !errors.Is(err, context.DeadlineExceeded) {
 		t.Error(err)
 	}
-	if got, want := b.Level(), (Level{Waiting: 3, Target: 2, Overfull: true}); got != want {
-		t.Errorf("got %+v; want %+v", got, want)
+	for range 3 {
+		if _, _, err := b.Receive(t.Context()); err != nil {
+			t.Error(err)
+		}
 	}
 }

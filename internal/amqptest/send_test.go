@@ -2,8 +2,8 @@ package amqptest
 
 import (
 	"errors"
-	"maps"
 	"math"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,7 +24,10 @@ func TestRealHeadersKeepTheirWidthAndTheirBytes(t *testing.T) {
 			"x-own": "y", "binary": "\xff\x00",
 		}}
 		Want(t, c.Send(queue, want))
-		if d := c.Take(c.Consume(queue, driver.Subscription{})); d.CorrelationID != want.CorrelationID || !maps.Equal(d.Header, want.Header) {
+		if p.v10 {
+			want.Header["binary"] = []byte("\xff\x00") // an AMQP 1.0 string is UTF-8
+		}
+		if d := c.Take(c.Consume(queue, driver.Subscription{})); d.CorrelationID != want.CorrelationID || !reflect.DeepEqual(d.Header, want.Header) {
 			t.Errorf("got  %#v\nwant %#v", d.Message, want)
 		}
 	})
@@ -50,7 +53,7 @@ func TestRealAMQP10MessageIsRefusedOrReadableOverAMQP091(t *testing.T) {
 	}
 }
 
-func TestRealForeignHeadersBecomeText(t *testing.T) {
+func TestRealForeignHeadersCanBeReadAsText(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{}), realbroker.Name(t)
 		c.Declare(queue)
@@ -58,7 +61,7 @@ func TestRealForeignHeadersBecomeText(t *testing.T) {
 			"bytes": []byte("raw"), "x-list": []any{"a", "b"}, "time": time.Unix(0, 0), "CC": []any{"other"},
 		}}))
 		d := c.Take(c.Consume(queue, driver.Subscription{}))
-		if h := d.Header; h["bytes"] != "raw" || h["x-list"] != "[a b]" || h["time"] != "1970-01-01T00:00:00Z" || len(h) != 3 {
+		if h := d.Header; h.Get("bytes") != "raw" || h.Get("x-list") != "[a b]" || h.Get("time") != "1970-01-01T00:00:00Z" || len(h) != 3 {
 			t.Errorf("got %#v", h)
 		}
 		Want(t, d.Validate())

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,12 +18,16 @@ type Attempt struct {
 	// Endpoint holds the credentials to use.
 	Endpoint address.Endpoint
 
-	cfg *Config
+	cfg    *Config
+	broker *broker
 
 	mu        sync.Mutex
 	sockets   []net.Conn
 	abandoned bool
 }
+
+// Dialer returns one that knows only the attempt's broker.
+func (a *Attempt) Dialer() *Dialer { return &Dialer{cfg: *a.cfg, brokers: []*broker{a.broker}} }
 
 // A Socket is an open connection, with TLS if the address asks for it.
 type Socket struct {
@@ -36,8 +41,12 @@ func (s *Socket) Close() error { return s.Raw.Close() }
 
 func run[C any](parent context.Context, a *Attempt, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
 	ctx, cancel := parent, context.CancelFunc(func() {})
-	if a.cfg.ConnectTimeout > 0 {
-		ctx, cancel = context.WithTimeout(parent, a.cfg.ConnectTimeout)
+	timeout, setting := a.cfg.ConnectTimeout, "ConnectTimeout"
+	if d := a.Endpoint.AMQP.ConnectTimeout; d != nil {
+		timeout, setting = cmp.Or(*d, DefaultConnectTimeout), "connection_timeout"
+	}
+	if timeout > 0 {
+		ctx, cancel = context.WithTimeout(parent, timeout)
 	}
 	defer cancel()
 	stop := context.AfterFunc(ctx, a.abandon)
@@ -60,9 +69,9 @@ func run[C any](parent context.Context, a *Attempt, handshake func(context.Conte
 	case ended(parent) != nil:
 		return none, errors.New("no answer yet")
 	case errors.Is(err, errCredentials):
-		return none, fmt.Errorf("%w: timed out after %v", errCredentials, a.cfg.ConnectTimeout)
+		return none, fmt.Errorf("%w: timed out after %v", errCredentials, timeout)
 	default:
-		return none, fmt.Errorf("timed out after %v (ConnectTimeout)", a.cfg.ConnectTimeout)
+		return none, fmt.Errorf("timed out after %v (%s)", timeout, setting)
 	}
 }
 
@@ -83,7 +92,13 @@ func (a *Attempt) fetchCredentials(ctx context.Context) error {
 // Dial opens a socket to the attempt's broker, and may be called again for
 // another. The socket is closed if the attempt fails or runs out of time, so a
 // handshake may simply block on it.
-func (a *Attempt) Dial(ctx context.Context) (*Socket, error) {
+func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
+	var cfg *tls.Config
+	if a.Endpoint.TLS {
+		if cfg, err = a.tlsConfig(ctx); err != nil {
+			return nil, err
+		}
+	}
 	raw, err := Await(ctx, func(ctx context.Context) (net.Conn, error) {
 		return a.cfg.Dial(ctx, "tcp", a.Endpoint.Host)
 	}, func(late net.Conn) {
@@ -103,13 +118,6 @@ func (a *Attempt) Dial(ctx context.Context) (*Socket, error) {
 		return &Socket{Conn: raw, Raw: raw}, nil
 	}
 
-	cfg := a.cfg.TLS.Clone()
-	if cfg == nil {
-		cfg = new(tls.Config)
-	}
-	if cfg.ServerName == "" {
-		cfg.ServerName, _, _ = net.SplitHostPort(a.Endpoint.Host)
-	}
 	conn := tls.Client(raw, cfg)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		raw.Close()

@@ -26,9 +26,9 @@ const penalty = 30 * time.Second
 
 // Config says how to reach a broker.
 type Config struct {
-	// TLS is used for TLS addresses, with ServerName filled in if it is empty.
-	// Nil verifies against the system's roots. It is refused together with an
-	// address that does not use TLS.
+	// TLS is used for TLS addresses, with the address's TLS options merged in and
+	// ServerName filled in if it is empty. Nil verifies against the system's
+	// roots. It is refused together with an address that does not use TLS.
 	TLS *tls.Config
 
 	// Dial opens the connection below TLS. Nil means a net.Dialer.
@@ -38,7 +38,7 @@ type Config struct {
 	Credentials func(ctx context.Context) (driver.Credentials, error)
 
 	// ConnectTimeout bounds one attempt: credentials, TCP, TLS and handshake.
-	// A negative value turns it off.
+	// A negative value turns it off. The address's connection_timeout overrides it.
 	ConnectTimeout time.Duration
 }
 
@@ -70,16 +70,21 @@ func New(addr string, p address.Protocol, cfg Config) (*Dialer, error) {
 	}
 	d := &Dialer{cfg: cfg, randomize: list.Randomize, first: list.ReconnectDelay, longest: list.MaxReconnectDelay}
 	for _, e := range list.Endpoints {
-		if cfg.TLS != nil && !e.TLS {
-			scheme := "amqps://"
-			if p == address.STOMP {
-				scheme = "stomp+ssl://"
-			}
-			return nil, fmt.Errorf("%w: Config.TLS is set, but the address of %v asks for plain text; write %s", driver.ErrInvalid, e, scheme)
+		if err := cmp.Or(checkTLS(cfg.TLS, e, p), checkLogin(&cfg, e)); err != nil {
+			return nil, err
 		}
 		d.brokers = append(d.brokers, &broker{endpoint: func() address.Endpoint { return e }})
 	}
 	return d, nil
+}
+
+// checkLogin refuses a login that none of e's mechanisms would send.
+func checkLogin(cfg *Config, e address.Endpoint) error {
+	hasLogin := cfg.Credentials != nil || e.Credentials != driver.Credentials{}
+	if m := e.AMQP.Mechanisms; hasLogin && len(m) > 0 && !slices.ContainsFunc(m, address.Mechanism.SendsLogin) {
+		return fmt.Errorf("%w: %v has a login, which its auth_mechanism would not send; remove the login, or add auth_mechanism=plain", driver.ErrInvalid, e)
+	}
+	return nil
 }
 
 // ReconnectDelays returns the waits that the address asks for, or zero.
@@ -127,7 +132,7 @@ func Connect[C any](ctx context.Context, d *Dialer, handshake func(context.Conte
 		if ended(ctx) != nil {
 			break
 		}
-		a := &Attempt{Endpoint: b.endpoint(), cfg: &d.cfg}
+		a := &Attempt{Endpoint: b.endpoint(), cfg: &d.cfg, broker: b}
 		c, err := run(ctx, a, handshake)
 		if err == nil {
 			b.failed.Store(nil)

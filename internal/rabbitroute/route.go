@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"reflect"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // MaxName is the most bytes that the name of a queue or an exchange, or a
@@ -27,26 +29,49 @@ var ErrDelay = fmt.Errorf("%w: RabbitMQ cannot delay a message", driver.ErrUnsup
 var ErrPartial = errors.New("a bound queue is full or has just gone; other queues may have the message")
 
 // CheckHeader refuses the headers over which RabbitMQ would close a channel or a
-// connection, the sender's or a consumer's. The values are of predeclared types.
+// connection, the sender's or a consumer's. The header has passed driver.Message.Validate.
 func CheckHeader(h map[string]any) error {
 	for name, value := range h {
-		var f float64
-		switch value := value.(type) {
-		case float32:
-			f = float64(value)
-		case float64:
-			f = value
-		}
-		switch {
-		case math.IsNaN(f), math.IsInf(f, 0):
-			return fmt.Errorf("%w: header %q is %v, which RabbitMQ cannot hold", driver.ErrUnsupported, name, f)
-		case len(name) > MaxName:
-			return fmt.Errorf("%w: header name %.40q... is longer than RabbitMQ's %d bytes", driver.ErrUnsupported, name, MaxName)
-		case name == "CC", name == "BCC":
+		if name == "CC" || name == "BCC" {
 			return fmt.Errorf("%w: RabbitMQ reserves the header %s for a list of routing keys", driver.ErrUnsupported, name)
+		}
+		if err := checkField(name, reflect.ValueOf(value)); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func checkField(name string, v reflect.Value) error {
+	if v.Kind() == reflect.Interface {
+		v = v.Elem()
+	}
+	switch {
+	case len(name) > MaxName:
+		return TooLarge("header name %.40q... is longer than RabbitMQ's %d bytes", name, MaxName)
+	case v.CanFloat() && (math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0)):
+		return fmt.Errorf("%w: header %q holds %v, which RabbitMQ cannot", driver.ErrUnsupported, name, v.Float())
+	case v.Kind() == reflect.Map, v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
+		return checkElements(name, v)
+	}
+	return nil
+}
+
+func checkElements(name string, container reflect.Value) error {
+	for key, element := range container.Seq2() {
+		if key.Kind() == reflect.String {
+			name = key.String()
+		}
+		if err := checkField(name, element); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// TooLarge refuses a header or a property for its size.
+func TooLarge(format string, args ...any) error {
+	return fault.Mark(fmt.Errorf("%w: %s", driver.ErrUnsupported, fmt.Sprintf(format, args...)), driver.ErrTooLarge)
 }
 
 // A Kind says what a Route leads to.
@@ -120,6 +145,21 @@ func native(path string) (Route, bool) {
 		return Route{Kind: Exchange, Exchange: unescape(exchange), Key: unescape(key)}, true
 	}
 	return Route{}, false
+}
+
+// Routing reads the exchange and the routing key from the destination header of a STOMP
+// MESSAGE.
+func Routing(destination string) (exchange, key string) {
+	kind, rest, _ := strings.Cut(strings.TrimPrefix(destination, "/"), "/")
+	switch kind {
+	case "topic":
+		exchange, key = "amq.topic", rest
+	case "exchange":
+		exchange, key, _ = strings.Cut(rest, "/")
+	default:
+		key = rest
+	}
+	return unescape(exchange), unescape(key)
 }
 
 // unescape leaves alone a name whose % starts no escape.

@@ -37,6 +37,13 @@ const (
 // producers once they hold 64 KiB.
 const FlowPrefix = "flow."
 
+// The starts of the names of Artemis queues that take one consumer, and of those
+// that are emptied when their last consumer leaves.
+const (
+	SinglePrefix = "single."
+	PurgedPrefix = "purged."
+)
+
 // Offsets into a broker's block of ports.
 const (
 	stompPort    = 0

@@ -5,7 +5,10 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 // Private brokers take their ports from here. It is below the ephemeral range,
@@ -84,6 +87,34 @@ func (b *Broker) Restart(tb testing.TB) {
 	tb.Helper()
 	b.control(tb, "kill")
 	b.control(tb, "start", string(b.Kind))
+}
+
+// PrepareForKill makes sure that a kill of a private broker cannot take these queues, which
+// are named as /queue/X. RabbitMQ 3 can keep the end of a declaration in memory for two
+// seconds, so there they are declared, and an orderly stop writes that out.
+func (b *Broker) PrepareForKill(tb testing.TB, queues ...string) {
+	tb.Helper()
+	if b.Kind != RabbitMQ {
+		return
+	}
+	if err := b.declare(queues); err != nil {
+		tb.Fatalf("realbroker: %v", err)
+	}
+	b.Stop(tb)
+	b.Restart(tb)
+}
+
+func (b *Broker) declare(queues []string) error {
+	conn, err := amqp.Dial(b.AMQP091URL())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ch, err := conn.Channel()
+	for i := 0; i < len(queues) && err == nil; i++ {
+		_, err = ch.QueueDeclare(strings.TrimPrefix(queues[i], "/queue/"), true, false, false, false, nil)
+	}
+	return err
 }
 
 // Block raises the memory alarm of a private RabbitMQ, which then stops reading

@@ -149,6 +149,7 @@ func TestRealMessageSurvivesAKill(t *testing.T) {
 	for _, kind := range allKinds {
 		t.Run(string(kind), func(t *testing.T) {
 			b, queue := Start(t, kind, Options{}), "/queue/"+Name(t)
+			b.PrepareForKill(t, queue)
 			login(t, b).expect("RECEIPT", sendFrame(queue, "kept"))
 
 			b.Kill(t)

@@ -34,7 +34,7 @@ const connectTimeout = 10 * time.Second
 // fields by the names of their flags.
 type Options struct {
 	// URL is a real broker's address. Of a failover list, the first broker that
-	// answers is used throughout.
+	// answers is used throughout. The query options of an AMQP URL are refused.
 	URL string
 	TLS TLSFiles
 
@@ -91,12 +91,17 @@ func (t *Target) find(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
+	for _, e := range list.Endpoints {
+		if err := refuseAMQPOptions(e.AMQP); err != nil {
+			return err
+		}
+	}
 	var failures []error
-	for _, t.endpoint = range list.Endpoints {
+	for _, t.endpoint = range inOrder(list) {
 		if t.tls, err = o.TLS.config(t.endpoint); err != nil {
 			return err
 		}
-		if t.connector, err = t.newConnector(); err != nil {
+		if t.connector, err = t.newConnector(t.url() + reconnectQuery(list)); err != nil {
 			return err
 		}
 		if err = t.check(ctx); err == nil {
@@ -107,18 +112,18 @@ func (t *Target) find(ctx context.Context, o Options) (err error) {
 	return errors.Join(failures...)
 }
 
-func (t *Target) newConnector() (driver.Connector, error) {
+func (t *Target) newConnector(addr string) (driver.Connector, error) {
 	var login func(context.Context) (driver.Credentials, error)
 	if c := t.endpoint.Credentials; c != (driver.Credentials{}) {
 		login = func(context.Context) (driver.Credentials, error) { return c, nil }
 	}
 	switch t.protocol {
 	case address.AMQP091:
-		return amqp091driver.New(t.url(), amqp091driver.Config{TLS: t.tls, Credentials: login, DeclareQueues: true})
+		return amqp091driver.New(addr, amqp091driver.Config{TLS: t.tls, Credentials: login, DeclareQueues: true})
 	case address.AMQP10:
-		return amqp10driver.New(t.url(), amqp10driver.Config{TLS: t.tls, Credentials: login, DeclareQueues: true})
+		return amqp10driver.New(addr, amqp10driver.Config{TLS: t.tls, Credentials: login, DeclareQueues: true})
 	default:
-		return stompdriver.New(t.url(), stompdriver.Config{TLS: t.tls, Credentials: login})
+		return stompdriver.New(addr, stompdriver.Config{TLS: t.tls, Credentials: login})
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/pool"
@@ -75,6 +76,55 @@ func TestTheFirstBrokerThatAnswersIsUsed(t *testing.T) {
 	if got, want := target.String(), "Acme/2 at "+up.URL()+"/a%20b%2Fc (STOMP)"; got != want {
 		t.Errorf("String = %q, want %q", got, want)
 	}
+}
+
+func TestAMQPOptionsAreRefusedBeforeAnyDial(t *testing.T) {
+	b := startBroker(t, testbroker.Config{})
+	b.Stop()
+	plain, secure := "amqp://app:hunter2@"+b.Addr(), "amqps://app:hunter2@"+b.Addr()
+	for url, want := range map[string]string{
+		plain + "?heartbeat=5":                                 "option heartbeat",
+		plain + "?heartbeat=0":                                 "option heartbeat",
+		plain + "?connection_timeout=0":                        "option connection_timeout",
+		plain + "?channel_max=8":                               "option channel_max",
+		plain + "?auth_mechanism=plain":                        "option auth_mechanism",
+		secure + "?cacertfile=ca.pem":                          "use --tls-ca",
+		secure + "?certfile=c.pem&keyfile=k.pem":               "use --tls-cert and --tls-key",
+		secure + "?server_name_indication=broker":              "option server_name_indication",
+		"amqp10://" + b.Addr() + "?heartbeat=5":                "option heartbeat",
+		"failover:(" + plain + "," + plain + "?channel_max=8)": "option channel_max",
+		"failover:(" + plain + "," + plain + ")?heartbeat=5":   "option heartbeat",
+	} {
+		_, err := Open(t.Context(), Options{URL: url})
+		if err == nil || !strings.HasPrefix(err.Error(), "--url: ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: err = %v, want %q", url, err, want)
+		}
+	}
+}
+
+func TestReconnectDelaysReachTheConnector(t *testing.T) {
+	b := startBroker(t, testbroker.Config{})
+	for query, want := range map[string][2]time.Duration{
+		"":                      {},
+		"?maxReconnectDelay=2s": {0, 2 * time.Second},
+		"?initialReconnectDelay=500us&maxReconnectDelay=90000": {500 * time.Microsecond, 90 * time.Second},
+	} {
+		target := must[*Target](t)(Open(t.Context(), Options{URL: "failover:(" + b.URL() + ")" + query}))
+		if first, longest := target.Connector().(driver.Pacer).ReconnectDelays(); first != want[0] || longest != want[1] {
+			t.Errorf("%q: the delays are %v and %v, want %v", query, first, longest, want)
+		}
+	}
+}
+
+func TestRandomizeMayChooseAnyBroker(t *testing.T) {
+	first, second := startBroker(t, testbroker.Config{}), startBroker(t, testbroker.Config{})
+	url := "failover:(" + first.URL() + "," + second.URL() + ")?randomize=true"
+	for range 100 { // a fair choice fails once in 2^100 runs
+		if must[*Target](t)(Open(t.Context(), Options{URL: url})).Host() == second.Addr() {
+			return
+		}
+	}
+	t.Error("the first broker was chosen every time")
 }
 
 func testCleanUp(t *testing.T, o Options) {

@@ -2,7 +2,8 @@
 #
 # Acceptor and address settings are those that `artemis create` writes, so no
 # prefix in a name selects anycast or multicast. As on ActiveMQ, the login
-# limited/limited may send to allowed.* alone.
+# limited/limited may send to allowed.* alone. Queues named single.* take one
+# consumer, and those named purged.* are emptied when their last one leaves.
 
 artemis_version=2.40.0
 artemis_home=$cache/apache-artemis-$artemis_version
@@ -67,6 +68,8 @@ artemis_start() {
         <auto-delete-addresses>false</auto-delete-addresses>
         <max-read-page-bytes>20M</max-read-page-bytes>
       </address-setting>
+      <address-setting match="single.#"><default-max-consumers>1</default-max-consumers></address-setting>
+      <address-setting match="purged.#"><default-purge-on-no-consumers>true</default-purge-on-no-consumers></address-setting>
     </address-settings>
     <addresses>
       <address name="DLQ"><anycast><queue name="DLQ"/></anycast></address>

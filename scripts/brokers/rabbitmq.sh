@@ -1,5 +1,6 @@
 # RabbitMQ 3 from Debian (STOMP, AMQP 0-9-1) and RabbitMQ 4 from conda-forge
-# (AMQP 1.0 as well). Both verify a client certificate; RabbitMQ 4 requires one.
+# (AMQP 1.0 as well). Both verify a client certificate; RabbitMQ 4 requires one,
+# and offers SASL EXTERNAL, which logs in as its common name.
 
 rabbitmq4_version=4.2.5
 rabbitmq4_prefix=$cache/rabbitmq-$rabbitmq4_version
@@ -42,7 +43,7 @@ rabbitmq_environment() {
 
 # rabbitmq_launch REQUIRE_CLIENT_CERT
 rabbitmq_launch() {
-  echo '[rabbitmq_stomp].' >"$dir/enabled_plugins"
+  echo '[rabbitmq_stomp, rabbitmq_recent_history_exchange].' >"$dir/enabled_plugins"
   cat >"$dir/rabbitmq.conf" <<CONF
 stomp.listeners.tcp.1 = 127.0.0.1:$port
 listeners.tcp.1 = 127.0.0.1:$((port + 1))
@@ -56,6 +57,19 @@ ssl_options.fail_if_no_peer_cert = $1
 vm_memory_high_watermark.relative = $rabbitmq_normal_watermark
 log.console.level = warning
 CONF
+  if [[ $(<"$dir/kind") == rabbitmq4 ]]; then
+    echo '[rabbitmq_stomp, rabbitmq_recent_history_exchange, rabbitmq_auth_mechanism_ssl].' >"$dir/enabled_plugins"
+    # Naming any mechanism replaces the defaults, which are the first three.
+    cat >>"$dir/rabbitmq.conf" <<CONF
+auth_mechanisms.1 = PLAIN
+auth_mechanisms.2 = AMQPLAIN
+auth_mechanisms.3 = ANONYMOUS
+auth_mechanisms.4 = EXTERNAL
+ssl_cert_login_from = common_name
+CONF
+  fi
+  # A channel looks for consumer timeouts at each tick, which is once a minute as shipped.
+  echo '[{rabbit, [{channel_tick_interval, 250}]}].' >"$dir/advanced.config"
 
   listens=(0 1 3 4)
   (

@@ -1,0 +1,74 @@
+package amqp091driver
+
+import (
+	"context"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+)
+
+// IsQueue implements driver.DeadLetterer.
+func (*session) IsQueue(d driver.Destination) bool { return rabbitroute.IsQueue(d) }
+
+// DeadLetterQueue implements driver.DeadLetterer.
+func (*session) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
+	return rabbitroute.DeadLetterQueue(from, wanted)
+}
+
+// OpenDeadLetters implements driver.DeadLetterer. It looks for the queue once, and again after
+// the broker has returned a message for it.
+func (s *session) OpenDeadLetters(ctx context.Context, from, queue driver.Destination) (driver.Producer, error) {
+	c := s.conn
+	r, err := rabbitroute.Of(queue)
+	if err == nil && r.Kind == rabbitroute.Queue && !c.queues.Has(r.Key) {
+		err = c.Do(ctx, func() error {
+			return c.declareQueue(r.Key, func() (rabbitroute.Arguments, error) {
+				source, err := rabbitroute.Of(from)
+				if err != nil || source.Kind == rabbitroute.Exchange {
+					return nil, err
+				}
+				args, err := c.inspect(source.Key)
+				return rabbitroute.DeadLetterArguments(args, c.isVersion3()), rabbitroute.Unanswered(err)
+			})
+		})
+		if err == nil {
+			c.queues.Add(r.Key)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.OpenProducer(ctx, queue)
+}
+
+// checkDeadLetterExchange refuses driver.ByBroker where RabbitMQ would discard.
+func (c *consumer) checkDeadLetterExchange() error {
+	if c.route.Kind == rabbitroute.Exchange {
+		return rabbitroute.ErrOwnQueue
+	}
+	args, err := c.conn.inspect(c.route.Key)
+	return rabbitroute.CheckDeadLetterExchange(c.route.Key, args, err, func(to rabbitroute.Route) error {
+		if to.Kind == rabbitroute.Exchange {
+			return c.conn.findExchange(to.Exchange)
+		}
+		return c.conn.findQueue(to.Key)
+	})
+}
+
+// Reject implements driver.Rejecter.
+func (a *acknowledger) Reject(context.Context) error {
+	if a.consumer.sub.DeadLetter == driver.ByCopy {
+		return rabbitroute.ErrNotByBroker
+	}
+	return a.settle(amqpbase.Reject)
+}
+
+// Unlimited implements driver.LimitInspector.
+func (c *consumer) Unlimited(ctx context.Context) bool {
+	args, _ := amqpbase.Call(ctx, c.conn.Life, func() (rabbitroute.Arguments, error) {
+		args, _ := c.conn.inspect(c.queue) // what is unknown may be a limit
+		return args, nil
+	}, func(rabbitroute.Arguments) {})
+	return args.Unlimited(c.conn.isVersion3())
+}

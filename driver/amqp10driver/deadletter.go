@@ -1,0 +1,51 @@
+package amqp10driver
+
+import (
+	"context"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/amqpbase"
+)
+
+// IsQueue implements driver.DeadLetterer.
+func (s *session) IsQueue(d driver.Destination) bool { return s.conn.dialect.IsQueue(d) }
+
+// DeadLetterQueue implements driver.DeadLetterer.
+func (s *session) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
+	return s.conn.dialect.DeadLetterQueue(from, wanted)
+}
+
+// OpenDeadLetters implements driver.DeadLetterer. Each dead letter has a new link, because
+// Artemis creates a missing queue only for an attach, and drops messages in between.
+func (s *session) OpenDeadLetters(ctx context.Context, from, queue driver.Destination) (driver.Producer, error) {
+	p, err := s.openProducer(ctx, queue, func() error { return s.conn.dialect.declareDeadLetters(from, queue) })
+	if err != nil {
+		return nil, err
+	}
+	return deadLetters{p}, nil
+}
+
+// deadLetters is a producer whose Close does not wait for the broker.
+type deadLetters struct{ *producer }
+
+func (d deadLetters) Close(context.Context) error {
+	d.session.conn.Go(func() { _ = d.producer.Close(forever) })
+	return nil
+}
+
+// Reject implements driver.Rejecter.
+func (a *acknowledger) Reject(context.Context) error {
+	if err := a.consumer.source.noReject; err != nil {
+		return err
+	}
+	return a.settle(amqpbase.Reject)
+}
+
+// Unlimited implements driver.LimitInspector.
+func (c *consumer) Unlimited(ctx context.Context) bool {
+	if c.source.unlimited == nil {
+		return false
+	}
+	unlimited, _ := amqpbase.Call(ctx, c.conn.Life, func() (bool, error) { return c.source.unlimited(), nil }, func(bool) {})
+	return unlimited
+}

@@ -1,0 +1,49 @@
+package realbroker
+
+import (
+	"sync"
+	"testing"
+)
+
+// A Protocol is one that a driver speaks.
+type Protocol string
+
+// The protocols.
+const (
+	STOMP   Protocol = "stomp"
+	AMQP091 Protocol = "amqp091"
+	AMQP10  Protocol = "amqp10"
+)
+
+// URL returns the broker's URL for p, or "" if it does not speak that.
+func (b *Broker) URL(p Protocol) string {
+	return map[Protocol]string{STOMP: b.STOMPURL(), AMQP091: b.AMQP091URL(), AMQP10: b.AMQP10URL()}[p]
+}
+
+// Protocols returns those that the broker speaks.
+func (b *Broker) Protocols() (spoken []Protocol) {
+	for _, p := range []Protocol{STOMP, AMQP091, AMQP10} {
+		if b.URL(p) != "" {
+			spoken = append(spoken, p)
+		}
+	}
+	return spoken
+}
+
+// EachProtocol is [Each] for every protocol of each broker. The subtests all run
+// at once.
+func EachProtocol(t *testing.T, test func(*testing.T, *Broker, Protocol), kinds ...Kind) {
+	t.Helper()
+	if len(kinds) == 0 {
+		kinds = allKinds
+	}
+	var subtests sync.WaitGroup
+	for _, kind := range kinds {
+		for _, p := range (&Broker{Kind: kind}).Protocols() {
+			subtests.Go(func() {
+				t.Run(string(kind)+"/"+string(p), func(t *testing.T) { test(t, Get(t, kind), p) })
+			})
+		}
+	}
+	subtests.Wait()
+}
