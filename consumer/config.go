@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/pool"
 )
 
 // Config describes a [Listener]. Only Destination is required. A negative
@@ -15,7 +17,7 @@ type Config struct {
 	Destination string
 
 	// Concurrency is how many handlers may run at once. The default is 1, which
-	// keeps messages in order.
+	// keeps messages in order, and the limit is 100,000.
 	Concurrency int
 
 	// MaxConcurrency, if above Concurrency, lets workers be added while all are
@@ -34,8 +36,13 @@ type Config struct {
 
 	// Prefetch bounds the messages that have been delivered and not yet
 	// acknowledged. The default is 256 or twice the workers, whichever is more;
-	// when Transacted, twice the workers.
+	// when Transacted, twice the workers. The listener starts with one, and takes
+	// as many as its handlers get through in half a second.
 	Prefetch int
+
+	// FixedPrefetch takes all of Prefetch at once, and keeps it. Every message
+	// that is handed back may count against the broker's delivery limit.
+	FixedPrefetch bool
 
 	// PrefetchBytes bounds the bodies that wait in memory for a worker. One
 	// message is always let through. The default is 16 MiB.
@@ -52,6 +59,22 @@ type Config struct {
 	// default is DurableName itself.
 	ClientID string
 
+	// StreamStart is where to begin in a RabbitMQ stream. It is refused for any
+	// other destination. The default is the next message to arrive.
+	StreamStart pool.StreamStart
+
+	// Exclusive keeps the queue's messages from all other consumers while this one is
+	// subscribed. On ActiveMQ they wait their turn; RabbitMQ refuses them.
+	Exclusive bool
+
+	// Priority ranks this consumer among those of its queue. One of a lower rank
+	// gets messages only while those above it are full. The default is 0.
+	Priority int
+
+	// Arguments are the broker's own settings for a subscription: SUBSCRIBE headers,
+	// basic.consume arguments or AMQP 1.0 link properties.
+	Arguments *pool.Header
+
 	// Transacted makes what a handler sends through its [Delivery] atomic with
 	// the acknowledgement. Where the broker cannot, Run returns
 	// pool.ErrUnsupported. A topic needs a DurableName.
@@ -61,13 +84,23 @@ type Config struct {
 	// the dead-letter queue. The default is 5.
 	MaxAttempts int
 
+	// MaxDeliveries is the highest DeliveryCount that a handler is given. A
+	// message that comes once more goes to the dead-letter queue. The default is
+	// three quarters of the broker's stock limit: 15 on RabbitMQ and 7 on Artemis.
+	// A negative value leaves such a message to the broker, which may drop it.
+	MaxDeliveries int
+
 	// RetryDelay is the wait after the first attempt. It doubles after each
 	// one, up to MaxRetryDelay. The defaults are 100 ms and 30 s.
 	RetryDelay    time.Duration
 	MaxRetryDelay time.Duration
 
-	// DeadLetterDestination is the queue for messages whose handler kept
-	// failing. The default is the destination's name with ".DLQ" added.
+	// DeadLetter says who stores a message whose handler kept failing. The default
+	// is [pool.ByCopy].
+	DeadLetter pool.DeadLetterMode
+
+	// DeadLetterDestination is the queue for those copies. The default is the
+	// destination's name with ".DLQ" added.
 	DeadLetterDestination string
 
 	// DrainTimeout is how long running handlers keep their context after Run's
@@ -75,21 +108,21 @@ type Config struct {
 	DrainTimeout time.Duration
 }
 
+// maxWorkers keeps a mistyped Concurrency from using up the memory.
+const maxWorkers = 100_000
+
 // settings is a Config that has been checked, with its defaults filled in.
 type settings struct {
 	Config
 	source engine.Source
-	// fleeting says that the broker forgets an unacknowledged message when the
-	// subscription ends.
-	fleeting bool
 }
 
 func (c Config) settings() (settings, error) {
 	switch {
 	case !c.CacheLevel.Valid():
 		return settings{}, engine.Invalid("CacheLevel %q is unknown; use a constant from package cachelevel, or cachelevel.Parse", string(c.CacheLevel))
-	case c.Concurrency < 0:
-		return settings{}, engine.Invalid("Concurrency %d is negative", c.Concurrency)
+	case c.Concurrency < 0 || c.Concurrency > maxWorkers:
+		return settings{}, engine.Invalid("Concurrency %d is not between 0 and %d", c.Concurrency, maxWorkers)
 	case c.MaxConcurrency != 0 && c.MaxConcurrency < max(c.Concurrency, 1):
 		return settings{}, engine.Invalid("MaxConcurrency %d is below Concurrency %d", c.MaxConcurrency, max(c.Concurrency, 1))
 	case c.MaxAttempts < 0:
@@ -98,7 +131,7 @@ func (c Config) settings() (settings, error) {
 		return settings{}, engine.Invalid("RetryDelay %v and MaxRetryDelay %v must not be negative", c.RetryDelay, c.MaxRetryDelay)
 	}
 	c.Concurrency = max(c.Concurrency, 1)
-	c.MaxConcurrency = max(c.MaxConcurrency, c.Concurrency)
+	c.MaxConcurrency = min(max(c.MaxConcurrency, c.Concurrency), maxWorkers)
 	c.WorkerIdleTimeout = cmp.Or(c.WorkerIdleTimeout, 10*time.Second)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 5)
 	c.RetryDelay = cmp.Or(c.RetryDelay, 100*time.Millisecond)
@@ -115,25 +148,41 @@ func (c Config) settings() (settings, error) {
 	source, err := engine.ConsumerConfig{
 		Destination: c.Destination, Prefetch: c.Prefetch, PrefetchBytes: c.PrefetchBytes, Selector: c.Selector,
 		DurableName: c.DurableName, ClientID: c.ClientID, DeadLetterDestination: c.DeadLetterDestination,
+		StreamStart: c.StreamStart, MaxDeliveries: c.MaxDeliveries, DeadLetter: c.DeadLetter,
+		Exclusive: c.Exclusive, Priority: c.Priority, Arguments: c.Arguments,
+		// A subscription cannot be replaced while an open transaction acknowledges on it.
+		FixedPrefetch: c.FixedPrefetch || c.Transacted,
 	}.Source()
 	if err != nil {
 		return settings{}, err
 	}
-	source.Workers = min(c.MaxConcurrency, engine.MaxPrefetch)
-	s := settings{Config: c, source: source, fleeting: engine.QueueName(source.Destination) == "" && c.DurableName == ""}
-	if s.fleeting && c.Transacted {
-		return settings{}, engine.Invalid("Transacted would lose what %v has delivered whenever a commit fails; set DurableName", source.Destination)
+	source.Workers, source.Eager, source.KeepOnFailure = c.Concurrency, c.CacheLevel.Keeps(cachelevel.Consumer), c.CacheLevel
+	if c.Transacted {
+		// Other workers' transactions on the connection could commit without their
+		// acknowledgements.
+		source.KeepOnFailure = cachelevel.None
 	}
-	if s.sharesSubscription() {
-		return s, nil
-	}
-	if s.fleeting {
-		return settings{}, engine.Invalid("CacheLevel %v would miss what is published to %v between subscriptions; use level consumer, or set DurableName",
+	s := settings{Config: c, source: source}
+	switch {
+	case c.Transacted:
+		s.source.NeedsBacklog = engine.Invalid("Transacted would lose what %v has delivered whenever a commit fails; set DurableName", source.Destination)
+	case !s.sharesSubscription():
+		s.source.NeedsBacklog = engine.Invalid("CacheLevel %v would miss what is published to %v between subscriptions; use level consumer, or set DurableName",
 			c.CacheLevel, source.Destination)
 	}
+	switch {
+	case s.source.NeedsBacklog != nil && source.Destination.Kind == driver.Topic && c.DurableName == "":
+		return settings{}, s.source.NeedsBacklog
+	case s.sharesSubscription():
+		return s, nil
+	case c.Exclusive:
+		return settings{}, engine.Invalid("Exclusive would end with each message at CacheLevel %v; use level consumer", c.CacheLevel)
+	}
 	s.source.Once, s.source.Prefetch = true, 1
-	if source.ClientID != "" {
-		s.Concurrency, s.MaxConcurrency = 1, 1 // one connection at a time can hold that identity
+	if source.ClientID != "" || !c.StreamStart.IsZero() {
+		// One connection at a time can hold that identity, and each subscription to a
+		// stream would get the same message.
+		s.Concurrency, s.MaxConcurrency = 1, 1
 	}
 	return s, nil
 }

@@ -5,6 +5,9 @@ import (
 	"errors"
 
 	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 // Permanent marks a handler's error as one that no retry can mend, so that the
@@ -28,12 +31,12 @@ func isPermanent(err error) bool {
 // deadLetter moves m to the dead-letter queue. If that fails, m stays
 // unacknowledged and the move is tried again: in the background, so that other
 // messages pass it, unless too much is waiting there already.
-func (r *run) deadLetter(m received, why failure) {
+func (r *run) deadLetter(m engine.Received, why failure) {
 	if r.move(r.work, m, why) {
 		return
 	}
 	retry := func() {
-		least := r.pool.Config().ReconnectDelay // each try is a new connection
+		least := r.pool.Config().ReconnectDelay // a try may need a new connection
 		for failures := 1; r.pause(m, max(r.cfg.retryDelay(failures), least)); failures++ {
 			if r.moveAgain(m, why) {
 				return
@@ -47,47 +50,52 @@ func (r *run) deadLetter(m received, why failure) {
 		retry()
 		return
 	}
+	prefetch.SetAside(m.Ack)
 	r.tasks.Go(func() {
 		defer r.unmoved.Add(-weight)
 		retry()
 	})
 }
 
-func (r *run) moveAgain(m received, why failure) bool {
+func (r *run) moveAgain(m engine.Received, why failure) bool {
 	r.movingAgain.Lock()
 	defer r.movingAgain.Unlock()
-	if r.cfg.fleeting {
+	if m.Sub.Fleeting() {
 		return r.move(r.work, m, why)
 	}
 	return r.move(r.intake, m, why)
 }
 
 // move reports whether there is nothing more to do about m.
-func (r *run) move(ctx context.Context, m received, why failure) bool {
-	if !r.cfg.fleeting {
+func (r *run) move(ctx context.Context, m engine.Received, why failure) bool {
+	if !m.Sub.Fleeting() {
 		// Once m cannot be acknowledged it will come again, and moving it would double it.
-		if m.sub.Err() != nil {
+		if m.Sub.Err() != nil {
 			return true
 		}
 		var cancel context.CancelFunc
-		ctx, cancel = m.sub.While(ctx)
+		ctx, cancel = m.Sub.While(ctx)
 		defer cancel()
 	}
-	to := r.cfg.source.DeadLetters
-	if err := r.pool.DeadLetter(ctx, to, m.Delivery, why.err, why.attempts); err != nil {
-		if ctx.Err() != nil && !r.cfg.fleeting {
+	move, err := m.DeadLetter(ctx, why.err, why.attempts)
+	if err != nil {
+		if ctx.Err() != nil && !m.Sub.Fleeting() {
 			return true
 		}
 		if n, ok := r.logs.move.Allow(); ok {
 			r.log.Error("cannot move a message to the dead-letter queue; it stays unacknowledged",
-				zap.Stringer("dead_letters", to), zap.Error(err), zap.Int64("times", n))
+				zap.String("id", m.ID), zap.Error(err), zap.Int64("times", n))
 		}
-		return false
+		return errors.Is(err, engine.ErrNoWholeCopy) && m.Sub.Err() != nil
 	}
 	if n, ok := r.logs.deadLetter.Allow(); ok {
-		r.log.Warn("message moved to the dead-letter queue", zap.Stringer("dead_letters", to), zap.Error(why.err), zap.Int64("times", n))
+		r.log.Warn("message moved to the dead-letter queue", zap.String("dead_letters", move.To), zap.Error(why.err), zap.Int64("times", n))
 	}
 	r.failedCommits.Remove(m.ID)
-	r.acknowledge(m, &r.counts.deadLettered)
+	if move.Settled {
+		r.counts.deadLettered.Add(1)
+	} else {
+		r.acknowledge(m, &r.counts.deadLettered)
+	}
 	return true
 }

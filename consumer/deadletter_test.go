@@ -10,8 +10,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
@@ -75,7 +73,7 @@ func deadLettersOriginal(r *rt.Rig, level cachelevel.Level) {
 	l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 	l.Stop()
 	d := r.Take(r.DeadLetters)
-	d.Priority = nil // the broker's default
+	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
 	rt.Equal(r, "dead letter", d.Message, pool.Message{
 		Body: []byte("or\x00der"), CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Durable,
 		Header: pool.Header{"region": "eu", pool.DeadLetterReason: "line: bad order", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "5"},
@@ -270,14 +268,31 @@ func TestTopicsFailedMoveOutlastsItsSubscription(t *testing.T) {
 	rt.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
 }
 
-func TestHeadersThatCannotBeSentOnAreQuoted(t *testing.T) {
+func TestDeadLetterKeepsAReplyAddressThatCouldNotBeSetHere(t *testing.T) {
 	r := embedded(t)
 	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), "reply-to", " padded", "region", "eu"))
 	r.Listen(r.Factory, consumer.Config{}, reject)
 	d := r.Take(r.DeadLetters)
-	if quote := d.Header.Get(pool.DeadLetterHeaders); string(d.Body) != "bad" || !strings.Contains(quote, `"region":"eu"`) {
-		t.Fatalf("dead letter %q quotes %q", d.Body, quote)
+	rt.Equal(r, "dead letter", []string{string(d.Body), d.ReplyTo, d.Header.Get("region")}, []string{"bad", " padded", "eu"})
+}
+
+func TestMessageThatCannotBeCopiedIsLeftAndLogged(t *testing.T) {
+	r := embedded(t)
+	var headers []string
+	for _, name := range rt.Numbers(899) { // with those of a dead letter, more than may be sent
+		headers = append(headers, name, "v")
 	}
+	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), headers...))
+	r.Send(r.Queue, "good")
+	f, logs := r.Logged()
+	l := r.Listen(f, consumer.Config{}, rejectBad)
+	l.Await("the next is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
+	l.Stop()
+	if entry := logs.FilterMessageSnippet("cannot move").All()[0]; !strings.Contains(fmt.Sprint(entry.ContextMap()), "no whole copy") {
+		t.Fatalf("logged %v", entry)
+	}
+	r.Holds(r.Queue, "bad")
+	r.Holds(r.DeadLetters)
 }
 
 type pointerError struct{ text string }
@@ -293,9 +308,9 @@ func TestErrorThatIsANilPointerIsDeadLettered(t *testing.T) {
 
 func TestPanicIsLoggedWithItsStack(t *testing.T) {
 	r := embedded(t)
-	core, logs := observer.New(zap.WarnLevel)
+	f, logs := r.Logged()
 	r.Send(r.Queue, "bad")
-	r.Listen(r.NewFactory(pool.Config{Logger: zap.New(core)}, stompdriver.Config{}), consumer.Config{MaxAttempts: 1},
+	r.Listen(f, consumer.Config{MaxAttempts: 1},
 		func(context.Context, *consumer.Delivery) error { panic("boom") })
 	rt.Equal(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
 	if stack := fmt.Sprint(logs.FilterMessage("handler failed").All()[0].ContextMap()["stack"]); !strings.Contains(stack, t.Name()) {

@@ -20,10 +20,22 @@ type Delivery struct {
 
 	// Destination is where the message came from.
 	Destination string
+	// Exchange and RoutingKey say how RabbitMQ routed the message. Exchange is
+	// empty for the default exchange, and both are on other brokers.
+	Exchange, RoutingKey string
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string
+	// Partial, if set, says why Message may hold less than was sent, as for a JMS MapMessage
+	// over STOMP. Such a message is never dead-lettered by a copy.
+	Partial error
 	// Redelivered says that the broker may have delivered the message before.
 	Redelivered bool
+	// DeliveryCount is how often the broker has delivered the message, from 1,
+	// or 0 if it does not say.
+	DeliveryCount int
+	// StreamOffset is the message's place in a RabbitMQ stream, or nil if it did
+	// not come from one.
+	StreamOffset *int64
 	// Attempt counts the handler's tries on this delivery, from 1.
 	Attempt int
 
@@ -53,7 +65,7 @@ func (d *Delivery) Send(ctx context.Context, destination string, m pool.Message)
 }
 
 // Reply sends m to d's ReplyTo, with d's CorrelationID or, if it has none, its
-// ID. It is no error if the requester has gone. If d has no ReplyTo, the error
+// ID. It is no error if that queue has gone with its requester. If d has no ReplyTo, the error
 // is [Permanent].
 //
 // In a Transacted listener, a reply to a temporary queue is sent once the
@@ -64,7 +76,11 @@ func (d *Delivery) Reply(ctx context.Context, m pool.Message) error {
 	}
 	m.CorrelationID = cmp.Or(m.CorrelationID, d.CorrelationID, d.ID)
 	if !isTemporary(d.ReplyTo) || d.sender == nil {
-		return d.Send(ctx, d.ReplyTo, m)
+		err := d.Send(ctx, d.ReplyTo, m)
+		if err != nil && unlessGone(err) == nil { // a driver that declares queues now does so again
+			err = unlessGone(d.Send(ctx, d.ReplyTo, m))
+		}
+		return err
 	}
 	if m.Guarantee == pool.Durable {
 		m.Guarantee = pool.Confirmed // the queue would not outlive the broker anyway
@@ -72,14 +88,13 @@ func (d *Delivery) Reply(ctx context.Context, m pool.Message) error {
 	if d.tx != nil {
 		return d.tx.replyLater(d.ReplyTo, m)
 	}
-	return sendReply(ctx, d.sender, d.ReplyTo, &m)
+	return unlessGone(d.sender.Send(ctx, d.ReplyTo, &m))
 }
 
-// sendReply sends to a temporary queue.
-func sendReply(ctx context.Context, sender *engine.Sender, to string, m *pool.Message) error {
-	err := sender.Send(ctx, to, m)
-	if errors.Is(err, pool.ErrRejected) && !strings.Contains(strings.ToLower(err.Error()), "authoriz") {
-		return nil // which is how ActiveMQ says that the queue is gone
+// unlessGone returns the error of a reply, unless there was nobody left to reply to.
+func unlessGone(err error) error {
+	if errors.Is(err, pool.ErrRejected) && errors.Is(err, pool.ErrDestinationGone) {
+		return nil
 	}
 	return err
 }

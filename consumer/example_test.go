@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"strconv"
 
 	"github.com/brokerpool/brokerpool/consumer"
@@ -78,6 +79,26 @@ func ExamplePermanent() {
 	// Output: strconv.Atoi: parsing "two": invalid syntax
 }
 
+func Example_replay() {
+	f, t, closeAll := connect()
+	defer closeAll()
+	ctx := context.Background()
+	check(t.Send(ctx, "/queue/orders.DLQ", pool.Message{
+		Header: pool.Header{pool.DeadLetterReason: "out of stock", pool.DeadLetterOrigin: "/queue/orders"},
+	}))
+
+	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: "/queue/orders.DLQ"})
+	check(err)
+	d, err := c.Receive(ctx)
+	check(err)
+	fmt.Println(d.Header.Get(pool.DeadLetterReason))
+	check(t.Send(ctx, d.Header.Get(pool.DeadLetterOrigin), d.Message))
+	check(d.Ack(ctx))
+	check(c.Close(ctx))
+
+	// Output: out of stock
+}
+
 func ExampleDelivery_Send() {
 	f, t, closeAll := connect()
 	defer closeAll()
@@ -117,4 +138,30 @@ func ExampleDelivery_Reply() {
 	fmt.Printf("%s\n", reply.Body)
 
 	// Output: HELLO
+}
+
+// This example needs a RabbitMQ with a stream named "events".
+func Example_stream() {
+	connector, err := stompdriver.New("stomp://guest:guest@localhost:61613", stompdriver.Config{})
+	check(err)
+	f, err := pool.New(connector, pool.Config{})
+	check(err)
+	defer f.Close(context.Background())
+	loadOffset := func() (int64, bool) {
+		text, _ := os.ReadFile("offset") // without it, reading starts from the oldest message
+		last, err := strconv.ParseInt(string(text), 10, 64)
+		return last, err == nil
+	}
+	saveOffset := func(offset int64) error { return os.WriteFile("offset", strconv.AppendInt(nil, offset, 10), 0o600) }
+
+	cfg := consumer.Config{Destination: "/amq/queue/events", StreamStart: pool.StreamFirst()}
+	if last, ok := loadOffset(); ok {
+		cfg.StreamStart = pool.StreamOffset(last + 1)
+	}
+	l, err := consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
+		fmt.Printf("%s\n", d.Body)
+		return saveOffset(*d.StreamOffset)
+	})
+	check(err)
+	check(l.Run(context.Background()))
 }

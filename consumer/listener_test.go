@@ -24,6 +24,7 @@ func TestRealListener(t *testing.T) { listening().RunReal(t) }
 func listening() rt.Table {
 	table := rt.Table{
 		"a delivery has what was sent":                      deliveryHasWhatWasSent,
+		"deliveries that a handler keeps stay as they were": keptDeliveriesStayAsTheyWere,
 		"a sender's ack header is not the broker's":         foreignAckHeader,
 		"a topic delivers once to each listener":            topicDeliversOnce,
 		"a selector filters or is refused":                  selectorFilters,
@@ -40,6 +41,28 @@ func listening() rt.Table {
 	return table
 }
 
+func keptDeliveriesStayAsTheyWere(r *rt.Rig) {
+	messages := make([]pool.Message, 600)
+	for i, body := range rt.Numbers(len(messages)) {
+		messages[i] = pool.Message{Body: []byte(body), CorrelationID: body, Header: pool.Header{"n": body}}
+		if r.Real != nil {
+			messages[i].Priority = new(4 + i%2)
+		}
+	}
+	kept := make(chan *consumer.Delivery, len(messages))
+	r.Listen(r.Factory, consumer.Config{Concurrency: 4}, func(_ context.Context, d *consumer.Delivery) error {
+		kept <- d
+		return nil
+	})
+	r.Must(r.Template.SendBatch(r.Ctx, r.Queue, messages))
+	for _, d := range rt.NextN(r, kept, len(messages)) {
+		i, err := strconv.Atoi(string(d.Body))
+		r.Must(err)
+		m := messages[i]
+		rt.Equal(r, "delivery", []any{d.CorrelationID, d.Header, d.Priority}, []any{m.CorrelationID, m.Header, m.Priority})
+	}
+}
+
 func deliveryHasWhatWasSent(r *rt.Rig) {
 	got := make(chan consumer.Delivery, 1)
 	r.Listen(r.Factory, consumer.Config{}, func(_ context.Context, d *consumer.Delivery) error {
@@ -52,7 +75,7 @@ func deliveryHasWhatWasSent(r *rt.Rig) {
 	}
 	r.Must(r.Template.Send(r.Ctx, r.Queue, sent))
 	d := rt.Next(r, got)
-	d.Priority = nil // the broker's default
+	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
 	rt.Equal(r, "message", d.Message, sent)
 	rt.Equal(r, "destination", d.Destination, r.Queue)
 	rt.Equal(r, "attempt", d.Attempt, 1)
@@ -89,7 +112,7 @@ func levelKeepsWhatItSays(r *rt.Rig, level cachelevel.Level) {
 		dials, subscribes int64
 	}
 	seen := make(chan sight, 2*n)
-	l := r.Listen(f, consumer.Config{CacheLevel: level}, func(_ context.Context, d *consumer.Delivery) error {
+	l := r.Listen(f, consumer.Config{CacheLevel: level, FixedPrefetch: true}, func(_ context.Context, d *consumer.Delivery) error {
 		seen <- sight{string(d.Body), tap.Dials.Load(), tap.Subscribes.Load()}
 		return nil
 	})

@@ -27,7 +27,7 @@ func (w *worker) gaveUp(f failure) bool {
 // process tries the handler until it succeeds or the message is given up on.
 // It retries in place, because brokers disagree on what a NACK does and none of
 // them backs off. Returning early leaves the message to be delivered again.
-func (w *worker) process(m received) {
+func (w *worker) process(m engine.Received) {
 	var last failure
 	var refused bool
 	if w.cfg.Transacted {
@@ -58,19 +58,23 @@ func (w *worker) process(m received) {
 // pause waits between tries, and reports whether to go on. It does not if the
 // message will be delivered again anyway: the run is stopping, or the
 // subscription has ended.
-func (r *run) pause(m received, d time.Duration) bool {
-	if r.cfg.fleeting {
+func (r *run) pause(m engine.Received, d time.Duration) bool {
+	if m.Sub.Fleeting() {
 		return engine.Sleep(r.work, d) == nil
 	}
 	ctx, cancel := context.WithTimeout(r.intake, d)
 	defer cancel()
-	return m.sub.Wait(ctx) != nil && r.intake.Err() == nil
+	return m.Sub.Wait(ctx) != nil && r.intake.Err() == nil
 }
 
 // attempt runs the handler once, and acknowledges if it succeeds. It returns
 // the handler's error. refused says that a commit of m has been refused before.
-func (w *worker) attempt(m received, n int, refused bool) error {
-	d := &Delivery{Message: m.Message, Destination: m.Destination, ID: m.ID, Redelivered: m.Redelivered, Attempt: n, sender: w.sender}
+func (w *worker) attempt(m engine.Received, n int, refused bool) error {
+	d := &Delivery{
+		Message: m.Message, Destination: m.Destination, Exchange: m.Exchange, RoutingKey: m.RoutingKey,
+		ID: m.ID, Partial: m.Partial, Redelivered: m.Redelivered, DeliveryCount: m.DeliveryCount, StreamOffset: m.StreamOffset,
+		Attempt: n, sender: w.sender,
+	}
 	if d.Header == nil {
 		d.Header = pool.Header{}
 	}
@@ -80,15 +84,16 @@ func (w *worker) attempt(m received, n int, refused bool) error {
 	err := w.call(d)
 	if err == nil {
 		w.acknowledge(m, &w.counts.handled)
+		m.Recycle()
 	}
 	return err
 }
 
 // acknowledge counts m in done, unless it will be delivered again.
-func (r *run) acknowledge(m received, done *atomic.Int64) {
+func (r *run) acknowledge(m engine.Received, done *atomic.Int64) {
 	// The handler's work is done, so the end of its context is no reason to
 	// have it done again.
-	if err := m.ack.Ack(r.settling, nil); err != nil {
+	if err := m.Ack.Ack(r.settling, nil); err != nil {
 		r.counts.unacknowledged.Add(1)
 		return
 	}

@@ -15,8 +15,7 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// cancelGrace is how long handlers get to return once their context has ended,
-// and how long a subscription that is being made gets once intake has.
+// cancelGrace is how long handlers get to return once their context has ended.
 const cancelGrace = time.Second
 
 // A run is one call of Listener.Run.
@@ -29,35 +28,31 @@ type run struct {
 	stopWork   context.CancelFunc
 	settling   context.Context // never ends; for acknowledgements, which do not wait
 
-	// A subscription is not given up as soon as intake ends, since only ending
-	// it in good order shows that the broker has taken its messages back.
-	subscribing     context.Context
-	stopSubscribing context.CancelFunc
-
-	tasks sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
-	crew  crew
+	tasks   sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
+	crew    crew
+	caution caution
 
 	unmoved     atomic.Int64 // what those moves hold, in bytes
 	movingAgain sync.Mutex   // held by the one that is being tried
 	// inTx is shared by transactions, and held alone by one that was refused before.
 	inTx sync.RWMutex
 
-	shared        *feed // nil below level Consumer
+	shared        *engine.Receiver // nil below level Consumer
 	live          atomic.Bool
 	everLive      atomic.Bool
 	failedCommits *lru.Cache[string, failure] // by message id
 	logs          struct{ handler, deadLetter, move, tooLarge, refused, reply engine.Throttle }
 
-	feedsMu sync.Mutex
-	feeds   map[*feed]struct{}
+	receiversMu sync.Mutex
+	receivers   map[*engine.Receiver]func() bool // each with what unhooks it from intake
 }
 
 func newRun(ctx context.Context, l *Listener) *run {
-	r := &run{Listener: l, feeds: make(map[*feed]struct{})}
+	r := &run{Listener: l, receivers: make(map[*engine.Receiver]func() bool)}
+	r.caution.turn = make(chan struct{}, 1)
 	r.intake, r.stopIntake = context.WithCancelCause(ctx)
 	r.settling = context.WithoutCancel(ctx)
 	r.work, r.stopWork = context.WithCancel(r.settling)
-	r.subscribing, r.stopSubscribing = context.WithCancel(r.settling)
 	r.failedCommits, _ = lru.New[string, failure](1024) // the size is positive
 	return r
 }
@@ -82,21 +77,16 @@ func (r *run) wait() error {
 	defer r.stopWork()
 	defer context.AfterFunc(r.pool.Stopping(), func() { r.fail(fmt.Errorf("factory is %w", pool.ErrClosed)) })()
 
-	if r.cfg.sharesSubscription() {
-		r.shared = r.newFeed()
+	if r.cfg.sharesSubscription() && r.intake.Err() == nil {
+		r.shared = r.newReceiver()
 	}
 	if r.intake.Err() == nil {
 		r.startWorkers()
-		if r.shared != nil {
-			r.tasks.Go(r.shared.keepSubscribed)
-		}
 	}
 	<-r.intake.Done()
-	defer r.stopSubscribing()
-	defer time.AfterFunc(cancelGrace, r.stopSubscribing).Stop()
 
 	err := r.drain()
-	r.closeFeeds()
+	r.closeReceivers()
 	if f, ok := errors.AsType[fatal](context.Cause(r.intake)); ok {
 		r.log.Error("listener stopped", zap.Error(f.error))
 		return errors.Join(f.error, err)
@@ -142,12 +132,12 @@ func (r *run) closing() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(r.settling, timeout)
 }
 
-func (r *run) closeFeeds() {
+func (r *run) closeReceivers() {
 	var closers sync.WaitGroup
-	r.feedsMu.Lock()
-	for f := range r.feeds {
-		closers.Go(f.close)
+	r.receiversMu.Lock()
+	for receiver := range r.receivers {
+		closers.Go(func() { r.closeReceiver(receiver) })
 	}
-	r.feedsMu.Unlock()
+	r.receiversMu.Unlock()
 	closers.Wait()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -35,6 +36,7 @@ func (t *transaction) replyLater(to string, m pool.Message) error {
 		return fault.NotSent(err)
 	}
 	m.Body, m.Header = bytes.Clone(m.Body), maps.Clone(m.Header)
+	property.Unshare(m.Header)
 	if m.Priority != nil {
 		m.Priority = new(*m.Priority)
 	}
@@ -58,7 +60,7 @@ func (t *transaction) end() []reply {
 // attemptInTx is attempt for a Transacted listener. After any failure but the
 // handler's it drops the subscription, since only a new one shows what the
 // broker still holds.
-func (w *worker) attemptInTx(m received, d *Delivery, refused bool) error {
+func (w *worker) attemptInTx(m engine.Received, d *Delivery, refused bool) error {
 	// A broker does not say whose send it refuses, so every transaction on the
 	// connection fails with it. Trying each of them alone finds the culprit.
 	if refused {
@@ -71,45 +73,58 @@ func (w *worker) attemptInTx(m received, d *Delivery, refused bool) error {
 	if w.intake.Err() != nil {
 		return nil
 	}
-	tx, err := m.sub.Begin(w.work)
+	tx, err := m.Sub.Begin(w.work)
 	if err != nil {
-		w.feed.abandon(m.sub, err)
+		w.receiver.Abandon(m.Sub, err)
 		return nil
 	}
-	d.tx = &transaction{sub: m.sub.Subscription, driver: tx}
+	d.tx = &transaction{sub: m.Sub, driver: tx}
 	attempt := d.Attempt
 	err = w.call(d)
 	replies := d.tx.end()
 	if err != nil {
 		if lost := tx.Rollback(w.work); lost != nil {
-			w.feed.abandon(m.sub, lost)
+			w.receiver.Abandon(m.Sub, lost)
+			if fault.FromBroker(lost) {
+				w.noteRefusedTx(m, failure{attempt, errors.Join(err, lost)}, refused)
+				return nil
+			}
 		}
 		return err
 	}
 
-	if err = m.ack.Ack(w.work, tx); err == nil {
+	if err = m.Ack.Ack(w.work, tx); err == nil {
 		err = tx.Commit(w.work)
 	}
 	if err != nil {
-		// A refusal counts as an attempt, or a send that is always refused would loop.
-		if errors.Is(err, pool.ErrRejected) && m.ID != "" {
-			if alone := refused || w.shared == nil || w.cfg.MaxConcurrency == 1; alone {
-				w.counts.failures.Add(1)
-			} else {
-				attempt--
-			}
-			w.failedCommits.Add(m.ID, failure{attempt, err})
+		if fault.FromBroker(err) {
+			w.noteRefusedTx(m, failure{attempt, err}, refused)
 		}
-		w.feed.abandon(m.sub, err)
+		w.receiver.Abandon(m.Sub, err)
 		return nil
 	}
 	w.counts.handled.Add(1)
 	for _, r := range replies {
-		if err := sendReply(w.work, w.sender, r.to, &r.message); err != nil {
+		if err := unlessGone(w.sender.Send(w.work, r.to, &r.message)); err != nil {
 			if n, ok := w.logs.reply.Allow(); ok {
 				w.log.Warn("cannot send a reply after its commit", zap.Error(err), zap.Int64("times", n))
 			}
 		}
 	}
 	return nil
+}
+
+// noteRefusedTx remembers, for m's next delivery, that the broker refused its transaction or
+// ended the connection over it. That counts as an attempt if no other transaction can be the
+// cause, or a send that is always refused would loop.
+func (w *worker) noteRefusedTx(m engine.Received, f failure, refusedBefore bool) {
+	if m.ID == "" {
+		return
+	}
+	if alone := refusedBefore || w.shared == nil || w.cfg.MaxConcurrency == 1; alone {
+		w.counts.failures.Add(1)
+	} else {
+		f.attempts--
+	}
+	w.failedCommits.Add(m.ID, f)
 }

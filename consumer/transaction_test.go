@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,6 +147,49 @@ func TestRefusedCommitDeadLettersOnlyTheCulprit(t *testing.T) {
 		return testbroker.Action{Refuse: "not authorized", StayOpen: true}
 	})
 	refusedCommit(r, r.Factory)
+}
+
+func TestRefusalThatEndsTheConnectionCountsAsAnAttempt(t *testing.T) {
+	// The handler may learn of the refusal itself, or leave that to the commit.
+	for name, sends := range map[string]int{"at the commit": 1, "in the handler": math.MaxInt} {
+		t.Run(name, func(t *testing.T) {
+			r := embedded(t)
+			r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+				if f.Header.Get("destination") == "/queue/denied" {
+					return testbroker.Action{Refuse: "not authorized"}
+				}
+				return testbroker.Action{}
+			})
+			r.Send(r.Queue, "a")
+			var calls atomic.Int64
+			l := r.Listen(r.Factory, consumer.Config{Transacted: true, MaxAttempts: 2}, func(ctx context.Context, d *consumer.Delivery) (err error) {
+				calls.Add(1)
+				for i := 0; i < sends && err == nil; i++ {
+					err = d.Send(ctx, "/queue/denied", d.Message)
+				}
+				return err
+			})
+			l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 || calls.Load() > 2 })
+			rt.Equal(r, "calls", calls.Load(), 2)
+			if reason := r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "not authorized") {
+				t.Errorf("moved for %q", reason)
+			}
+		})
+	}
+}
+
+func TestLostConnectionDoesNotCountAsAnAttempt(t *testing.T) {
+	r := embedded(t)
+	f, tap := r.Tapped(stompdriver.Config{})
+	r.Send(r.Queue, "a")
+	l := r.Listen(f, consumer.Config{Transacted: true, MaxAttempts: 1}, func(_ context.Context, d *consumer.Delivery) error {
+		if !d.Redelivered {
+			tap.Cut()
+		}
+		return nil
+	})
+	l.Await("it is settled", func(s consumer.Stats) bool { return s.Handled+s.DeadLettered == 1 })
+	rt.Equal(r, "dead letters", l.Stats().DeadLettered, 0)
 }
 
 func TestRealRefusedCommit(t *testing.T) {

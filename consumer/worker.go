@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
 var errGoexit = errors.New("a handler ended its goroutine with runtime.Goexit; its message goes back to the broker")
@@ -13,7 +15,7 @@ var errGoexit = errors.New("a handler ended its goroutine with runtime.Goexit; i
 // A worker takes one message at a time and sees it through.
 type worker struct {
 	*run
-	feed *feed
+	receiver *engine.Receiver
 }
 
 // crew counts a run's workers, if their number can change.
@@ -38,12 +40,12 @@ func (r *run) startWorker(added bool) {
 	r.counts.workers.Add(1)
 	r.tasks.Go(func() {
 		defer r.counts.workers.Add(-1)
-		w := &worker{run: r, feed: r.shared}
-		if w.feed == nil {
-			if w.feed = r.newFeed(); w.feed == nil {
+		w := &worker{run: r, receiver: r.shared}
+		if w.receiver == nil {
+			if w.receiver = r.newReceiver(); w.receiver == nil {
 				return
 			}
-			defer w.feed.close()
+			defer r.closeReceiver(w.receiver)
 		}
 		returned := false
 		defer func() {
@@ -84,21 +86,30 @@ func (w *worker) serveWhileNeeded() {
 // serve takes messages until ctx ends.
 func (w *worker) serve(ctx context.Context) {
 	for ctx.Err() == nil {
-		m, err := w.feed.receive(ctx)
-		if err != nil {
-			return
-		}
-		w.counts.received.Add(1)
-		w.occupy()
-		if m.Err != nil {
-			w.park(m)
-		} else {
-			w.process(m)
-		}
-		if w.cfg.source.Once {
-			w.feed.finish(m.sub)
-		}
-		w.vacate()
+		w.serveOne(ctx)
+	}
+}
+
+func (w *worker) serveOne(ctx context.Context) {
+	m, alone, err := w.receiveWithCaution(ctx)
+	if alone {
+		defer w.caution.leave()
+	}
+	if err != nil {
+		return
+	}
+	w.counts.received.Add(1)
+	w.occupy()
+	defer w.vacate()
+	if m.Err != nil {
+		w.park(m)
+	} else {
+		w.process(m)
+	}
+	if w.cfg.source.Once {
+		closing, cancel := w.closing()
+		defer cancel()
+		w.receiver.End(closing, m.Sub, w.cfg.CacheLevel)
 	}
 }
 
@@ -129,7 +140,7 @@ func (r *run) vacate() {
 }
 
 // park leaves a message that is too large unacknowledged.
-func (r *run) park(m received) {
+func (r *run) park(m engine.Received) {
 	r.counts.tooLarge.Add(1)
 	if n, ok := r.logs.tooLarge.Allow(); ok {
 		r.log.Error("message left with the broker", zap.Error(m.Err), zap.Int64("times", n))

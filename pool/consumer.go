@@ -4,12 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/brokerpool/brokerpool/cachelevel"
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
@@ -19,8 +14,13 @@ type ConsumerConfig struct {
 	Destination string
 
 	// Prefetch bounds the messages that have been delivered and not yet
-	// settled. The default is 256.
+	// settled. The default is 256. The consumer starts with one, and takes more
+	// as its caller asks for them or proves quick.
 	Prefetch int
+
+	// FixedPrefetch takes all of Prefetch at once, and keeps it. Every message
+	// that is handed back may count against the broker's delivery limit.
+	FixedPrefetch bool
 
 	// PrefetchBytes bounds the bodies that wait in memory to be received. One
 	// message is always let through. The default is 16 MiB.
@@ -37,8 +37,34 @@ type ConsumerConfig struct {
 	// default is DurableName itself.
 	ClientID string
 
-	// DeadLetterDestination is the queue for rejected messages. The default is
-	// the destination's name with ".DLQ" added.
+	// StreamStart is where to begin in a RabbitMQ stream. It is refused for any
+	// other destination. The default is the next message to arrive.
+	StreamStart StreamStart
+
+	// Exclusive keeps the queue's messages from all other consumers while this one is
+	// subscribed. On ActiveMQ they wait their turn; RabbitMQ refuses them.
+	Exclusive bool
+
+	// Priority ranks this consumer among those of its queue. One of a lower rank
+	// gets messages only while those above it are full. The default is 0.
+	Priority int
+
+	// Arguments are the broker's own settings for a subscription: SUBSCRIBE headers,
+	// basic.consume arguments or AMQP 1.0 link properties.
+	Arguments *Header
+
+	// MaxDeliveries is the highest DeliveryCount that Receive returns. A
+	// message that comes once more goes to the dead-letter queue. The default is
+	// three quarters of the broker's stock limit: 15 on RabbitMQ and 7 on Artemis.
+	// A negative value leaves such a message to the broker, which may drop it.
+	// By default, a dead letter stays in a queue that has no limit.
+	MaxDeliveries int
+
+	// DeadLetter says who stores a rejected message. The default is [ByCopy].
+	DeadLetter DeadLetterMode
+
+	// DeadLetterDestination is the queue for those copies. The default is the
+	// destination's name with ".DLQ" added.
 	DeadLetterDestination string
 }
 
@@ -46,8 +72,6 @@ type ConsumerConfig struct {
 // connection of its own, and is safe for concurrent use. Package consumer has
 // the alternative that calls a handler.
 type Consumer struct {
-	pool     *engine.Pool
-	source   engine.Source
 	receiver *engine.Receiver
 	unhook   func() bool
 }
@@ -60,11 +84,11 @@ func (f *Factory) Consumer(ctx context.Context, cfg ConsumerConfig) (*Consumer, 
 		return nil, err
 	}
 	p := f.engine()
-	r, err := p.NewReceiver(source)
+	r, err := p.NewReceiver(ctx, source, engine.Hooks{})
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{pool: p, source: source, receiver: r}
+	c := &Consumer{receiver: r}
 	c.unhook = context.AfterFunc(p.Stopping(), func() {
 		ctx, cancel := context.WithTimeout(context.Background(), engine.UnsubscribeTimeout)
 		defer cancel()
@@ -79,39 +103,23 @@ func (f *Factory) Consumer(ctx context.Context, cfg ConsumerConfig) (*Consumer, 
 
 // Receive waits for the next message, which the caller must settle. After a
 // lost connection it subscribes again; what was unsettled is then delivered
-// anew, and the old deliveries can no longer be settled.
+// anew, and the old deliveries can no longer be settled. Subscribing goes on when
+// ctx ends, so deadlines may be short.
 //
 // A message above the driver's size limit gives [ErrTooLarge], once, and stays
 // with the broker. The consumer goes on until such messages fill its prefetch;
 // then it closes, and the error also matches [ErrClosed].
 func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
-	for pause := time.Duration(0); ; pause = min(2*pause+c.pool.Config().ReconnectDelay, c.pool.Config().MaxReconnectDelay) {
-		if err := engine.Sleep(ctx, pause); err != nil {
-			return nil, err
-		}
-		sub, err := c.receiver.Subscription(ctx)
-		if err != nil {
-			return nil, err
-		}
-		d, ack, err := sub.Receive(ctx)
-		switch {
-		case err == nil && d.Err != nil:
-			return nil, d.Err
-		case err == nil:
-			return newDelivery(c, sub, d, ack), nil
-		case errors.Is(err, ErrTooLarge):
-			return nil, errors.Join(fmt.Errorf("consumer is %w: %w", ErrClosed, err), c.Close(ctx))
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
-		}
-		_ = c.receiver.End(ctx, sub, cachelevel.Session) // it has failed already; what lives is kept
-		if engine.Permanent(err) {
-			return nil, err
-		}
-		if pause == 0 && !errors.Is(err, driver.ErrClosed) {
-			c.pool.Config().Logger.Warn("subscription lost", zap.Stringer("destination", c.source.Destination), zap.Error(err))
-		}
+	m, err := c.receiver.Receive(ctx)
+	switch {
+	case errors.Is(err, ErrTooLarge):
+		return nil, errors.Join(fmt.Errorf("consumer is %w: %w", ErrClosed, err), c.Close(ctx))
+	case err != nil:
+		return nil, err
+	case m.Err != nil:
+		return nil, m.Err
 	}
+	return newDelivery(c, m), nil
 }
 
 // Unsubscribe closes the consumer, and has the broker forget its durable
@@ -125,7 +133,8 @@ func (c *Consumer) Unsubscribe(ctx context.Context) error {
 }
 
 // Close returns once the broker has every acknowledgement, and has taken back
-// all unsettled messages. Closing again is harmless.
+// all unsettled messages. A RabbitMQ quorum queue may forget the last
+// acknowledgements of a burst even so. Closing again is harmless.
 func (c *Consumer) Close(ctx context.Context) error {
 	c.unhook()
 	return c.receiver.Close(ctx)

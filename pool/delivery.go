@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync/atomic"
 
@@ -20,9 +19,34 @@ const (
 	DeadLetterOrigin = engine.HeaderOrigin
 	// DeadLetterAttempts holds how often a handler was tried.
 	DeadLetterAttempts = engine.HeaderAttempts
-	// DeadLetterHeaders quotes the message's own headers, in the rare case that
-	// the broker delivered them but would not take them back.
+	// DeadLetterExchange and DeadLetterRoutingKey hold how the message was routed, if
+	// that was through a RabbitMQ exchange other than the default one.
+	DeadLetterExchange   = engine.HeaderExchange
+	DeadLetterRoutingKey = engine.HeaderRoutingKey
+	// DeadLetterPartial marks a copy that may lack something, and says why. One is made
+	// only where the broker would not keep the original.
+	DeadLetterPartial = engine.HeaderPartial
+	// DeadLetterHeaders quotes, in such a copy, the headers that the broker delivered
+	// but would not take back.
 	DeadLetterHeaders = engine.HeaderUnsent
+)
+
+// A DeadLetterMode says who stores a message that has failed.
+type DeadLetterMode = driver.DeadLetterMode
+
+// The modes.
+const (
+	// ByCopy, the default, sends a copy to the dead-letter queue, with the reason in
+	// its header, and then acknowledges the message.
+	ByCopy = driver.ByCopy
+	// ByBroker has the broker dead-letter the message itself: to the queue's dead-letter
+	// exchange on RabbitMQ, and to the broker's own queue on ActiveMQ and Artemis. The
+	// subscription is [ErrUnsupported] if the broker is not known to keep the message.
+	ByBroker = driver.ByBroker
+	// ByBrokerUnchecked is ByBroker for a setup that a client cannot see, such as a
+	// dead-letter exchange that a RabbitMQ policy sets. If there is no such setup, the
+	// broker discards the message.
+	ByBrokerUnchecked = driver.ByBrokerUnchecked
 )
 
 var errSettled = engine.Invalid("the delivery has already been settled")
@@ -36,10 +60,22 @@ type Delivery struct {
 
 	// Destination is where the message came from.
 	Destination string
+	// Exchange and RoutingKey say how RabbitMQ routed the message. Exchange is
+	// empty for the default exchange, and both are on other brokers.
+	Exchange, RoutingKey string
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string
+	// Partial, if set, says why Message may hold less than was sent, as for a JMS MapMessage
+	// over STOMP. Such a message is never dead-lettered by a copy.
+	Partial error
 	// Redelivered says that the message may have been delivered before.
 	Redelivered bool
+	// DeliveryCount is how often the broker has delivered the message, from 1,
+	// or 0 if it does not say.
+	DeliveryCount int
+	// StreamOffset is the message's place in a RabbitMQ stream, or nil if it did
+	// not come from one.
+	StreamOffset *int64
 
 	consumer *Consumer
 	sub      *engine.Subscription
@@ -48,13 +84,15 @@ type Delivery struct {
 	settled  atomic.Bool
 }
 
-func newDelivery(c *Consumer, sub *engine.Subscription, d *driver.Delivery, ack driver.Acknowledger) *Delivery {
+func newDelivery(c *Consumer, m engine.Received) *Delivery {
+	d := m.Delivery
 	if d.Header == nil {
 		d.Header = Header{}
 	}
 	return &Delivery{
-		Message: d.Message, Destination: d.Destination, ID: d.ID, Redelivered: d.Redelivered,
-		consumer: c, sub: sub, received: d, ack: ack,
+		Message: d.Message, Destination: d.Destination, Exchange: d.Exchange, RoutingKey: d.RoutingKey,
+		ID: d.ID, Partial: d.Partial, Redelivered: d.Redelivered, DeliveryCount: d.DeliveryCount, StreamOffset: d.StreamOffset,
+		consumer: c, sub: m.Sub, received: d, ack: m.Ack,
 	}
 }
 
@@ -71,13 +109,14 @@ func (d *Delivery) Ack(ctx context.Context) error {
 }
 
 // Requeue has the message delivered again at once, marked as redelivered. Where
-// the broker cannot take back a single message, it comes to this consumer.
+// the broker cannot take back a single message, it comes to this consumer. Where it
+// counts deliveries, the message goes to the dead-letter queue after MaxDeliveries.
 func (d *Delivery) Requeue(ctx context.Context) error {
 	return d.settle(func() error { return d.ack.Requeue(ctx) })
 }
 
-// Reject stores the message in the dead-letter queue, with the reason, and then
-// acknowledges it. If the move fails, the delivery stays unsettled.
+// Reject makes the message a dead letter, as [ConsumerConfig.DeadLetter] says. A copy
+// bears the reason. If the move fails, the delivery stays unsettled.
 func (d *Delivery) Reject(ctx context.Context, reason error) error {
 	if reason == nil {
 		reason = errors.New("rejected by its consumer")
@@ -89,9 +128,11 @@ func (d *Delivery) Reject(ctx context.Context, reason error) error {
 		// Once the message cannot be acknowledged, moving it would double it.
 		ctx, cancel := d.sub.While(ctx)
 		defer cancel()
-		to := d.consumer.source.DeadLetters
-		if err := d.consumer.pool.DeadLetter(ctx, to, d.received, reason, 1); err != nil {
-			return fmt.Errorf("move to %v: %w", to, cmp.Or(d.sub.Err(), err))
+		switch move, err := (engine.Received{Delivery: d.received, Ack: d.ack, Sub: d.sub}).DeadLetter(ctx, reason, 1); {
+		case err != nil:
+			return cmp.Or(d.sub.Err(), err)
+		case move.Settled:
+			return nil
 		}
 		return d.ack.Ack(ctx, nil)
 	})

@@ -32,8 +32,11 @@ var (
 	// ErrUnsupported means that this broker or driver cannot do what was
 	// asked. It is [errors.ErrUnsupported].
 	ErrUnsupported = driver.ErrUnsupported
-	// ErrTooLarge means that a message is above the driver's size limit.
+	// ErrTooLarge means that a message's body or header is above a size limit.
 	ErrTooLarge = driver.ErrTooLarge
+	// ErrDestinationGone marks an [ErrRejected] whose reason is that the queue or
+	// exchange does not exist, or no longer does.
+	ErrDestinationGone = driver.ErrDestinationGone
 	// ErrLoginRefused means that the broker turned down the credentials or
 	// the virtual host.
 	ErrLoginRefused = driver.ErrLoginRefused

@@ -8,7 +8,7 @@ type (
 	Message = driver.Message
 
 	// Header holds a message's application headers: strings, booleans and
-	// numbers.
+	// numbers, and over AMQP also bytes, times, lists and tables.
 	Header = driver.Header
 
 	// A Guarantee is what a nil error from a send promises.
@@ -19,6 +19,10 @@ type (
 const (
 	// Durable, the default, means that the message is persistent, and that the
 	// broker confirmed it in a way that survives the death of its process.
+	//
+	// RabbitMQ can lose the messages of a queue that was created in the two
+	// seconds before it died, such as a dead-letter queue on its first use.
+	// Declare queues ahead of time there.
 	Durable = driver.Durable
 	// Confirmed means that the broker accepted the message. It is not
 	// persistent.

@@ -97,5 +97,5 @@ func (t *Tx) Rollback(ctx context.Context) error {
 }
 
 func (t *Tx) restart(ctx context.Context) {
-	_ = t.consumer.receiver.End(ctx, t.sub, cachelevel.None) // the connection is shut either way
+	t.consumer.receiver.End(ctx, t.sub, cachelevel.None)
 }

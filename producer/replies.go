@@ -10,6 +10,7 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -18,159 +19,137 @@ import (
 type replies struct {
 	pool   *engine.Pool
 	counts *counters
-	lines  inflight.Barrier
+	queues inflight.Barrier // those that are not yet closed
 
 	mu      sync.Mutex
-	current *line // nil while there is no subscription
+	current *replyQueue // nil while there is none
+	waiting map[string]*awaited
 	lastID  uint64
 	closed  bool
 }
 
-// A line is one reply subscription, from its dial to its end.
-type line struct {
-	hangUp context.CancelFunc
-
-	live    chan struct{} // closed once the next two are set
-	sub     *engine.Subscription
-	replyTo string
-
-	ended chan struct{} // closed once err is set
-	err   error
-
-	// Guarded by replies.mu.
-	waiting map[string]*awaited
-	idle    *time.Timer
+// A replyQueue is the receiver of a template's temporary queue, from its first request
+// until it is idle.
+type replyQueue struct {
+	*engine.Receiver
+	drop context.CancelFunc // has it closed
+	idle *time.Timer        // guarded by replies.mu
 }
 
 // An awaited is a request's claim on its reply.
 type awaited struct {
-	line  *line
+	queue *replyQueue
 	id    string
 	reply chan *driver.Delivery
 
 	answered bool // guarded by replies.mu
 }
 
-// expect registers a request, and subscribes if need be. The caller must call
-// forget.
+// expect registers a request. The caller must call forget.
 func (r *replies) expect() (*awaited, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
 		return nil, errClosed
 	}
-	if r.current == nil || r.current.broken() {
-		ctx, cancel := context.WithCancel(r.pool.Closing())
-		l := &line{hangUp: cancel, live: make(chan struct{}), ended: make(chan struct{}), waiting: make(map[string]*awaited)}
-		r.current = l
-		ticket := r.lines.Begin()
-		go func() {
-			defer r.lines.End(ticket)
-			r.serve(ctx, l)
-		}()
+	if r.current == nil {
+		q, err := r.newQueue()
+		if err != nil {
+			return nil, fault.NotSent(err)
+		}
+		r.current, r.waiting = q, make(map[string]*awaited)
 	}
 	r.lastID++
-	w := &awaited{line: r.current, id: strconv.FormatUint(r.lastID, 10), reply: make(chan *driver.Delivery, 1)}
-	w.line.waiting[w.id] = w
+	w := &awaited{queue: r.current, id: strconv.FormatUint(r.lastID, 10), reply: make(chan *driver.Delivery, 1)}
+	r.waiting[w.id] = w
 	return w, nil
 }
 
-func (l *line) isLive() bool {
-	select {
-	case <-l.live:
-		return true
-	default:
-		return false
+func (r *replies) newQueue() (*replyQueue, error) {
+	ctx, drop := context.WithCancel(r.pool.Closing())
+	q := &replyQueue{drop: drop}
+	var dispatchers sync.WaitGroup
+	var err error
+	q.Receiver, err = r.pool.NewReceiver(ctx, engine.ReplySource(), engine.Hooks{
+		Subscribed: func(_ context.Context, sub *engine.Subscription) error {
+			if _, ok := sub.Consumer.(driver.ReplyConsumer); !ok {
+				return fmt.Errorf("%w: this driver has no reply queues", pool.ErrUnsupported)
+			}
+			// The hook's own context ends with the attempt.
+			dispatchers.Go(func() { q.Abandon(sub, r.dispatch(ctx, sub)) })
+			return nil
+		},
+	})
+	if err != nil {
+		drop()
+		return nil, err
 	}
+	ticket := r.queues.Begin()
+	context.AfterFunc(ctx, func() {
+		defer r.queues.End(ticket)
+		closing, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = q.Close(closing) // the queue ends with the connection, however that ends
+		dispatchers.Wait()
+	})
+	return q, nil
 }
 
-func (l *line) broken() bool { return l.isLive() && l.sub.Err() != nil }
-
-// forget ends a request. The last one leaves the line open only if the cache
+// forget ends a request. The last one leaves the queue open only if the cache
 // level keeps connections, and then for IdleTimeout.
 func (r *replies) forget(w *awaited) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	l, cfg := w.line, r.pool.Config()
-	delete(l.waiting, w.id)
+	q, cfg := w.queue, r.pool.Config()
+	delete(r.waiting, w.id)
 	switch {
-	case len(l.waiting) > 0 || l != r.current:
-	case cfg.CacheLevel == cachelevel.None || !l.isLive():
-		r.dropLocked(l)
+	case len(r.waiting) > 0 || q != r.current:
+	case cfg.CacheLevel == cachelevel.None:
+		r.dropLocked()
 	case cfg.IdleTimeout < 0:
-	case l.idle != nil:
-		l.idle.Reset(cfg.IdleTimeout)
+	case q.idle != nil:
+		q.idle.Reset(cfg.IdleTimeout)
 	default:
-		l.idle = time.AfterFunc(cfg.IdleTimeout, func() {
+		q.idle = time.AfterFunc(cfg.IdleTimeout, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			if len(l.waiting) == 0 {
-				r.dropLocked(l)
+			if len(r.waiting) == 0 && q == r.current {
+				r.dropLocked()
 			}
 		})
 	}
 }
 
-func (r *replies) dropLocked(l *line) {
-	if r.current == l {
-		r.current = nil
+func (r *replies) dropLocked() {
+	q := r.current
+	r.current = nil
+	if q.idle != nil {
+		q.idle.Stop()
 	}
-	if l.idle != nil {
-		l.idle.Stop()
-	}
-	l.hangUp()
+	q.drop()
 }
 
-// serve runs a line until ctx ends or the subscription fails.
-func (r *replies) serve(ctx context.Context, l *line) {
-	source := engine.Source{Subscription: driver.Subscription{Replies: true, Prefetch: engine.DefaultPrefetch, PrefetchBytes: engine.DefaultPrefetchBytes}}
-	receiver, err := r.pool.NewReceiver(source)
-	if err == nil {
-		defer func() {
-			closing, cancel := context.WithTimeout(context.Background(), time.Second)
-			defer cancel()
-			_ = receiver.Close(closing) // the queue ends with the connection, however that ends
-		}()
-		err = r.dispatch(ctx, l, receiver)
-	}
-	if ctx.Err() != nil {
-		err = fmt.Errorf("template or factory is %w", pool.ErrClosed)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.dropLocked(l)
-	l.err = err
-	close(l.ended)
-}
-
-func (r *replies) dispatch(ctx context.Context, l *line, receiver *engine.Receiver) error {
-	sub, err := receiver.Subscription(ctx)
-	if err != nil {
-		return err
-	}
-	queue, ok := sub.Consumer.(driver.ReplyConsumer)
-	if !ok {
-		return fmt.Errorf("%w: this driver has no reply queues", pool.ErrUnsupported)
-	}
-	l.sub, l.replyTo = sub, queue.ReplyTo()
-	close(l.live)
-
+// dispatch passes on sub's replies until it fails, and returns why it did.
+func (r *replies) dispatch(ctx context.Context, sub *engine.Subscription) error {
 	for {
 		d, ack, err := sub.Receive(ctx)
 		if err == nil {
 			err = ack.Ack(ctx, nil)
-			r.deliver(l, d)
+			r.deliver(d)
 		}
-		if err != nil {
+		switch {
+		case ctx.Err() != nil:
+			return fmt.Errorf("template or factory is %w", pool.ErrClosed)
+		case err != nil:
 			return fmt.Errorf("reply subscription: %w", err)
 		}
 	}
 }
 
-func (r *replies) deliver(l *line, d *driver.Delivery) {
+func (r *replies) deliver(d *driver.Delivery) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w := l.waiting[d.CorrelationID]
+	w := r.waiting[d.CorrelationID]
 	if w == nil || w.answered {
 		r.counts.lateReplies.Add(1)
 		return
@@ -184,8 +163,8 @@ func (r *replies) close(ctx context.Context) {
 	r.mu.Lock()
 	r.closed = true
 	if r.current != nil {
-		r.dropLocked(r.current)
+		r.dropLocked()
 	}
 	r.mu.Unlock()
-	_ = r.lines.Wait(ctx) // they end by themselves, soon after
+	_ = r.queues.Wait(ctx) // they end by themselves, soon after
 }

@@ -27,18 +27,22 @@ func (t *Template) Request(ctx context.Context, destination string, m pool.Messa
 	if m.ReplyTo != "" || m.CorrelationID != "" {
 		return pool.Message{}, t.counts.note(fault.NotSent(engine.Invalid("Request sets ReplyTo and CorrelationID itself; put an id of your own in a header")))
 	}
-	w, err := t.sendRequest(ctx, destination, &m)
+	w, err := t.replies.expect()
+	if err != nil {
+		return pool.Message{}, t.counts.note(err)
+	}
+	defer t.replies.forget(w)
+	sub, err := sendRequest(ctx, w, destination, &m)
 	if t.counts.note(err) != nil {
 		return pool.Message{}, err
 	}
-	defer t.replies.forget(w)
 
 	var cause error
 	select {
 	case reply := <-w.reply:
 		return replyOf(reply)
-	case <-w.line.ended:
-		cause = w.line.err
+	case <-sub.Ended():
+		cause = sub.Err()
 	case <-ctx.Done():
 		cause = ctx.Err()
 	}
@@ -57,36 +61,20 @@ func replyOf(d *driver.Delivery) (pool.Message, error) {
 	return d.Message, nil
 }
 
-// sendRequest returns the claim on the reply to m, which the caller must forget.
-// If the connection died before m was written, it uses another.
-func (t *Template) sendRequest(ctx context.Context, destination string, m *pool.Message) (*awaited, error) {
+// sendRequest returns the subscription that the reply to m will come on. It sends on
+// that one's connection, because brokers resolve the name of a temporary queue for each
+// connection. If the connection died before m was written, it uses another.
+func sendRequest(ctx context.Context, w *awaited, destination string, m *pool.Message) (*engine.Subscription, error) {
 	const maxTries = 3
 	for tries := 1; ; tries++ {
-		w, err := t.replies.expect()
+		sub, err := w.queue.Subscription(ctx)
 		if err != nil {
-			return nil, err
+			return nil, fault.NotSent(err)
 		}
-		if err = t.sendOnLine(ctx, w, destination, m); err == nil {
-			return w, nil
-		}
-		again := errors.Is(err, pool.ErrNotSent) && w.line.broken() && ctx.Err() == nil && tries < maxTries
-		t.replies.forget(w)
-		if !again {
-			return nil, err
+		m.ReplyTo, m.CorrelationID = sub.Consumer.(driver.ReplyConsumer).ReplyTo(), w.id
+		err = sub.Send(ctx, nil, destination, m)
+		if again := errors.Is(err, pool.ErrNotSent) && sub.Err() != nil && ctx.Err() == nil && tries < maxTries; !again {
+			return sub, err
 		}
 	}
-}
-
-// sendOnLine sends on the reply queue's own connection, because brokers
-// resolve the name of a temporary queue for each connection.
-func (t *Template) sendOnLine(ctx context.Context, w *awaited, destination string, m *pool.Message) error {
-	select {
-	case <-w.line.live:
-	case <-w.line.ended:
-		return fault.NotSent(w.line.err)
-	case <-ctx.Done():
-		return fault.NotSent(t.pool.Outage(ctx.Err()))
-	}
-	m.ReplyTo, m.CorrelationID = w.line.replyTo, w.id
-	return w.line.sub.Send(ctx, nil, destination, m)
 }

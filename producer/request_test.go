@@ -1,6 +1,7 @@
 package producer_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -144,6 +145,39 @@ func TestRequestWithNoResponderEndsAtRequestTimeout(t *testing.T) {
 	r.Fails(err, context.DeadlineExceeded)
 }
 
+func TestOversizedRepliesDoNotEndTheReplySubscription(t *testing.T)     { oversizedReplies.Run(t) }
+func TestRealOversizedRepliesDoNotEndTheReplySubscription(t *testing.T) { oversizedReplies.RunEach(t) }
+
+var oversizedReplies = rt.Table{"however many come": func(r *rt.Rig) {
+	r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
+		return d.Reply(ctx, pool.Message{Body: bytes.Repeat(d.Body, 100)})
+	})
+	f, tap := r.Tapped(stompdriver.Config{MaxMessageSize: 100})
+	template := r.NewTemplate(f)
+	for range 300 {
+		_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("large"), Guarantee: pool.Confirmed})
+		r.Fails(err, pool.ErrTooLarge)
+	}
+	_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("s")})
+	r.Must(err)
+	rt.Equal(r, "dials", tap.Dials.Load(), 1)
+}}
+
+func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
+	r := rt.Embedded(t, testbroker.Config{})
+	newRequestEcho(r)
+	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if string(f.Body) == "refused" {
+			return testbroker.Action{Refuse: "no"}
+		}
+		return testbroker.Action{}
+	})
+	template := r.NewTemplate(r.NewFactory(pool.Config{ReconnectDelay: time.Hour, MaxReconnectDelay: time.Hour}, stompdriver.Config{}))
+	_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("refused")})
+	r.Fails(err, pool.ErrRejected)
+	requestEchoed(r, template, "next")
+}
+
 func TestRequestRefusesWhatItCannotSend(t *testing.T) {
 	r := rt.Embedded(t, testbroker.Config{})
 	for _, m := range []pool.Message{{ReplyTo: "q"}, {CorrelationID: "c"}, {TTL: -1}} {
@@ -164,6 +198,23 @@ func TestIdleReplyQueueIsClosedAndMadeAgain(t *testing.T) {
 		requestEchoed(r, template, body)
 		r.Until("it is closed", func() bool { return f.Stats().ConsumerConnections == 0 })
 	}
+}
+
+// Artemis can deadlock on a client that leaves between its DISCONNECT and the receipt.
+func TestFactoryCloseLetsTheReplyConnectionDisconnect(t *testing.T) {
+	r := rt.Embedded(t, testbroker.Config{})
+	newRequestEcho(r)
+	f, tap := r.Tapped(stompdriver.Config{})
+	requestEchoed(r, r.NewTemplate(f), "a")
+	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command == "UNSUBSCRIBE" {
+			return testbroker.Action{Delay: 20 * time.Millisecond} // so that the other connections close first
+		}
+		return testbroker.Action{}
+	})
+	before := r.Embedded.Stats().Frames["DISCONNECT"]
+	r.Must(f.Close(r.Ctx))
+	rt.Equal(r, "DISCONNECT frames", r.Embedded.Stats().Frames["DISCONNECT"]-before, tap.Dials.Load())
 }
 
 // A requestBrittleConn fails one write after broken is set.

@@ -66,8 +66,8 @@ func TestBadInputIsNamedBeforeAnyDial(t *testing.T) {
 		ctx, tp := t.Context(), r.Template
 		for words, err := range map[string]error{
 			"has no name":   tp.Send(ctx, "/queue/", pool.Message{}),
-			`header "k"`:    tp.Send(ctx, st.Queue, pool.Message{Header: pool.Header{"k": []int{}}}),
-			"Priority 10":   tp.SendAsync(ctx, st.Queue, pool.Message{Priority: new(10)}).Wait(ctx),
+			`header "k"`:    tp.Send(ctx, st.Queue, pool.Message{Header: pool.Header{"k": struct{}{}}}),
+			"Priority 256":  tp.SendAsync(ctx, st.Queue, pool.Message{Priority: new(256)}).Wait(ctx),
 			"Guarantee(9)":  tp.SendAsync(ctx, st.Queue, pool.Message{Guarantee: 9}).Wait(ctx),
 			"TTL":           tp.SendBatch(ctx, st.Queue, []pool.Message{{TTL: -1}}),
 			"reader is nil": tp.SendStream(ctx, st.Queue, pool.Message{}, nil, 1),

@@ -10,14 +10,18 @@ import (
 	"unicode"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/deadname"
 )
 
 // The headers that a dead letter gains. Package pool exports and documents them.
 const (
-	HeaderReason   = "dlq-reason"
-	HeaderOrigin   = "dlq-origin"
-	HeaderAttempts = "dlq-attempts"
-	HeaderUnsent   = "dlq-headers"
+	HeaderReason     = "dlq-reason"
+	HeaderOrigin     = "dlq-origin"
+	HeaderAttempts   = "dlq-attempts"
+	HeaderExchange   = "dlq-exchange"
+	HeaderRoutingKey = "dlq-routing-key"
+	HeaderPartial    = "dlq-partial"
+	HeaderUnsent     = "dlq-headers"
 )
 
 // Brokers limit a header's length: ActiveMQ to 10 KiB, after escaping.
@@ -26,98 +30,90 @@ const (
 	maxHeaderQuote = 4 << 10
 )
 
-// QueueName returns the name of the queue that d is, or "" if it is none.
-func QueueName(d driver.Destination) string {
-	if d.Kind == driver.Queue {
-		return d.Name
+// deadLetterer returns the session's own, or else one that knows no broker.
+func deadLetterer(s driver.Session) driver.DeadLetterer {
+	if d, ok := s.(driver.DeadLetterer); ok {
+		return d
 	}
-	for _, prefix := range [...]string{"/amq/queue/", "/queues/"} {
-		if name, ok := strings.CutPrefix(d.Name, prefix); ok && d.Kind == driver.Native {
-			return name
+	return plainDeadLetterer{s}
+}
+
+type plainDeadLetterer struct{ driver.Session }
+
+func (plainDeadLetterer) IsQueue(d driver.Destination) bool { return d.Kind != driver.Topic }
+
+func (plainDeadLetterer) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
+	return cmp.Or(wanted, deadname.Default(from)), nil
+}
+
+func (s plainDeadLetterer) OpenDeadLetters(ctx context.Context, _, queue driver.Destination) (driver.Producer, error) {
+	if declarer, ok := s.Session.(driver.Declarer); ok {
+		if err := declarer.Declare(ctx, queue); err != nil {
+			return nil, err
 		}
 	}
-	return ""
+	return s.OpenProducer(ctx, queue)
 }
 
-// deadLetters returns the dead-letter queue of from: the configured one, or
-// else the default.
-func deadLetters(from driver.Destination, configured string) (driver.Destination, error) {
-	dead, err := driver.ParseDestination(cmp.Or(configured, defaultDeadLetters(from)))
-	if err != nil {
-		return dead, fmt.Errorf("config DeadLetterDestination: %w", err)
-	}
-	name, source := QueueName(dead), QueueName(from)
-	wildcard := strings.HasSuffix(source, ".>") || strings.HasSuffix(source, ".#")
-	switch {
-	case name == "":
-		return dead, Invalid("DeadLetterDestination %v is not a queue, so it may keep nothing", dead)
-	case name == source, wildcard && strings.HasPrefix(name, source[:len(source)-1]):
-		return dead, Invalid("what is moved to %v would be consumed from %v again; set another DeadLetterDestination", dead, from)
-	}
-	return dead, nil
+// A Move is how a message became a dead letter.
+type Move struct {
+	// To names where the message went, for a log.
+	To string
+	// Settled says that the broker did it, so that no acknowledgement is due.
+	Settled bool
 }
 
-func defaultDeadLetters(from driver.Destination) string {
-	name := from.Name
-	if from.Kind == driver.Native {
-		name = name[strings.LastIndexByte(strings.TrimRight(name, "/"), '/')+1:]
-	}
-	// A wildcard, a list or an option would make the name mean something else.
-	name, _, _ = strings.Cut(name, "?")
-	return "/queue/" + strings.NewReplacer("*", "_", ">", "_", "#", "_", ",", "_").Replace(name) + ".DLQ"
-}
+var byBroker = Move{To: "where the broker keeps dead letters", Settled: true}
 
-// DeadLetter stores a copy of d, durably, at to. It uses a new connection,
-// because RabbitMQ declares a queue only once for each STOMP connection and
-// after that confirms messages that it has nowhere to put.
-func (p *Pool) DeadLetter(ctx context.Context, to driver.Destination, d *driver.Delivery, reason error, attempts int) error {
-	c, err := p.dialOwn(ctx, driver.ConnectOptions{})
-	if err != nil {
-		return err
-	}
-	defer c.close(ctx) // by then the message is confirmed, or an error is on its way
-	session, err := c.OpenSession(ctx)
-	if err != nil {
-		return err
-	}
-	if declarer, ok := session.(driver.Declarer); ok {
-		if err := declarer.Declare(ctx, to); err != nil {
-			return fmt.Errorf("declare %v: %w", to, err)
+// ErrNoWholeCopy marks a move that will fail however often it is tried.
+var ErrNoWholeCopy = errors.New("no whole copy of the message can be made")
+
+// DeadLetter has m stored as a dead letter: by the broker or as a copy, whichever its source
+// asks for, or else the other if only that keeps m whole. If neither does, and the broker
+// would forget m anyway, a partial copy is stored. After an error m is as it was.
+func (m Received) DeadLetter(ctx context.Context, reason error, attempts int) (Move, error) {
+	s := m.Sub
+	var notRejected error
+	if s.source.DeadLetter != driver.ByCopy {
+		if notRejected = m.reject(ctx); !errors.Is(notRejected, driver.ErrUnsupported) {
+			return byBroker, notRejected
 		}
 	}
-	dp, err := session.OpenProducer(ctx, to)
-	if err != nil {
-		return err
+	copied, notCopied := Move{To: s.deadLetters.String()}, m.Partial
+	if notCopied == nil {
+		refused, err := s.source.mover.store(ctx, s, s.deadLetter(m.Delivery, reason, attempts))
+		if !refused {
+			return copied, err
+		}
+		notCopied = err
 	}
-
-	m := d.Message
-	m.Guarantee, m.TTL, m.Delay = driver.Durable, 0, 0
-	// Sprint survives an error that is a nil pointer.
-	notes := driver.Header{HeaderReason: plainText(fmt.Sprint(reason), maxReason), HeaderOrigin: d.Destination, HeaderAttempts: attempts}
-	m.Header = make(driver.Header, len(d.Header)+len(notes))
-	maps.Copy(m.Header, d.Header)
-	maps.Copy(m.Header, notes)
-	err = sendDurably(ctx, dp, &m)
-	if errors.Is(err, driver.ErrInvalid) || errors.Is(err, driver.ErrUnsupported) {
-		// Brokers deliver properties that they would not accept from us. Quote
-		// them instead, or this message could never be moved.
-		notes[HeaderUnsent] = plainText(fmt.Sprintf("%q content-type=%q correlation-id=%q reply-to=%q",
-			textOf(d.Header), d.ContentType, d.CorrelationID, d.ReplyTo), maxHeaderQuote)
-		err = sendDurably(ctx, dp, &driver.Message{Body: m.Body, Text: m.Text, Header: notes})
+	if notRejected == nil {
+		if notRejected = m.reject(ctx); notRejected == nil {
+			return byBroker, nil
+		}
 	}
-	return err
+	if s.Fleeting() {
+		return copied, m.storePartial(ctx, reason, attempts, notCopied)
+	}
+	return Move{}, fmt.Errorf("%w (%w), and the broker cannot dead-letter it (%w)", ErrNoWholeCopy, notCopied, notRejected)
 }
 
-func sendDurably(ctx context.Context, dp driver.Producer, m *driver.Message) error {
-	pc := newParcel(m)
-	if err := pc.check(ctx); err != nil {
-		return err
+// storePartial stores as much of m as the broker takes. cause is why that is not all of it.
+func (m Received) storePartial(ctx context.Context, reason error, attempts int, cause error) (err error) {
+	quoted := *m.Delivery
+	quoted.Header = driver.Header{HeaderUnsent: plainText(fmt.Sprintf("%q content-type=%q correlation-id=%q reply-to=%q",
+		textOf(m.Header), m.ContentType, m.CorrelationID, m.ReplyTo), maxHeaderQuote)}
+	bare := quoted
+	bare.Message = driver.Message{Body: m.Body, Text: m.Text, Header: quoted.Header}
+	for _, d := range [...]*driver.Delivery{m.Delivery, &quoted, &bare} {
+		partial := m.Sub.deadLetter(d, reason, attempts)
+		partial.Header[HeaderPartial] = plainText(cause.Error(), maxReason)
+		var refused bool
+		if refused, err = m.Sub.source.mover.store(ctx, m.Sub, partial); !refused {
+			return err
+		}
 	}
-	w, err := pc.queue(ctx, dp, nil)
-	if err != nil {
-		return err
-	}
-	return w.wait(ctx)
+	return fmt.Errorf("%w, nor one of its body: %w", ErrNoWholeCopy, err)
 }
 
 func textOf(h driver.Header) map[string]string {
@@ -126,6 +122,41 @@ func textOf(h driver.Header) map[string]string {
 		text[name] = h.Get(name)
 	}
 	return text
+}
+
+func (m Received) reject(ctx context.Context) error {
+	r, ok := m.Ack.(driver.Rejecter)
+	if !ok || m.Sub.Fleeting() && m.Sub.Err() != nil {
+		return fmt.Errorf("%w: this subscription cannot reject a message", driver.ErrUnsupported)
+	}
+	return r.Reject(ctx)
+}
+
+// deadLetter returns the copy of d that is stored.
+func (s *Subscription) deadLetter(d *driver.Delivery, reason error, attempts int) *driver.Message {
+	m := d.Message
+	m.Guarantee, m.TTL, m.Delay = driver.Durable, 0, 0
+	m.Header = make(driver.Header, len(d.Header)+5)
+	maps.Copy(m.Header, d.Header)
+	if _, ok := reason.(overLimit); ok && isDeadLetter(d) { //nolint:errorlint // it is never wrapped
+		return &m // it has only been looked at
+	}
+	// Sprint survives an error that is a nil pointer.
+	m.Header[HeaderReason] = plainText(fmt.Sprint(reason), maxReason)
+	m.Header[HeaderOrigin], m.Header[HeaderAttempts] = d.Destination, attempts
+	if d.Exchange != "" {
+		m.Header[HeaderExchange], m.Header[HeaderRoutingKey] = d.Exchange, d.RoutingKey
+		if s.backlog && s.source.DurableName == "" { // a replay to the exchange would reach other queues too
+			m.Header[HeaderOrigin] = s.source.Destination.String()
+		}
+	}
+	return &m
+}
+
+// isDeadLetter tells one from a message that has been replayed to its origin.
+func isDeadLetter(d *driver.Delivery) bool {
+	origin := d.Header.Get(HeaderOrigin)
+	return origin != "" && origin != d.Destination
 }
 
 // plainText makes s fit for any broker's header.

@@ -123,7 +123,7 @@ func (lp *LoanProducer) send(ctx context.Context, pc *parcel) error {
 		return fault.NotSent(errLoanClosed)
 	}
 	defer l.calls.Leave()
-	if err := pc.check(ctx); err != nil {
+	if err := pc.check(ctx, l.pool); err != nil {
 		return err
 	}
 	if !lp.producer.usable() {

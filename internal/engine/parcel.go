@@ -75,11 +75,15 @@ func (pc *parcel) readBody() error {
 // repeatable reports whether the whole body is still at hand.
 func (pc *parcel) repeatable() bool { return pc.stream == nil || !pc.stream.begun }
 
-func (pc *parcel) check(ctx context.Context) error {
+func (pc *parcel) check(ctx context.Context, p *Pool) error {
 	if err := ctx.Err(); err != nil {
 		return fault.NotSent(err)
 	}
-	return unsent(pc.Message.Validate())
+	err := pc.Message.Validate()
+	if err == nil && !p.carriesWhole {
+		err = p.checkCarried(&pc.Message)
+	}
+	return unsent(err)
 }
 
 // queue hands the message to dp. If the caller has a confirmation to wait for,

@@ -41,6 +41,7 @@ type Pool struct {
 	log       *zap.Logger
 
 	keepsSessions, keepsProducers bool
+	carriesWhole                  bool // the connector is a driver.WholeCarrier
 
 	// Close passes through these three in order.
 	stopping stage // receivers wind down; their handlers may still send
@@ -70,6 +71,7 @@ type Pool struct {
 	allSlots  []*slot
 	loans     int
 	receivers int
+	replies   int  // receivers for replies, which are not among those above
 	used      bool // New does no I/O, so MinConnections waits for the first use
 	reconnect reconnect
 }
@@ -102,7 +104,9 @@ func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
 		cfg.MaxReconnectDelay = cmp.Or(cfg.MaxReconnectDelay, longest)
 	}
 	cfg = cfg.WithDefaults()
+	_, carriesWhole := connector.(driver.WholeCarrier)
 	p := &Pool{
+		carriesWhole:   carriesWhole,
 		connector:      connector,
 		cfg:            cfg,
 		opts:           opts,
@@ -170,7 +174,7 @@ func (p *Pool) Close(ctx context.Context) error {
 		p.retireLocked(c, byClose)
 	}
 	p.wakeLocked()
-	p.awaitLocked(ctx, func() bool { return len(p.conns) == 0 && p.loans == 0 })
+	p.awaitLocked(ctx, func() bool { return len(p.conns) == 0 && p.loans == 0 && p.replies == 0 })
 	loans, receivers, conns := p.loans, p.receivers, len(p.conns)
 	p.aborting.begin()
 	p.wakeLocked() // for any other call to Close

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 )
@@ -20,236 +22,213 @@ var errReceiverClosed = fmt.Errorf("consumer is %w", driver.ErrClosed)
 // A Receiver keeps one subscription, on a connection of its own, so that a
 // broker which blocks publishers does not stop it. It is safe for concurrent
 // use. The pool's Close waits for it to be closed.
+//
+// One goroutine does all its subscribing and unsubscribing, so that work goes on
+// when the caller that asked for it gives up.
 type Receiver struct {
-	pool    *Pool
-	source  Source
-	closed  stage
-	aborted stage // a caller of Close has run out of time
-	once    sync.Once
+	pool   *Pool
+	source Source
+	hooks  Hooks
+	log    *zap.Logger
+	logs   struct{ suspect, move, moved Throttle }
 
-	turn     chan struct{} // holds a token while the fields below may change
-	conn     *ownConn
-	session  driver.Session
-	prefetch int // of the next subscription
-	sub      atomic.Pointer[Subscription]
+	stopped stage // no more subscriptions are made
+	closed  stage // the last one is to end
+	aborted stage // a caller of Close has run out of time
+
+	once     sync.Once
+	done     chan struct{} // closed when the goroutine has ended, and set closeErr
+	closeErr error
+
+	current atomic.Pointer[Subscription]
+	wanted  chan struct{} // holds a token while next is set
+
+	mu      sync.Mutex
+	next    *attempt // nil if no caller has asked for one
+	lastErr error    // of the latest attempt, or of a dial within the running one
 }
 
-// NewReceiver returns a Receiver that has not yet connected. Its owner must
-// close it once Stopping has ended or, if it is for replies, Closing.
-func (p *Pool) NewReceiver(source Source) (*Receiver, error) {
+// An attempt is the outcome that callers of Subscription wait for.
+type attempt struct {
+	done chan struct{}
+	sub  *Subscription
+	err  error
+}
+
+// Hooks tell a Receiver's owner what it does. Any may be nil, and none may wait for
+// the Receiver.
+type Hooks struct {
+	// Subscribed sees each subscription before any caller does. An error fails the attempt.
+	Subscribed func(context.Context, *Subscription) error
+	// Failed sees each attempt that fails.
+	Failed func(error)
+	// Lost sees the cause whenever a subscription fails.
+	Lost func(error)
+	// DeadLettered is called for each message that was moved for its DeliveryCount.
+	DeadLettered func()
+}
+
+// NewReceiver returns a Receiver. ctx supplies only the values for its dials. Its
+// owner must close it once Stopping has ended or, if it is for replies, Closing.
+func (p *Pool) NewReceiver(ctx context.Context, source Source, hooks Hooks) (*Receiver, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case source.Replies && !p.closing.begun():
-		p.workers.Add(1) // it serves the handlers that drain, so it is not waited for with them
+		p.replies++ // it serves the handlers that drain, so it is waited for after them
+		p.workers.Add(1)
 	case !p.stopping.begun():
 		p.receivers++
 	default:
 		return nil, errPoolClosed
 	}
-	return &Receiver{pool: p, source: source, prefetch: source.Prefetch, closed: newStage(), aborted: newStage(), turn: make(chan struct{}, 1)}, nil
+	r := &Receiver{
+		pool: p, source: source, hooks: hooks, log: p.log,
+		stopped: newStage(), closed: newStage(), aborted: newStage(),
+		done: make(chan struct{}), wanted: make(chan struct{}, 1),
+	}
+	if !source.Replies {
+		r.log = p.log.With(zap.Stringer("destination", source.Destination))
+	}
+	s := &subscriber{Receiver: r, values: context.WithoutCancel(ctx), delays: p.NewBackOff(), fixed: source.FixedPrefetch}
+	source.mover.retain()
+	go s.run()
+	return r, nil
 }
 
 // Closing returns a context that ends once Close has let the listeners drain.
 func (p *Pool) Closing() context.Context { return p.closing }
 
-// until returns a context that also ends when s begins.
-func until(ctx context.Context, s stage) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(s, cancel)
-	return ctx, func() {
-		unhook()
-		cancel()
-	}
-}
-
-func (r *Receiver) lock(ctx context.Context) error {
-	select {
-	case r.turn <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case r.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (r *Receiver) unlock() { <-r.turn }
-
-// Connect does the dialling that Subscription would, so that a caller can give
-// up on that sooner than on the subscribing.
-func (r *Receiver) Connect(ctx context.Context) error { return r.open(ctx, r.connect) }
-
-// Subscription returns the live subscription. If there is none it makes one,
-// from whatever End has kept. While the broker is down it keeps dialling, for
+// Subscription returns the live subscription, or else the outcome of the next
+// attempt to make one. While the broker is down an attempt keeps dialling, for
 // AcquireTimeout at most.
-func (r *Receiver) Subscription(ctx context.Context) (s *Subscription, err error) {
-	if s = r.sub.Load(); s != nil {
-		return s, nil
+func (r *Receiver) Subscription(ctx context.Context) (*Subscription, error) {
+	s := r.current.Load()
+	if s != nil {
+		err := s.Err()
+		if err == nil {
+			return s, nil
+		}
+		if !r.source.Replies { // those that have arrived are still to be read
+			r.Abandon(s, err)
+		}
 	}
-	err = r.open(ctx, func(ctx context.Context) error {
-		for r.sub.Load() == nil {
-			reused := r.conn != nil
-			if err := r.subscribe(ctx); err != nil {
-				stale := reused && r.conn.Err() != nil && !errors.Is(err, driver.ErrRejected)
-				_ = r.trim(ctx, cachelevel.None) // a subscription may be half made
-				if !stale || ctx.Err() != nil {
-					return err
-				}
+	if r.stopped.begun() {
+		return nil, errReceiverClosed
+	}
+
+	r.mu.Lock()
+	if newer := r.current.Load(); newer != s && newer != nil {
+		r.mu.Unlock()
+		return newer, nil
+	}
+	if r.next == nil {
+		r.next = &attempt{done: make(chan struct{})}
+		r.wanted <- struct{}{}
+	}
+	a := r.next
+	r.mu.Unlock()
+
+	select {
+	case <-a.done:
+		return a.sub, a.err
+	case <-r.stopped.Done():
+		return nil, errReceiverClosed
+	case <-ctx.Done():
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lastErr != nil {
+		return nil, noConnection(ctx.Err(), r.lastErr)
+	}
+	return nil, ctx.Err()
+}
+
+// A Received is a message, and the subscription that alone can acknowledge it.
+type Received struct {
+	*driver.Delivery
+	Ack driver.Acknowledger
+	Sub *Subscription
+}
+
+// Receive returns the next message, from as many subscriptions as that takes. It
+// fails when ctx ends, an attempt to subscribe fails, a subscription ends in a way
+// that is Permanent, or messages that are too large fill the prefetch.
+func (r *Receiver) Receive(ctx context.Context) (Received, error) {
+	for {
+		s, err := r.Subscription(ctx)
+		if err != nil {
+			return Received{}, err
+		}
+		m, err := r.receiveFrom(ctx, s)
+		switch {
+		case err == nil && r.admit(ctx, m):
+			return m, nil
+		case errors.Is(err, driver.ErrTooLarge):
+			return Received{}, err // s can still acknowledge what is in hand
+		case ctx.Err() != nil:
+			return Received{}, ctx.Err()
+		case err != nil:
+			if r.Abandon(s, err); Permanent(s.cause) {
+				return Received{}, s.cause
 			}
 		}
-		s = r.sub.Load()
-		return nil
-	})
-	return s, err
+	}
 }
 
-// open runs step in its turn, and interrupts it if r is closed.
-func (r *Receiver) open(ctx context.Context, step func(context.Context) error) error {
-	if err := r.lock(ctx); err != nil {
-		return err
+// discard acknowledges a message that no caller gets.
+func (r *Receiver) discard(ctx context.Context, m Received) error {
+	if r.source.Once {
+		defer m.Sub.end(nil, r.source.KeepOnFailure) // it will deliver no other
 	}
-	defer r.unlock()
-	if r.closed.begun() {
-		return errReceiverClosed
-	}
-	ctx, cancel := until(ctx, r.closed)
-	defer cancel()
-	err := step(ctx)
-	if err != nil && r.closed.begun() {
-		return errReceiverClosed
-	}
-	return err
+	return m.Ack.Ack(ctx, nil)
 }
 
-func (r *Receiver) connect(ctx context.Context) (err error) {
-	if r.conn == nil {
-		r.conn, err = r.pool.dialOwn(ctx, driver.ConnectOptions{ClientID: r.source.ClientID})
-	}
-	return err
-}
-
-func (r *Receiver) subscribe(ctx context.Context) error {
-	if err := r.connect(ctx); err != nil {
-		return err
-	}
-	if r.session == nil {
-		ds, err := r.conn.OpenSession(ctx)
-		if err != nil {
-			return fmt.Errorf("open session: %w", err)
-		}
-		r.session = ds
-	}
-	wanted := r.source.Subscription
-	wanted.Prefetch = r.prefetch
-	consumer, err := r.session.OpenConsumer(ctx, wanted)
-	if err != nil {
-		return fmt.Errorf("subscribe: %w", err)
-	}
-	s := &Subscription{Consumer: consumer, conn: r.conn, session: r.session, prefetch: r.prefetch, ended: make(chan struct{})}
-	s.producers.init(r.pool, r.session, &s.openProducers)
-	s.losses.pool = r.pool
-	r.sub.Store(s)
-	return nil
-}
+// Abandon has s replaced, because it has failed. It does not wait.
+func (r *Receiver) Abandon(s *Subscription, cause error) { s.end(cause, r.source.KeepOnFailure) }
 
 // End closes s, unless that has been done, which hands its unacknowledged
-// messages back. Of the rest it keeps what level keeps.
-func (r *Receiver) End(ctx context.Context, s *Subscription, level cachelevel.Level) error {
-	if err := r.lock(ctx); err != nil {
-		return err
+// messages back. Of the rest it keeps what level keeps. If that fails the connection
+// is shut, to the same effect.
+func (r *Receiver) End(ctx context.Context, s *Subscription, level cachelevel.Level) {
+	s.end(nil, level)
+	select {
+	case <-s.closed:
+	case <-ctx.Done():
 	}
-	defer r.unlock()
-	if r.sub.Load() != s {
-		return nil
-	}
-	return r.trim(ctx, level)
 }
 
-func (r *Receiver) trim(ctx context.Context, level cachelevel.Level) (err error) {
-	if r.conn == nil {
-		return nil
-	}
-	ctx, cancel := until(ctx, r.aborted)
-	defer cancel()
-	if s := r.sub.Swap(nil); s != nil {
-		r.prefetch = s.nextPrefetch(&r.source)
-		close(s.ended)
-		if err = s.Close(ctx); err == nil {
-			err = s.producers.closeAll(ctx)
-		}
-	}
-	keep := err == nil && level != cachelevel.None && r.conn.Err() == nil
-	if keep && r.session != nil && (!level.Keeps(cachelevel.Session) || r.session.Err() != nil) {
-		err = r.session.Close(ctx)
-		r.session, keep = nil, err == nil
-	}
-	if !keep {
-		err = errors.Join(err, r.conn.close(ctx))
-		r.conn, r.session = nil, nil
-	}
-	return err
-}
+// Stop ends the making of subscriptions. One that is live stays until Close.
+func (r *Receiver) Stop() { r.stopped.begin() }
 
 // Close ends the subscription and closes the connection. Later calls wait for
 // the first, and return nil. When any caller's ctx ends, the connection is cut.
 func (r *Receiver) Close(ctx context.Context) (err error) {
 	defer context.AfterFunc(ctx, r.aborted.begin)()
 	r.once.Do(func() {
+		r.stopped.begin()
 		r.closed.begin()
-		r.turn <- struct{}{} // whoever holds it gives way to closed or aborted
-		err = r.trim(ctx, cachelevel.None)
-		r.unlock()
+		<-r.done
+		err = r.closeErr
 
 		p := r.pool
-		if r.source.Replies {
-			p.workers.Done()
-			return
-		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.receivers--
+		if r.source.Replies {
+			p.replies--
+			p.workers.Done()
+		} else {
+			p.receivers--
+		}
 		p.wakeLocked()
 	})
 	return err
 }
 
-// An ownConn is a connection outside the shared set.
-type ownConn struct {
-	driver.Conn
-	pool   *Pool
-	unhook func() bool
-}
-
-func (p *Pool) dialOwn(ctx context.Context, opts driver.ConnectOptions) (*ownConn, error) {
-	limit := p.newWaitLimit()
-	bounded, cancel := limit.bound(ctx)
-	defer cancel()
-	var cause error
-	for delays := p.NewBackOff(); ; {
-		dc, err := p.connect(bounded, opts)
-		if err == nil {
-			p.counts.consumerConnections.Add(1)
-			unhook := context.AfterFunc(p.aborting, func() { _ = dc.Close(p.aborting) })
-			return &ownConn{Conn: dc, pool: p, unhook: unhook}, nil
-		}
-		if Permanent(err) {
-			return nil, err
-		}
-		if bounded.Err() == nil || cause == nil {
-			cause = err
-		}
-		if Sleep(bounded, delays.NextBackOff()) != nil {
-			return nil, noConnection(limit.reason(ctx, bounded), cause)
-		}
+// Recycle lets the driver use m.Delivery and m.Ack for another message. The caller has
+// acknowledged m outside a transaction, and has given neither of the two to the application.
+func (m Received) Recycle() {
+	if r, ok := m.Ack.(interface{ RecycleDelivery() }); ok {
+		r.RecycleDelivery()
 	}
-}
-
-func (c *ownConn) close(ctx context.Context) error {
-	defer c.pool.counts.consumerConnections.Add(-1)
-	defer c.unhook()
-	return c.Close(ctx)
 }

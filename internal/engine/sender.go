@@ -59,7 +59,7 @@ func (s *Sender) SendStream(ctx context.Context, destination string, m *driver.M
 }
 
 func (s *Sender) send(ctx context.Context, destination string, pc *parcel) error {
-	if err := pc.check(ctx); err != nil {
+	if err := pc.check(ctx, s.pool); err != nil {
 		return err
 	}
 	for tries := 1; ; tries++ {

@@ -6,111 +6,118 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/inflight"
+	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
-// Defaults for a subscription's prefetch.
-const (
-	DefaultPrefetch      = 256
-	DefaultPrefetchBytes = 16 << 20
-)
-
-// ConsumerConfig is pool.ConsumerConfig, which documents the fields and
-// converts to this type.
-type ConsumerConfig struct {
-	Destination           string
-	Prefetch              int
-	PrefetchBytes         int
-	Selector              string
-	DurableName           string
-	ClientID              string
-	DeadLetterDestination string
-}
-
-// A Source is a ConsumerConfig that has been checked.
-type Source struct {
-	driver.Subscription
-	ClientID    string
-	DeadLetters driver.Destination
-	// Workers, if set, is the most messages that are ever in hand at once.
-	Workers int
-}
-
-// Source validates c and fills in its defaults.
-func (c ConsumerConfig) Source() (Source, error) {
-	from, err := driver.ParseDestination(c.Destination)
-	switch {
-	case err != nil:
-		return Source{}, fmt.Errorf("config Destination: %w", err)
-	case c.Prefetch < 0 || c.Prefetch > MaxPrefetch:
-		return Source{}, Invalid("Prefetch %d is not between 0 and %d", c.Prefetch, MaxPrefetch)
-	case c.PrefetchBytes < 0:
-		return Source{}, Invalid("PrefetchBytes %d is negative", c.PrefetchBytes)
-	case c.DurableName != "" && from.Kind == driver.Queue:
-		return Source{}, Invalid("DurableName is for topics, and %v is a queue, which keeps its messages anyway", from)
-	}
-	dead, err := deadLetters(from, c.DeadLetterDestination)
-	if err != nil {
-		return Source{}, err
-	}
-	return Source{
-		Subscription: driver.Subscription{
-			Destination:   from,
-			Prefetch:      cmp.Or(c.Prefetch, DefaultPrefetch),
-			PrefetchBytes: cmp.Or(c.PrefetchBytes, DefaultPrefetchBytes),
-			Selector:      c.Selector,
-			DurableName:   c.DurableName,
-		},
-		ClientID:    cmp.Or(c.ClientID, c.DurableName),
-		DeadLetters: dead,
-	}, nil
-}
-
-// MaxPrefetch is the most that ActiveMQ accepts, and less than AMQP's limit.
-const MaxPrefetch = 32766
+var errSubscriptionEnded = fmt.Errorf("subscription is %w, and what it left unsettled is delivered again", driver.ErrClosed)
 
 // A Subscription is a live consumer, with the means to send on its connection.
 // It is safe for concurrent use.
 type Subscription struct {
 	driver.Consumer
+	pool          *Pool
+	source        *Source
 	conn          driver.Conn
 	session       driver.Session
+	began         time.Time
 	prefetch      int
-	parked        atomic.Int64 // messages that were too large, and stay unacknowledged
-	ended         chan struct{}
+	maxDeliveries int // negative for no limit
+	deadLetters   driver.Destination
+	backlog       bool // the broker keeps unacknowledged messages when the subscription ends
+
+	inspect   sync.Once
+	unlimited bool // the queue has no delivery limit; set by inspect
+
+	received atomic.Bool  // a message has been
+	parked   atomic.Int64 // messages that were too large, and stay unacknowledged
+
+	start     driver.StreamStart
+	first     bool // of its source's subscriptions
+	notStream atomic.Bool
+	turn      chan struct{} // holds a token while a caller receives from what may be a stream
+	probed    Received      // the next caller's; guarded by turn
+	inStream  bool          // a message has shown where it starts; guarded by turn
+
+	tasks      inflight.Barrier // see goWhileLive
+	firstTries inflight.Barrier // to move a message for its DeliveryCount
+
+	endOnce sync.Once
+	ended   chan struct{}    // closed once cause and keep are set
+	cause   error            // nil if it has not failed
+	keep    cachelevel.Level // of its connection
+	closed  chan struct{}    // closed once the broker has its messages back
+
 	producers     producers
 	openProducers atomic.Int64
 	losses        losses
 }
 
-// Receive is the consumer's, except that it names a message that is too large
+func (r *subscriber) newSubscription(c driver.Consumer, made driver.Subscription) *Subscription {
+	s := &Subscription{
+		Consumer: c, pool: r.pool, source: &r.source, conn: r.conn, session: r.session, began: time.Now(), prefetch: made.Prefetch, start: made.StreamStart,
+		maxDeliveries: cmp.Or(r.source.MaxDeliveries, defaultMaxDeliveries(c)),
+		turn:          make(chan struct{}, 1), ended: make(chan struct{}), closed: make(chan struct{}),
+	}
+	if made.Replies {
+		s.maxDeliveries = -1
+	}
+	s.notStream.Store(r.source.position.sourceKind() == noStream)
+	s.producers.init(r.pool, r.session, &s.openProducers)
+	s.losses.pool = r.pool
+	return s
+}
+
+// end has s closed. Only the first call counts.
+func (s *Subscription) end(cause error, keep cachelevel.Level) {
+	s.endOnce.Do(func() {
+		s.cause, s.keep = cause, keep
+		close(s.ended)
+	})
+}
+
+// Ended is closed once s is to be closed. Unlike Wait, it does not notice a lost
+// connection before a call to Receive does.
+func (s *Subscription) Ended() <-chan struct{} { return s.ended }
+
+// Fleeting reports whether the broker forgets s's unacknowledged messages when s ends.
+func (s *Subscription) Fleeting() bool { return !s.backlog }
+
+// receive is the consumer's Receive, except that it names a message that is too large
 // in its Err. Without its body such a message can be neither handled nor moved,
 // and handing it back would only bring it here again. Once they fill the
 // prefetch nothing else can come, and the error is driver.ErrTooLarge.
-func (s *Subscription) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
-	d, ack, err := s.Consumer.Receive(ctx)
-	if err != nil || d.Err == nil {
-		return d, ack, err
+func (s *Subscription) receive(ctx context.Context) (Received, error) {
+	d, ack, err := s.Receive(ctx)
+	if err != nil {
+		return Received{}, err
 	}
-	d.Err = fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
-	if s.parked.Add(1) >= int64(s.prefetch) {
-		return nil, nil, fmt.Errorf("%w; such messages fill the prefetch, so no other can come", d.Err)
+	if !s.received.Load() {
+		s.received.Store(true)
 	}
-	return d, ack, nil
+	if d.Err != nil {
+		d.Err = fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
+		prefetch.SetAside(ack)
+		if s.parked.Add(1) >= int64(s.prefetch) {
+			return Received{}, fmt.Errorf("%w; such messages fill the prefetch, so no other can come", d.Err)
+		}
+	}
+	return Received{d, ack, s}, nil
 }
 
-// A crowdable is a consumer whose broker may drop it for leaving prefetched
-// messages unread. If it has left any, Crowded says how many fit in memory.
-type crowdable interface{ Crowded() int }
-
-// nextPrefetch returns the prefetch for the subscription that follows s. It asks
-// for no more than fits, or a slow handler would lose every connection in turn.
-func (s *Subscription) nextPrefetch(source *Source) int {
-	if c, ok := s.Consumer.(crowdable); ok && source.Workers > 0 && c.Crowded() > 0 {
-		return min(source.Prefetch, c.Crowded()+source.Workers)
-	}
-	return source.Prefetch
+// goWhileLive runs task with a context that ends when s does. Closing s waits for it.
+func (s *Subscription) goWhileLive(task func(context.Context)) {
+	ticket := s.tasks.Begin()
+	go func() {
+		defer s.tasks.End(ticket)
+		ctx, cancel := s.While(context.Background())
+		defer cancel()
+		task(ctx)
+	}()
 }
 
 // While returns a context that also ends when the subscription does.
@@ -141,14 +148,11 @@ func (s *Subscription) Wait(ctx context.Context) error {
 
 // Err returns nil until the subscription or its connection has ended.
 func (s *Subscription) Err() error {
-	if err := s.conn.Err(); err != nil {
-		return err
-	}
 	select {
 	case <-s.ended:
-		return errReceiverClosed
+		return cmp.Or(s.cause, errSubscriptionEnded)
 	default:
-		return nil
+		return s.conn.Err()
 	}
 }
 
@@ -162,7 +166,7 @@ func (s *Subscription) Begin(ctx context.Context) (driver.Tx, error) {
 func (s *Subscription) Send(ctx context.Context, tx driver.Tx, destination string, m *driver.Message) error {
 	pc := newParcel(m)
 	pc.Tx = tx
-	if err := pc.check(ctx); err != nil {
+	if err := pc.check(ctx, s.pool); err != nil {
 		return err
 	}
 	to, err := driver.ParseDestination(destination)

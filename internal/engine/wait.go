@@ -49,6 +49,23 @@ func (w *waitLimit) wait(ctx context.Context, ready <-chan struct{}) error {
 	}
 }
 
+// take blocks until it has put a token in turn, or says why it gave up.
+func (w *waitLimit) take(ctx context.Context, turn chan<- struct{}) error {
+	select {
+	case turn <- struct{}{}:
+		return nil
+	default:
+	}
+	bounded, cancel := w.bound(ctx)
+	defer cancel()
+	select {
+	case turn <- struct{}{}:
+		return nil
+	case <-bounded.Done():
+		return fmt.Errorf("waiting for the connection: %w", w.reason(ctx, bounded))
+	}
+}
+
 // reason says why bounded, which came from bound(ctx), has ended.
 func (w *waitLimit) reason(ctx, bounded context.Context) error {
 	if err := ctx.Err(); err != nil {

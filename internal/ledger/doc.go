@@ -12,10 +12,13 @@
 //   - Every error has exactly one class.
 //   - Successful messages keep their order within a loan or a template.
 //
+// On the consumer's side, a listener in a process of its own is stopped and killed over
+// a backlog. Each message must then have been handled, or still be in its queue.
+//
 // The default runs are short. The long ones print their totals:
 //
 //	go test -v -timeout 30m ./internal/ledger -run '^TestLedger' -messages 1000000 -faults 1000
-//	go test -v -timeout 30m ./internal/ledger -run '^TestRealLedger' -kills 10
+//	go test -v -timeout 30m ./internal/ledger -run '^TestRealLedger' -kills 10 -restarts 100
 //
 // Package realbroker says how to start the brokers that the second one needs.
 // Each run prints its seed, and -seed repeats its choices of sends and faults,

@@ -8,7 +8,6 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
-	"github.com/brokerpool/brokerpool/pool"
 )
 
 // The two brokers share no store, so what the first one held at its death comes
@@ -17,10 +16,11 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 	t.Logf("-seed %d", *seed)
 	realbroker.Each(t, func(t *testing.T, standby *realbroker.Broker) {
 		primary := realbroker.Start(t, standby.Kind, realbroker.Options{})
-		protocols := protocolsOf(primary)
+		protocols := primary.Protocols()
 		var loads []*load
 		for _, p := range protocols {
-			loads = append(loads, startRealLoad(t, p, "failover:("+p.url(primary)+","+p.url(standby)+")?randomize=false"))
+			url := "failover:(" + primary.URL(p) + "," + standby.URL(p) + ")?randomize=false"
+			loads = append(loads, startRealLoad(t, p, url, "/queue/"+realbroker.Name(t)))
 		}
 		for _, l := range loads {
 			l.flow()
@@ -49,7 +49,7 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 
 		primary.Restart(t)
 		for i, l := range loads {
-			f := newFactory(t, protocols[i].connector(protocols[i].url(primary)), pool.Config{})
+			f := realFactory(t, protocols[i], primary.URL(protocols[i]))
 			l.listen(f, cachelevel.Auto)
 			if err := newSender(l.book, f, l.queue, nil).sendLast(patient(t)); err != nil {
 				t.Errorf("%s: the last message: %v", l.name, err)

@@ -4,45 +4,21 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
-	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/amqp091driver"
-	"github.com/brokerpool/brokerpool/driver/amqp10driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 const realSenders = 32
 
-type protocol struct {
-	name      string
-	url       func(*realbroker.Broker) string
-	connector func(url string) driver.Connector
+func realFactory(t *testing.T, p realbroker.Protocol, url string) *pool.Factory {
+	return newFactory(t, must(rt.Connector(p, url, stompdriver.Config{})), pool.Config{})
 }
 
-// protocolsOf returns those that b speaks.
-func protocolsOf(b *realbroker.Broker) (spoken []protocol) {
-	for _, p := range []protocol{
-		{"STOMP", (*realbroker.Broker).STOMPURL, func(url string) driver.Connector {
-			return must(stompdriver.New(url, stompdriver.Config{}))
-		}},
-		{"AMQP 0-9-1", (*realbroker.Broker).AMQP091URL, func(url string) driver.Connector {
-			return must(amqp091driver.New(url, amqp091driver.Config{DeclareQueues: true}))
-		}},
-		{"AMQP 1.0", (*realbroker.Broker).AMQP10URL, func(url string) driver.Connector {
-			return must(amqp10driver.New(url, amqp10driver.Config{DeclareQueues: true}))
-		}},
-	} {
-		if p.url(b) != "" {
-			spoken = append(spoken, p)
-		}
-	}
-	return spoken
-}
-
-func startRealLoad(t *testing.T, p protocol, url string) *load {
-	f := newFactory(t, p.connector(url), pool.Config{})
-	l := newLoad(t, p.name, f, "/queue/"+realbroker.Name(t))
+func startRealLoad(t *testing.T, p realbroker.Protocol, url, queue string) *load {
+	f := realFactory(t, p, url)
+	l := newLoad(t, string(p), f, queue)
 	l.listen(f, cachelevel.Auto)
 	l.startSenders(realSenders)
 	return l
@@ -57,9 +33,14 @@ func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 	t.Cleanup(func() { t.Logf("in all, with %d kills of each broker: %v", *kills, sum) })
 	realbroker.Each(t, func(t *testing.T, shared *realbroker.Broker) {
 		b := realbroker.Start(t, shared.Kind, realbroker.Options{})
+		var queues []string
+		for range b.Protocols() {
+			queues = append(queues, "/queue/"+realbroker.Name(t))
+		}
+		b.PrepareForKill(t, queues...)
 		var loads []*load
-		for _, p := range protocolsOf(b) {
-			loads = append(loads, startRealLoad(t, p, p.url(b)))
+		for i, p := range b.Protocols() {
+			loads = append(loads, startRealLoad(t, p, b.URL(p), queues[i]))
 		}
 		for kill := range *kills {
 			for _, l := range loads {

@@ -2,9 +2,12 @@ package ledger
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"hash/fnv"
+	"log"
 	"math/rand/v2"
+	"os"
 	"testing"
 	"time"
 
@@ -20,12 +23,27 @@ var (
 	messages = flag.Int("messages", 30_000, "least number of messages on the embedded broker, over all dialects and levels")
 	faults   = flag.Int("faults", 225, "least number of faults on the embedded broker, over all dialects and levels")
 	kills    = flag.Int("kills", 1, "how often to kill each real broker")
+	restarts = flag.Int("restarts", 30, "how often to stop or kill a listener's process, on each real broker and protocol")
 )
 
 // patience bounds a wait that only a fault in the library can make long.
 const patience = 60 * time.Second
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	role := os.Getenv(listenerRole)
+	if role == "" {
+		goleak.VerifyTestMain(m)
+		return
+	}
+	var spec listenerSpec
+	err := json.Unmarshal([]byte(role), &spec)
+	if err == nil {
+		err = spec.run()
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
 
 // newRand returns a source that depends on the seed and the name alone.
 func newRand(name string) *rand.Rand {

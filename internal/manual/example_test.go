@@ -87,6 +87,8 @@ func Example_properties() {
 		Body:          []byte(`{"id": 42}`),
 		Text:          true, // a JMS consumer gets a TextMessage
 		ContentType:   "application/json",
+		Type:          "order.created",
+		GroupID:       "customer-7",
 		CorrelationID: "order-42",
 		Priority:      new(7),
 		TTL:           time.Minute,

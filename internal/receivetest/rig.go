@@ -1,5 +1,5 @@
 // Package receivetest runs one table of receiving scenarios on the embedded
-// broker and on the real ones, through the public API and over STOMP.
+// broker and on the real ones, through the public API.
 package receivetest
 
 import (
@@ -7,8 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
@@ -18,7 +22,7 @@ import (
 )
 
 // patience is how long a scenario may take before it counts as hung.
-const patience = 40 * time.Second
+const patience = 90 * time.Second
 
 // A Rig is one test's broker, with destinations that no other test uses.
 type Rig struct {
@@ -26,6 +30,8 @@ type Rig struct {
 	// Ctx ends with the test, or when it has hung.
 	Ctx context.Context
 	URL string
+	// Protocol is STOMP, unless the table is run with RunEach.
+	Protocol realbroker.Protocol
 
 	// Exactly one of these is set.
 	Embedded *testbroker.Broker
@@ -59,6 +65,19 @@ func (table Table) RunReal(t *testing.T, kinds ...realbroker.Kind) {
 	}, kinds...)
 }
 
+// RunEach runs each scenario over every protocol of the shared real brokers of
+// the given kinds, or of all. A scenario's runs go side by side, whatever the
+// number of processors, since their handlers mostly sleep.
+func (table Table) RunEach(t *testing.T, kinds ...realbroker.Kind) {
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		t.Run(name, func(t *testing.T) {
+			realbroker.EachProtocol(t, func(t *testing.T, b *realbroker.Broker, p realbroker.Protocol) {
+				table[name]((&Rig{T: t, URL: b.URL(p), Protocol: p, Real: b}).init())
+			}, kinds...)
+		})
+	}
+}
+
 // Embedded returns a rig on a new embedded broker.
 func Embedded(t *testing.T, cfg testbroker.Config) *Rig {
 	t.Helper()
@@ -67,12 +86,12 @@ func Embedded(t *testing.T, cfg testbroker.Config) *Rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = b.Close() })
-	return (&Rig{T: t, URL: b.URL(), Embedded: b}).init()
+	return (&Rig{T: t, URL: b.URL(), Protocol: realbroker.STOMP, Embedded: b}).init()
 }
 
 // Real returns a rig on b.
 func Real(t *testing.T, b *realbroker.Broker) *Rig {
-	return (&Rig{T: t, URL: b.STOMPURL(), Real: b}).init()
+	return (&Rig{T: t, URL: b.STOMPURL(), Protocol: realbroker.STOMP, Real: b}).init()
 }
 
 func (r *Rig) init() *Rig {
@@ -99,10 +118,11 @@ func (r *Rig) HasTransactions() bool { return r.Real == nil || r.Is(realbroker.A
 // NewQueue returns the name of another queue.
 func (r *Rig) NewQueue() string { return "/queue/" + realbroker.Name(r) }
 
-// NewFactory returns a factory that is closed when the test ends.
+// NewFactory returns a factory that is closed when the test ends. Over AMQP, only
+// the Dial and MaxMessageSize of stomp apply.
 func (r *Rig) NewFactory(cfg pool.Config, stomp stompdriver.Config) *pool.Factory {
 	r.Helper()
-	connector, err := stompdriver.New(r.URL, stomp)
+	connector, err := Connector(r.Protocol, r.URL, stomp)
 	r.Must(err)
 	f, err := pool.New(connector, cfg)
 	r.Must(err)
@@ -114,6 +134,13 @@ func (r *Rig) NewFactory(cfg pool.Config, stomp stompdriver.Config) *pool.Factor
 		}
 	})
 	return f
+}
+
+// Logged returns a new factory and its warnings.
+func (r *Rig) Logged() (*pool.Factory, *observer.ObservedLogs) {
+	r.Helper()
+	core, logs := observer.New(zap.WarnLevel)
+	return r.NewFactory(pool.Config{Logger: zap.New(core)}, stompdriver.Config{}), logs
 }
 
 // NewTemplate returns a template with the default settings.
@@ -130,6 +157,23 @@ func (r *Rig) Send(destination string, bodies ...string) {
 	for _, body := range bodies {
 		r.Must(r.Template.Send(r.Ctx, destination, pool.Message{Body: []byte(body)}))
 	}
+}
+
+// Fill stores a Durable message with each body, without waiting for each in turn.
+func (r *Rig) Fill(destination string, bodies ...string) {
+	r.Helper()
+	messages := make([]pool.Message, len(bodies))
+	for i, body := range bodies {
+		messages[i].Body = []byte(body)
+	}
+	if !r.IsRabbitMQ() {
+		r.Must(r.Template.SendBatch(r.Ctx, destination, messages))
+		return
+	}
+	// RabbitMQ 3.10's STOMP plugin can crash a connection that it has had to slow down.
+	amqp := *r
+	amqp.Protocol, amqp.URL = realbroker.AMQP091, r.Real.AMQP091URL()
+	r.Must(r.NewTemplate(amqp.NewFactory(pool.Config{}, stompdriver.Config{})).SendBatch(r.Ctx, destination, messages))
 }
 
 // Pull returns a consumer on the rig's factory.
@@ -163,7 +207,11 @@ func (r *Rig) Take(queue string) *pool.Delivery {
 func (r *Rig) Holds(queue string, want ...string) {
 	r.Helper()
 	const marker = "end of the queue"
-	r.Send(queue, marker)
+	if strings.Contains(queue, "DLQ") {
+		r.Fill(queue, marker) // STOMP cannot send to a RabbitMQ queue by that name if it has arguments
+	} else {
+		r.Send(queue, marker)
+	}
 	c := r.Pull(pool.ConsumerConfig{Destination: queue})
 	var got []string
 	for ended := false; !ended || len(got) < len(want); {

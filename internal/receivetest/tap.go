@@ -11,12 +11,20 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
+// Mark is white space that a test puts in messages, so that a Tap can count them on any protocol.
+const Mark = " \t \t\t"
+
 // A Tap counts what a factory does on its sockets, and can cut them.
 type Tap struct {
 	Dials, Subscribes, Reads, BytesRead atomic.Int64
+	// Marks counts each Mark that is read, unless it is split between two reads.
+	Marks atomic.Int64
+	// Stalled counts the dials that have had to wait for the end of an Outage.
+	Stalled atomic.Int64
 
-	mu    sync.Mutex
-	conns []net.Conn
+	mu     sync.Mutex
+	conns  []net.Conn
+	outage chan struct{} // closed at its end; nil if there is none
 }
 
 // Tapped returns a new factory and the tap on its sockets.
@@ -28,6 +36,17 @@ func (r *Rig) Tapped(stomp stompdriver.Config) (*pool.Factory, *Tap) {
 }
 
 func (t *Tap) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	t.mu.Lock()
+	outage := t.outage
+	t.mu.Unlock()
+	if outage != nil {
+		t.Stalled.Add(1)
+		select {
+		case <-outage:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	c, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
@@ -49,6 +68,21 @@ func (t *Tap) Cut() {
 	t.conns = nil
 }
 
+// Outage cuts every socket, and makes dials wait until end is called.
+func (t *Tap) Outage() (end func()) {
+	outage := make(chan struct{})
+	t.mu.Lock()
+	t.outage = outage
+	t.mu.Unlock()
+	t.Cut()
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.outage = nil
+		close(outage)
+	}
+}
+
 type tapped struct {
 	net.Conn
 	tap *Tap
@@ -57,6 +91,7 @@ type tapped struct {
 func (c tapped) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	c.tap.Reads.Add(1)
+	c.tap.Marks.Add(int64(bytes.Count(p[:n], []byte(Mark))))
 	c.tap.BytesRead.Add(int64(n))
 	return n, err
 }

@@ -161,9 +161,12 @@ var programs = []struct {
 		r.drain(1)
 	}, []string{"queue [end]"}},
 	{"unsubscribe", func(r *run) {
-		// With a timeout go-stomp waits on a new goroutine, which can miss a prompt receipt.
+		// go-stomp's Unsubscribe can miss a prompt receipt and never return, even without the
+		// pool. So the outcome is read from C: the receipt closes it, and a failure is sent on it.
 		conn := r.dial(stomp.ConnOpt.UnsubscribeReceiptTimeout(0))
-		r.note("%v", r.subscribe(conn, stomp.AckAuto).Unsubscribe())
+		sub := r.subscribe(conn, stomp.AckAuto)
+		go func() { _ = sub.Unsubscribe() }()
+		r.note("%v", <-sub.C)
 		r.send(conn, "a", persistent)
 		must(r, conn.Disconnect())
 		r.drain(1)

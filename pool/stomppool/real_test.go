@@ -24,6 +24,7 @@ func TestRealWhatDisconnectConfirmedSurvivesAKill(t *testing.T) {
 			b := realbroker.Start(t, kind, realbroker.Options{})
 			f := newFactory(t, stomppool.Config{})
 			queue := "/queue/" + realbroker.Name(t)
+			b.PrepareForKill(t, queue)
 			var (
 				senders   sync.WaitGroup
 				mu        sync.Mutex

@@ -1,0 +1,153 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+var errNoMoreConnections = errors.New("too many connections")
+
+func TestRealDeadLetterQueueIsDeclaredWhereTheMoveGoes(t *testing.T) {
+	r, other := rt.Real(t, realbroker.Get(t, realbroker.RabbitMQ)), rt.Real(t, realbroker.Get(t, realbroker.RabbitMQ4))
+	_, err := other.Channel().QueueDeclare(rt.Name(r.DeadLetters), true, false, false, false, amqp.Table{"x-overflow": "reject-publish"})
+	r.Must(err)
+	r.Send(r.Queue, "a")
+	// The first broker takes the subscription's connection and that of the moves, and no third.
+	var dials atomic.Int64
+	r.URL = fmt.Sprintf("failover:(%s,%s)?randomize=false", r.URL, other.URL)
+	f := r.NewFactory(pool.Config{}, stompdriver.Config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address == r.Real.STOMPAddr() && dials.Add(1) > 2 {
+			return nil, errNoMoreConnections
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}})
+	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
+	r.Must(err)
+	r.Fails(r.Receive(c).Reject(r.Ctx, errBad), errNoMoreConnections)
+	r.Must(c.Close(r.Ctx))
+	r.Holds(r.Queue, "a")
+}
+
+func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
+	rt.Table{
+		"declare again the queue that takes a dead letter at its limit": func(r *rt.Rig) {
+			r.Declare(rt.OfType("quorum"))
+			l, admin, name := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel(), rt.Name(r.DeadLetters)
+			for n := range int64(2) {
+				r.Send(r.Queue, "a")
+				awaitMoves(l, n+1)
+				for _, queue := range []string{name, name + ".DLQ"} {
+					_, err := admin.QueueDeclarePassive(queue, true, false, false, false, nil)
+					r.Must(err)
+					_, err = admin.QueueDelete(queue, false, false, false)
+					r.Must(err)
+				}
+			}
+		},
+		"let Receive end while the queue's limit is asked for": func(r *rt.Rig) {
+			q := r.Declare(rt.OfType("quorum"))
+			r.Publish("", q.Name, amqp.Publishing{Headers: amqp.Table{pool.DeadLetterOrigin: "/queue/other"}})
+			useUpDeliveries(r, q.Name, 15)
+			ctx, giveUp := context.WithCancel(r.Ctx)
+			defer giveUp()
+			var dials atomic.Int64
+			gaveUp := make(chan struct{})
+			f := r.NewFactory(pool.Config{}, stompdriver.Config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+				if dials.Add(1) == 2 {
+					giveUp()
+					select {
+					case <-gaveUp:
+					case <-ctx.Done():
+						r.Error("Receive waited for the dial")
+					}
+				}
+				return new(net.Dialer).DialContext(ctx, network, address)
+			}})
+			c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
+			r.Must(err)
+			_, err = c.Receive(ctx)
+			close(gaveUp)
+			r.Fails(err, context.Canceled)
+			r.Take(r.DeadLetters)
+		},
+	}.RunReal(t, realbroker.RabbitMQ4)
+}
+
+func TestRealTopicsFailureIsCopiedOnceTheBrokerCannotTakeIt(t *testing.T) {
+	rt.Table{"after a lost connection": func(r *rt.Rig) {
+		f, tap := r.Tapped(stompdriver.Config{})
+		cfg := consumer.Config{Destination: r.Topic, DeadLetter: pool.ByBrokerUnchecked}
+		running := make(chan *rt.Running, 1)
+		l := r.Listen(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
+			tap.Cut()
+			(<-running).Await("the loss is noticed", func(s consumer.Stats) bool { return !s.Subscribed || s.Resubscriptions > 0 })
+			return reject(ctx, d)
+		})
+		running <- l
+		r.Send(r.Topic, "a")
+		rt.Equal(r, "dead letter", string(r.Take("/queue/"+path.Base(r.Topic)+".DLQ").Body), "a")
+	}}.RunEach(t, realbroker.RabbitMQ4)
+}
+
+func TestMovesGoOneAtATimeAfterOneHasCostTheConnection(t *testing.T) {
+	r := embedded(t)
+	r.Fill(r.Queue, "bad", "a", "b", "c")
+	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
+	bad := r.Receive(c)
+	onFrames(r, "SEND", testbroker.Action{CutAfter: true})
+	r.Fails(bad.Reject(r.Ctx, errBad), pool.ErrOutcomeUnknown)
+
+	confirm := make(chan struct{})
+	onFrames(r, "SEND", testbroker.Action{ReceiptUntil: confirm})
+	first, moved := r.Receive(c), make(chan error, 1)
+	go func() { moved <- first.Reject(r.Ctx, errBad) }()
+	r.Until("its copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 2 })
+	ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
+	defer cancel()
+	r.Fails(bad.Reject(ctx, errBad), context.DeadlineExceeded)
+	close(confirm)
+	r.Must(rt.Next(r, moved))
+	rt.Equal(r, "dead letters", r.Embedded.Depth(r.DeadLetters), 2)
+}
+
+func TestMovesThatWaitForAConnectionShareOneTimeout(t *testing.T) {
+	r := embedded(t)
+	var dials atomic.Int64
+	cfg := pool.Config{AcquireTimeout: 500 * time.Millisecond, ReconnectDelay: time.Hour, MaxReconnectDelay: time.Hour}
+	f := r.NewFactory(cfg, stompdriver.Config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		if dials.Add(1) > 1 {
+			return nil, errNoMoreConnections
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}})
+	const moves = 400 // one after another, they would outlast the test
+	r.Fill(r.Queue, rt.Numbers(moves)...)
+	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, Prefetch: moves})
+	r.Must(err)
+	var rejects sync.WaitGroup
+	for range moves {
+		d := r.Receive(c)
+		rejects.Go(func() {
+			if err := d.Reject(r.Ctx, errBad); err == nil || r.Ctx.Err() != nil {
+				t.Errorf("Reject gave %v", err)
+			}
+		})
+	}
+	rejects.Wait()
+}

@@ -1,0 +1,405 @@
+package consumer_test
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// A tally records what the handlers of one or more listeners were given.
+type tally struct {
+	mu               sync.Mutex
+	bodies           []string
+	distinct         map[string]bool
+	running, mostRun int
+	redelivered      int
+}
+
+// handler returns one that works on each message for as long as work says.
+func (y *tally) handler(work func(n int) time.Duration) consumer.Handler {
+	return func(_ context.Context, d *consumer.Delivery) error {
+		y.mu.Lock()
+		y.running++
+		y.mostRun = max(y.mostRun, y.running)
+		y.bodies = append(y.bodies, string(d.Body))
+		if d.Redelivered {
+			y.redelivered++
+		}
+		y.mu.Unlock()
+
+		n, _ := strconv.Atoi(strings.TrimSpace(string(d.Body)))
+		time.Sleep(work(n))
+
+		y.mu.Lock()
+		defer y.mu.Unlock()
+		y.running--
+		if y.distinct == nil {
+			y.distinct = make(map[string]bool)
+		}
+		y.distinct[string(d.Body)] = true
+		return nil
+	}
+}
+
+func (y *tally) await(r *rt.Rig, n int) {
+	r.Helper()
+	r.Until(strconv.Itoa(n)+" messages are handled", func() bool {
+		y.mu.Lock()
+		defer y.mu.Unlock()
+		return len(y.distinct) >= n
+	})
+}
+
+func each(d time.Duration) func(int) time.Duration { return func(int) time.Duration { return d } }
+
+// slowBetween takes 50 ms over the messages from one number up to another, and no
+// time over the rest.
+func slowBetween(from, to int) func(int) time.Duration {
+	return func(n int) time.Duration {
+		if from <= n && n < to {
+			return 50 * time.Millisecond
+		}
+		return 0
+	}
+}
+
+func TestRealQuorumQueueLosesNothing(t *testing.T) {
+	restarts := func(work time.Duration, stopAfter int) func(*rt.Rig) {
+		return func(r *rt.Rig) {
+			r.Declare(rt.OfType("quorum"))
+			all := rt.Numbers(300)
+			r.Fill(r.Queue, all...)
+			var y tally
+			for run := range 25 {
+				handle := y.handler(each(work))
+				stop, calls := make(chan context.CancelFunc, 1), 0
+				l := r.Start(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
+					if calls++; calls == stopAfter {
+						(<-stop)()
+					}
+					return handle(ctx, d)
+				})
+				stop <- l.Cancel
+				r.Must(l.Wait())
+				rt.Equal(r, "dead letters in run "+strconv.Itoa(run), l.Stats().DeadLettered, 0)
+			}
+			rt.Equal(r, "handled", len(y.distinct), 25*stopAfter)
+			r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return y.distinct[body] })...)
+		}
+	}
+	rt.Table{
+		"to restarts of a slow listener":  restarts(100*time.Millisecond, 1),
+		"to restarts of a quick listener": restarts(0, 8),
+	}.RunEach(t, realbroker.RabbitMQ4)
+}
+
+func TestRealConsumerTimeoutIsNotSpentOnWaiting(t *testing.T) {
+	for _, queueType := range []string{"quorum", "classic"} {
+		t.Run(queueType, func(t *testing.T) {
+			t.Parallel()
+			rt.Table{"with a slow handler": func(r *rt.Rig) {
+				const n = 120
+				r.Declare(amqp.Table{"x-queue-type": queueType, "x-consumer-timeout": 1000})
+				r.Fill(r.Queue, rt.Numbers(n)...)
+				var y tally
+				l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(300*time.Millisecond)))
+				y.await(r, n)
+				l.Stop()
+				if twice := len(y.bodies) - n; twice > n/20 {
+					r.Errorf("%d messages were handled twice", twice)
+				}
+			}}.RunEach(t, realbroker.RabbitMQ4)
+		})
+	}
+}
+
+func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
+	rt.Table{
+		"slow work is shared with a listener that starts later": func(r *rt.Rig) {
+			const n = 100
+			r.Fill(r.Queue, rt.Numbers(n)...)
+			var y tally
+			handler := y.handler(each(100 * time.Millisecond))
+			first := r.Listen(r.Factory, consumer.Config{}, handler)
+			y.await(r, 3)
+			second := r.Listen(r.Factory, consumer.Config{}, handler)
+			y.await(r, n)
+			first.Stop()
+			second.Stop()
+			if a, b := first.Stats().Handled, second.Stats().Handled; a+b != n || min(a, b) < n/3 {
+				r.Errorf("they handled %d and %d", a, b)
+			}
+		},
+
+		"a queue keeps its order, and no message is marked as redelivered": func(r *rt.Rig) {
+			r.Fill(r.Queue, rt.Numbers(2000)...)
+			var y tally
+			l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(0)))
+			y.await(r, 2000)
+			l.Stop()
+			rt.Equal(r, "bodies", y.bodies, rt.Numbers(2000))
+			rt.Equal(r, "redelivered", y.redelivered, 0)
+			rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+			r.Holds(r.Queue)
+		},
+
+		"a quick listener takes many, and no more than Prefetch": func(r *rt.Rig) {
+			const n, at, prefetch = 400, 300, 40
+			tap := stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, each(0))
+			r.Until("it holds many", func() bool { return tap.Marks.Load() > at+8 })
+			if held := heldFrom(r, at); held > prefetch {
+				r.Errorf("it holds %d", held)
+			}
+		},
+
+		"a listener that turns slow comes to hold few": func(r *rt.Rig) {
+			const n, at, prefetch = 500, 420, 100
+			stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, slowBetween(300, n))
+			if held := heldFrom(r, at); held > prefetch/3 {
+				r.Errorf("it holds %d", held)
+			}
+		},
+
+		"FixedPrefetch takes many from the start": func(r *rt.Rig) {
+			tap := stuckAt(r, consumer.Config{Prefetch: 40, FixedPrefetch: true}, 100, 0, each(0))
+			r.Until("it holds many", func() bool { return tap.Marks.Load() > 8 })
+		},
+
+		"all workers are busy from the start, with messages of any size": func(r *rt.Rig) {
+			const workers = 16
+			bodies := rt.Numbers(2 * workers)
+			for i := range bodies[1:] {
+				bodies[i+1] += strings.Repeat(" ", 2000)
+			}
+			r.Fill(r.Queue, bodies...)
+			handler, started, gate := gated(r)
+			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, handler)
+			rt.NextN(r, started, workers)
+			close(gate)
+			l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == 2*workers })
+			l.Stop()
+			r.Holds(r.Queue)
+		},
+
+		"a Prefetch of one for each worker keeps all busy": func(r *rt.Rig) {
+			const workers, n = 6, 30
+			r.Fill(r.Queue, rt.Numbers(n)...)
+			handler, started, gate := gated(r)
+			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers, Prefetch: workers}, handler)
+			// Artemis counts in bytes over STOMP, and a message takes more than one unit.
+			busy := workers
+			if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
+				busy = workers / 2
+			}
+			rt.NextN(r, started, busy)
+			for range 4 {
+				gate <- struct{}{}
+				rt.Next(r, started)
+			}
+			close(gate)
+			l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == n })
+		},
+
+		"a topic's messages come once and in order": func(r *rt.Rig) {
+			var y tally
+			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic}, y.handler(slowBetween(300, 330)))
+			r.Fill(r.Topic, rt.Numbers(1000)...)
+			y.await(r, 1000)
+			l.Stop()
+			rt.Equal(r, "bodies", y.bodies, rt.Numbers(1000))
+		},
+
+		"order holds as handlers turn slow and quick again": func(r *rt.Rig) { keepsOrder(r, 1) },
+
+		"many workers of changing pace handle each message once": func(r *rt.Rig) {
+			const n = 3000
+			r.Fill(r.Queue, rt.Numbers(n)...)
+			var y tally
+			l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, MaxConcurrency: 4}, y.handler(slowBetween(1000, 1200)))
+			y.await(r, n)
+			l.Stop()
+			rt.Equal(r, "calls", len(y.bodies), n)
+			rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+			r.Holds(r.Queue)
+		},
+	}.RunEach(t)
+}
+
+// stuckAt has a listener work through n messages, and returns once its handler is stuck at
+// the given one. The tap counts the messages that have come, whose bodies are all marked.
+func stuckAt(r *rt.Rig, cfg consumer.Config, n, at int, work func(int) time.Duration) *rt.Tap {
+	r.Helper()
+	bodies := rt.Numbers(n)
+	for i := range bodies {
+		bodies[i] += rt.Mark
+	}
+	r.Fill(r.Queue, bodies...)
+	var y tally
+	handle, stuck := y.handler(work), make(chan struct{})
+	f, tap := r.Tapped(stompdriver.Config{})
+	r.Listen(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
+		if string(d.Body) == bodies[at] {
+			close(stuck)
+			r.Hold(nil)
+		}
+		return handle(ctx, d)
+	})
+	rt.Next(r, stuck)
+	return tap
+}
+
+// heldFrom returns how many messages a listener holds that is stuck at the given one: all
+// before the first that another consumer gets.
+func heldFrom(r *rt.Rig, at int) int {
+	r.Helper()
+	next, err := strconv.Atoi(strings.TrimSpace(string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1})).Body)))
+	r.Must(err)
+	return next - at
+}
+
+// keepsOrder has listeners share a queue, with handlers that change pace, and
+// checks that one handler runs at a time, in the queue's order.
+func keepsOrder(r *rt.Rig, listeners int) {
+	const n = 1200
+	var y tally
+	var running []*rt.Running
+	for range listeners {
+		running = append(running, r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(400, 460))))
+	}
+	r.Fill(r.Queue, rt.Numbers(n)...)
+	y.await(r, n)
+	for _, l := range running {
+		l.Stop()
+		// RabbitMQ 3 lets a single active consumer change its window only by leaving.
+		if lost := l.Stats().Resubscriptions; lost > 1 || lost == 1 && (listeners == 1 || !r.Is(realbroker.RabbitMQ)) {
+			r.Errorf("a listener subscribed again %d times", lost)
+		}
+	}
+	rt.Equal(r, "handlers at once", y.mostRun, 1)
+	rt.Equal(r, "bodies", y.bodies, rt.Numbers(n))
+}
+
+func TestRealRabbitMQQueuesKeepTheirOrder(t *testing.T) {
+	table := rt.Table{"auto-delete": func(r *rt.Rig) { r.DeclareAutoDelete(); keepsOrder(r, 1) }}
+	table["quorum"] = func(r *rt.Rig) { r.Declare(rt.OfType("quorum")); keepsOrder(r, 1) }
+	for _, queueType := range []string{"classic", "quorum"} {
+		args := amqp.Table{"x-queue-type": queueType, "x-single-active-consumer": true}
+		table[queueType+" with a single active consumer"] = func(r *rt.Rig) { r.Declare(args); keepsOrder(r, 2) }
+	}
+	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}
+
+func TestRealSingleActiveConsumerWithManyWorkers(t *testing.T) {
+	rt.Table{"runs in one listener at a time": func(r *rt.Rig) {
+		const n = 60
+		r.Declare(amqp.Table{"x-single-active-consumer": true})
+		var y tally
+		var inListener [2]atomic.Int64
+		handle := y.handler(each(50 * time.Millisecond))
+		for i := range inListener {
+			r.Listen(r.Factory, consumer.Config{Concurrency: 4}, func(ctx context.Context, d *consumer.Delivery) error {
+				inListener[i].Add(1)
+				defer inListener[i].Add(-1)
+				if inListener[1-i].Load() > 0 {
+					r.Errorf("both listeners are running at message %s", d.Body)
+				}
+				return handle(ctx, d)
+			})
+		}
+		r.Fill(r.Queue, rt.Numbers(n)...)
+		y.await(r, n)
+		y.mu.Lock()
+		defer y.mu.Unlock()
+		rt.Equal(r, "handlers at once", y.mostRun, 4)
+	}}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}
+
+func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
+	sendGroup := func(r *rt.Rig, bodies ...string) {
+		for _, body := range bodies {
+			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body + rt.Mark), Header: pool.Header{"JMSXGroupID": "g"}}))
+		}
+	}
+	rt.Table{
+		"with a quick worker": func(r *rt.Rig) {
+			const at = 200
+			sendGroup(r, rt.Numbers(300)...)
+			f, tap := r.Tapped(stompdriver.Config{})
+			seen := 0
+			r.Listen(f, consumer.Config{}, func(context.Context, *consumer.Delivery) error {
+				if seen++; seen == at {
+					r.Hold(nil)
+				}
+				return nil
+			})
+			r.Until("later messages have come", func() bool { return tap.Marks.Load() > at+8 })
+		},
+
+		"with several slow workers": func(r *rt.Rig) {
+			const workers = 4
+			sendGroup(r, rt.Numbers(1+workers)...)
+			var y tally
+			r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(each(time.Second)))
+			y.await(r, 1+workers)
+			rt.Equal(r, "handlers at once", y.mostRun, workers)
+		},
+
+		"behind a message that is too large": func(r *rt.Rig) {
+			sendGroup(r, strings.Repeat("x", 2000), "small")
+			handler, bodies := collect()
+			r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, handler)
+			rt.Equal(r, "body", rt.Next(r, bodies), "small"+rt.Mark)
+		},
+	}.RunReal(t, realbroker.ActiveMQ, realbroker.Artemis)
+}
+
+func TestRealMessagesLeftUnacknowledgedDoNotBlockTheRest(t *testing.T) {
+	rt.Table{"when they are too large": func(r *rt.Rig) {
+		big := strings.Repeat("x", 2000)
+		r.Fill(r.Queue, append([]string{big, big, big}, rt.Numbers(300)...)...)
+		var y tally
+		l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, y.handler(each(0)))
+		y.await(r, 300)
+		l.Stop()
+		rt.Equal(r, "handled", sorted(slices.Collect(maps.Keys(y.distinct))), sorted(rt.Numbers(300)))
+		rt.Equal(r, "too large", l.Stats().TooLarge, 3)
+		r.Holds(r.Queue, big, big, big)
+	}}.RunEach(t)
+}
+
+func TestRealArtemisQueueSettingsSurviveAChangeOfPrefetch(t *testing.T) {
+	rt.Table{
+		"purge-on-no-consumers": func(r *rt.Rig) {
+			r.Queue = "/queue/" + realbroker.PurgedPrefix + realbroker.Name(r)
+			keepsOrder(r, 1)
+		},
+
+		"max-consumers of one": func(r *rt.Rig) {
+			const workers = 4
+			r.Queue = "/queue/" + realbroker.SinglePrefix + realbroker.Name(r)
+			r.Fill(r.Queue, rt.Numbers(500)...)
+			var y tally
+			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(slowBetween(0, 20)))
+			y.await(r, 500)
+			l.Stop()
+			rt.Equal(r, "handlers at once", y.mostRun, workers)
+			if lost := l.Stats().Resubscriptions; lost > 1 {
+				r.Errorf("it subscribed again %d times", lost)
+			}
+		},
+	}.RunEach(t, realbroker.Artemis)
+}

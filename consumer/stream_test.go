@@ -1,0 +1,205 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestRealStream(t *testing.T) {
+	table := rt.Table{}
+	for name, scenario := range streaming {
+		table[name] = func(r *rt.Rig) {
+			r.Declare(rt.OfType("stream"))
+			scenario(r)
+		}
+	}
+	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}
+
+var streaming = rt.Table{
+	"all that is sent after Ready arrives in order": func(r *rt.Rig) {
+		r.Send(r.Queue, "old")
+		var y tally
+		l := r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(500, 520)))
+		r.Fill(r.Queue, rt.Numbers(1000)...)
+		y.await(r, 1000)
+		l.Stop()
+		rt.Equal(r, "bodies", y.bodies, rt.Numbers(1000))
+		rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+	},
+
+	"a message that is sent the moment it is ready arrives": func(r *rt.Rig) {
+		r.Send(r.Queue, "opens the sender's connection")
+		for i := range 100 {
+			handler, bodies := collect()
+			l := r.Listen(r.Factory, consumer.Config{StreamStart: [...]pool.StreamStart{{}, pool.StreamNext()}[i%2]}, handler)
+			r.Send(r.Queue, "first", "second")
+			rt.Equal(r, "body", rt.Next(r, bodies), "first")
+			l.Stop()
+		}
+	},
+
+	"many workers get each message once": func(r *rt.Rig) {
+		var y tally
+		l := r.Listen(r.Factory, consumer.Config{Concurrency: 8}, y.handler(each(0)))
+		r.Fill(r.Queue, rt.Numbers(1000)...)
+		y.await(r, 1000)
+		l.Stop()
+		rt.Equal(r, "calls", len(y.bodies), 1000)
+	},
+
+	"a cut leaves no gap and repeats nothing": func(r *rt.Rig) {
+		f, tap := r.Tapped(stompdriver.Config{})
+		handler, bodies, gate := gated(r)
+		r.Listen(f, consumer.Config{}, handler)
+		r.Send(r.Queue, "a")
+		rt.Equal(r, "body", rt.Next(r, bodies), "a")
+		end := tap.Outage() // while the handler runs
+		r.Send(r.Queue, "b", "c", "d")
+		end()
+		close(gate)
+		rt.Equal(r, "bodies", rt.NextN(r, bodies, 3), []string{"b", "c", "d"})
+	},
+
+	"a cut before the first message leaves no gap": func(r *rt.Rig) {
+		for _, start := range []pool.StreamStart{{}, pool.StreamNext()} {
+			r.Declare(rt.OfType("stream"))
+			f, tap := r.Tapped(stompdriver.Config{})
+			handler, bodies := collect()
+			r.Listen(f, consumer.Config{StreamStart: start}, handler)
+			end := tap.Outage()
+			r.Send(r.Queue, "a", "b", "c")
+			end()
+			rt.Equal(r, "bodies", rt.NextN(r, bodies, 3), []string{"a", "b", "c"})
+		}
+	},
+
+	"a message whose retry a cut interrupts comes again": func(r *rt.Rig) {
+		r.Send(r.Queue, "a", "b")
+		f, tap := r.Tapped(stompdriver.Config{})
+		handler, bodies := collect()
+		failed := false
+		r.Listen(f, consumer.Config{StreamStart: pool.StreamFirst(), RetryDelay: time.Hour}, func(ctx context.Context, d *consumer.Delivery) error {
+			if !failed {
+				failed = true
+				tap.Cut()
+				return errBad
+			}
+			return handler(ctx, d)
+		})
+		rt.Equal(r, "bodies", rt.NextN(r, bodies, 2), []string{"a", "b"})
+	},
+
+	"it is read from its first message, an offset or a time": func(r *rt.Rig) {
+		r.Fill(r.Queue, "a", "b", "c")
+		at := time.Now().Truncate(time.Second).Add(time.Second)
+		time.Sleep(time.Until(at)) // the broker takes whole seconds
+		r.Send(r.Queue, "d")
+		for start, want := range map[pool.StreamStart]int64{pool.StreamFirst(): 0, pool.StreamOffset(2): 2, pool.StreamTime(at): 3} {
+			got := make(chan *consumer.Delivery, 4)
+			r.Listen(r.Factory, consumer.Config{StreamStart: start}, func(_ context.Context, d *consumer.Delivery) error {
+				got <- d
+				return nil
+			})
+			d := rt.Next(r, got)
+			rt.Equal(r, "offset from "+start.String(), d.StreamOffset, &want)
+			rt.Equal(r, "body", string(d.Body), "abcd"[want:want+1])
+		}
+	},
+
+	"a second Run goes on where the first stopped": func(r *rt.Rig) {
+		for _, level := range []cachelevel.Level{cachelevel.Consumer, cachelevel.Session} {
+			r.Declare(rt.OfType("stream"))
+			r.Fill(r.Queue, rt.Numbers(30)...)
+			var got []string
+			var stop context.CancelFunc
+			cfg := consumer.Config{Destination: r.Queue, StreamStart: pool.StreamFirst(), CacheLevel: level}
+			l, err := consumer.New(r.Factory, cfg, func(_ context.Context, d *consumer.Delivery) error {
+				if got = append(got, string(d.Body)); len(got)%10 == 0 {
+					stop()
+				}
+				return nil
+			})
+			r.Must(err)
+			for range 3 {
+				ctx, cancel := context.WithCancel(r.Ctx)
+				stop = cancel
+				r.Must(l.Run(ctx))
+				cancel()
+			}
+			rt.Equal(r, "bodies", got, rt.Numbers(30))
+		}
+	},
+
+	"a pull consumer gets again what it requeues or leaves unsettled": func(r *rt.Rig) {
+		r.Fill(r.Queue, "a", "b", "c", "d")
+		f, tap := r.Tapped(stompdriver.Config{})
+		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, StreamStart: pool.StreamFirst()})
+		r.Must(err)
+		next := func(want string) *pool.Delivery {
+			r.Helper()
+			d := r.Receive(c)
+			rt.Equal(r, "body", string(d.Body), want)
+			return d
+		}
+		r.Must(next("a").Requeue(r.Ctx))
+		r.Must(next("a").Ack(r.Ctx))
+		next("b")
+		r.Must(next("c").Ack(r.Ctx))
+		r.Must(next("d").Ack(r.Ctx))
+		tap.Cut()
+		r.Must(next("b").Ack(r.Ctx))
+		r.Send(r.Queue, "e")
+		rt.Equal(r, "offset", *next("e").StreamOffset, 4)
+	},
+}
+
+func TestRealQueueIsNotTakenForAStream(t *testing.T) {
+	rt.Table{
+		"when StreamStart is set": func(r *rt.Rig) {
+			r.Send(r.Queue, "a")
+			err := r.Start(r.Factory, consumer.Config{StreamStart: pool.StreamFirst()}, reject).Wait()
+			if !errors.Is(err, pool.ErrUnsupported) && !errors.Is(err, pool.ErrRejected) {
+				r.Fatalf("Run returned %v", err)
+			}
+			rt.Equal(r, "redelivered", r.Take(r.Queue).Redelivered, false)
+		},
+
+		"after a cut before its first message": func(r *rt.Rig) {
+			f, tap := r.Tapped(stompdriver.Config{})
+			handler, bodies := collect()
+			r.Listen(f, consumer.Config{}, handler)
+			end := tap.Outage()
+			r.Send(r.Queue, "a")
+			end()
+			rt.Equal(r, "body", rt.Next(r, bodies), "a")
+		},
+
+		"when its messages were sent on from one": func(r *rt.Rig) {
+			if r.IsRabbitMQ() {
+				r.DeclareAutoDelete()
+			}
+			const n = 50
+			for _, body := range rt.Numbers(n) {
+				r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body), Header: pool.Header{"x-stream-offset": 7}}))
+			}
+			handler, bodies := collect()
+			r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
+				if d.StreamOffset != nil || d.Redelivered || d.Header.Get("x-stream-offset") != "7" {
+					r.Errorf("got %+v", d)
+				}
+				return handler(ctx, d)
+			})
+			rt.Equal(r, "bodies", rt.NextN(r, bodies, n), rt.Numbers(n))
+		},
+	}.RunEach(t)
+}

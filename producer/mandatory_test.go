@@ -1,0 +1,111 @@
+package producer_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+func TestRealSendsToExchanges(t *testing.T) {
+	rt.Table{
+		"a mandatory message that no queue takes is rejected":          mandatoryMessages,
+		"a mandatory direct reply is not rejected once it has arrived": mandatoryDirectReply,
+		"closing amid returned messages confirms none":                 closeAmidReturns,
+		"an exchange gets nothing but the messages": func(r *rt.Rig) {
+			exchange, ch := realbroker.Name(r), r.Channel()
+			r.Must(ch.ExchangeDeclare(exchange, "x-recent-history", false, true, false, false, nil))
+			r.Send("/exchange/"+exchange+"/k", "a")
+			r.Must(ch.QueueBind(r.Declare(nil).Name, "k", exchange, false, nil))
+			r.Holds(r.Queue, "a")
+		},
+	}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}
+
+// mandatoryMessages gives all the same ID, which is all that a returned message is known by.
+func mandatoryMessages(r *rt.Rig) {
+	q := r.Declare(nil)
+	r.Must(r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
+	bound, m := "/exchange/amq.direct/"+q.Name, pool.Message{MessageID: "m-1", Mandatory: true}
+	r.Send(bound+"-mistyped", "goes nowhere")
+	if r.Protocol == realbroker.STOMP {
+		r.Fails(r.Template.Send(r.Ctx, bound, m), pool.ErrUnsupported, pool.ErrNotSent)
+		return
+	}
+	var senders sync.WaitGroup
+	for range 50 {
+		for to, want := range map[string]error{bound: nil, bound + "-mistyped": pool.ErrRejected} {
+			senders.Go(func() {
+				if err := r.Template.Send(r.Ctx, to, m); !errors.Is(err, want) {
+					r.Errorf("send to %s: %v, want %v", to, err, want)
+				}
+			})
+		}
+	}
+	senders.Wait()
+	rt.Equal(r, "stored", q.State().Messages, 50)
+}
+
+func mandatoryDirectReply(r *rt.Rig) {
+	if r.Protocol != realbroker.AMQP091 {
+		r.Skip("direct reply-to is of AMQP 0-9-1")
+	}
+	const direct = "amq.rabbitmq.reply-to"
+	ch := r.Channel()
+	replies, err := ch.Consume(direct, "", true, false, false, false, nil)
+	r.Must(err)
+	r.Must(ch.Publish("", r.Declare(nil).Name, false, false, amqp.Publishing{ReplyTo: direct}))
+	err = r.Template.Send(r.Ctx, r.Take(r.Queue).ReplyTo, pool.Message{Mandatory: true})
+	if r.Is(realbroker.RabbitMQ) {
+		r.Fails(err, pool.ErrUnsupported, pool.ErrNotSent)
+		return
+	}
+	r.Must(err)
+	rt.Next(r, replies)
+}
+
+func closeAmidReturns(r *rt.Rig) {
+	if r.Protocol != realbroker.AMQP091 {
+		r.Skip("returns are of AMQP 0-9-1")
+	}
+	for range 10 {
+		f := r.NewFactory(pool.Config{}, stompdriver.Config{})
+		template := r.NewTemplate(f)
+		sent := make([]*producer.Confirmation, 1000)
+		for i := range sent {
+			sent[i] = template.SendAsync(r.Ctx, r.Topic, pool.Message{Mandatory: true})
+		}
+		r.Fails(sent[10].Wait(r.Ctx), pool.ErrRejected)
+		ended, cancel := context.WithCancel(r.Ctx)
+		cancel()
+		_ = f.Close(ended) // it reports those that it cut off
+		for i, c := range sent {
+			if c.Wait(r.Ctx) == nil {
+				r.Fatalf("message %d, which no queue took, was confirmed", i)
+			}
+		}
+	}
+}
+
+func TestRealOversizedHeader(t *testing.T) {
+	rt.Table{"is refused, and the largest that is not arrives": func(r *rt.Rig) {
+		for size := 1 << 20; ; size -= size / 50 {
+			value := strings.Repeat("x", size)
+			err := r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"h": value}})
+			if err == nil {
+				rt.Equal(r, "bytes that arrive", len(r.Take(r.Queue).Header.Get("h")), size)
+				return
+			}
+			r.Fails(err, pool.ErrTooLarge, pool.ErrNotSent)
+		}
+	}}.RunEach(t)
+}
