@@ -26,11 +26,11 @@ type rabbit struct {
 	queue  string
 }
 
-func newRabbit(b *testing.B) *rabbit {
+func newRabbit(b *testing.B, args amqp091.Table) *rabbit {
 	r := &rabbit{b: b, broker: realbroker.Get(b, realbroker.RabbitMQ4), queue: realbroker.Name(b)}
 	r.conn = must[*amqp091.Connection](b)(amqp091.Dial(r.broker.AMQP091URL()))
 	r.admin = must[*amqp091.Channel](b)(r.conn.Channel())
-	must[amqp091.Queue](b)(r.admin.QueueDeclare(r.queue, true, false, false, false, nil))
+	must[amqp091.Queue](b)(r.admin.QueueDeclare(r.queue, true, false, false, false, args))
 	b.Cleanup(func() {
 		must[int](b)(r.admin.QueueDelete(r.queue, false, false, false))
 		check(b, r.conn.Close())
@@ -137,7 +137,7 @@ func BenchmarkAMQP(b *testing.B) {
 			senders   int
 		}{{pool.Durable, 1}, {pool.Durable, 64}, {pool.Confirmed, 1}, {pool.Confirmed, 64}, {pool.BestEffort, 1}} {
 			b.Run(fmt.Sprintf("%s/%v/%d", protocol.name, load.guarantee, load.senders), func(b *testing.B) {
-				r := newRabbit(b)
+				r := newRabbit(b, nil)
 				held, perMessage := protocol.plain(r, load.senders, load.guarantee)
 				r.contest(held, perMessage, templateSending(b, protocol.connector(r), load.senders, r.queue, load.guarantee))
 			})
@@ -148,7 +148,7 @@ func BenchmarkAMQP(b *testing.B) {
 // BenchmarkAMQP10Levels takes a new session and producer for every Confirmed
 // message.
 func BenchmarkAMQP10Levels(b *testing.B) {
-	r := newRabbit(b)
+	r := newRabbit(b, nil)
 	var levels []contender
 	for _, level := range []cachelevel.Level{cachelevel.None, cachelevel.Connection, cachelevel.Session, cachelevel.Producer} {
 		f := newFactory(b, r.connector10(), pool.Config{CacheLevel: level})
