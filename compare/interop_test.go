@@ -41,7 +41,7 @@ func everyByte() []byte {
 
 func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 	broker := realbroker.Get(t, realbroker.ActiveMQ)
-	jms := startJVM(t, broker)
+	jms := startJVM(t, "Peer", broker.OpenWireURL())
 	f, template := open(t, overSTOMP(broker))
 
 	for name, sample := range samples {

@@ -30,7 +30,7 @@ type arena struct {
 func newArena(tb testing.TB) *arena {
 	b := realbroker.Get(tb, realbroker.ActiveMQ)
 	// STOMP spells the name out in every frame, so it is of an everyday length.
-	return &arena{b, startJVM(tb, b), "orders." + rand.Text()[:6]}
+	return &arena{b, startJVM(tb, "Peer", b.OpenWireURL()), "orders." + rand.Text()[:6]}
 }
 
 func (a *arena) contest(tb testing.TB, w workload, warmUps int, contenders []contender) contest {

@@ -24,19 +24,20 @@ var buildJava = sync.OnceValues(func() (string, error) {
 	return filepath.Join("java", "target", "classes") + string(os.PathListSeparator) + string(libraries), err
 })
 
-// A jvm runs Peer.java, and carries out one order at a time.
+// A jvm runs a Java program that carries out one order at a time, as Orders.java describes.
 type jvm struct {
 	orders  io.Writer
 	answers *bufio.Reader
 }
 
-func startJVM(tb testing.TB, b *realbroker.Broker) *jvm {
+// startJVM runs the named class, whose arguments are a broker's URL and login.
+func startJVM(tb testing.TB, class, url string) *jvm {
 	tb.Helper()
 	classPath, err := buildJava()
 	amqptest.Want(tb, err)
 	// The parallel collector is the one for throughput.
 	cmd := exec.Command("java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", classPath,
-		"brokerpool.Peer", b.OpenWireURL(), realbroker.User, realbroker.Password)
+		"brokerpool."+class, url, realbroker.User, realbroker.Password)
 	cmd.Stderr = os.Stderr
 	stdin, stdout := amqptest.Must(cmd.StdinPipe()), amqptest.Must(cmd.StdoutPipe())
 	amqptest.Want(tb, cmd.Start())

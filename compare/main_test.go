@@ -7,6 +7,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/amqp10driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/amqptest"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
@@ -26,4 +27,8 @@ func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template)
 
 func overSTOMP(b *realbroker.Broker) driver.Connector {
 	return amqptest.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{}))
+}
+
+func overAMQP10(b *realbroker.Broker) driver.Connector {
+	return amqptest.Must(amqp10driver.New(b.AMQP10URL(), amqp10driver.Config{}))
 }

@@ -1,5 +1,10 @@
 package brokerpool;
 
+import static brokerpool.Checks.PATIENCE;
+import static brokerpool.Checks.arrived;
+import static brokerpool.Checks.as;
+import static brokerpool.Checks.expect;
+
 import jakarta.jms.BytesMessage;
 import jakarta.jms.ConnectionFactory;
 import jakarta.jms.DeliveryMode;
@@ -12,7 +17,6 @@ import java.util.Collections;
 import java.util.Enumeration;
 import java.util.HexFormat;
 import java.util.Locale;
-import java.util.Objects;
 import java.util.Set;
 import java.util.TreeSet;
 import org.apache.activemq.command.ActiveMQQueue;
@@ -25,7 +29,6 @@ final class Interop {
   private static final String TEXT = "Grüße, 世界\nsecond line";
   private static final String AWKWARD = "a:b\\c\nd é";
   private static final long TTL = Duration.ofHours(1).toMillis();
-  private static final long PATIENCE = Duration.ofSeconds(30).toMillis();
 
   private final ConnectionFactory pool;
 
@@ -172,21 +175,5 @@ final class Interop {
     var bytes = new byte[(int) m.getBodyLength()];
     m.readBytes(bytes);
     return HexFormat.of().formatHex(bytes);
-  }
-
-  private static Message arrived(Message m) {
-    expect("a message in time", true, m != null);
-    return m;
-  }
-
-  private static <T> T as(Class<T> type, Object value) {
-    expect("a " + type.getSimpleName() + " in " + value, true, type.isInstance(value));
-    return type.cast(value);
-  }
-
-  private static void expect(String what, Object want, Object got) {
-    if (!Objects.equals(want, got)) {
-      throw new AssertionError(what + ": got " + got + ", want " + want);
-    }
   }
 }

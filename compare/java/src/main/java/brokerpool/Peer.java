@@ -1,8 +1,5 @@
 package brokerpool;
 
-import java.io.BufferedReader;
-import java.io.InputStreamReader;
-import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
@@ -13,8 +10,7 @@ import org.apache.activemq.command.ActiveMQQueue;
 /**
  * The JMS side of the comparisons. It lives for a whole run, so that its code stays compiled.
  *
- * <p>The arguments are the broker's URL, user and password. Each line of input is an order, with
- * tabs between its words, and gets one line in answer: "ok" and the result, or "error" and why.
+ * <p>The arguments are the broker's URL, user and password.
  */
 public final class Peer {
   private final Broker broker;
@@ -33,17 +29,7 @@ public final class Peer {
   }
 
   public static void main(String[] args) throws Exception {
-    var peer = new Peer(new Broker(args[0], args[1], args[2]));
-    var orders = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
-    for (String line; (line = orders.readLine()) != null; ) {
-      try {
-        System.out.println("ok " + peer.obey(line.split("\t", -1)));
-      } catch (Exception | AssertionError e) {
-        e.printStackTrace();
-        System.out.println("error " + e.toString().replace('\n', ' '));
-      }
-    }
-    System.exit(0); // the client's threads are not daemons
+    Orders.serve(new Peer(new Broker(args[0], args[1], args[2]))::obey);
   }
 
   private String obey(String[] order) throws Exception {
