@@ -53,12 +53,7 @@ func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 		t.Run(name+" from JMS", func(t *testing.T) {
 			ctx, queue := amqptest.Context(t), realbroker.Name(t)
 			jms.do(t, "send", queue, name)
-			c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
-			amqptest.Want(t, err)
-			d, err := c.Receive(ctx)
-			amqptest.Want(t, err)
-			amqptest.Want(t, d.Ack(ctx))
-			amqptest.Want(t, c.Close(ctx))
+			d := receiveOne(ctx, t, f, queue)
 			wantSample(t, d.Message, sample)
 		})
 	}

@@ -37,12 +37,7 @@ func TestRealPropertiesPassBetweenGoAndJMS(t *testing.T) {
 		var id string
 		var millis int64
 		amqptest.Must(fmt.Sscan(jms.do(t, "send", queue), &id, &millis))
-		c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
-		amqptest.Want(t, err)
-		d, err := c.Receive(ctx)
-		amqptest.Want(t, err)
-		amqptest.Want(t, d.Ack(ctx))
-		amqptest.Want(t, c.Close(ctx))
+		d := receiveOne(ctx, t, f, queue)
 		if made := time.UnixMilli(millis); d.MessageID != id || d.Type != purchase.Type || !d.Timestamp.Equal(made) {
 			t.Errorf("got %q, %q and %v; want %q, %q and %v", d.MessageID, d.Type, d.Timestamp, id, purchase.Type, made)
 		}

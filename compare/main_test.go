@@ -25,6 +25,18 @@ func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template)
 	return f, amqptest.Must(producer.New(f, producer.Config{}))
 }
 
+// receiveOne takes the next message from queue, on a consumer of its own.
+func receiveOne(ctx context.Context, t *testing.T, f *pool.Factory, queue string) *pool.Delivery {
+	t.Helper()
+	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
+	amqptest.Want(t, err)
+	d, err := c.Receive(ctx)
+	amqptest.Want(t, err)
+	amqptest.Want(t, d.Ack(ctx))
+	amqptest.Want(t, c.Close(ctx))
+	return d
+}
+
 func overSTOMP(b *realbroker.Broker) driver.Connector {
 	return amqptest.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{}))
 }

@@ -1,7 +1,6 @@
 package drivertest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -88,36 +87,4 @@ func (w *wire) Read(p []byte) (int, error) {
 func (w *wire) Close() error {
 	w.closed.Store(true)
 	return w.Conn.Close()
-}
-
-// A tap dials connections, and records what the driver writes to them.
-type tap struct {
-	mu      sync.Mutex
-	written []byte
-}
-
-func (t *tap) dial(ctx context.Context, kind, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, kind, address)
-	if err != nil {
-		return nil, err
-	}
-	return tappedWire{conn, t}, nil
-}
-
-func (t *tap) saw(text string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return bytes.Contains(t.written, []byte(text))
-}
-
-type tappedWire struct {
-	net.Conn
-	tap *tap
-}
-
-func (w tappedWire) Write(p []byte) (int, error) {
-	w.tap.mu.Lock()
-	w.tap.written = append(w.tap.written, p...)
-	w.tap.mu.Unlock()
-	return w.Conn.Write(p)
 }

@@ -4,8 +4,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
+	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/recorder"
 )
 
 var consumerOptionChecks = []check{
@@ -92,10 +94,10 @@ func (h *harness) refusesArguments(err error) bool {
 
 // What an argument means is up to the broker, so the check looks for it on the wire.
 func argumentsReachTheBrokerOrAreRefused(h *harness) {
-	q, value, wire := h.queue(), rand.Text(), new(tap)
+	q, value, wire := h.queue(), rand.Text(), new(recorder.Recorder)
 	sub := subscription(q)
 	sub.Arguments = &driver.Header{"x-drivertest": value}
-	r, err := h.connectWith(Options{Dial: wire.dial}).tryReceiver(sub)
+	r, err := h.connectWith(Options{Dial: wire.Dial}).tryReceiver(sub)
 	if h.refusesArguments(err) {
 		h.Skipf("refused: %v", err)
 	}
@@ -103,7 +105,8 @@ func argumentsReachTheBrokerOrAreRefused(h *harness) {
 	if !maps.Equal(*sub.Arguments, driver.Header{"x-drivertest": value}) {
 		h.Errorf("the Arguments were changed to %v", *sub.Arguments)
 	}
-	if readable := wire.saw(q.Name); readable && !wire.saw(value) { // under TLS it is not
+	written := wire.Written()
+	if readable := strings.Contains(written, q.Name); readable && !strings.Contains(written, value) { // under TLS it is not
 		h.Error("the Arguments were accepted, and not sent to the broker")
 	}
 }

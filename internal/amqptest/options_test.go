@@ -1,7 +1,6 @@
 package amqptest
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -9,47 +8,19 @@ import (
 	"net/url"
 	"os/exec"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/recorder"
 )
 
-// A recorder keeps what a driver writes to its sockets.
-type recorder struct {
-	mu      sync.Mutex
-	written []byte
-}
-
-func (r *recorder) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	c, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return recordedConn{c, r}, nil
-}
-
-func (r *recorder) want(t *testing.T, what string, p []byte) {
+func wantWritten(t *testing.T, r *recorder.Recorder, what string, p []byte) {
 	t.Helper()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !bytes.Contains(r.written, p) {
-		t.Errorf("%s (%q) is not in %q", what, p, r.written)
+	if written := r.Written(); !strings.Contains(written, string(p)) {
+		t.Errorf("%s (%q) is not in %q", what, p, written)
 	}
-}
-
-type recordedConn struct {
-	net.Conn
-	r *recorder
-}
-
-func (c recordedConn) Write(p []byte) (int, error) {
-	c.r.mu.Lock()
-	c.r.written = append(c.r.written, p...)
-	c.r.mu.Unlock()
-	return c.Conn.Write(p)
 }
 
 func (p pairing) tlsURL() string { return cmp.Or(p.AMQP091TLSURL(), p.AMQP10TLSURL()) }
@@ -81,12 +52,12 @@ func TestRealHeartbeatAndChannelMaxReachTheBroker(t *testing.T) {
 			// RabbitMQ's own 60 s stands, and open has no idle-time-out before the next frame.
 			"heartbeat=0": {[]byte{0, 60, 0xce}, []byte{0x60, 0, 9, 0, 0}},
 		} {
-			var r recorder
-			Connect(t, p.connector(p.url()+"?channel_max=9&"+option, config{Dial: r.dial, HeartBeat: 3 * time.Second}), "")
+			var r recorder.Recorder
+			Connect(t, p.connector(p.url()+"?channel_max=9&"+option, config{Dial: r.Dial, HeartBeat: 3 * time.Second}), "")
 			if p.v10 {
-				r.want(t, option, frames.open)
+				wantWritten(t, &r, option, frames.open)
 			} else {
-				r.want(t, option, append([]byte{0, 10, 0, 31, 0, 9, 0, 2, 0, 0}, frames.tuneOK...))
+				wantWritten(t, &r, option, append([]byte{0, 10, 0, 31, 0, 9, 0, 2, 0, 0}, frames.tuneOK...))
 			}
 		}
 	})
@@ -129,12 +100,12 @@ func TestRealFirstMechanismThatTheBrokerOffersIsUsed(t *testing.T) {
 			}
 		}
 		for _, order := range orders {
-			var r recorder
+			var r recorder.Recorder
 			query := url.Values{"auth_mechanism": {"external", order[0], order[1]}}
-			Connect(t, p.connector(p.url()+"?"+query.Encode(), config{Dial: r.dial}), "")
-			r.want(t, "the mechanism", append([]byte{byte(len(order[0]))}, order[0]...))
+			Connect(t, p.connector(p.url()+"?"+query.Encode(), config{Dial: r.Dial}), "")
+			wantWritten(t, &r, "the mechanism", append([]byte{byte(len(order[0]))}, order[0]...))
 			if !p.v10 {
-				r.want(t, "the capability", []byte("authentication_failure_close"))
+				wantWritten(t, &r, "the capability", []byte("authentication_failure_close"))
 			}
 		}
 	})
