@@ -39,8 +39,7 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 	if err := m.lockUnsettled(); err != nil {
 		return err
 	}
-	switch {
-	case t != nil:
+	if t != nil {
 		id, err := c.openTxLocked(t)
 		if err != nil {
 			c.mu.Unlock()
@@ -48,10 +47,7 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 		}
 		m.tx, _ = t.(*tx)
 		c.batch.buf = m.appendAck(c.batch.buf, frame.ACK, id)
-	case k.sub.Once && c.dialect.holdsUnacked:
-		m.settled = true
-		m.settleLastLocked(frame.ACK)
-	default:
+	} else {
 		m.settleLocked(frame.ACK)
 	}
 	c.unlockAndWake()
@@ -59,9 +55,11 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 }
 
 func (m *message) settleLocked(command string) {
-	c := m.consumer.conn
+	k, c := m.consumer, m.consumer.conn
 	m.settled, m.command = true, command
-	if m.held = m.consumer.resizer.Settled(&m.ticket, m); !m.held {
+	if requeues := command == frame.NACK; !requeues && k.sub.Once && c.dialect.holdsUnacked {
+		m.settleLastLocked(command)
+	} else if m.held = k.resizer.Settled(&m.ticket, m); !m.held {
 		c.batch.buf = m.appendAck(c.batch.buf, command, 0)
 	}
 }
@@ -122,18 +120,14 @@ const nackForGood = frame.NACK + "\nrequeue:false"
 
 // Reject implements driver.Rejecter.
 func (m *message) Reject(context.Context) error {
-	k, c := m.consumer, m.consumer.conn
+	c := m.consumer.conn
 	if err := c.dialect.deadLetters.checkNack(m); err != nil {
 		return err
 	}
 	if err := m.lockUnsettled(); err != nil {
 		return err
 	}
-	if m.settled = true; k.sub.Once && c.dialect.holdsUnacked {
-		m.settleLastLocked(nackForGood)
-	} else {
-		m.settleLocked(nackForGood)
-	}
+	m.settleLocked(nackForGood)
 	c.unlockAndWake()
 	return nil
 }
