@@ -26,7 +26,8 @@ type Delivery struct {
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string
 	// Partial, if set, says why Message may hold less than was sent, as for a JMS MapMessage
-	// over STOMP. Such a message is never dead-lettered by a copy.
+	// over STOMP. Such a message is copied to the dead-letter queue only where the broker
+	// would lose it, and the copy is marked as partial.
 	Partial error
 	// Redelivered says that the broker may have delivered the message before.
 	Redelivered bool

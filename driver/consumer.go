@@ -114,7 +114,8 @@ type Delivery struct {
 	StreamOffset *int64
 
 	// Partial, if set, says why the message may hold more than this protocol shows.
-	// It is handled as usual, but no copy of it is a dead letter in its place.
+	// It is handled as usual, but is copied to the dead-letter queue only where the
+	// broker would lose it.
 	Partial error
 
 	// Err, if set, says why the body is missing. It matches [ErrTooLarge].

@@ -119,7 +119,7 @@ func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 	case m.Err != nil:
 		return nil, m.Err
 	}
-	return newDelivery(c, m), nil
+	return newDelivery(m), nil
 }
 
 // Unsubscribe closes the consumer, and has the broker forget its durable

@@ -66,7 +66,8 @@ type Delivery struct {
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string
 	// Partial, if set, says why Message may hold less than was sent, as for a JMS MapMessage
-	// over STOMP. Such a message is never dead-lettered by a copy.
+	// over STOMP. Such a message is copied to the dead-letter queue only where the broker
+	// would lose it, and the copy is marked as partial.
 	Partial error
 	// Redelivered says that the message may have been delivered before.
 	Redelivered bool
@@ -77,14 +78,11 @@ type Delivery struct {
 	// not come from one.
 	StreamOffset *int64
 
-	consumer *Consumer
-	sub      *engine.Subscription
-	received *driver.Delivery
-	ack      driver.Acknowledger
+	received engine.Received
 	settled  atomic.Bool
 }
 
-func newDelivery(c *Consumer, m engine.Received) *Delivery {
+func newDelivery(m engine.Received) *Delivery {
 	d := m.Delivery
 	if d.Header == nil {
 		d.Header = Header{}
@@ -92,7 +90,7 @@ func newDelivery(c *Consumer, m engine.Received) *Delivery {
 	return &Delivery{
 		Message: d.Message, Destination: d.Destination, Exchange: d.Exchange, RoutingKey: d.RoutingKey,
 		ID: d.ID, Partial: d.Partial, Redelivered: d.Redelivered, DeliveryCount: d.DeliveryCount, StreamOffset: d.StreamOffset,
-		consumer: c, sub: m.Sub, received: d, ack: m.Ack,
+		received: m,
 	}
 }
 
@@ -105,14 +103,14 @@ func (d *Delivery) WriteTo(w io.Writer) (int64, error) {
 // Ack removes the message from its queue. It does not wait for the broker: if
 // the connection is lost first, the message is delivered again.
 func (d *Delivery) Ack(ctx context.Context) error {
-	return d.settle(func() error { return d.ack.Ack(ctx, nil) })
+	return d.settle(func() error { return d.received.Ack.Ack(ctx, nil) })
 }
 
 // Requeue has the message delivered again at once, marked as redelivered. Where
 // the broker cannot take back a single message, it comes to this consumer. Where it
 // counts deliveries, the message goes to the dead-letter queue after MaxDeliveries.
 func (d *Delivery) Requeue(ctx context.Context) error {
-	return d.settle(func() error { return d.ack.Requeue(ctx) })
+	return d.settle(func() error { return d.received.Ack.Requeue(ctx) })
 }
 
 // Reject makes the message a dead letter, as [ConsumerConfig.DeadLetter] says. A copy
@@ -122,19 +120,19 @@ func (d *Delivery) Reject(ctx context.Context, reason error) error {
 		reason = errors.New("rejected by its consumer")
 	}
 	return d.settle(func() error {
-		if err := d.sub.Err(); err != nil {
+		if err := d.received.Sub.Err(); err != nil {
 			return err
 		}
 		// Once the message cannot be acknowledged, moving it would double it.
-		ctx, cancel := d.sub.While(ctx)
+		ctx, cancel := d.received.Sub.While(ctx)
 		defer cancel()
-		switch move, err := (engine.Received{Delivery: d.received, Ack: d.ack, Sub: d.sub}).DeadLetter(ctx, reason, 1); {
+		switch move, err := d.received.DeadLetter(ctx, reason, 1); {
 		case err != nil:
-			return cmp.Or(d.sub.Err(), err)
+			return cmp.Or(d.received.Sub.Err(), err)
 		case move.Settled:
 			return nil
 		}
-		return d.ack.Ack(ctx, nil)
+		return d.received.Ack.Ack(ctx, nil)
 	})
 }
 

@@ -51,10 +51,10 @@ func (t *Tx) Ack(ctx context.Context, d *Delivery) error {
 	switch {
 	case t.tx == nil:
 		return errTxEnded
-	case d == nil || d.sub != t.sub:
+	case d == nil || d.received.Sub != t.sub:
 		return engine.Invalid("the delivery came from another consumer, or before a reconnect")
 	}
-	err := d.settle(func() error { return d.ack.Ack(ctx, t.tx) })
+	err := d.settle(func() error { return d.received.Ack.Ack(ctx, t.tx) })
 	if err == nil {
 		t.acked = append(t.acked, d)
 	}
@@ -88,7 +88,7 @@ func (t *Tx) Rollback(ctx context.Context) error {
 	err := tx.Rollback(ctx)
 	// Each goes to the front, so this restores their order.
 	for i := len(t.acked) - 1; i >= 0 && err == nil; i-- {
-		err = t.acked[i].ack.Requeue(ctx)
+		err = t.acked[i].received.Ack.Requeue(ctx)
 	}
 	if err != nil {
 		t.restart(ctx)

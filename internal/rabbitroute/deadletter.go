@@ -52,14 +52,14 @@ func DeadLetterArguments(source Arguments, version3 bool) Arguments {
 }
 
 // ErrOwnQueue refuses driver.ByBroker for a subscription to a topic or an exchange.
-var ErrOwnQueue = NoDeadLetterExchange("the subscription's own queue", nil)
+var ErrOwnQueue = noDeadLetterExchange("the subscription's own queue", nil)
 
 // ErrNotByBroker refuses to reject a message under driver.ByCopy.
 var ErrNotByBroker = fmt.Errorf("%w: if the queue has a dead-letter exchange, set DeadLetter to ByBroker", driver.ErrUnsupported)
 
-// NoDeadLetterExchange refuses driver.ByBroker. cause, if set, kept the queue's arguments
+// noDeadLetterExchange refuses driver.ByBroker. cause, if set, kept the queue's arguments
 // from being read.
-func NoDeadLetterExchange(queue string, cause error) error {
+func noDeadLetterExchange(queue string, cause error) error {
 	problem := "has no " + DeadLetterExchangeArgument + " that leads to another queue"
 	if cause != nil {
 		problem = fmt.Sprintf("does not show its arguments (%v)", cause)
@@ -82,7 +82,7 @@ func CheckDeadLetterExchange(queue string, args Arguments, inspected error, find
 		if inspected != nil && !isRefusal(inspected) {
 			return inspected
 		}
-		return NoDeadLetterExchange(fmt.Sprintf("queue %q", queue), inspected)
+		return noDeadLetterExchange(fmt.Sprintf("queue %q", queue), inspected)
 	}
 	to := Route{Kind: Exchange, Exchange: exchange}
 	if exchange == "" {
