@@ -44,6 +44,21 @@ func TestRealPullingFromAQuorumQueueLosesNothing(t *testing.T) {
 	}.RunEach(t, realbroker.RabbitMQ4)
 }
 
+func TestRealArtemisCountsNoDeliveryThatNobodyReceived(t *testing.T) {
+	rt.Table{"when each consumer takes none": func(r *rt.Rig) {
+		if r.Protocol != realbroker.AMQP10 {
+			r.Skip("the protocol shows no count")
+		}
+		r.Fill(r.Queue, "a", "b")
+		for range 12 {
+			r.Must(r.Pull(pool.ConsumerConfig{Destination: r.Queue}).Close(r.Ctx))
+		}
+		d := r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue}))
+		rt.Equal(r, "body", string(d.Body), "a")
+		rt.Equal(r, "DeliveryCount", d.DeliveryCount, 1)
+	}}.RunEach(t, realbroker.Artemis)
+}
+
 // counting makes r.Queue one whose broker counts deliveries, and returns the
 // default MaxDeliveries. It returns 0 if the protocol shows no count.
 func counting(r *rt.Rig) int {

@@ -168,6 +168,9 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 // DeliveryLimit implements driver.DeliveryLimiter.
 func (c *consumer) DeliveryLimit() int { return c.source.deliveryLimit }
 
+// ForgivesUnreceived tells the pool that Close costs a delivery only to what Receive has returned.
+func (c *consumer) ForgivesUnreceived() bool { return c.source.forgives }
+
 func (c *consumer) ReplyTo() string {
 	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, c.receiver.Address())
 }

@@ -145,12 +145,18 @@ func (r *Receiver) move(ctx context.Context, m Received) bool {
 	return true
 }
 
+// countsUnreceived reports whether closing c costs a delivery to a message that Receive has not returned.
+func countsUnreceived(c driver.Consumer) bool {
+	f, ok := c.(interface{ ForgivesUnreceived() bool })
+	return deliveryLimit(c) > 0 && (!ok || !f.ForgivesUnreceived())
+}
+
 // finishMoves lets the moves that are under way end before s does. A subscription that
-// nobody has received from costs its first message a delivery too, so that is looked at.
+// nobody has received from may cost its first message a delivery too, and then that is looked at.
 func (r *Receiver) finishMoves(s *Subscription) {
 	ctx, cancel := context.WithTimeout(r.aborted, UnsubscribeTimeout/2)
 	defer cancel()
-	if s.maxDeliveries > 0 && deliveryLimit(s.Consumer) > 0 && !s.received.Load() {
+	if s.maxDeliveries > 0 && countsUnreceived(s.Consumer) && !s.received.Load() {
 		brief, cancel := context.WithTimeout(ctx, max(firstMessageTime-time.Since(s.began), firstMessageTime/20))
 		if d, ack, err := s.Receive(brief); err == nil {
 			r.admit(ctx, Received{d, ack, s})
