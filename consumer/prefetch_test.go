@@ -274,14 +274,20 @@ func heldFrom(r *rt.Rig, at int) int {
 // keepsOrder has listeners share a queue, with handlers that change pace, and
 // checks that one handler runs at a time, in the queue's order.
 func keepsOrder(r *rt.Rig, listeners int) {
-	const n = 1200
+	const burst, n = 1200, 1204
 	var y tally
 	var running []*rt.Running
 	for range listeners {
 		running = append(running, r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(400, 460))))
 	}
-	r.Fill(r.Queue, rt.Numbers(n)...)
-	y.await(r, n)
+	r.Fill(r.Queue, rt.Numbers(burst)...)
+	y.await(r, burst)
+	// A quorum queue forgets the acknowledgements that it has not written when their channel
+	// closes, and the other listener would get those messages again. Each of these waits for a write.
+	for i := burst; i < n; i++ {
+		r.Send(r.Queue, strconv.Itoa(i))
+		y.await(r, i+1)
+	}
 	for _, l := range running {
 		l.Stop()
 		// RabbitMQ 3 lets a single active consumer change its window only by leaving.
