@@ -128,6 +128,11 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 		l.post(good, text("3", driver.BestEffort))
 		release()
 		noError(t, l.session.Flush(l.ctx))
+		reason := strings.Trim(strings.TrimSuffix(strings.TrimPrefix(bad, "/exchange"), "key"), "/")
+		// Now and then RabbitMQ's plugin ends the connection with this in place of the reason.
+		if _, first, _ := strings.Cut(l.bytesRead(), "ERROR\n"); strings.HasPrefix(first, "message:Processing error") {
+			reason = "Processing error"
+		}
 		for _, r := range refused {
 			if len(r) == 0 {
 				t.Fatal("Flush returned before the refusal was reported")
@@ -135,7 +140,7 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 			if err := <-r; !errors.Is(err, driver.ErrRejected) && !errors.Is(err, driver.ErrOutcomeUnknown) {
 				t.Error(err)
 			} else if b.Kind != realbroker.ActiveMQ { // whose reason comes from another thread, nearly always in time
-				wantWords(t, err, strings.Trim(strings.TrimSuffix(strings.TrimPrefix(bad, "/exchange"), "key"), "/"))
+				wantWords(t, err, reason)
 			}
 		}
 	})

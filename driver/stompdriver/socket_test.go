@@ -112,6 +112,13 @@ func (l valvedLink) hold() (release func()) {
 	}
 }
 
+// bytesRead returns the start of what the broker has sent.
+func (l valvedLink) bytesRead() string {
+	l.valve.mu.Lock()
+	defer l.valve.mu.Unlock()
+	return string(l.valve.read)
+}
+
 // awaitWritten waits until the driver has given text to the socket.
 func (l valvedLink) awaitWritten(text string) {
 	l.t.Helper()
