@@ -2,6 +2,7 @@ package stompdriver_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/drivertest"
@@ -68,6 +69,10 @@ func TestRealConformance(t *testing.T) {
 		}
 		suite.Features.MarksAfterLoss = b.Kind != realbroker.Artemis
 		if b.Kind == realbroker.Artemis {
+			// A cut that leaves receipts unsent can block one of Artemis's I/O threads for 10 s,
+			// which is just the default ConnectTimeout. Checks that run together add up such stalls.
+			suite.NewConnector = conformanceConnector(b.STOMPURL(), stompdriver.Config{Scheduler: true, ConnectTimeout: 30 * time.Second})
+			suite.Timeout = time.Minute
 			suite.Skip = map[string]string{"QueueAndTopicOfOneNameStayApart": "Artemis attaches a STOMP topic subscription to the queue of that name"}
 		}
 		drivertest.Run(t, suite)
