@@ -19,6 +19,10 @@ type ConnectOptions struct {
 	// ClientID, if set, is the identity under which the broker keeps this
 	// connection's durable subscription.
 	ClientID string
+
+	// Silent, if set, is a connection of this connector that has stopped
+	// answering. A connector with several brokers tries that one's last.
+	Silent Conn
 }
 
 // A Conn is one connection to a broker. It carries any number of sessions, or
@@ -151,6 +155,14 @@ type Declarer interface {
 	// Declare returns nil once the destination is known to exist, creating a
 	// durable queue if need be. It is called on a new connection.
 	Declare(ctx context.Context, d Destination) error
+}
+
+// A Blocker is a [Conn] that can tell when its broker blocks all publishers.
+type Blocker interface {
+	// Blocked returns nil, or an error that matches [ErrBlocked] and has the
+	// broker's reason if it gave one. One full queue is no such block. Blocked
+	// does no I/O and does not wait, since the pool calls it under a lock.
+	Blocked() error
 }
 
 // A Pacer is a [Connector] whose address says how fast to reconnect.

@@ -37,6 +37,9 @@ var (
 	// ErrDestinationGone marks an [ErrRejected] whose reason is that the queue or
 	// exchange does not exist, or no longer does.
 	ErrDestinationGone = driver.ErrDestinationGone
+	// ErrBlocked means that the broker is holding back publishers, as under flow
+	// control or a memory or disk alarm.
+	ErrBlocked = driver.ErrBlocked
 	// ErrLoginRefused means that the broker turned down the credentials or
 	// the virtual host.
 	ErrLoginRefused = driver.ErrLoginRefused

@@ -13,6 +13,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 	"github.com/brokerpool/brokerpool/internal/stompsock"
 	"github.com/brokerpool/brokerpool/internal/stompwire"
@@ -177,6 +178,9 @@ func appendPing(b []byte, receipt uint64) []byte {
 
 func (c *conn) Close(ctx context.Context) error {
 	c.stopResizing()
+	if reason := fault.Stalled(ctx); reason != nil {
+		c.fail(reason, 0)
+	}
 	if c.refuseWork(errConnClosed); !errors.Is(c.Err(), errConnClosed) {
 		select {
 		case <-c.ended: // it is failing by itself, within lastWordsGrace

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
@@ -156,6 +157,9 @@ func (l *Life) work(f func()) {
 
 // Close is driver.Conn's Close. farewell takes leave of the broker.
 func (l *Life) Close(ctx context.Context, farewell func()) (err error) {
+	if reason := fault.Stalled(ctx); reason != nil {
+		_ = l.Fail(reason)
+	}
 	if l.Err() == nil {
 		err = l.leave(ctx, farewell)
 	}

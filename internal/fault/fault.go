@@ -4,6 +4,7 @@
 package fault
 
 import (
+	"context"
 	"errors"
 	"strings"
 
@@ -76,6 +77,19 @@ type marked struct {
 }
 
 func (m marked) Unwrap() []error { return []error{m.error, m.mark} }
+
+// ErrStalled marks the cause with which the pool cancels the context of a connection's Close,
+// when it gives up on a connection that has stopped answering.
+var ErrStalled = errors.New("the connection stalled")
+
+// Stalled returns ctx's cause if that is an [ErrStalled], and otherwise nil. A driver's Close
+// fails the connection with it, so that senders learn why.
+func Stalled(ctx context.Context) error {
+	if cause := context.Cause(ctx); errors.Is(cause, ErrStalled) {
+		return cause
+	}
+	return nil
+}
 
 // ErrRedial marks a refused subscription that the driver will ask for in another way, if it is
 // tried again on a new connection.
