@@ -6,19 +6,6 @@ import (
 	"strconv"
 )
 
-// Kind is a broker product, named as scripts/broker names it.
-type Kind string
-
-// The kinds of broker.
-const (
-	ActiveMQ  Kind = "activemq"  // ActiveMQ Classic: STOMP and OpenWire
-	RabbitMQ  Kind = "rabbitmq"  // RabbitMQ 3: STOMP and AMQP 0-9-1
-	RabbitMQ4 Kind = "rabbitmq4" // RabbitMQ 4: STOMP, AMQP 0-9-1 and AMQP 1.0
-	Artemis   Kind = "artemis"   // ActiveMQ Artemis: STOMP and AMQP 1.0
-)
-
-var allKinds = []Kind{ActiveMQ, RabbitMQ, RabbitMQ4, Artemis}
-
 // The login that every broker accepts, and that every URL here carries.
 const (
 	User     = "guest"
@@ -43,6 +30,9 @@ const (
 	SinglePrefix = "single."
 	PurgedPrefix = "purged."
 )
+
+// QpidVirtualHost is Qpid's only virtual host. Its URLs name it, as a client has to.
+const QpidVirtualHost = "brokerpool"
 
 // Offsets into a broker's block of ports.
 const (
@@ -71,41 +61,40 @@ func (b *Broker) STOMPAddr() string { return loopback(b.port + stompPort) }
 func (b *Broker) STOMPTLSAddr() string { return loopback(b.port + stompTLSPort) }
 
 // STOMPURL returns a stomp:// URL.
-func (b *Broker) STOMPURL() string { return b.url("stomp", stompPort, true) }
+func (b *Broker) STOMPURL() string { return b.url("stomp", stompPort, b.speaks(STOMP)) }
 
 // STOMPTLSURL returns a stomp+ssl:// URL.
-func (b *Broker) STOMPTLSURL() string { return b.url("stomp+ssl", stompTLSPort, true) }
+func (b *Broker) STOMPTLSURL() string { return b.url("stomp+ssl", stompTLSPort, b.speaks(STOMP)) }
 
 // AMQP091URL returns an amqp:// URL for AMQP 0-9-1.
-func (b *Broker) AMQP091URL() string { return b.url("amqp", amqpPort, b.isRabbitMQ()) }
+func (b *Broker) AMQP091URL() string { return b.url("amqp", amqpPort, b.speaks(AMQP091)) }
 
 // AMQP091TLSURL returns an amqps:// URL for AMQP 0-9-1.
-func (b *Broker) AMQP091TLSURL() string { return b.url("amqps", amqpTLSPort, b.isRabbitMQ()) }
+func (b *Broker) AMQP091TLSURL() string { return b.url("amqps", amqpTLSPort, b.speaks(AMQP091)) }
 
 // AMQP10URL returns an amqp:// URL for AMQP 1.0.
-func (b *Broker) AMQP10URL() string { return b.url("amqp", amqpPort, b.speaksAMQP10()) }
+func (b *Broker) AMQP10URL() string { return b.url("amqp", amqpPort, b.speaks(AMQP10)) }
 
 // AMQP10TLSURL returns an amqps:// URL for AMQP 1.0.
-func (b *Broker) AMQP10TLSURL() string { return b.url("amqps", amqpTLSPort, b.speaksAMQP10()) }
+func (b *Broker) AMQP10TLSURL() string { return b.url("amqps", amqpTLSPort, b.speaks(AMQP10)) }
 
 // OpenWireURL returns a tcp:// URL for a JMS client. Those take their login
 // separately, so unlike the other URLs it has none.
 func (b *Broker) OpenWireURL() string {
-	if b.Kind != ActiveMQ {
+	if b.Product() != ActiveMQ {
 		return ""
 	}
 	return "tcp://" + loopback(b.port+openWirePort)
 }
-
-func (b *Broker) isRabbitMQ() bool { return b.Kind == RabbitMQ || b.Kind == RabbitMQ4 }
-
-func (b *Broker) speaksAMQP10() bool { return b.Kind == RabbitMQ4 || b.Kind == Artemis }
 
 func (b *Broker) url(scheme string, offset int, supported bool) string {
 	if !supported {
 		return ""
 	}
 	u := url.URL{Scheme: scheme, User: url.UserPassword(User, Password), Host: loopback(b.port + offset)}
+	if b.Kind == Qpid {
+		u.Path = QpidVirtualHost
+	}
 	return u.String()
 }
 

@@ -18,34 +18,25 @@ const (
 	privateBlocks    = 90
 )
 
-// Store is how ActiveMQ keeps persistent messages.
-type Store string
-
-// The stores. The zero value means StoreSync.
-const (
-	StoreSync   Store = "sync"   // KahaDB, synced before each acknowledgement
-	StoreNoSync Store = "nosync" // KahaDB, never synced
-	StoreNone   Store = "none"   // memory only
-)
-
-// Options configures a private broker. The zero value gives the same
-// configuration as the shared broker's.
-type Options struct {
-	// Store applies to ActiveMQ only.
-	Store Store
-	// Stock runs ActiveMQ as it is shipped, with no logins and no scheduler,
-	// which cost it time for each message. The other brokers ignore it.
-	Stock bool
-}
-
 // Start runs a broker for this test alone, and wipes it when the test ends.
 // It skips or fails as [Get] does if no shared broker of that kind is listed.
 // The broker ends with the test process even if that crashes.
 func Start(tb testing.TB, kind Kind, opts Options) *Broker {
 	tb.Helper()
 	Get(tb, kind)
-	if opts.Store != "" && kind != ActiveMQ {
-		tb.Fatalf("realbroker: Options.Store does not apply to %s", kind)
+	b := &Broker{Kind: kind, env: privateEnv(tb, kind, opts), port: reservePorts(tb)}
+	tb.Cleanup(func() { b.control(tb, "wipe") })
+	b.control(tb, "start", string(kind))
+	return b
+}
+
+// privateEnv returns the script's environment for brokers that belong to this
+// process, and keep their state in a directory that is removed when tb ends.
+func privateEnv(tb testing.TB, kind Kind, opts Options) []string {
+	tb.Helper()
+	env, err := opts.env(kind)
+	if err != nil {
+		tb.Fatalf("realbroker: %v", err)
 	}
 	// TempDir puts the test's name in the path, which the brokers' configuration
 	// files would have to escape.
@@ -58,15 +49,7 @@ func Start(tb testing.TB, kind Kind, opts Options) *Broker {
 			tb.Errorf("realbroker: %v", err)
 		}
 	})
-	b := &Broker{Kind: kind, port: reservePorts(tb), env: []string{
-		"BROKERPOOL_STATE_DIR=" + state,
-		"BROKERPOOL_OWNER_PID=" + strconv.Itoa(os.Getpid()),
-		"STORE=" + string(opts.Store),
-		"STOCK=" + map[bool]string{true: "1"}[opts.Stock],
-	}}
-	tb.Cleanup(func() { b.control(tb, "wipe") })
-	b.control(tb, "start", string(kind))
-	return b
+	return append(env, "BROKERPOOL_STATE_DIR="+state, "BROKERPOOL_OWNER_PID="+strconv.Itoa(os.Getpid()))
 }
 
 // Kill ends a private broker with SIGKILL, and returns once it is gone.
@@ -89,6 +72,19 @@ func (b *Broker) Restart(tb testing.TB) {
 	b.control(tb, "start", string(b.Kind))
 }
 
+// Freeze suspends a private broker with SIGSTOP. Its connections stay open and
+// the kernel accepts new ones, but nothing is answered.
+func (b *Broker) Freeze(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "freeze")
+}
+
+// Thaw lets a frozen broker go on.
+func (b *Broker) Thaw(tb testing.TB) {
+	tb.Helper()
+	b.control(tb, "thaw")
+}
+
 // PrepareForKill makes sure that a kill of a private broker cannot take these queues, which
 // are named as /queue/X. RabbitMQ 3 can keep the end of a declaration in memory for two
 // seconds, so there they are declared, and an orderly stop writes that out.
@@ -97,14 +93,14 @@ func (b *Broker) PrepareForKill(tb testing.TB, queues ...string) {
 	if b.Kind != RabbitMQ {
 		return
 	}
-	if err := b.declare(queues); err != nil {
+	if err := b.declare(queues, nil); err != nil {
 		tb.Fatalf("realbroker: %v", err)
 	}
 	b.Stop(tb)
 	b.Restart(tb)
 }
 
-func (b *Broker) declare(queues []string) error {
+func (b *Broker) declare(queues []string, args amqp.Table) error {
 	conn, err := amqp.Dial(b.AMQP091URL())
 	if err != nil {
 		return err
@@ -112,7 +108,7 @@ func (b *Broker) declare(queues []string) error {
 	defer conn.Close()
 	ch, err := conn.Channel()
 	for i := 0; i < len(queues) && err == nil; i++ {
-		_, err = ch.QueueDeclare(strings.TrimPrefix(queues[i], "/queue/"), true, false, false, false, nil)
+		_, err = ch.QueueDeclare(strings.TrimPrefix(queues[i], "/queue/"), true, false, false, false, args)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package realbroker
 
 import (
+	"slices"
 	"sync"
 	"testing"
 )
@@ -21,21 +22,16 @@ func (b *Broker) URL(p Protocol) string {
 }
 
 // Protocols returns those that the broker speaks.
-func (b *Broker) Protocols() (spoken []Protocol) {
-	for _, p := range []Protocol{STOMP, AMQP091, AMQP10} {
-		if b.URL(p) != "" {
-			spoken = append(spoken, p)
-		}
-	}
-	return spoken
-}
+func (b *Broker) Protocols() []Protocol { return slices.Clone(traits[b.Kind].protocols) }
+
+func (b *Broker) speaks(p Protocol) bool { return slices.Contains(traits[b.Kind].protocols, p) }
 
 // EachProtocol is [Each] for every protocol of each broker. The subtests all run
 // at once.
 func EachProtocol(t *testing.T, test func(*testing.T, *Broker, Protocol), kinds ...Kind) {
 	t.Helper()
 	if len(kinds) == 0 {
-		kinds = allKinds
+		kinds = defaultKinds
 	}
 	var subtests sync.WaitGroup
 	for _, kind := range kinds {

@@ -14,6 +14,8 @@ import (
 
 const patience = time.Minute
 
+var withSTOMP = []Kind{ActiveMQ, ActiveMQ6, RabbitMQ, RabbitMQ4, Artemis, Artemis257}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -87,7 +89,7 @@ func TestRealSTOMPChecksThePassword(t *testing.T) {
 	Each(t, func(t *testing.T, b *Broker) {
 		login(t, b)
 		dial(t, b, nil).expect("ERROR", connectFrame(User, "wrong"))
-	})
+	}, withSTOMP...)
 }
 
 func TestRealSTOMPAnswersOverTLS(t *testing.T) {
@@ -100,7 +102,7 @@ func TestRealSTOMPAnswersOverTLS(t *testing.T) {
 		if refused := err != nil; refused != b.RequiresClientCert() {
 			t.Errorf("without a client certificate: error %v, but RequiresClientCert is %t", err, !refused)
 		}
-	})
+	}, withSTOMP...)
 }
 
 func TestRealAMQP091Answers(t *testing.T) {
@@ -116,11 +118,15 @@ func TestRealAMQP091Answers(t *testing.T) {
 func TestRealAMQP10Answers(t *testing.T) {
 	Each(t, func(t *testing.T, b *Broker) {
 		for _, url := range []string{b.AMQP10URL(), b.AMQP10TLSURL()} {
-			conn, err := amqp10.Dial(t.Context(), url, &amqp10.ConnOptions{TLSConfig: b.TLSConfig(t)})
+			opts := &amqp10.ConnOptions{TLSConfig: b.TLSConfig(t)}
+			if b.Kind == Qpid {
+				opts.HostName, opts.TLSConfig.ServerName = QpidVirtualHost, "localhost"
+			}
+			conn, err := amqp10.Dial(t.Context(), url, opts)
 			must(t, err)
 			must(t, conn.Close())
 		}
-	}, RabbitMQ4, Artemis)
+	}, RabbitMQ4, Artemis, ActiveMQ6, Artemis257, Qpid)
 }
 
 func TestRealOpenWireAnswers(t *testing.T) {
@@ -142,11 +148,11 @@ func TestRealLimitedLoginSendsOnlyWhereAllowed(t *testing.T) {
 		p.expect("CONNECTED", connectFrame(LimitedUser, LimitedPassword))
 		p.expect("RECEIPT", sendFrame(AllowedPrefix+Name(t), "x"))
 		p.expect("ERROR", sendFrame("denied."+Name(t), "x"))
-	}, ActiveMQ, Artemis)
+	}, ActiveMQ, Artemis, ActiveMQ6, Artemis257)
 }
 
 func TestRealMessageSurvivesAKill(t *testing.T) {
-	for _, kind := range allKinds {
+	for _, kind := range defaultKinds {
 		t.Run(string(kind), func(t *testing.T) {
 			b, queue := Start(t, kind, Options{}), "/queue/"+Name(t)
 			b.PrepareForKill(t, queue)

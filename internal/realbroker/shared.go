@@ -3,6 +3,7 @@ package realbroker
 import (
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -16,10 +17,10 @@ const (
 )
 
 // Get returns the shared broker of the given kind. If none is listed it skips
-// the test, or fails it when brokers are required.
+// the test, or fails it when brokers are required. Qpid is never required.
 func Get(tb testing.TB, kind Kind) *Broker {
 	tb.Helper()
-	if !slices.Contains(allKinds, kind) {
+	if !kind.known() {
 		tb.Fatalf("realbroker: unknown kind %q", kind)
 	}
 	ports, err := parseBrokers(os.Getenv(brokersVar))
@@ -28,7 +29,7 @@ func Get(tb testing.TB, kind Kind) *Broker {
 	}
 	port, ok := ports[kind]
 	if !ok {
-		if os.Getenv(requireVar) == "1" {
+		if os.Getenv(requireVar) == "1" && kind != Qpid {
 			tb.Fatalf("realbroker: %s is set, but %s lists no %s", requireVar, brokersVar, kind)
 		}
 		tb.Skipf("%s lists no %s; see scripts/broker", brokersVar, kind)
@@ -36,12 +37,12 @@ func Get(tb testing.TB, kind Kind) *Broker {
 	return &Broker{Kind: kind, port: port}
 }
 
-// Each runs test as a subtest on the shared broker of each kind, or of every
-// kind if none is given.
+// Each runs test as a subtest on the shared broker of each kind, or on ActiveMQ,
+// RabbitMQ, RabbitMQ4 and Artemis if none is given.
 func Each(t *testing.T, test func(*testing.T, *Broker), kinds ...Kind) {
 	t.Helper()
 	if len(kinds) == 0 {
-		kinds = allKinds
+		kinds = defaultKinds
 	}
 	for _, kind := range kinds {
 		t.Run(string(kind), func(t *testing.T) { test(t, Get(t, kind)) })
@@ -69,8 +70,8 @@ func parseBrokers(list string) (map[Kind]int, error) {
 	}
 	for entry := range strings.SplitSeq(list, ",") {
 		name, number, _ := strings.Cut(strings.TrimSpace(entry), "=")
-		if !slices.Contains(allKinds, Kind(name)) {
-			return nil, fmt.Errorf("entry %q: kind is not one of %v", entry, allKinds)
+		if !Kind(name).known() {
+			return nil, fmt.Errorf("entry %q: kind is not one of %v", entry, slices.Sorted(maps.Keys(traits)))
 		}
 		port, err := strconv.ParseUint(number, 10, 16)
 		if err != nil || port == 0 {

@@ -3,6 +3,7 @@ package realbroker
 import (
 	"regexp"
 	"runtime"
+	"slices"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -53,6 +54,24 @@ func TestSharedBrokerCannotBeKilled(t *testing.T) {
 	b := &Broker{Kind: ActiveMQ}
 	if got := verdictOf(t, b.Kill); got != "fail" {
 		t.Errorf("got %s, want fail", got)
+	}
+}
+
+func TestQpidIsNeverRequired(t *testing.T) {
+	t.Setenv(brokersVar, "activemq=21000")
+	t.Setenv(requireVar, "1")
+	if got := verdictOf(t, func(tb testing.TB) { Get(tb, Qpid) }); got != "skip" {
+		t.Errorf("got %s, want skip", got)
+	}
+}
+
+func TestOptionThatABrokerLacksIsRefused(t *testing.T) {
+	opts := Options{MaxUncommitted: 10}
+	if _, err := opts.env(ActiveMQ); err == nil {
+		t.Error("ActiveMQ 5 took MaxUncommitted")
+	}
+	if env, err := opts.env(ActiveMQ6); err != nil || !slices.Contains(env, "MAX_UNCOMMITTED=10") {
+		t.Errorf("on ActiveMQ 6: %q, %v", env, err)
 	}
 }
 

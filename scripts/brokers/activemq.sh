@@ -1,16 +1,49 @@
-# ActiveMQ Classic from Debian, whose build has no AMQP transport.
+# ActiveMQ Classic 5 from Debian, whose build has no AMQP transport (STOMP,
+# OpenWire), and 6 from Maven Central (AMQP 1.0 as well).
 #
 # The scheduler is on, and a client may connect without a login. Queues named
 # flow.* block their producers at 64 KiB. ActiveMQ's permissions can only grant,
 # so refusals need a second login: limited/limited may send to allowed.* alone.
 
 activemq_home=/usr/share/activemq
+activemq6_version=6.3.3
+activemq6_home=$cache/activemq-$activemq6_version
+# The logins need the principal classes of activemq-jaas, for which Debian's jar does.
+activemq6_jaas=/usr/share/java/activemq-jaas.jar
 
 activemq_installed() { [[ -f $activemq_home/bin/activemq.jar ]]; }
 
 activemq_install() { apt_install activemq openssl procps; }
 
 activemq_start() {
+  activemq_configure stomp:0 tcp:2 stomp+ssl:3
+  cat >"$dir/log4j.properties" <<PROPERTIES
+log4j.rootLogger=WARN, out
+log4j.appender.out=org.apache.log4j.ConsoleAppender
+log4j.appender.out.layout=org.apache.log4j.PatternLayout
+log4j.appender.out.layout.ConversionPattern=%d %p %m%n
+PROPERTIES
+
+  launch java -Xms128m -Xmx1536m -Dlog4j.configuration="file:$dir/log4j.properties" \
+    -Dactivemq.home="$activemq_home" -Dactivemq.base="$dir" -Dactivemq.conf="$dir" -Dactivemq.data="$dir/data" \
+    -jar "$activemq_home/bin/activemq.jar" start "xbean:file:$dir/activemq.xml"
+}
+
+activemq6_installed() { [[ -d $activemq6_home && -f $activemq6_jaas ]]; }
+
+activemq6_install() {
+  activemq_installed || activemq_install
+  [[ -d $activemq6_home ]] || maven_install "$activemq6_home" org.springframework:spring-context:7.1.0 \
+    org.apache.activemq:activemq-{broker,kahadb-store,stomp,amqp,spring}:"$activemq6_version"
+}
+
+activemq6_start() {
+  activemq_configure stomp:0 amqp:1 tcp:2 stomp+ssl:3 amqp+ssl:4
+  launch_java "$activemq6_home/*:$activemq6_jaas" RunActiveMQ
+}
+
+# activemq_configure SCHEME:OFFSET... writes activemq.xml, with those connectors.
+activemq_configure() {
   local persistent=true store=
   case ${STORE:-sync} in
     sync) store=$(activemq_kahadb always) ;;
@@ -20,6 +53,14 @@ activemq_start() {
   esac
   local scheduler=false plugins=
   [[ ${STOCK:-} == 1 ]] || scheduler=true plugins=$(activemq_logins)
+  local attributes=${MAX_UNCOMMITTED:+ maxUncommittedCount=\"$MAX_UNCOMMITTED\"}
+  [[ ${NO_ASYNC_ROLLBACK:-} != 1 ]] || attributes+=' rollbackOnlyOnAsyncException="false"'
+  local connector uri connectors=
+  for connector; do
+    listens+=("${connector#*:}")
+    uri=${connector%:*}://127.0.0.1:$((port + ${connector#*:}))${MAX_FRAME_SIZE:+?wireFormat.maxFrameSize=$MAX_FRAME_SIZE}
+    connectors+="<transportConnector name=\"${connector%:*}\" uri=\"$uri\"/>"
+  done
 
   cat >"$dir/activemq.xml" <<XML
 <beans xmlns="http://www.springframework.org/schema/beans"
@@ -28,7 +69,7 @@ activemq_start() {
          http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd
          http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
   <broker xmlns="http://activemq.apache.org/schema/core" brokerName="activemq-$port" dataDirectory="$dir/data"
-          persistent="$persistent" schedulerSupport="$scheduler" useJmx="false">
+          persistent="$persistent" schedulerSupport="$scheduler" useJmx="false"$attributes>
     <destinationPolicy><policyMap><policyEntries>
       <policyEntry queue="flow.>" producerFlowControl="true" memoryLimit="64kb">
         <!-- The default cursor spills to disk instead of blocking. -->
@@ -40,25 +81,10 @@ activemq_start() {
     <sslContext>
       <sslContext keyStore="file:$certs/server.p12" keyStoreType="PKCS12" keyStorePassword="$keystore_password"/>
     </sslContext>
-    <transportConnectors>
-      <transportConnector name="openwire" uri="tcp://127.0.0.1:$((port + 2))"/>
-      <transportConnector name="stomp-tls" uri="stomp+ssl://127.0.0.1:$((port + 3))"/>
-      <transportConnector name="stomp" uri="stomp://127.0.0.1:$port"/>
-    </transportConnectors>
+    <transportConnectors>$connectors</transportConnectors>
   </broker>
 </beans>
 XML
-  cat >"$dir/log4j.properties" <<PROPERTIES
-log4j.rootLogger=WARN, out
-log4j.appender.out=org.apache.log4j.ConsoleAppender
-log4j.appender.out.layout=org.apache.log4j.PatternLayout
-log4j.appender.out.layout.ConversionPattern=%d %p %m%n
-PROPERTIES
-
-  listens=(0 2 3)
-  launch java -Xms128m -Xmx1536m -Dlog4j.configuration="file:$dir/log4j.properties" \
-    -Dactivemq.home="$activemq_home" -Dactivemq.base="$dir" -Dactivemq.conf="$dir" -Dactivemq.data="$dir/data" \
-    -jar "$activemq_home/bin/activemq.jar" start "xbean:file:$dir/activemq.xml"
 }
 
 activemq_kahadb() {

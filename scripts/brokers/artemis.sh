@@ -1,4 +1,5 @@
-# ActiveMQ Artemis from Maven Central (STOMP, AMQP 1.0).
+# Artemis from Maven Central (STOMP, AMQP 1.0): the distribution of 2.40, and
+# the modules of 2.57.
 #
 # Acceptor and address settings are those that `artemis create` writes, so no
 # prefix in a name selects anycast or multicast. As on ActiveMQ, the login
@@ -7,6 +8,8 @@
 
 artemis_version=2.40.0
 artemis_home=$cache/apache-artemis-$artemis_version
+artemis257_version=2.57.0
+artemis257_home=$cache/artemis-$artemis257_version
 
 artemis_installed() { [[ -f $artemis_home/lib/artemis-boot.jar ]]; }
 
@@ -21,6 +24,42 @@ artemis_install() (
   mv -T "apache-artemis-$artemis_version" "$artemis_home"
 )
 
+artemis_start() {
+  local etc=$dir/etc
+  artemis_configure
+  cat >"$etc/bootstrap.xml" <<XML
+<broker xmlns="http://activemq.apache.org/schema">
+  <jaas-security domain="activemq"/>
+  <server configuration="file:$etc/broker.xml"/>
+</broker>
+XML
+  echo '<management-context xmlns="http://activemq.apache.org/schema"/>' >"$etc/management.xml"
+  cat >"$etc/log4j2.properties" <<PROPERTIES
+rootLogger=WARN, out
+appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d %p %m%n
+PROPERTIES
+
+  launch java -Xms128m -Xmx1536m --add-opens java.base/jdk.internal.misc=ALL-UNNAMED -Dlog4j2.disableJmx=true \
+    -Dartemis.home="$artemis_home" -Dartemis.instance="$dir" -Dartemis.instance.etc="$etc" \
+    -Djava.io.tmpdir="$dir/tmp" -Djava.security.auth.login.config="$etc/login.config" \
+    -cp "$artemis_home/lib/artemis-boot.jar" org.apache.activemq.artemis.boot.Artemis run
+}
+
+artemis257_installed() { [[ -d $artemis257_home ]]; }
+
+artemis257_install() {
+  maven_install "$artemis257_home" org.apache.artemis:artemis-{jakarta-server,amqp-protocol,stomp-protocol}:"$artemis257_version"
+}
+
+artemis257_start() {
+  artemis_configure
+  launch_java "$artemis257_home/*" RunArtemis -Dartemis.instance="$dir" \
+    -Djava.io.tmpdir="$dir/tmp" -Djava.security.auth.login.config="$dir/etc/login.config"
+}
+
 # artemis_permissions SENDERS lets both logins do anything else.
 artemis_permissions() {
   local type
@@ -30,10 +69,12 @@ artemis_permissions() {
   echo "<permission type=\"send\" roles=\"$1\"/>"
 }
 
-artemis_start() {
+# artemis_configure writes the files that both versions read.
+artemis_configure() {
   local etc=$dir/etc
   local tcp='tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576;useEpoll=true'
   local stomp="$tcp;protocols=STOMP"
+  [[ ${NO_SERVER_HEADER:-} != 1 ]] || stomp+=';disableStompServerHeader=true'
   local amqp="$tcp;protocols=AMQP;amqpCredits=1000;amqpLowCredits=300;amqpMinLargeMessageSize=102400;amqpDuplicateDetection=true"
   local tls="sslEnabled=true;keyStoreType=PKCS12;keyStorePath=$certs/server.p12;keyStorePassword=$keystore_password"
   mkdir -p "$etc" "$dir/tmp"
@@ -78,13 +119,6 @@ artemis_start() {
   </core>
 </configuration>
 XML
-  cat >"$etc/bootstrap.xml" <<XML
-<broker xmlns="http://activemq.apache.org/schema">
-  <jaas-security domain="activemq"/>
-  <server configuration="file:$etc/broker.xml"/>
-</broker>
-XML
-  echo '<management-context xmlns="http://activemq.apache.org/schema"/>' >"$etc/management.xml"
   cat >"$etc/login.config" <<JAAS
 activemq {
   org.apache.activemq.artemis.spi.core.security.jaas.PropertiesLoginModule required
@@ -94,17 +128,5 @@ activemq {
 JAAS
   printf 'guest=guest\nlimited=limited\n' >"$etc/users.properties"
   printf 'full=guest\nlimited=limited\n' >"$etc/roles.properties"
-  cat >"$etc/log4j2.properties" <<PROPERTIES
-rootLogger=WARN, out
-appender.out.type=Console
-appender.out.name=out
-appender.out.layout.type=PatternLayout
-appender.out.layout.pattern=%d %p %m%n
-PROPERTIES
-
   listens=(0 1 3 4)
-  launch java -Xms128m -Xmx1536m --add-opens java.base/jdk.internal.misc=ALL-UNNAMED -Dlog4j2.disableJmx=true \
-    -Dartemis.home="$artemis_home" -Dartemis.instance="$dir" -Dartemis.instance.etc="$etc" \
-    -Djava.io.tmpdir="$dir/tmp" -Djava.security.auth.login.config="$etc/login.config" \
-    -cp "$artemis_home/lib/artemis-boot.jar" org.apache.activemq.artemis.boot.Artemis run
 }

@@ -43,6 +43,7 @@ halt() {
     local group deadline=$((SECONDS + 60))
     group=$(<"$dir/pid")
     kill "-$1" -- "-$group" 2>/dev/null || true
+    kill -CONT -- "-$group" 2>/dev/null || true # a frozen broker cannot handle SIGTERM
     while group_alive "$group"; do
       ((SECONDS < deadline + 10)) || die "process group $group does not end"
       ((SECONDS < deadline)) || kill -KILL -- "-$group" 2>/dev/null || true
@@ -50,6 +51,27 @@ halt() {
     done
   fi
   rm -f "$dir/pid"
+}
+
+require_running() { running || die "no broker of this script runs on port $port"; }
+
+# freeze stops the broker's virtual machine, and returns once none of its threads
+# runs. The rest of the group goes on, so a frozen broker still ends with its owner.
+freeze() {
+  require_running
+  local vm deadline=$((SECONDS + 60))
+  vm=$(pgrep -d, -g "$(<"$dir/pid")" -x 'java|beam.smp') || die "the broker on port $port has no process to freeze"
+  # shellcheck disable=SC2086 # one word for each pid
+  kill -STOP ${vm//,/ }
+  while [[ $(ps -Lo state= -p "$vm") == *[RSD]* ]]; do
+    ((SECONDS < deadline)) || die "process $vm does not stop"
+    sleep 0.01
+  done
+}
+
+thaw() {
+  require_running
+  kill -CONT -- "-$(<"$dir/pid")"
 }
 
 stomp_login_works() (
@@ -62,7 +84,7 @@ stomp_login_works() (
 ready() {
   local offset
   for offset in "${listens[@]}"; do listening $((port + offset)) || return; done
-  stomp_login_works
+  if [[ $(<"$dir/kind") == qpid ]]; then qpid_started; else stomp_login_works; fi
 }
 
 await_ready() {

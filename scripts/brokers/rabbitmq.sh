@@ -22,7 +22,7 @@ rabbitmq4_install() {
 rabbitmq4_start() { rabbitmq_launch true; }
 
 # rabbitmq_environment points the server and rabbitmqctl at the node in $dir,
-# which has an Erlang cookie and a port mapper of its own.
+# which has an Erlang cookie and a port mapper of its own, or those of its cluster.
 rabbitmq_environment() {
   case $(<"$dir/kind") in
     rabbitmq) PATH=/usr/lib/rabbitmq/bin:/usr/bin:$PATH ;;
@@ -31,6 +31,7 @@ rabbitmq_environment() {
   esac
   export HOME=$dir LC_ALL=C.UTF-8
   export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$((port + 5))
+  [[ ! -f $dir/cluster ]] || ERL_EPMD_PORT=$(($(head -n 1 "$dir/cluster") + 5))
   export ERL_AFLAGS='+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}'
   export RABBITMQ_NODENAME=rabbit-$port@localhost RABBITMQ_DIST_PORT=$((port + 6))
   export RABBITMQ_CTL_DIST_PORT_MIN=$((port + 7)) RABBITMQ_CTL_DIST_PORT_MAX=$((port + 8))
@@ -43,7 +44,7 @@ rabbitmq_environment() {
 
 # rabbitmq_launch REQUIRE_CLIENT_CERT
 rabbitmq_launch() {
-  echo '[rabbitmq_stomp, rabbitmq_recent_history_exchange].' >"$dir/enabled_plugins"
+  local plugins='rabbitmq_stomp, rabbitmq_recent_history_exchange' advanced=
   cat >"$dir/rabbitmq.conf" <<CONF
 stomp.listeners.tcp.1 = 127.0.0.1:$port
 listeners.tcp.1 = 127.0.0.1:$((port + 1))
@@ -58,7 +59,7 @@ vm_memory_high_watermark.relative = $rabbitmq_normal_watermark
 log.console.level = warning
 CONF
   if [[ $(<"$dir/kind") == rabbitmq4 ]]; then
-    echo '[rabbitmq_stomp, rabbitmq_recent_history_exchange, rabbitmq_auth_mechanism_ssl].' >"$dir/enabled_plugins"
+    plugins+=', rabbitmq_auth_mechanism_ssl'
     # Naming any mechanism replaces the defaults, which are the first three.
     cat >>"$dir/rabbitmq.conf" <<CONF
 auth_mechanisms.1 = PLAIN
@@ -67,20 +68,42 @@ auth_mechanisms.3 = ANONYMOUS
 auth_mechanisms.4 = EXTERNAL
 ssl_cert_login_from = common_name
 CONF
+    [[ ${QUORUM_QUEUES:-} != 1 ]] || echo 'default_queue_type = quorum' >>"$dir/rabbitmq.conf"
+    if [[ -n ${OAUTH_KEY:-} ]]; then
+      plugins+=', rabbitmq_auth_backend_oauth2' advanced=", $(rabbitmq_oauth)"
+      printf 'auth_backends.%s\n' '1 = internal' '2 = rabbit_auth_backend_oauth2' >>"$dir/rabbitmq.conf"
+    fi
   fi
+  echo "[$plugins]." >"$dir/enabled_plugins"
   # A channel looks for consumer timeouts at each tick, which is once a minute as shipped.
-  echo '[{rabbit, [{channel_tick_interval, 250}]}].' >"$dir/advanced.config"
+  echo "[{rabbit, [{channel_tick_interval, 250}]}$advanced]." >"$dir/advanced.config"
 
   listens=(0 1 3 4)
   (
     rabbitmq_environment
-    launch bash -c 'epmd & exec rabbitmq-server'
+    if [[ -f $dir/cluster ]]; then
+      cluster_peers >>"$dir/rabbitmq.conf"
+      launch rabbitmq-server
+    else
+      launch bash -c 'epmd & exec rabbitmq-server'
+    fi
   )
+}
+
+# rabbitmq_oauth prints the OAuth 2 settings. rabbitmq.conf takes no symmetric key.
+rabbitmq_oauth() {
+  cat <<ERLANG
+{rabbitmq_auth_backend_oauth2, [
+  {resource_server_id, <<"rabbitmq">>},
+  {key_config, [
+    {default_key, <<"test">>},
+    {signing_keys, #{<<"test">> => {map, #{<<"kty">> => <<"oct">>, <<"alg">> => <<"HS256">>, <<"k">> => <<"$OAUTH_KEY">>}}}}]}]}
+ERLANG
 }
 
 # rabbitmq_watermark FRACTION sets the share of memory at which the alarm rings.
 rabbitmq_watermark() (
-  running || die "no broker of this script runs on port $port"
+  require_running
   rabbitmq_environment
   rabbitmqctl -q set_vm_memory_high_watermark "$1"
 )
