@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/address"
@@ -20,6 +21,9 @@ type Attempt struct {
 
 	cfg    *Config
 	broker *broker
+	short  time.Duration // if not zero, a further limit on the time from began
+	began  time.Time     // when the credentials were at hand
+	socket *Socket       // the last that Dial returned
 
 	mu        sync.Mutex
 	sockets   []net.Conn
@@ -28,16 +32,6 @@ type Attempt struct {
 
 // Dialer returns one that knows only the attempt's broker.
 func (a *Attempt) Dialer() *Dialer { return &Dialer{cfg: *a.cfg, brokers: []*broker{a.broker}} }
-
-// A Socket is an open connection, with TLS if the address asks for it.
-type Socket struct {
-	net.Conn
-	// Raw is the connection below TLS, or Conn itself.
-	Raw net.Conn
-}
-
-// Close closes Raw. It skips TLS's closing alert, which can block.
-func (s *Socket) Close() error { return s.Raw.Close() }
 
 func run[C any](parent context.Context, a *Attempt, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
 	ctx, cancel := parent, context.CancelFunc(func() {})
@@ -49,11 +43,17 @@ func run[C any](parent context.Context, a *Attempt, handshake func(context.Conte
 		ctx, cancel = context.WithTimeout(parent, timeout)
 	}
 	defer cancel()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
 	stop := context.AfterFunc(ctx, a.abandon)
 
 	var c, none C
 	err := a.fetchCredentials(ctx)
 	if err == nil {
+		a.began = time.Now()
+		if a.short > 0 {
+			defer time.AfterFunc(a.short, func() { interrupt(errShortAttempt) }).Stop()
+		}
 		c, err = handshake(ctx, a)
 	}
 	if inTime := stop(); inTime && err == nil {
@@ -68,6 +68,8 @@ func run[C any](parent context.Context, a *Attempt, handshake func(context.Conte
 		return none, markPermanent(err)
 	case ended(parent) != nil:
 		return none, errors.New("no answer yet")
+	case errors.Is(context.Cause(ctx), errShortAttempt):
+		return none, fmt.Errorf("%w after %v", errShortAttempt, a.short.Round(time.Millisecond))
 	case errors.Is(err, errCredentials):
 		return none, fmt.Errorf("%w: timed out after %v", errCredentials, timeout)
 	default:
@@ -75,7 +77,10 @@ func run[C any](parent context.Context, a *Attempt, handshake func(context.Conte
 	}
 }
 
-var errCredentials = errors.New("fetching credentials")
+var (
+	errCredentials  = errors.New("fetching credentials")
+	errShortAttempt = errors.New("still no answer")
+)
 
 func (a *Attempt) fetchCredentials(ctx context.Context) error {
 	if a.cfg.Credentials == nil {
@@ -115,7 +120,8 @@ func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
 		raw.Close()
 		return nil, net.ErrClosed
 	case !a.Endpoint.TLS:
-		return &Socket{Conn: raw, Raw: raw}, nil
+		a.socket = &Socket{Conn: raw, Raw: raw}
+		return a.socket, nil
 	}
 
 	conn := tls.Client(raw, cfg)
@@ -123,7 +129,8 @@ func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
 		raw.Close()
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
-	return &Socket{Conn: conn, Raw: raw}, nil
+	a.socket = &Socket{Conn: conn, Raw: raw}
+	return a.socket, nil
 }
 
 func (a *Attempt) adopt(c net.Conn) bool {

@@ -6,12 +6,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -20,9 +20,6 @@ import (
 
 // DefaultConnectTimeout stands in for a zero Config.ConnectTimeout.
 const DefaultConnectTimeout = 10 * time.Second
-
-// penalty is how long a broker that has failed is tried after the others.
-const penalty = 30 * time.Second
 
 // Config says how to reach a broker.
 type Config struct {
@@ -49,13 +46,6 @@ type Dialer struct {
 	brokers        []*broker
 	randomize      bool
 	first, longest time.Duration
-}
-
-type broker struct {
-	// endpoint is a function because package fmt, which reads unexported
-	// fields without calling their methods, cannot see into one.
-	endpoint func() address.Endpoint
-	failed   atomic.Pointer[time.Time]
 }
 
 // New checks addr and cfg. It does no I/O.
@@ -99,26 +89,62 @@ func (d *Dialer) String() string {
 	return strings.Join(names, ", ")
 }
 
-// order returns the brokers for one round. Those that have failed lately come
-// last, the latest failure at the very end.
-func (d *Dialer) order() []*broker {
+// Demote has the broker of a connection that has stopped answering tried last.
+// It ignores nil, and a connection that Connect did not return or has since
+// found ended.
+func (d *Dialer) Demote(silent driver.Conn) {
+	if silent == nil {
+		return
+	}
+	done := silent.Done()
+	for _, b := range d.brokers {
+		if b.remembers(done) {
+			b.noteFailure(false)
+		}
+	}
+}
+
+// A turn is one attempt that a round is to make.
+type turn struct {
+	broker *broker
+	place  int           // among the round's brokers
+	short  time.Duration // zero for a full attempt
+}
+
+// plan returns a turn for each broker. Those that have failed lately come last,
+// the latest failure at the very end. One that has failed, however long ago, has
+// a short attempt until it finishes a handshake.
+func (d *Dialer) plan() []turn {
 	order := slices.Clone(d.brokers)
 	if d.randomize {
 		rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
 	}
-	failed := make(map[*broker]time.Time)
+	healths, recent := make(map[*broker]health), make(map[*broker]time.Time)
+	var slowest time.Duration
 	for _, b := range order {
-		if at := b.failed.Load(); at != nil && time.Since(*at) < penalty {
-			failed[b] = *at
+		h := b.check()
+		healths[b], slowest = h, max(slowest, h.handshake)
+		if time.Since(h.failed) < penalty {
+			recent[b] = h.failed
 		}
 	}
-	slices.SortStableFunc(order, func(a, b *broker) int { return failed[a].Compare(failed[b]) })
-	return order
+	slices.SortStableFunc(order, func(a, b *broker) int { return recent[a].Compare(recent[b]) })
+	turns := make([]turn, len(order))
+	for i, b := range order {
+		turns[i] = turn{broker: b, place: i}
+		if h := healths[b]; !h.failed.IsZero() {
+			turns[i].short = h.shortTimeout(slowest)
+		}
+	}
+	return turns
 }
 
-// Connect tries each broker once, and returns the result of the first handshake
-// that succeeds. A handshake marks a refused login with driver.ErrLoginRefused,
-// and a failure that will not pass with driver.ErrInvalid.
+// Connect tries each broker, and returns the result of the first handshake that
+// succeeds. A broker whose short attempt times out gets a full one after the
+// others. A handshake marks a refused login with driver.ErrLoginRefused, and a
+// failure that will not pass with driver.ErrInvalid.
+//
+// If the result is a driver.Conn, its loss will count as a failure of its broker.
 //
 // The error names each broker and its cause. It matches ErrLoginRefused if any
 // cause does, ErrInvalid if all do, and a context's error only if ctx has ended.
@@ -128,23 +154,31 @@ func (d *Dialer) order() []*broker {
 // a context that has ended.
 func Connect[C any](ctx context.Context, d *Dialer, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
 	var failures roundError
-	for _, b := range d.order() {
-		if ended(ctx) != nil {
-			break
-		}
+	for turns := d.plan(); len(turns) > 0 && ended(ctx) == nil; turns = turns[1:] {
+		t, b := turns[0], turns[0].broker
 		a := &Attempt{Endpoint: b.endpoint(), cfg: &d.cfg, broker: b}
+		if len(turns) > 1 {
+			a.short = t.short
+		}
 		c, err := run(ctx, a, handshake)
 		if err == nil {
-			b.failed.Store(nil)
+			b.noteHandshake(time.Since(a.began))
+			if conn, ok := any(c).(driver.Conn); ok && len(d.brokers) > 1 && a.socket != nil {
+				b.remember(conn, a.socket)
+			}
 			return c, nil
+		}
+		missed := errors.Is(err, errShortAttempt)
+		if missed {
+			turns = append(turns, turn{broker: b, place: t.place})
 		}
 		// A deadline counts against the broker, or callers less patient than
 		// ConnectTimeout would never get past one that is silent.
 		if ctx.Err() != context.Canceled {
-			b.failed.Store(new(time.Now()))
+			b.noteFailure(missed)
 		}
 		err = Scrub(Scrub(err, a.Endpoint.Credentials.Password), b.endpoint().Credentials.Password)
-		failures.causes = append(failures.causes, fmt.Errorf("%v: %w", a.Endpoint, err))
+		failures.set(t.place, fmt.Errorf("%v: %w", a.Endpoint, err))
 	}
 	failures.interrupted = ended(ctx)
 	var none C

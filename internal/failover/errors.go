@@ -21,6 +21,14 @@ type roundError struct {
 	interrupted error // the caller's context's
 }
 
+// set records the cause for the next broker, or replaces that of an earlier one.
+func (e *roundError) set(place int, cause error) {
+	if place == len(e.causes) {
+		e.causes = append(e.causes, nil)
+	}
+	e.causes[place] = cause
+}
+
 func (e *roundError) Error() string {
 	var parts []string
 	for _, cause := range e.causes {
