@@ -19,6 +19,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
 	_ driver.Pacer         = (*Connector)(nil)
+	_ driver.Blocker       = (*conn)(nil)
 	_ driver.Declarer      = (*session)(nil)
 	_ driver.ReplyConsumer = (*consumer)(nil)
 	_ driver.Unsubscriber  = (*consumer)(nil)

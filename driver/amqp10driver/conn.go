@@ -99,10 +99,10 @@ func (c *conn) awaitRefusal(ctx context.Context) error {
 	return c.Err()
 }
 
-func (c *conn) Ping(ctx context.Context) error {
-	return c.Do(ctx, func() error {
-		return c.onSpareSession(func(*amqp.Session) error { return nil })
-	})
+func (c *conn) Ping(ctx context.Context) error { return c.Do(ctx, c.roundTrip) }
+
+func (c *conn) roundTrip() error {
+	return c.onSpareSession(func(*amqp.Session) error { return nil })
 }
 
 func (c *conn) Close(ctx context.Context) error {

@@ -86,5 +86,7 @@ func dialectOf(c *conn) (dialect, error) {
 	case strings.HasPrefix(version, "3."):
 		return nil, fmt.Errorf("%w: AMQP 1.0 needs RabbitMQ 4, and this is %s; use amqp091driver", driver.ErrInvalid, version)
 	}
-	return &rabbitMQ{conn: c}, nil
+	b := &rabbitMQ{conn: c}
+	c.Go(b.watchAlarms)
+	return b, nil
 }

@@ -44,6 +44,8 @@ func hasStatus(err error, status string) bool {
 // overtakes the credit for its response, and the client issues that credit in the
 // background, with nothing to wait on.
 func (b *rabbitMQ) manage(f func(*management) error) (err error) {
+	b.managing.Add(1)
+	defer b.managing.Add(-1)
 	for range 5 {
 		err = b.conn.onSpareSession(func(s *amqp.Session) error {
 			m, err := openManagement(s)
@@ -82,13 +84,17 @@ func (m *management) call(method, path string, body any) error {
 	return err
 }
 
-func (m *management) request(method, path string, body any) (*amqp.Message, error) {
+// send returns once the request has been written.
+func (m *management) send(method, path string, body any) error {
 	m.lastID++
-	err := m.requests.Send(forever, &amqp.Message{
+	return m.requests.Send(forever, &amqp.Message{
 		Properties: &amqp.MessageProperties{MessageID: m.lastID, To: &path, Subject: &method, ReplyTo: new("$me")},
 		Value:      body,
 	}, nil)
-	if err != nil {
+}
+
+func (m *management) request(method, path string, body any) (*amqp.Message, error) {
+	if err := m.send(method, path, body); err != nil {
 		return nil, err
 	}
 	response, err := m.responses.Receive(forever, nil)

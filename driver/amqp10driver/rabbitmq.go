@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"sync/atomic"
 
 	"github.com/Azure/go-amqp"
 
@@ -17,7 +18,10 @@ import (
 
 // rabbitMQ is the dialect of RabbitMQ 4, where a link leads only to a queue or an
 // exchange that exists, and a management node makes those.
-type rabbitMQ struct{ conn *conn }
+type rabbitMQ struct {
+	conn     *conn
+	managing atomic.Int32 // calls to manage that have not returned
+}
 
 func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), "+", "%20") }
 

@@ -34,6 +34,8 @@ type Life struct {
 	done  chan struct{}
 	err   atomic.Pointer[error]
 
+	blocked atomic.Pointer[error]
+
 	calls chan struct{}
 	room  *semaphore.Weighted // shared by every Window
 	slots atomic.Int64        // taken, over all Windows
@@ -65,18 +67,49 @@ func NewLife(abort func(), confirmTimeout time.Duration) *Life {
 }
 
 func (l *Life) watch(timeout time.Duration) {
-	for {
-		select {
-		case <-l.done:
-			return
-		case <-time.After(timeout / 8):
+	for l.Sleep(timeout / 8) {
+		if !l.Overdue(timeout) {
+			continue
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), timeout)
-		late := l.owed.Wait(ctx) != nil
-		cancel()
-		if late {
-			_ = l.Fail(fmt.Errorf("the broker has owed a confirmation for %v (ConfirmTimeout)", timeout))
+		reason := fmt.Errorf("the broker has owed a confirmation for %v (ConfirmTimeout)", timeout)
+		if blocked := l.Blocked(); blocked != nil {
+			reason = fmt.Errorf("%w: %w", reason, blocked)
 		}
+		_ = l.Fail(reason)
+	}
+}
+
+// Overdue waits up to d for the confirmations that the broker owes now, and reports
+// whether any is still owed.
+func (l *Life) Overdue(d time.Duration) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	defer cancel()
+	return l.owed.Wait(ctx) != nil
+}
+
+// Blocked implements driver.Blocker.
+func (l *Life) Blocked() error {
+	if err := l.blocked.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Block notes that the broker takes no messages on this connection, and why.
+func (l *Life) Block(reason string) {
+	l.blocked.Store(new(fmt.Errorf("%w: %s", driver.ErrBlocked, reason)))
+}
+
+// Unblock undoes Block.
+func (l *Life) Unblock() { l.blocked.Store(nil) }
+
+// Sleep waits for d, and reports whether the connection still lives.
+func (l *Life) Sleep(d time.Duration) bool {
+	select {
+	case <-l.done:
+		return false
+	case <-time.After(d):
+		return true
 	}
 }
 

@@ -3,6 +3,7 @@ package amqptest
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,8 +36,73 @@ func startFlood(t *testing.T, c *Client, queue string, p driver.Producer) *flood
 	return nil
 }
 
-func TestRealBlockedBrokerHoldsUpNoCall(t *testing.T) {
+func TestRealMemoryAlarm(t *testing.T) {
 	b := realbroker.Start(t, realbroker.RabbitMQ4, realbroker.Options{})
+	t.Run("holds up no call", func(t *testing.T) { alarmHoldsUpNoCall(t, b) })
+	t.Run("is reported until it clears", func(t *testing.T) { alarmIsReported(t, b) })
+}
+
+func blocked(c *Client) error { return c.Conn.(driver.Blocker).Blocked() }
+
+func alarmIsReported(t *testing.T, b *realbroker.Broker) {
+	type sender struct {
+		*Client
+		producer driver.Producer
+		outcome  Outcome
+		reason   string
+	}
+	queue := realbroker.Name(t)
+	var patient, impatient []sender
+	for reason, p := range map[string]pairing{"low on memory": {b, false}, "memory or disk alarm": {b, true}} {
+		prepare := func(connector driver.Connector) sender {
+			c := Connect(t, connector, "")
+			c.Declare(queue)
+			Want(t, blocked(c))
+			return sender{c, c.Producer(queue), make(Outcome, 1), reason}
+		}
+		patient = append(patient, prepare(p.connector(p.url(), config{})), prepare(p.wrapped(p.url(), config{})))
+		impatient = append(impatient, prepare(p.connector(p.url(), config{ConfirmTimeout: 4 * time.Second})))
+	}
+	wantNamed := func(s sender, err error) {
+		t.Helper()
+		if Want(t, err, driver.ErrBlocked); !strings.Contains(err.Error(), s.reason) {
+			t.Errorf("got %v; want the reason %q", err, s.reason)
+		}
+	}
+	b.Block(t)
+	for _, s := range slices.Concat(patient, impatient) {
+		// RabbitMQ blocks an AMQP 0-9-1 connection at a message, which may itself get through.
+		Want(t, s.producer.Send(s.ctx, driver.Transfer{Message: text("first"), Outcome: make(Outcome, 1)}))
+		eventually(t, "the report", func() bool { return blocked(s.Client) != nil })
+		Want(t, s.producer.Send(s.ctx, driver.Transfer{Message: text("second"), Outcome: s.outcome}))
+	}
+	// Over AMQP 1.0 a declaration is a message too.
+	declarer := pairing{b, true}.connect(t, config{})
+	declared := make(chan error, 1)
+	go func() {
+		declared <- declarer.Session.(driver.Declarer).Declare(declarer.ctx, driver.Destination{Name: queue})
+	}()
+	eventually(t, "the report to a declaring client", func() bool { return blocked(declarer) != nil })
+	for _, s := range impatient {
+		eventually(t, "ConfirmTimeout", func() bool {
+			for _, other := range patient {
+				wantNamed(other, blocked(other.Client))
+			}
+			return s.Conn.Err() != nil
+		})
+		wantNamed(s, s.Conn.Err())
+		wantNamed(s, <-s.outcome)
+	}
+
+	b.Unblock(t)
+	Want(t, <-declared)
+	for _, s := range patient {
+		Want(t, <-s.outcome)
+		eventually(t, "the end of the report", func() bool { return blocked(s.Client) == nil })
+	}
+}
+
+func alarmHoldsUpNoCall(t *testing.T, b *realbroker.Broker) {
 	var starts []func() *flood
 	prepare := func(connector driver.Connector) {
 		c, queue := Connect(t, connector, ""), realbroker.Name(t)

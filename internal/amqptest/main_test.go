@@ -3,6 +3,7 @@ package amqptest
 import (
 	"context"
 	"testing"
+	"time"
 
 	amqp10 "github.com/Azure/go-amqp"
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -69,6 +70,18 @@ func (p pairing) admin(tb testing.TB) *amqp091.Channel {
 	conn := Must(amqp091.Dial(p.AMQP091URL()))
 	tb.Cleanup(func() { conn.Close() })
 	return Must(conn.Channel())
+}
+
+// eventually waits for a state that no event announces.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for ctx := Context(t); !holds(); {
+		select {
+		case <-ctx.Done():
+			t.Fatalf("gave up waiting for %s", what)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
 }
 
 func text(s string) driver.Message { return driver.Message{Body: []byte(s)} }
