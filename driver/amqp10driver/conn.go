@@ -77,6 +77,9 @@ func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func()
 		_ = cn.Close(ctx)
 		return nil, err
 	}
+	if b, ok := cn.dialect.(*rabbitMQ); ok {
+		cn.Go(b.watchAlarms)
+	}
 	return cn, nil
 }
 
@@ -131,19 +134,22 @@ func (c *conn) explain(err error) error {
 	case errors.As(err, &lost):
 		return c.Fail(fmt.Errorf("connection lost: %w", lost))
 	case errors.As(err, &refusal):
-		return fault.Rejected(brokerError{refusal})
+		return fault.Rejected(brokerError{refusal, c.dialect.missing(refusal)})
 	}
 	return err
 }
 
 // A brokerError reads better than the client's error, which prints its fields.
-type brokerError struct{ cause *amqp.Error }
+type brokerError struct {
+	cause   *amqp.Error
+	missing bool
+}
 
 func (e brokerError) Error() string { return string(e.cause.Condition) + ": " + e.cause.Description }
 func (e brokerError) Unwrap() error { return e.cause }
 
 func (e brokerError) Is(target error) bool {
-	return target == driver.ErrDestinationGone && gone(e.cause)
+	return target == driver.ErrDestinationGone && e.missing
 }
 
 func hasCondition(err error, conditions ...amqp.ErrCond) bool {
@@ -152,6 +158,9 @@ func hasCondition(err error, conditions ...amqp.ErrCond) bool {
 }
 
 // gone reports whether err says that a link's queue does not exist.
-func gone(err error) bool {
-	return hasCondition(err, amqp.ErrCondNotFound, amqp.ErrCondResourceDeleted)
+func gone(err error) bool { return errors.Is(err, driver.ErrDestinationGone) }
+
+// saysMissing reports whether e has one of the protocol's conditions for a missing node.
+func saysMissing(e *amqp.Error) bool {
+	return e.Condition == amqp.ErrCondNotFound || e.Condition == amqp.ErrCondResourceDeleted
 }

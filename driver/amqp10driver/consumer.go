@@ -53,9 +53,6 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	if err := errors.Join(s.Err(), amqpbase.CheckSubscription(sub)); err != nil {
 		return nil, err
 	}
-	if sub.Exclusive {
-		return nil, fmt.Errorf("%w: AMQP 1.0 has no exclusive consumers; make the queue exclusive on Artemis, or give it x-single-active-consumer on RabbitMQ", driver.ErrUnsupported)
-	}
 	sub.Prefetch = min(sub.Prefetch, 1<<16)
 	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
 	c.held = make(map[*acknowledger]struct{})
@@ -136,7 +133,7 @@ func (c *consumer) pump() {
 		c.credit--
 		c.unacked++
 		c.waiting++
-		c.inbox.Put(d, &acknowledger{consumer: c, message: in})
+		c.inbox.Put(d, &acknowledger{consumer: c, message: in, durable: d.Guarantee == driver.Durable})
 		c.grantLocked()
 		c.mu.Unlock()
 	}
@@ -172,7 +169,7 @@ func (c *consumer) DeliveryLimit() int { return c.source.deliveryLimit }
 func (c *consumer) ForgivesUnreceived() bool { return c.source.forgives }
 
 func (c *consumer) ReplyTo() string {
-	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, c.receiver.Address())
+	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, strings.TrimPrefix(c.receiver.Address(), c.source.replyPrefix))
 }
 
 func (c *consumer) Close(ctx context.Context) error { return c.close(ctx, c.sub.DurableName == "") }
@@ -230,6 +227,7 @@ func (c *consumer) requeue(m *amqp.Message) {
 type acknowledger struct {
 	consumer *consumer
 	message  *amqp.Message // nil once settled; guarded by consumer.mu
+	durable  bool
 	took     prefetch.Timestamp
 }
 

@@ -2,6 +2,7 @@ package amqp10driver
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
@@ -37,6 +38,9 @@ func (d deadLetters) Close(context.Context) error {
 func (a *acknowledger) Reject(context.Context) error {
 	if err := a.consumer.source.noReject; err != nil {
 		return err
+	}
+	if a.consumer.source.discardsTransient && !a.durable {
+		return fmt.Errorf("%w: the broker discards a rejected message that is not persistent", driver.ErrUnsupported)
 	}
 	return a.settle(amqpbase.Reject)
 }

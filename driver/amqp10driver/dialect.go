@@ -1,7 +1,6 @@
 package amqp10driver
 
 import (
-	"crypto/rand"
 	"fmt"
 	"strings"
 
@@ -17,6 +16,8 @@ type dialect interface {
 	// source prepares whatever a subscription reads from.
 	source(driver.Subscription) (source, error)
 	declare(driver.Destination) error
+	// missing reports whether an error says that a queue or topic does not exist.
+	missing(*amqp.Error) bool
 
 	// These two are driver.DeadLetterer's.
 	IsQueue(driver.Destination) bool
@@ -59,8 +60,9 @@ type source struct {
 	address    string // empty if the broker chooses it
 	options    amqp.ReceiverOptions
 	declarable bool
-	// replyQueue is the name of the temporary queue, unless the broker chooses it.
-	replyQueue string
+	// replyQueue is the name of the temporary queue, unless the broker chooses it. Then the
+	// name is what follows replyPrefix in the link's address.
+	replyQueue, replyPrefix string
 	// forgives says that the broker does not mark a message as redelivered when
 	// its link is closed in good order.
 	forgives bool
@@ -70,6 +72,8 @@ type source struct {
 	unlimited func() bool
 	// noReject, if set, is why the broker may discard a message that is rejected.
 	noReject error
+	// discardsTransient says that it discards one that is not durable.
+	discardsTransient bool
 	// leave, if set, is a courtesy to senders before the link is closed.
 	leave func()
 	// forget deletes a durable subscription after its link is closed. It is nil
@@ -77,16 +81,19 @@ type source struct {
 	forget func() error
 }
 
+// errExclusive refuses Subscription.Exclusive.
+var errExclusive = fmt.Errorf("%w: AMQP 1.0 has no exclusive consumers; make the queue exclusive on Artemis, or give it x-single-active-consumer on RabbitMQ", driver.ErrUnsupported)
+
 func dialectOf(c *conn) (dialect, error) {
 	product, _ := c.client.Properties()["product"].(string)
 	version, _ := c.client.Properties()["version"].(string)
 	switch product = strings.ToLower(product); {
+	case product == "activemq":
+		return activeMQ{newJMS(c, false)}, nil
 	case !strings.Contains(product, "rabbitmq"):
-		return &jms{conn: c, artemis: strings.Contains(product, "artemis"), idPrefix: rand.Text()[:16] + "-"}, nil
+		return newJMS(c, strings.Contains(product, "artemis")), nil
 	case strings.HasPrefix(version, "3."):
 		return nil, fmt.Errorf("%w: AMQP 1.0 needs RabbitMQ 4, and this is %s; use amqp091driver", driver.ErrInvalid, version)
 	}
-	b := &rabbitMQ{conn: c}
-	c.Go(b.watchAlarms)
-	return b, nil
+	return &rabbitMQ{conn: c}, nil
 }

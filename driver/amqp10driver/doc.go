@@ -1,6 +1,7 @@
 // Package amqp10driver connects a pool to a broker over AMQP 1.0, through
-// github.com/Azure/go-amqp. It knows RabbitMQ 4 and ActiveMQ Artemis, and treats
-// any other broker by the conventions of the JMS mapping, as it does Artemis.
+// github.com/Azure/go-amqp. It knows RabbitMQ 4, ActiveMQ Artemis and ActiveMQ
+// Classic, and treats any other broker by the conventions of the JMS mapping, as it
+// does Artemis.
 //
 // [New] takes an address, and [Wrap] an application's own dial function.
 // [WithSession] lends a native session.
@@ -19,6 +20,9 @@
 //	/exchange/E/KEY  the key KEY on E          an address of that very name
 //	/amq/queue/X     X, never declared         an address of that very name
 //
+// On ActiveMQ Classic the first three are queue://X, topic://X and temp-queue://X, and
+// the other two are ErrInvalid.
+//
 // A message for a missing queue is ErrRejected, unless the broker creates queues
 // on demand. One for a topic with no subscriber, or for a requester that has left,
 // is not, unless it is Mandatory, which needs RabbitMQ. If Artemis creates queues on
@@ -32,6 +36,12 @@
 //
 // There are no transactions. Message.Delay needs Artemis, and RabbitMQ has no
 // selectors; both are ErrUnsupported otherwise.
+//
+// On ActiveMQ Classic a header holds text, a boolean, a number or nil. Only there can a
+// consumer be Exclusive. DeadLetter must be ByCopy or ByBrokerUnchecked, and a durable
+// subscription needs [New]. Its STOMP and OpenWire consumers get a message's whole AMQP
+// encoding as the body, unless its AMQP connector has transport.transformer=jms, and a
+// STOMP consumer loses its connection when it acknowledges a message with a MessageID.
 //
 // Artemis does not mark as redelivered the messages of a connection that was lost.
 // If a queue that is bound to a RabbitMQ topic or exchange is full, or goes at that

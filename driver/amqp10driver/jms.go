@@ -2,6 +2,7 @@ package amqp10driver
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,6 +29,10 @@ type jms struct {
 
 	idPrefix string
 	lastID   atomic.Uint64
+}
+
+func newJMS(c *conn, artemis bool) *jms {
+	return &jms{conn: c, artemis: artemis, idPrefix: rand.Text()[:16] + "-"}
 }
 
 // The mapping's capabilities, and its codes for annotations, by kind.
@@ -116,6 +121,8 @@ func (j *jms) setOptions(s *source, sub driver.Subscription) (err error) {
 		args = *sub.Arguments
 	}
 	switch _, hasPriority := args[priority]; {
+	case sub.Exclusive:
+		return errExclusive
 	case sub.DeadLetter == driver.ByBroker && s.noReject != nil:
 		return s.noReject
 	case hasPriority:
@@ -131,6 +138,8 @@ func (j *jms) setOptions(s *source, sub driver.Subscription) (err error) {
 	}
 	return err
 }
+
+func (*jms) missing(e *amqp.Error) bool { return saysMissing(e) }
 
 func (*jms) IsQueue(d driver.Destination) bool {
 	_, kind := jmsAddress(d)
@@ -152,7 +161,7 @@ func (*jms) maxHeaderSize() int { return 240 << 10 }
 // declare attaches a link, which is as much as the mapping offers. The broker
 // creates the queue if its settings allow, and otherwise refuses.
 func (j *jms) declare(d driver.Destination) error {
-	t, err := j.target(d)
+	t, err := j.conn.dialect.target(d) // which may be one that embeds j
 	if err != nil {
 		return err
 	}

@@ -48,6 +48,9 @@ func routeTarget(r rabbitroute.Route) target {
 }
 
 func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
+	if sub.Exclusive {
+		return source{}, errExclusive
+	}
 	if sub.Arguments != nil {
 		return source{}, fmt.Errorf("%w: RabbitMQ reads no Arguments over AMQP 1.0", driver.ErrUnsupported)
 	}
@@ -168,6 +171,8 @@ func (b *rabbitMQ) inspect(queue string) (args rabbitroute.Arguments, err error)
 	})
 	return args, err
 }
+
+func (*rabbitMQ) missing(e *amqp.Error) bool { return saysMissing(e) }
 
 func (*rabbitMQ) IsQueue(d driver.Destination) bool { return rabbitroute.IsQueue(d) }
 
