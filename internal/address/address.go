@@ -17,6 +17,15 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
+// Limits on an address. The first leaves room for a list with a token as each password.
+const (
+	maxAddress     = 256 << 10
+	maxBrokers     = 256
+	maxHost        = 255 // as in DNS
+	maxVirtualHost = 1024
+	maxOptionValue = 4096 // the longest path on Linux
+)
+
 // An Endpoint is one broker.
 type Endpoint struct {
 	// Host is host:port.
@@ -105,6 +114,9 @@ func parse(s string, p Protocol) (List, error) {
 // split takes a list apart. Whatever precedes the last @ may be a password, so
 // the list's own punctuation is looked for only behind it.
 func split(s string) (members []string, options string, err error) {
+	if len(s) > maxAddress {
+		return nil, "", fmt.Errorf("it is longer than %d KiB", maxAddress>>10)
+	}
 	s = strings.TrimSpace(s)
 	const prefix = "failover:"
 	if len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix) {
@@ -119,6 +131,9 @@ func split(s string) (members []string, options string, err error) {
 			return nil, "", errors.New("the list has no closing parenthesis, or an @ follows it")
 		}
 		if options, ok = strings.CutPrefix(strings.TrimSpace(options), "?"); !ok && options != "" {
+			if strings.Contains(tail, "(") {
+				return nil, "", errors.New("a list cannot hold another list")
+			}
 			return nil, "", errors.New("only ?options may follow the list's closing parenthesis")
 		}
 	} else {
@@ -140,7 +155,9 @@ func split(s string) (members []string, options string, err error) {
 		if !bracketed && strings.Contains(s[start:i], "?") {
 			return nil, "", errors.New("a ? comes before a comma; write it as %3F in a login, or put the list in parentheses")
 		}
-		members = append(members, strings.TrimSpace(s[start:i]))
+		if members = append(members, strings.TrimSpace(s[start:i])); len(members) == maxBrokers {
+			return nil, "", fmt.Errorf("the list has more than %d brokers", maxBrokers)
+		}
 		start = i + 1
 	}
 	return append(members, strings.TrimSpace(s[start:])), options, nil

@@ -82,8 +82,9 @@ func (o *AMQPOptions) set(options []option, p Protocol) error {
 			o.ChannelMax = uint16(n)
 		case "auth_mechanism":
 			var m Mechanism
-			m, err = parseMechanism(value, p)
-			mechanisms = append(mechanisms, m)
+			if m, err = parseMechanism(value, p); !slices.Contains(mechanisms, m) {
+				mechanisms = append(mechanisms, m)
+			}
 			o.Mechanisms = mechanisms
 		case "cacertfile":
 			o.TLS.CACertFile = value
@@ -114,6 +115,8 @@ func unescapeValue(name, value string) (string, error) {
 	switch {
 	case value == "":
 		return "", fmt.Errorf("option %s has no value", name)
+	case len(value) > maxOptionValue:
+		return "", fmt.Errorf("option %s is longer than %d bytes", name, maxOptionValue)
 	case strings.Contains(value, ","): // the rest could be meant as another broker
 		return "", fmt.Errorf("option %s holds a comma; write it as %%2C, or put the list in parentheses", name)
 	case strings.Contains(value, "#"):

@@ -2,6 +2,7 @@ package address
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
@@ -38,6 +39,9 @@ func parseEndpoint(s string, p Protocol, shared AMQPOptions) (e Endpoint, err er
 	}
 	if e.VirtualHost, err = unescape(path, "virtual host"); err != nil {
 		return Endpoint{}, err
+	}
+	if len(e.VirtualHost) > maxVirtualHost {
+		return Endpoint{}, fmt.Errorf("the virtual host is longer than %d bytes", maxVirtualHost)
 	}
 	e.AMQP = shared
 	if err := e.AMQP.set(splitOptions(options), p); err != nil {
@@ -94,6 +98,9 @@ func parseHost(s, defaultPort string) (string, error) {
 		case !isWord(host, "-._"):
 			return "", errors.New("the host may hold only letters, digits, dots, hyphens and underscores")
 		}
+	}
+	if len(host) > maxHost {
+		return "", fmt.Errorf("the host is longer than %d bytes", maxHost)
 	}
 	if !hasPort {
 		return net.JoinHostPort(host, defaultPort), nil

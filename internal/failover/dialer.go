@@ -146,8 +146,9 @@ func (d *Dialer) plan() []turn {
 //
 // If the result is a driver.Conn, its loss will count as a failure of its broker.
 //
-// The error names each broker and its cause. It matches ErrLoginRefused if any
-// cause does, ErrInvalid if all do, and a context's error only if ctx has ended.
+// The error names the first ten brokers and their causes. It matches
+// ErrLoginRefused if any broker's cause does, ErrInvalid if all do, and a
+// context's error only if ctx has ended.
 //
 // A handshake that succeeds too late has lost its socket and counts as failed.
 // If its result has a method Close(context.Context) error, that is called with

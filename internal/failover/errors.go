@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/bounded"
 )
 
 // A roundError is the failure of every broker that was tried. It has no Unwrap
@@ -29,10 +30,23 @@ func (e *roundError) set(place int, cause error) {
 	e.causes[place] = cause
 }
 
+// The text of a roundError has the first maxCauses causes, each cut to maxCauseBytes.
+const (
+	maxCauses     = 10
+	maxCauseBytes = 1000
+)
+
+// Error also has the first refused login wherever it lies, since that ends the pool's attempts.
 func (e *roundError) Error() string {
+	refused := slices.IndexFunc(e.causes, func(cause error) bool { return errors.Is(cause, driver.ErrLoginRefused) })
 	var parts []string
-	for _, cause := range e.causes {
-		parts = append(parts, cause.Error())
+	for i, cause := range e.causes {
+		if i < maxCauses || i == refused {
+			parts = append(parts, bounded.Text(cause.Error(), maxCauseBytes))
+		}
+	}
+	if more := len(e.causes) - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", more))
 	}
 	if e.interrupted != nil {
 		parts = append(parts, e.interrupted.Error())

@@ -7,10 +7,10 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net"
-	"os"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/address"
+	"github.com/brokerpool/brokerpool/internal/bounded"
 )
 
 // checkTLS refuses a configuration that e would ignore, or that would override or
@@ -64,7 +64,7 @@ func (a *Attempt) tlsConfig(ctx context.Context) (*tls.Config, error) {
 
 func loadFiles(cfg *tls.Config, o address.TLSOptions) error {
 	if o.CACertFile != "" {
-		roots, err := os.ReadFile(o.CACertFile)
+		roots, err := bounded.ReadPEM(o.CACertFile)
 		if err != nil {
 			return fmt.Errorf("option cacertfile: %w", err)
 		}
@@ -75,11 +75,11 @@ func loadFiles(cfg *tls.Config, o address.TLSOptions) error {
 	if o.CertFile == "" {
 		return nil
 	}
-	cert, err := os.ReadFile(o.CertFile)
+	cert, err := bounded.ReadPEM(o.CertFile)
 	if err != nil {
 		return fmt.Errorf("option certfile: %w", err)
 	}
-	key, err := os.ReadFile(o.KeyFile)
+	key, err := bounded.ReadPEM(o.KeyFile)
 	if err != nil {
 		return fmt.Errorf("option keyfile: %w", err)
 	}

@@ -5,9 +5,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/brokerpool/brokerpool/internal/address"
+	"github.com/brokerpool/brokerpool/internal/bounded"
 )
 
 // TLSFiles are the paths of PEM files. Each may be empty.
@@ -30,7 +30,7 @@ func (f TLSFiles) config(e address.Endpoint) (*tls.Config, error) {
 	}
 	cfg := &tls.Config{}
 	if f.CA != "" {
-		pem, err := os.ReadFile(f.CA)
+		pem, err := bounded.ReadPEM(f.CA)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
@@ -39,7 +39,15 @@ func (f TLSFiles) config(e address.Endpoint) (*tls.Config, error) {
 		}
 	}
 	if f.Cert != "" {
-		cert, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+		certPEM, err := bounded.ReadPEM(f.Cert)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert: %w", err)
+		}
+		keyPEM, err := bounded.ReadPEM(f.Key)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-key: %w", err)
+		}
+		cert, err := tls.X509KeyPair(certPEM, keyPEM)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
