@@ -33,11 +33,17 @@ const (
 
 var ascending = []Level{None, Connection, Session, Producer, Consumer, Auto}
 
+// maxName limits the bytes that Parse looks at, apart from the spaces around them.
+const maxName = 256
+
 // Parse reads a level's name in any letter case, with or without Spring's
 // "CACHE_" prefix, or one of Spring's numbers with Spring's meaning: 0 is None,
 // 1 Connection, 2 Session, 3 Consumer and 4 Auto.
 func Parse(s string) (Level, error) {
-	name := strings.ToLower(strings.TrimSpace(s))
+	if s = strings.TrimSpace(s); len(s) > maxName {
+		return Auto, fmt.Errorf("cache level %.40q... is longer than %d bytes", s, maxName)
+	}
+	name := strings.ToLower(s)
 	if n := slices.Index([]string{"0", "1", "2", "3", "4"}, name); n >= 0 {
 		return []Level{None, Connection, Session, Consumer, Auto}[n], nil
 	}

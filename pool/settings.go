@@ -17,7 +17,8 @@ import (
 //
 // The names are those of Config's fields, in any letter case and with any of
 // "-", "_" and "." between the words. Those of pooled-jms work too. A duration
-// needs a unit, or is "off". The text may be UTF-8 or UTF-16.
+// needs a unit, or is "off". The text may be UTF-8 or UTF-16, of at most 1 MiB,
+// and a value has at most 256 bytes.
 //
 // An error matches [ErrInvalid] and gives the line and the cause. It quotes no
 // text that failed to parse, since that could be a password.

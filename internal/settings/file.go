@@ -16,9 +16,15 @@ import (
 // the same text would change its meaning; a new setting does not raise it.
 const version = 1
 
+// MaxFileMiB limits a file's text. Every setting together takes under 1 KiB.
+const MaxFileMiB = 1
+
 // FromFile returns the settings in the text of a file. Their origins begin with
 // name, unless that is empty.
 func FromFile(name, text string) ([]Entry, error) {
+	if len(text) > MaxFileMiB<<20 {
+		return nil, engine.Invalid("the settings take %d bytes, and the limit is %d MiB", len(text), MaxFileMiB)
+	}
 	if name != "" {
 		name += ", "
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
+// maxValue limits the bytes of a value, without the spaces and quotes around it.
+const maxValue = 256
+
 // An Entry gives a setting a value.
 type Entry struct {
 	Setting *Setting
@@ -28,12 +31,15 @@ func Merge(sources ...[]Entry) (engine.Config, error) {
 		seen := map[*Setting]Entry{}
 		for _, e := range source {
 			s := e.Setting
-			text := strings.ToLower(unquote(e.Text))
-			if text == "" {
+			text := unquote(e.Text)
+			switch {
+			case text == "":
 				return engine.Config{}, engine.Invalid(`%s: %s has no value; give one, or write "default"`, e.Origin, s.Name)
+			case len(text) > maxValue:
+				return engine.Config{}, engine.Invalid("%s: %s has a value of more than %d bytes", e.Origin, s.Name, maxValue)
 			}
 			before := s.Text(cfg)
-			if err := s.field(&cfg).set(text); err != nil {
+			if err := s.field(&cfg).set(strings.ToLower(text)); err != nil {
 				return engine.Config{}, engine.Invalid("%s: %s %v", e.Origin, s.Name, err)
 			}
 			if first, ok := seen[s]; ok && s.Text(cfg) != before {

@@ -3,7 +3,6 @@ package settings
 import (
 	"math"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -37,16 +36,19 @@ func bare(key string) string {
 
 func (s *Setting) names() []string { return append([]string{s.Name}, s.aliases...) }
 
-// lookup returns the setting that key names, or nil.
-func lookup(key string) *Setting {
-	key = bare(key)
+// byName has each setting under its folded names.
+var byName = func() map[string]*Setting {
+	settings := make(map[string]*Setting)
 	for _, s := range All {
-		if slices.ContainsFunc(s.names(), func(name string) bool { return fold(name) == key }) {
-			return s
+		for _, name := range s.names() {
+			settings[fold(name)] = s
 		}
 	}
-	return nil
-}
+	return settings
+}()
+
+// lookup returns the setting that key names, or nil.
+func lookup(key string) *Setting { return byName[bare(key)] }
 
 // nearest returns the setting whose name is most like key, and whether it is so
 // like it that key must be a slip for it.

@@ -4,11 +4,11 @@ package settingsflag
 
 import (
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/pflag"
 
+	"github.com/brokerpool/brokerpool/internal/bounded"
 	"github.com/brokerpool/brokerpool/internal/settings"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -50,20 +50,10 @@ func (t *text) Set(s string) error { t.value = s; return nil }
 func (t *text) String() string     { return t.value }
 func (t *text) Type() string       { return t.kind }
 
-const maxFileSize = 1 << 20
-
 func read(path string) ([]settings.Entry, error) {
-	f, err := os.Open(path)
+	raw, err := bounded.ReadFile(path, settings.MaxFileMiB)
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
-	}
-	defer f.Close()
-	raw, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return nil, fmt.Errorf("--config: %w", err)
-	}
-	if len(raw) > maxFileSize {
-		return nil, fmt.Errorf("--config: %s is above 1 MiB, so it is not a settings file", path)
 	}
 	return settings.FromFile(path, string(raw))
 }
