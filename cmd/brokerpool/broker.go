@@ -1,13 +1,16 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 )
+
+// maxBrokerLatency is above any client's timeout, so that those can be tried out.
+const maxBrokerLatency = time.Hour
 
 func init() { commands = append(commands, newBrokerCommand) }
 
@@ -24,8 +27,8 @@ It is a test broker: it admits everyone, and keeps messages in memory without a 
   brokerpool broker --discard`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cfg.Latency < 0 {
-				return errors.New("--latency must not be negative")
+			if cfg.Latency < 0 || cfg.Latency > maxBrokerLatency {
+				return fmt.Errorf("--latency must be from 0 to %v", maxBrokerLatency)
 			}
 			b, err := testbroker.Start(cfg)
 			if err != nil {

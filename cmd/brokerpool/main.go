@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/brokerpool/brokerpool/internal/bounded"
 	"github.com/brokerpool/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/internal/target"
 )
@@ -56,9 +57,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return exitInterrupted
 }
 
+// maxErrorBytes limits an error's line, which may quote an argument of any length.
+const maxErrorBytes = 4096
+
 func oneLine(err error) string {
 	joined := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
-	return strings.Join(strings.Fields(report.Printable(joined)), " ")
+	return bounded.Text(strings.Join(strings.Fields(report.Printable(joined)), " "), maxErrorBytes)
 }
 
 func newRootCommand() *cobra.Command {

@@ -68,7 +68,7 @@ func TestTuneRefusesABadFlagInOneLine(t *testing.T) {
 		"--messages-per-session=0":            "at least 1",
 		"--template --messages-per-session=2": "cannot go with",
 		"--destinations=17":                   "at most --senders",
-		"--budget=10ms":                       "at least 1s",
+		"--budget=10ms":                       "from 1s to",
 		"--p99=-1s":                           "negative",
 		"--idle-timeout=30":                   "no unit",
 		"--out=absent/pool.conf":              "--out",

@@ -51,6 +51,7 @@ const (
 	maxDestinations = 64
 	maxSize         = 8 << 20
 	maxInFlight     = 256 << 20 // bytes, with one message from each sender
+	maxBudget       = 24 * time.Hour
 )
 
 func (o Options) validate() error {
@@ -67,8 +68,8 @@ func (o Options) validate() error {
 		return errors.New("--messages-per-session must be at least 1")
 	case o.P99 < 0:
 		return errors.New("--p99 must not be negative")
-	case o.Budget < time.Second:
-		return errors.New("--budget must be at least 1s")
+	case o.Budget < time.Second || o.Budget > maxBudget:
+		return fmt.Errorf("--budget must be from 1s to %v", maxBudget)
 	}
 	return engine.Config(o.Given).Validate()
 }
