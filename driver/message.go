@@ -124,9 +124,15 @@ type Original struct {
 	Native any
 }
 
-// Validate reports, as [ErrInvalid], what would make m unfit for any broker.
+// Validate reports, as [ErrInvalid], what would make m unfit for any broker. The error
+// also matches [ErrTooLarge] for more than 16,384 headers, a header's name of more than
+// 4,096 bytes, or more than 4 MiB of headers and properties together.
 func (m *Message) Validate() error {
+	properties := len(m.ContentType) + len(m.CorrelationID) + len(m.ReplyTo) + len(m.MessageID) +
+		len(m.Type) + len(m.AppID) + len(m.ContentEncoding) + len(m.GroupID)
 	switch {
+	case properties > maxHeadBytes:
+		return fmt.Errorf("%w: %w", ErrInvalid, errHeadBytes)
 	case m.Guarantee > BestEffort:
 		return fmt.Errorf("%w: unknown %v", ErrInvalid, m.Guarantee)
 	case m.Priority != nil && (*m.Priority < 0 || *m.Priority > math.MaxUint8):
@@ -144,5 +150,5 @@ func (m *Message) Validate() error {
 	if len(m.Header) == 0 {
 		return nil
 	}
-	return m.Header.validate()
+	return m.Header.validate(properties)
 }
