@@ -21,11 +21,11 @@ type Config struct {
 	Concurrency int
 
 	// MaxConcurrency, if above Concurrency, lets workers be added while all are
-	// busy.
+	// busy. More than 100,000 counts as 100,000.
 	MaxConcurrency int
 
 	// WorkerIdleTimeout ends an added worker once there has been one to spare
-	// for this long. The default is 10 s.
+	// for this long. The default is 10 s, and less than 1 ms counts as 1 ms.
 	WorkerIdleTimeout time.Duration
 
 	// CacheLevel is what is kept between messages. The default is
@@ -120,7 +120,7 @@ type settings struct {
 func (c Config) settings() (settings, error) {
 	switch {
 	case !c.CacheLevel.Valid():
-		return settings{}, engine.Invalid("CacheLevel %q is unknown; use a constant from package cachelevel, or cachelevel.Parse", string(c.CacheLevel))
+		return settings{}, engine.Invalid("CacheLevel %.40q is unknown; use a constant from package cachelevel, or cachelevel.Parse", string(c.CacheLevel))
 	case c.Concurrency < 0 || c.Concurrency > maxWorkers:
 		return settings{}, engine.Invalid("Concurrency %d is not between 0 and %d", c.Concurrency, maxWorkers)
 	case c.MaxConcurrency != 0 && c.MaxConcurrency < max(c.Concurrency, 1):
@@ -133,6 +133,9 @@ func (c Config) settings() (settings, error) {
 	c.Concurrency = max(c.Concurrency, 1)
 	c.MaxConcurrency = min(max(c.MaxConcurrency, c.Concurrency), maxWorkers)
 	c.WorkerIdleTimeout = cmp.Or(c.WorkerIdleTimeout, 10*time.Second)
+	if c.WorkerIdleTimeout > 0 {
+		c.WorkerIdleTimeout = max(c.WorkerIdleTimeout, engine.MinPeriod)
+	}
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 5)
 	c.RetryDelay = cmp.Or(c.RetryDelay, 100*time.Millisecond)
 	c.MaxRetryDelay = cmp.Or(c.MaxRetryDelay, max(30*time.Second, c.RetryDelay))

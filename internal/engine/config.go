@@ -33,6 +33,15 @@ type Config struct {
 // maxConnectionsLimit keeps a slip of the finger from sizing the lane table.
 const maxConnectionsLimit = 1 << 16
 
+// minConnectionsLimit bounds the dials that a pool starts all at once, whether
+// or not any caller needs them.
+const minConnectionsLimit = 1 << 12
+
+// MinPeriod is the shortest time between repetitions of background work, which
+// would otherwise take a whole core. A shorter setting is most likely a number
+// without its unit, which Go reads as nanoseconds.
+const MinPeriod = time.Millisecond
+
 // Validate names the first setting that is wrong.
 func (c Config) Validate() error {
 	for _, n := range []struct {
@@ -50,13 +59,17 @@ func (c Config) Validate() error {
 	}
 	switch {
 	case !c.CacheLevel.Valid():
-		return Invalid("CacheLevel %q is unknown; use a constant from package cachelevel, or cachelevel.Parse", string(c.CacheLevel))
+		return Invalid("CacheLevel %.40q is unknown; use a constant from package cachelevel, or cachelevel.Parse", string(c.CacheLevel))
 	case c.MaxConnections > maxConnectionsLimit:
 		return Invalid("MaxConnections %d is above %d", c.MaxConnections, maxConnectionsLimit)
-	case c.MinConnections > cmp.Or(c.MaxConnections, maxConnectionsLimit):
-		return Invalid("MinConnections %d is above MaxConnections %d", c.MinConnections, cmp.Or(c.MaxConnections, maxConnectionsLimit))
+	case c.MinConnections > minConnectionsLimit:
+		return Invalid("MinConnections %d is above %d", c.MinConnections, minConnectionsLimit)
+	case c.MaxConnections > 0 && c.MinConnections > c.MaxConnections:
+		return Invalid("MinConnections %d is above MaxConnections %d", c.MinConnections, c.MaxConnections)
 	case c.MinConnections > 0 && c.CacheLevel == cachelevel.None:
 		return Invalid("MinConnections is %d, but CacheLevel none keeps no connection", c.MinConnections)
+	case c.MaxLifetime > 0 && c.MaxLifetime < MinPeriod:
+		return Invalid("MaxLifetime %v is below %v, so connections would close before they were used", c.MaxLifetime, MinPeriod)
 	case c.ReconnectDelay < 0 || c.MaxReconnectDelay < 0:
 		return Invalid("ReconnectDelay %v and MaxReconnectDelay %v must not be negative", c.ReconnectDelay, c.MaxReconnectDelay)
 	case c.MaxReconnectDelay > 0 && c.ReconnectDelay > c.MaxReconnectDelay:
@@ -88,7 +101,7 @@ func (c Config) WithDefaults() Config {
 	c.MaxLifetime = cmp.Or(c.MaxLifetime, time.Hour)
 	c.PingAfterIdle = cmp.Or(c.PingAfterIdle, 5*time.Second)
 	c.PingTimeout = cmp.Or(c.PingTimeout, time.Second)
-	c.MaxReconnectDelay = cmp.Or(c.MaxReconnectDelay, max(2*time.Second, c.ReconnectDelay))
+	c.MaxReconnectDelay = max(cmp.Or(c.MaxReconnectDelay, max(2*time.Second, c.ReconnectDelay)), MinPeriod)
 	c.ReconnectDelay = min(cmp.Or(c.ReconnectDelay, 50*time.Millisecond), c.MaxReconnectDelay)
 	if c.Logger == nil {
 		c.Logger = zap.NewNop()

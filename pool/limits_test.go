@@ -1,0 +1,45 @@
+package pool_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/memdriver"
+	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestConfigBeyondALimitIsRefusedWithThatLimit(t *testing.T) {
+	for limit, cfg := range map[string]pool.Config{
+		"MinConnections 4097 is above 4096": {MinConnections: 4097},
+		"MaxLifetime 3.6µs is below 1ms":    {MaxLifetime: 3600},
+		"CacheLevel":                        {CacheLevel: cachelevel.Level(strings.Repeat("x", 1<<20))},
+	} {
+		f, err := pool.New(new(memdriver.Broker), cfg)
+		if err == nil {
+			st.OK(t, f.Close(t.Context()))
+		}
+		if !errors.Is(err, pool.ErrInvalid) || !strings.Contains(err.Error(), limit) || len(err.Error()) > 200 {
+			t.Errorf("got %.300v, want a short error with %q", err, limit)
+		}
+	}
+	f, err := pool.New(new(memdriver.Broker), pool.Config{MinConnections: 4096, MaxLifetime: time.Millisecond})
+	st.OK(t, err)
+	st.OK(t, f.Close(t.Context()))
+}
+
+func TestTinyMaxReconnectDelayDoesNotRedialInASpin(t *testing.T) {
+	cfg := pool.Config{MaxReconnectDelay: 2000, AcquireTimeout: 100 * time.Millisecond}
+	st.InMemory(t, cfg, func(t *testing.T, r *st.Memory) {
+		r.Broker.Set(memdriver.Connect, memdriver.Fail(errors.New("down")))
+		if r.Factory.Ping(t.Context()) == nil {
+			t.Fatal("a broker that is down answered")
+		}
+		if dials := r.Broker.Calls(memdriver.Connect); dials > 200 {
+			t.Errorf("%d dials in %v", dials, cfg.AcquireTimeout)
+		}
+	})
+}
