@@ -31,8 +31,8 @@ var (
 	// ErrLoginRefused means that the broker turned down the credentials or
 	// the virtual host.
 	ErrLoginRefused = errors.New("login refused")
-	// ErrBlocked means that the broker is holding back publishers, as under flow
-	// control or a memory or disk alarm.
+	// ErrBlocked means that the broker is blocking all publishers, as RabbitMQ
+	// does under a memory or disk alarm.
 	ErrBlocked = errors.New("the broker is blocking publishers")
 	// ErrClosed means that a handle was used after its Close.
 	ErrClosed = errors.New("closed")

@@ -37,8 +37,8 @@ var (
 	// ErrDestinationGone marks an [ErrRejected] whose reason is that the queue or
 	// exchange does not exist, or no longer does.
 	ErrDestinationGone = driver.ErrDestinationGone
-	// ErrBlocked means that the broker is holding back publishers, as under flow
-	// control or a memory or disk alarm.
+	// ErrBlocked means that the broker is blocking all publishers, as RabbitMQ
+	// does under a memory or disk alarm.
 	ErrBlocked = driver.ErrBlocked
 	// ErrLoginRefused means that the broker turned down the credentials or
 	// the virtual host.

@@ -15,6 +15,12 @@ type Stats struct {
 	// ConsumerConnections is the number of connections outside MaxConnections:
 	// those of listeners, consumers and reply subscriptions.
 	ConsumerConnections int
+	// BlockedConnections is the number of connections on which the broker is
+	// blocking all publishers, as RabbitMQ does under a memory or disk alarm.
+	BlockedConnections int
+	// StalledDestinations is the number of destinations whose messages from
+	// Templates the broker has not confirmed for a second, as under flow control.
+	StalledDestinations int
 
 	// Exhausted counts the calls that returned ErrExhausted.
 	Exhausted int64
@@ -52,6 +58,8 @@ func (f *Factory) Stats() Stats {
 		Loans:               s.Loans,
 		Waiting:             s.Waiting,
 		ConsumerConnections: s.ConsumerConnections,
+		BlockedConnections:  s.BlockedConnections,
+		StalledDestinations: s.StalledDestinations,
 		Exhausted:           s.Exhausted,
 		DialFailures:        s.DialFailures,
 		BestEffortFailures:  s.BestEffortFailures,

@@ -10,9 +10,10 @@ import (
 
 // A Confirmation is the outcome of a [Template.SendAsync], once it is known.
 type Confirmation struct {
-	counts *counters
-	done   chan struct{}
-	err    error
+	template    *Template
+	destination string
+	done        chan struct{}
+	err         error
 }
 
 // SendAsync queues m, and returns without waiting for the broker. It blocks
@@ -22,7 +23,7 @@ type Confirmation struct {
 // A message that SendAsync has queued is never repeated, since it could then
 // pass later ones. The Confirmation of a BestEffort message is done at once.
 func (t *Template) SendAsync(ctx context.Context, destination string, m pool.Message) *Confirmation {
-	c := &Confirmation{counts: &t.counts, done: make(chan struct{})}
+	c := &Confirmation{template: t, destination: destination, done: make(chan struct{})}
 	o := (*outcome)(c)
 	switch {
 	case t.closed.Load():
@@ -41,7 +42,7 @@ func (t *Template) SendAsync(ctx context.Context, destination string, m pool.Mes
 type outcome Confirmation
 
 func (o *outcome) Settle(err error) {
-	o.err = o.counts.note(err)
+	o.err = o.template.counts.note(err)
 	close(o.done)
 }
 
@@ -60,6 +61,6 @@ func (c *Confirmation) Wait(ctx context.Context) error {
 	case <-c.done:
 		return c.err
 	case <-ctx.Done():
-		return fault.Unknown(fmt.Errorf("waiting for the broker's confirmation: %w", ctx.Err()))
+		return c.template.pool.ExplainWait(fault.Unknown(fmt.Errorf("waiting for the broker's confirmation: %w", ctx.Err())), c.destination)
 	}
 }

@@ -47,7 +47,7 @@ func (t *Template) SendBatch(ctx context.Context, destination string, messages [
 }
 
 func (t *Template) failed(err error) *Confirmation {
-	c := &Confirmation{counts: &t.counts, done: make(chan struct{})}
+	c := &Confirmation{template: t, done: make(chan struct{})}
 	(*outcome)(c).Settle(err)
 	return c
 }

@@ -32,9 +32,21 @@ type conn struct {
 	wantsProbe bool
 	users      int // loans, pings, lanes and chores that need it open
 	loans      int
-	cached     int // sessions that rest in slots
-	sessions   int // on loan, cached or being closed; lanes are apart
-	lanes      []*lane
+	cached     int  // sessions that rest in slots
+	sessions   int  // on loan, cached or being closed; lanes are apart
+	expiring   bool // it serves until its replacement is up
+
+	lanes       []*lane // only the last can be live
+	openingLane bool
+	routes      map[*route]struct{}
+	ranks       [rankSilent]int // of those routes
+	pinging     bool
+	silent      bool   // the broker has left a ping unanswered
+	judged      bool   // see judgeLocked
+	culprit     *route // the only one with messages in flight when c ended
+	// uploading says that c has a BestEffort flood or a large body, on which the broker may work
+	// for long without an answer that the pool can see.
+	uploading bool
 }
 
 // A retirement is the reason why a connection takes no more work.
@@ -93,7 +105,6 @@ func (p *Pool) attach(ctx context.Context, limit *waitLimit, n need) (*conn, *se
 	defer p.mu.Unlock()
 	c, err := p.chooseLocked(n)
 	if c == nil && err == nil {
-		defer p.counts.connections.waitSince(time.Now())
 		defer p.queueLocked(n)()
 		c, err = p.awaitChoiceLocked(ctx, limit, n)
 	}
@@ -113,21 +124,25 @@ func (p *Pool) attach(ctx context.Context, limit *waitLimit, n need) (*conn, *se
 			p.growLocked()
 		}
 	}
-	if c.served && n.only == nil {
-		p.counts.connections.hits.Add(1)
-	}
-	c.served = true
+	p.useLocked(c)
 	return c, nil, nil
 }
 
+// useLocked counts a use of c that no cached session served.
+func (p *Pool) useLocked(c *conn) {
+	if c.served {
+		p.counts.connections.hits.Add(1)
+	}
+	c.served = true
+}
+
+// awaitChoiceLocked releases p.mu until there is a connection for n. The caller has queued.
 func (p *Pool) awaitChoiceLocked(ctx context.Context, limit *waitLimit, n need) (*conn, error) {
+	defer p.counts.connections.waitSince(time.Now())
 	for r := &p.reconnect; ; {
 		p.dialLocked()
-		failures, changed := r.failures, p.changedLocked()
-		p.mu.Unlock()
-		gaveUp := limit.wait(ctx, changed)
-		p.mu.Lock()
-		if gaveUp != nil {
+		failures := r.failures
+		if gaveUp := p.waitLocked(ctx, limit, nil, time.Time{}); gaveUp != nil {
 			return nil, p.noConnectionLocked(gaveUp)
 		}
 		if c, err := p.chooseLocked(n); c != nil || err != nil {
@@ -176,7 +191,7 @@ func (p *Pool) candidateLocked(n need) *conn {
 	}
 	var best *conn
 	for _, c := range p.conns {
-		if c.inService() && (best == nil || c.liveLanesLocked() < best.liveLanesLocked()) {
+		if p.lendsLocked(c) && (best == nil || c.worstLocked(nil) < best.worstLocked(nil)) {
 			best = c
 		}
 	}
@@ -208,12 +223,16 @@ func (p *Pool) retireLocked(c *conn, why retirement) {
 		return
 	}
 	c.retired = why
+	c.retireLanesLocked()
+	c.wake()
+	p.dialLocked()
+	p.replaceRoutesLocked()
+}
+
+func (c *conn) retireLanesLocked() {
 	for _, l := range c.lanes {
 		l.retire()
 	}
-	c.wake()
-	p.dialLocked()
-	p.wakeLocked()
 }
 
 // removeLocked takes c, now closed, out of the pool.
@@ -231,8 +250,5 @@ func (p *Pool) removeLocked(c *conn) {
 	}
 	close(c.closed)
 	p.dialLocked()
-	if c.retired != byIdleness && p.sharedLaneLocked() != nil {
-		p.growLocked() // its lanes moved in with others while it took up the room
-	}
-	p.wakeLocked()
+	p.replaceRoutesLocked()
 }

@@ -48,7 +48,7 @@ func (p *Pool) Borrow(ctx context.Context) (*Loan, error) {
 	s, err := p.sessionFor(ctx, &limit, res.Value())
 	if err != nil {
 		p.releaseSlot(res)
-		return nil, err
+		return nil, p.explainBlock(err)
 	}
 	l := &Loan{pool: p, slot: res, session: s, losses: losses{pool: p}}
 	if after := p.cfg.LeakThreshold; after > 0 {
@@ -139,7 +139,7 @@ func (lp *LoanProducer) send(ctx context.Context, pc *parcel) error {
 		err = w.wait(ctx)
 		l.session.conn.suspectIfLate(err)
 	}
-	return err
+	return l.pool.explainBlock(err)
 }
 
 // Begin starts a transaction that holds the loan's sends until Commit.
@@ -187,7 +187,7 @@ func (l *Loan) endTx(ctx context.Context, end func(driver.Tx, context.Context) e
 		err := end(tx, ctx)
 		l.soiled = l.soiled || err != nil
 		l.session.conn.suspectIfLate(err)
-		return err
+		return l.pool.explainBlock(err)
 	})
 }
 
@@ -197,7 +197,7 @@ func (l *Loan) Flush(ctx context.Context) error {
 	return l.Raw(func(ds driver.Session) error {
 		if err := ds.Flush(ctx); err != nil {
 			l.session.conn.suspectIfLate(err)
-			return fault.Unknown(fmt.Errorf("flush: %w", err))
+			return l.pool.explainBlock(fault.Unknown(fmt.Errorf("flush: %w", err)))
 		}
 		return l.losses.take()
 	})

@@ -77,7 +77,7 @@ func (v *mover) begin(ctx context.Context, limit *waitLimit) (*moverConn, inflig
 		return nil, 0, err
 	}
 	c := &moverConn{ownConn: own}
-	if c.session, err = own.OpenSession(ctx); err != nil {
+	if c.session, err = limit.openSession(ctx, own); err != nil {
 		_ = own.close(ctx) // nothing was sent on it
 		return nil, 0, err
 	}

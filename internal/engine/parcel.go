@@ -19,7 +19,8 @@ const smallStream = 64 << 10
 // message to the heap.
 type parcel struct {
 	driver.Transfer
-	stream *stream // if set, it replaces Message.Body
+	stream  *stream // if set, it replaces Message.Body
+	tracked tracked // on a lane
 }
 
 // A stream is a body that can be read only once.
@@ -72,6 +73,9 @@ func (pc *parcel) readBody() error {
 	return nil
 }
 
+// large reports whether the message can hold up its connection for long.
+func (pc *parcel) large() bool { return pc.stream != nil || len(pc.Message.Body) >= largeBody }
+
 // repeatable reports whether the whole body is still at hand.
 func (pc *parcel) repeatable() bool { return pc.stream == nil || !pc.stream.begun }
 
@@ -101,7 +105,10 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 
 	var w *waiter
 	switch {
-	case pc.Tx != nil, pc.Pipelined:
+	case pc.Tx != nil:
+	case pc.Pipelined:
+		defer func(own driver.Outcome) { pc.Outcome = own }(pc.Outcome)
+		pc.Outcome = &trackedOutcome{pc.tracked, pc.Outcome}
 	case pc.Message.Guarantee == driver.BestEffort:
 		pc.Outcome = lost
 	case lost == nil:
@@ -109,6 +116,7 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 		pc.Outcome = w
 	default:
 		w = lost.pool.waiters.Get().(*waiter)
+		w.tracked = pc.tracked
 		pc.Outcome = w
 	}
 
@@ -129,13 +137,17 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 // Each Pool recycles its own, because a channel must not pass from one
 // testing/synctest bubble to another, and a program's tests may have several.
 type waiter struct {
+	tracked tracked
 	settled chan error
 	home    *sync.Pool // nil if it is used only once
 }
 
 func newWaiter(home *sync.Pool) *waiter { return &waiter{settled: make(chan error, 1), home: home} }
 
-func (w *waiter) Settle(err error) { w.settled <- err }
+func (w *waiter) Settle(err error) {
+	w.tracked.settle(err)
+	w.settled <- err
+}
 
 func (w *waiter) wait(ctx context.Context) error {
 	var err error

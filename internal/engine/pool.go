@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,18 +51,16 @@ type Pool struct {
 	slotsMade   atomic.Int64
 	slotsWanted atomic.Int64 // callers that hold one, or wait for one
 
-	lanes     []laneSlot
-	laneSeed  maphash.Seed
-	lastRoute atomic.Pointer[route]
+	routes routeTable
 
 	waiters   sync.Pool
 	counts    counters
 	unflushed unflushed
 	outage    outage
 
-	fullLog, lossLog, probeLog Throttle
+	fullLog, lossLog, probeLog, stallLog Throttle
 
-	workers sync.WaitGroup // dials and connection watchers
+	workers sync.WaitGroup // dials, connection watchers, and the monitor with its pings and checks
 
 	mu        sync.Mutex
 	changed   chan struct{} // closed when anything below changes; nil if nobody waits
@@ -74,6 +71,9 @@ type Pool struct {
 	replies   int  // receivers for replies, which are not among those above
 	used      bool // New does no I/O, so MinConnections waits for the first use
 	reconnect reconnect
+
+	block         block
+	watchingBlock bool
 }
 
 // A stage is a point in the pool's shutdown. It is a context so that work can
@@ -116,12 +116,9 @@ func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
 		stopping:       newStage(),
 		closing:        newStage(),
 		aborting:       newStage(),
-		lanes:          make([]laneSlot, min(cfg.MaxConnections, maxLanes)),
-		laneSeed:       maphash.MakeSeed(),
 	}
-	for i := range p.lanes {
-		p.lanes[i].opening = make(chan struct{}, 1)
-	}
+	p.routes.byDestination = make(map[driver.Destination]*route)
+	p.routes.version.Store(1) // a route's is 0 until it has a place
 	p.waiters.New = func() any { return newWaiter(&p.waiters) }
 	p.reconnect.backoff = p.NewBackOff()
 	var err error
@@ -135,8 +132,16 @@ func (p *Pool) Config() Config { return p.cfg }
 // Stopping returns a context that ends when Close is first called.
 func (p *Pool) Stopping() context.Context { return p.stopping }
 
-// Ping makes a round trip to the broker, dialling if it must.
+// Ping makes a round trip to the broker, dialling if it must. It fails while the broker blocks
+// publishers, even though a connection that has not published would answer.
 func (p *Pool) Ping(ctx context.Context) error {
+	if err := p.blockReason(); err != nil {
+		return err
+	}
+	return p.explainBlock(p.ping(ctx))
+}
+
+func (p *Pool) ping(ctx context.Context) error {
 	for tries := 1; ; tries++ {
 		limit := p.newWaitLimit()
 		c, _, err := p.attach(ctx, &limit, need{})

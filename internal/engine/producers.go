@@ -34,7 +34,7 @@ type producer struct {
 	driver  driver.Producer
 	holders atomic.Int32
 	evicted atomic.Bool
-	route   atomic.Pointer[route] // on a lane
+	latest  atomic.Pointer[shortcut] // on a lane
 }
 
 func (ps *producers) init(p *Pool, session driver.Session, open *atomic.Int64) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,22 @@ type reconnect struct {
 	failures  int
 	notBefore time.Time
 	backoff   *backoff.ExponentialBackOff
+	failedAt  time.Time
+
+	dialBegan    time.Time     // the latest
+	quickestDial time.Duration // of those that succeeded
+	silent       driver.Conn   // the latest that did not answer a ping, until a dial succeeds
+}
+
+// refusedLoginPause is how long a refused login is not tried again, unless a caller needs a
+// connection. Repeating it for nobody could get the account locked.
+const refusedLoginPause = 5 * time.Minute
+
+// maxRoundTrips bounds quickestDial, which may have spent its time on brokers that are down.
+const maxRoundTrips = 2 * time.Second
+
+func (r *reconnect) refused() bool {
+	return r.cause != nil && Permanent(r.cause) && time.Since(r.failedAt) < refusedLoginPause
 }
 
 func (r *reconnect) waiting() int { return r.waitingLoans + r.waitingOther }
@@ -97,17 +114,20 @@ func (p *Pool) hopelessLocked(n need) bool {
 // missingLocked returns how many more connections the waiters and
 // MinConnections call for.
 func (p *Pool) missingLocked() int {
-	up, room := 0, 0
+	up, lending, room := 0, 0, 0
 	for _, c := range p.conns {
 		if c.inService() {
 			up++
+		}
+		if p.lendsLocked(c) {
+			lending++
 			room += p.cfg.MaxSessionsPerConnection - c.sessions + c.cached
 		}
 	}
 	per := p.cfg.MaxSessionsPerConnection
 	missing := (p.reconnect.waitingLoans - room + per - 1) / per
 	if p.reconnect.waitingOther > 0 {
-		missing = max(missing, 1-up)
+		missing = max(missing, 1-lending)
 	}
 	// Repeating a refused login for nobody could get the account locked.
 	if p.used && p.cfg.MinConnections > up && !Permanent(p.reconnect.cause) {
@@ -123,10 +143,10 @@ func (p *Pool) dialLocked() {
 	}
 }
 
-// growLocked dials ahead of need, because callers are sharing a connection.
-// Nobody waits for that dial.
+// growLocked dials ahead of need, because callers are sharing a connection or
+// one is about to expire.
 func (p *Pool) growLocked() {
-	if p.reconnect.dialing == 0 && p.mayDialLocked() {
+	if r := &p.reconnect; r.dialing == 0 && p.mayDialLocked() && !r.refused() {
 		p.startDialLocked()
 	}
 }
@@ -156,21 +176,23 @@ func (p *Pool) startDialLocked() {
 	for _, c := range p.conns {
 		p.paceLocked(c) // its watcher may not have noticed yet
 	}
-	delay := time.Until(r.notBefore)
+	r.dialBegan = time.Now()
+	delay, opts := time.Until(r.notBefore), driver.ConnectOptions{Silent: r.silent}
 	if p.opts.FailFast && r.waiting() > 0 {
 		delay = 0
 	}
 	p.workers.Go(func() {
 		var dc driver.Conn
 		err := Sleep(p.closing, delay)
+		start := time.Now()
 		if err == nil {
-			dc, err = p.connect(p.closing, driver.ConnectOptions{})
+			dc, err = p.connect(p.closing, opts)
 		}
 		if err != nil {
 			p.dialFailed(err)
 			return
 		}
-		p.watch(p.dialSucceeded(dc))
+		p.watch(p.dialSucceeded(dc, time.Since(start)))
 	})
 }
 
@@ -180,7 +202,7 @@ func (p *Pool) dialFailed(err error) {
 	r := &p.reconnect
 	r.dialing--
 	r.failures++
-	r.cause = err
+	r.cause, r.failedAt = err, time.Now()
 	switch now := time.Now(); {
 	case r.waiting() > 0 && Permanent(err):
 		// The waiters fail now, and the next caller should fail as promptly.
@@ -192,14 +214,15 @@ func (p *Pool) dialFailed(err error) {
 	p.unattendedLocked()
 }
 
-func (p *Pool) dialSucceeded(dc driver.Conn) *conn {
-	c := &conn{driver: dc, born: time.Now(), poke: make(chan struct{}, 1), closed: make(chan struct{})}
+func (p *Pool) dialSucceeded(dc driver.Conn, took time.Duration) *conn {
+	c := &conn{driver: dc, born: time.Now(), poke: make(chan struct{}, 1), closed: make(chan struct{}), routes: make(map[*route]struct{})}
 	p.counts.connections.opens.Add(1)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := &p.reconnect
 	r.dialing--
+	r.quickestDial, r.silent = min(cmp.Or(r.quickestDial, maxRoundTrips), max(took, 1)), nil
 	if r.cause != nil {
 		r.cause, r.notBefore = nil, time.Time{}
 		r.backoff.Reset()
@@ -211,10 +234,10 @@ func (p *Pool) dialSucceeded(dc driver.Conn) *conn {
 	case p.cfg.CacheLevel == cachelevel.None:
 		p.unattendedLocked()
 	default:
-		p.spreadLanesLocked()
+		p.retireReplacedLocked()
 	}
 	p.dialLocked()
-	p.wakeLocked()
+	p.replaceRoutesLocked()
 	return c
 }
 

@@ -70,94 +70,128 @@ func (s *Sender) send(ctx context.Context, destination string, pc *parcel) error
 		} else {
 			died, err = s.sendOnLoan(ctx, destination, pc)
 		}
+		if err == nil {
+			return nil
+		}
 		if !died || !errors.Is(err, driver.ErrNotSent) || !pc.repeatable() || ctx.Err() != nil || tries > s.pool.maxRepeats() {
-			return err
+			return s.pool.ExplainWait(err, destination)
 		}
 		s.repeats.Add(1)
 	}
 }
 
-// A route is where the most recently used destination leads. Going by it skips
-// the parse and the LRU, whose order it cannot disturb.
-type route struct {
+// A shortcut is where the most recently used destination leads. Going by it skips the parse, the
+// route table's lock, and the producers' LRU, whose order it cannot disturb.
+type shortcut struct {
 	destination string
+	route       *route
 	lane        *lane
 	producer    *producer
+	rank        rank   // the route's
+	version     uint64 // the route table's, for as long as the rest holds
 }
 
 // sendOnLane reports, along with an error, whether the path under it died.
 func (s *Sender) sendOnLane(ctx context.Context, destination string, pc *parcel) (died bool, err error) {
-	l, pr, err := s.pool.findRoute(ctx, destination)
-	if err != nil {
-		return l != nil && l.driver.Err() != nil, unsent(err)
+	path := s.pool.takeShortcut(destination, pc)
+	if path == nil {
+		if path, died, err = s.pool.findPath(ctx, destination, pc); err != nil {
+			return died, unsent(err)
+		}
 	}
-	w, died, err := s.handOver(ctx, l, pr, pc)
+	w, died, err := s.handOver(ctx, path, pc)
 	if w == nil {
 		return died, err
 	}
 	err = w.wait(ctx)
-	l.conn.suspectIfLate(err)
-	died = err != nil && pr.driver.Err() != nil
-	l.waiting.Leave()
+	path.lane.conn.suspectIfLate(err)
+	died = err != nil && path.producer.driver.Err() != nil
+	path.lane.waiting.Leave()
 	return died, err
 }
 
-// handOver queues pc and lets go of what findRoute returned, even if a body's
-// reader panics. If it returns a waiter, the caller is inside l.waiting.
-func (s *Sender) handOver(ctx context.Context, l *lane, pr *producer, pc *parcel) (w *waiter, died bool, err error) {
-	defer l.queueing.Leave()
-	defer pr.release(ctx)
-	if w, err = pc.queue(ctx, pr.driver, &s.losses); w != nil {
+// handOver queues pc and lets go of path, even if a body's reader panics. If it returns a waiter,
+// the caller is inside the lane's waiting.
+func (s *Sender) handOver(ctx context.Context, path *shortcut, pc *parcel) (w *waiter, died bool, err error) {
+	r, l, pr, m := path.route, path.lane, path.producer, &pc.Message
+	awaited := false // the message's Outcome will take it out of its route
+	defer func() {
+		pr.release(ctx)
+		if !awaited {
+			s.pool.routes.end(r)
+		}
+		l.queueing.Leave()
+	}()
+	if m.Guarantee == driver.Durable {
+		r.durable.set()
+	}
+	pc.tracked = tracked{&s.pool.routes, r}
+	if w, err = pc.queue(ctx, pr.driver, &s.losses); err != nil {
+		return nil, pr.driver.Err() != nil, err
+	}
+	if awaited = m.Guarantee != driver.BestEffort; !awaited {
+		r.unchecked.set()
+	}
+	if !awaited || len(m.Body) >= mediumBody {
+		r.load.Add(int64(len(m.Body)) + messageBytes)
+	}
+	if w != nil {
 		l.waiting.Enter() // it closes only after queueing has emptied
 	}
-	return w, err != nil && pr.driver.Err() != nil, err
+	return w, false, nil
 }
 
-// findRoute returns an entered lane and a held producer. With an error it
-// returns the lane that it tried, if any, not entered.
-func (p *Pool) findRoute(ctx context.Context, destination string) (*lane, *producer, error) {
-	last := p.lastRoute.Load()
-	if last != nil && last.destination == destination && last.producer.usable() && last.lane.enter() {
+// takeShortcut is findPath for a destination whose shortcut still holds. Otherwise it returns nil.
+func (p *Pool) takeShortcut(destination string, pc *parcel) *shortcut {
+	t := &p.routes
+	last := t.last.Load()
+	if last == nil || last.destination != destination || pc.large() || !last.producer.usable() {
+		return nil
+	}
+	overlaps := last.route.begin()
+	if last.version == t.version.Load() && (!overlaps || last.rank >= rankBusy) && last.lane.enter() {
 		if last.producer.hold() {
 			p.counts.routeHits.Add(1)
-			return last.lane, last.producer, nil
+			return last
 		}
 		last.lane.queueing.Leave()
 	}
-
-	to, err := driver.ParseDestination(destination)
-	if err != nil {
-		return nil, nil, err
-	}
-	l, err := p.enterLane(ctx, to)
-	if err != nil {
-		return nil, nil, fault.NotSent(unreachable{err})
-	}
-	var pr *producer
-	if p.keepsProducers {
-		pr, err = l.producers.get(ctx, to)
-	} else {
-		pr, err = l.producers.openUncached(ctx, to)
-	}
-	if err != nil {
-		l.queueing.Leave()
-		return l, nil, err
-	}
-	if p.keepsProducers {
-		p.lastRoute.Store(pr.routeFor(destination, l))
-	}
-	return l, pr, nil
+	t.end(last.route)
+	return nil
 }
 
-// routeFor returns pr's route, which it makes only once for each spelling in a
-// row, so that alternating between destinations allocates nothing.
-func (pr *producer) routeFor(destination string, l *lane) *route {
-	r := pr.route.Load()
-	if r == nil || r.destination != destination {
-		r = &route{destination: destination, lane: l, producer: pr}
-		pr.route.Store(r)
+// findPath returns a route that counts the message, an entered lane and a held producer. With an
+// error it reports whether the lane died.
+func (p *Pool) findPath(ctx context.Context, destination string, pc *parcel) (_ *shortcut, died bool, err error) {
+	to, err := driver.ParseDestination(destination)
+	if err != nil {
+		return nil, false, err
 	}
-	return r
+	path, err := p.place(ctx, to, pc.large())
+	if err != nil {
+		return nil, false, fault.NotSent(unreachable{err})
+	}
+	l := path.lane
+	if path.destination = destination; p.keepsProducers {
+		path.producer, err = l.producers.get(ctx, to)
+	} else {
+		path.producer, err = l.producers.openUncached(ctx, to)
+	}
+	if err != nil {
+		p.routes.end(path.route)
+		l.queueing.Leave()
+		return nil, l.driver.Err() != nil, err
+	}
+	// The producer keeps its shortcut, so that alternating between destinations allocates nothing.
+	kept := path.producer.latest.Load()
+	if kept == nil || *kept != path {
+		kept = new(path)
+		path.producer.latest.Store(kept)
+	}
+	if p.keepsProducers {
+		p.routes.last.Store(kept)
+	}
+	return kept, false, nil
 }
 
 func (s *Sender) sendOnLoan(ctx context.Context, destination string, pc *parcel) (died bool, err error) {
@@ -192,11 +226,16 @@ func (s *Sender) sendOnLoan(ctx context.Context, destination string, pc *parcel)
 // Flush waits until the fate of every earlier BestEffort or pipelined message
 // is known, and reports the BestEffort ones that failed.
 func (s *Sender) Flush(ctx context.Context) error {
-	for i := range s.pool.lanes {
-		if l := s.pool.lanes[i].lane.Load(); l != nil {
-			if err := l.flush(ctx); err != nil {
-				return fault.Unknown(fmt.Errorf("flush: %w", err))
-			}
+	p := s.pool
+	var lanes []*lane
+	p.mu.Lock()
+	for _, c := range p.conns {
+		lanes = append(lanes, c.lanes...)
+	}
+	p.mu.Unlock()
+	for _, l := range lanes {
+		if err := l.flush(ctx); err != nil {
+			return p.ExplainWait(fault.Unknown(fmt.Errorf("flush: %w", err)), "")
 		}
 	}
 	return s.losses.take()

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -26,7 +27,7 @@ func (p *Pool) sessionFor(ctx context.Context, limit *waitLimit, s *slot) (*sess
 			p.counts.sessions.hits.Add(1)
 			return cached, nil
 		}
-		opened, err := p.openSession(ctx, c)
+		opened, err := p.openSession(ctx, limit, c)
 		if err == nil {
 			return opened, nil
 		}
@@ -41,19 +42,35 @@ func (p *Pool) sessionFor(ctx context.Context, limit *waitLimit, s *slot) (*sess
 	}
 }
 
-func (p *Pool) openSession(ctx context.Context, c *conn) (*session, error) {
-	s := &session{conn: c}
-	err := guard(func() (err error) {
-		s.driver, err = c.driver.OpenSession(ctx)
-		return err
-	})
-	if err != nil {
-		c.suspectIfLate(err)
-		return nil, fmt.Errorf("open session: %w", err)
+func (p *Pool) openSession(ctx context.Context, limit *waitLimit, c *conn) (*session, error) {
+	ds, err := limit.openSession(ctx, c.driver)
+	if errors.Is(err, errWaitLimit) {
+		c.doubted.Store(true)
 	}
+	if c.suspectIfLate(err); err != nil {
+		return nil, err
+	}
+	s := &session{conn: c, driver: ds}
 	p.counts.sessions.opens.Add(1)
 	s.producers.init(p, s.driver, &c.producers)
 	return s, nil
+}
+
+// openSession opens a session on dc within the limit.
+func (w *waitLimit) openSession(ctx context.Context, dc driver.Conn) (ds driver.Session, err error) {
+	bounded, cancel := w.bound(ctx)
+	defer cancel()
+	err = guard(func() (err error) {
+		ds, err = dc.OpenSession(bounded)
+		return err
+	})
+	if err == nil {
+		return ds, nil
+	}
+	if bounded.Err() != nil {
+		err = w.reason(ctx, bounded)
+	}
+	return nil, fmt.Errorf("open session: %w", err)
 }
 
 // close flushes and frees s. The caller is a user of its connection.

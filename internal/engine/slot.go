@@ -113,7 +113,7 @@ func (p *Pool) placeLocked(s *slot) *conn {
 	var best *conn
 	spare := false
 	for _, c := range p.conns {
-		if !c.inService() {
+		if !p.lendsLocked(c) {
 			continue
 		}
 		spare = spare || c.cached > 0
@@ -137,7 +137,7 @@ func (p *Pool) placeLocked(s *slot) *conn {
 
 // checkCachedLocked reports whether s holds a usable session. It evicts any other.
 func (p *Pool) checkCachedLocked(s *slot) bool {
-	if s.cached != nil && (!s.cached.conn.inService() || s.cached.driver.Err() != nil) {
+	if s.cached != nil && (!p.lendsLocked(s.cached.conn) || s.cached.driver.Err() != nil) {
 		p.evictLocked(s.takeLocked())
 	}
 	return s.cached != nil
@@ -152,7 +152,7 @@ func (p *Pool) crowdedLocked(c *conn) bool {
 	}
 	for _, other := range p.conns {
 		// An idle connection is left to reach its IdleTimeout.
-		if other.sessions < c.loans-1 && other.inService() && !other.doubted.Load() {
+		if other.sessions < c.loans-1 && p.lendsLocked(other) && !other.doubted.Load() {
 			return true
 		}
 	}

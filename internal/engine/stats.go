@@ -12,6 +12,8 @@ type Stats struct {
 	Loans               int
 	Waiting             int
 	ConsumerConnections int
+	BlockedConnections  int
+	StalledDestinations int
 	Exhausted           int64
 	DialFailures        int64
 	BestEffortFailures  int64
@@ -36,6 +38,8 @@ func (s Stats) Add(o Stats) Stats {
 		Loans:               s.Loans + o.Loans,
 		Waiting:             s.Waiting + o.Waiting,
 		ConsumerConnections: s.ConsumerConnections + o.ConsumerConnections,
+		BlockedConnections:  s.BlockedConnections + o.BlockedConnections,
+		StalledDestinations: s.StalledDestinations + o.StalledDestinations,
 		Exhausted:           s.Exhausted + o.Exhausted,
 		DialFailures:        s.DialFailures + o.DialFailures,
 		BestEffortFailures:  s.BestEffortFailures + o.BestEffortFailures,
@@ -95,9 +99,20 @@ func (p *Pool) Stats() Stats {
 	s.Loans = p.loans
 	s.Waiting += p.reconnect.waiting() + p.reconnect.waitingPings
 	s.Connections.Open = len(p.conns)
+	for _, r := range p.routes.byDestination {
+		if r.silentTicks >= p.reportTicksLocked(r) {
+			s.StalledDestinations++
+		}
+	}
 	for _, c := range p.conns {
+		if blocked(c) != nil {
+			s.BlockedConnections++
+		}
 		s.Sessions.Open += c.sessions + len(c.lanes)
 		s.Producers.Open += int(c.producers.Load())
+	}
+	if p.blockedLocked() != nil {
+		s.BlockedConnections = max(s.BlockedConnections, 1) // between one connection and the next
 	}
 	return s
 }

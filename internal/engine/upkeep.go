@@ -42,8 +42,10 @@ func (p *Pool) watch(c *conn) {
 	for {
 		select {
 		case <-c.poke:
-		case <-expiry:
-			p.expire(c)
+		case now := <-expiry:
+			if serving := p.expire(c, now.Sub(idle.touched) < reprieve); serving {
+				expiry = time.After(reprieve)
+			}
 		case <-patience:
 			patience = nil
 			if overdue := p.recall(c); overdue {
@@ -81,15 +83,31 @@ func (p *Pool) watch(c *conn) {
 // lose retires a connection that has died.
 func (p *Pool) lose(c *conn) {
 	why, err := byLoss, c.driver.Err()
+	p.mu.Lock()
+	p.judgeLocked(c)
+	culprit := c.culprit
+	p.mu.Unlock()
 	if errors.Is(err, driver.ErrClosed) {
 		why = byLevel // its borrower could not make it clean
-	} else if n, ok := p.lossLog.Allow(); ok {
-		p.log.Warn("connection lost", zap.Error(err), zap.Duration("age", time.Since(c.born)), zap.Int64("times", n))
+	} else {
+		p.logLoss(c, err, culprit)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.paceLocked(c)
 	p.retireLocked(c, why)
+}
+
+func (p *Pool) logLoss(c *conn, err error, culprit *route) {
+	n, ok := p.lossLog.Allow()
+	if !ok {
+		return
+	}
+	sendingTo := zap.Skip()
+	if culprit != nil {
+		sendingTo = zap.Stringer("sending_to", culprit.to)
+	}
+	p.log.Warn("connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.born)), zap.Int64("times", n))
 }
 
 func (p *Pool) closeConn(c *conn) {
@@ -109,11 +127,30 @@ func (p *Pool) closeConn(c *conn) {
 	p.removeLocked(c)
 }
 
-func (p *Pool) expire(c *conn) {
+// expire retires c for its age. One that is in use goes on serving until its replacement is up,
+// if there is room for that; expire reports whether it does.
+func (p *Pool) expire(c *conn, inUse bool) (serving bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	room := len(p.conns) < p.cfg.MaxConnections
+	if c.expiring = c.retired == "" && room && (inUse || c.touched.Load()); c.expiring {
+		p.growLocked()
+		return true
+	}
 	c.overdue = true
 	p.retireLocked(c, cmp.Or(c.retired, byLifetime))
+	return false
+}
+
+// retireReplacedLocked retires a connection that was waiting for the one that has just come up.
+func (p *Pool) retireReplacedLocked() {
+	for _, c := range p.conns {
+		if c.expiring && c.retired == "" {
+			c.expiring, c.overdue = false, true
+			p.retireLocked(c, byLifetime)
+			return
+		}
+	}
 }
 
 // recall puts c back into service if callers wait for a connection that cannot
@@ -126,14 +163,14 @@ func (p *Pool) recall(c *conn) (overdue bool) {
 	if !c.retired.revocable() || c.users == 0 || r.waiting() == 0 || !full && r.cause == nil {
 		return false
 	}
-	c.retired = ""
-	p.wakeLocked()
+	c.retired, c.judged = "", false
+	p.replaceRoutesLocked()
 	return c.overdue
 }
 
-// idleness is when a connection was last seen in use, and last known alive.
+// idleness is when a connection was last seen taking new work, in use, and alive.
 // It is sampled, so that the send path need not read the clock.
-type idleness struct{ used, checked time.Time }
+type idleness struct{ touched, used, checked time.Time }
 
 func (p *Pool) idleCheckPeriod() time.Duration {
 	var period time.Duration
@@ -148,7 +185,12 @@ func (p *Pool) idleCheckPeriod() time.Duration {
 func (p *Pool) checkIdle(c *conn, idle *idleness, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c.touched.Swap(false) || c.users > len(c.lanes) || c.awaitsConfirmationLocked() {
+	p.blockedLocked() // for the log, if no caller asks
+	touched := c.touched.Swap(false)
+	if touched {
+		idle.touched = now
+	}
+	if touched || c.users > len(c.lanes) || c.awaitsConfirmationLocked() {
 		idle.used, idle.checked = now, now
 		return
 	}
@@ -178,7 +220,13 @@ func (p *Pool) probe(c *conn) {
 		ctx, cancel = context.WithTimeout(ctx, p.cfg.PingTimeout)
 		defer cancel()
 	}
-	err := guard(func() error { return c.driver.Ping(ctx) })
+	// A new connection would be blocked just the same.
+	var err error
+	if blocked(c) == nil {
+		if err = guard(func() error { return c.driver.Ping(ctx) }); blocked(c) != nil {
+			err = nil
+		}
+	}
 	if c.driver.Err() != nil || p.closing.begun() {
 		return // the watcher's next turn deals with it
 	}
@@ -193,9 +241,12 @@ func (p *Pool) probe(c *conn) {
 	c.wantsProbe = false
 	if err == nil {
 		c.doubted.Store(false)
-		p.wakeLocked()
+		c.silent = c.silent && c.pinging
+		p.replaceRoutesLocked()
 		return
 	}
+	c.silent, p.reconnect.silent = true, c.driver
+	p.judgeLocked(c)
 	p.retireLocked(c, byProbe)
 	// What silenced this one has probably silenced the rest. Check them all at
 	// once, so that a caller does not wait for each in turn.

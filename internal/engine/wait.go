@@ -37,16 +37,26 @@ func (w *waitLimit) bound(ctx context.Context) (context.Context, context.CancelF
 	}
 }
 
-// wait blocks until ready is closed, or says why it gave up.
-func (w *waitLimit) wait(ctx context.Context, ready <-chan struct{}) error {
-	bounded, cancel := w.bound(ctx)
+// waitLocked releases p.mu until the pool changes, ready is closed or the given time has come, or
+// says why it gave up. ready may be nil, and the time zero.
+func (p *Pool) waitLocked(ctx context.Context, limit *waitLimit, ready <-chan struct{}, until time.Time) error {
+	changed := p.changedLocked()
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	bounded, cancel := limit.bound(ctx)
 	defer cancel()
-	select {
-	case <-ready:
-		return nil
-	case <-bounded.Done():
-		return w.reason(ctx, bounded)
+	var due <-chan time.Time
+	if !until.IsZero() {
+		due = time.After(time.Until(until))
 	}
+	select {
+	case <-changed:
+	case <-ready:
+	case <-due:
+	case <-bounded.Done():
+		return limit.reason(ctx, bounded)
+	}
+	return nil
 }
 
 // take blocks until it has put a token in turn, or says why it gave up.

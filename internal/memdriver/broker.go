@@ -65,6 +65,24 @@ func (h Hook) On(id int) Hook {
 	}
 }
 
+// To limits a Deliver hook to the messages for a destination such as /queue/a.
+func (h Hook) To(destination string) Hook {
+	return func(ctx context.Context, c *Conn) error {
+		if Destination(ctx) != destination {
+			return nil
+		}
+		return h(ctx, c)
+	}
+}
+
+type destinationKey struct{}
+
+// Destination returns where the message of a Deliver hook goes.
+func Destination(ctx context.Context) string {
+	to, _ := ctx.Value(destinationKey{}).(string)
+	return to
+}
+
 func await[T any](ctx context.Context, c *Conn, ready <-chan T) error {
 	select {
 	case <-ready:
@@ -160,12 +178,13 @@ func (b *Broker) store(messages ...message) {
 }
 
 // Connect implements [driver.Connector].
-func (b *Broker) Connect(ctx context.Context, _ driver.ConnectOptions) (driver.Conn, error) {
+func (b *Broker) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
 	b.mu.Lock()
 	b.sockets++
 	b.peak = max(b.peak, b.sockets)
 	b.dials++
 	c := newConn(b, b.dials)
+	c.Options = opts
 	b.mu.Unlock()
 
 	err := b.call(ctx, Connect, c)

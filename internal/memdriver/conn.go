@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
@@ -15,6 +16,8 @@ import (
 type Conn struct {
 	// ID is 1 for the broker's first dial, whether or not that succeeds.
 	ID int
+	// Options is what Connect was given.
+	Options driver.ConnectOptions
 
 	broker     *Broker
 	life       context.Context
@@ -22,6 +25,8 @@ type Conn struct {
 	wake       chan struct{}
 	ended      chan struct{}
 	unattended inflight.Barrier
+	queued     inflight.Barrier
+	blocked    atomic.Pointer[error]
 
 	mu       sync.Mutex
 	queue    []message
@@ -32,6 +37,7 @@ type Conn struct {
 type message struct {
 	to, body string
 	settle   func(error)
+	ticket   inflight.Ticket
 }
 
 func newConn(b *Broker, id int) *Conn {
@@ -42,6 +48,20 @@ func newConn(b *Broker, id int) *Conn {
 
 // Break ends the connection with the given cause.
 func (c *Conn) Break(cause error) { c.end(cause) }
+
+// SetBlocked sets what Blocked returns.
+func (c *Conn) SetBlocked(reason error) { c.blocked.Store(&reason) }
+
+// Blocked implements [driver.Blocker].
+func (c *Conn) Blocked() error {
+	if reason := c.blocked.Load(); reason != nil {
+		return *reason
+	}
+	return nil
+}
+
+// BehindMessages is a Hook that waits until the connection's earlier messages have been delivered.
+func BehindMessages(ctx context.Context, c *Conn) error { return c.queued.Wait(ctx) }
 
 // Done implements [driver.Conn].
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
@@ -94,6 +114,9 @@ func (c *Conn) OpenSession(ctx context.Context) (driver.Session, error) {
 // Close implements [driver.Conn].
 func (c *Conn) Close(ctx context.Context) error {
 	defer c.shut()
+	if reason := fault.Stalled(ctx); reason != nil {
+		c.end(reason)
+	}
 	if err := c.unattended.Wait(ctx); err != nil {
 		return err
 	}
@@ -119,7 +142,7 @@ func (c *Conn) enqueue(m message, prepare func() func(error)) error {
 	if err := c.Err(); err != nil {
 		return fault.NotSent(err)
 	}
-	m.settle = prepare()
+	m.settle, m.ticket = prepare(), c.queued.Begin()
 	c.queue = append(c.queue, m)
 	select {
 	case c.wake <- struct{}{}:
@@ -142,6 +165,7 @@ func (c *Conn) deliver() {
 		c.mu.Unlock()
 		for _, m := range queue {
 			m.settle(c.deliverOne(m))
+			c.queued.End(m.ticket)
 		}
 	}
 }
@@ -150,7 +174,7 @@ func (c *Conn) deliverOne(m message) error {
 	if err := c.Err(); err != nil {
 		return fault.NotSent(err)
 	}
-	err := c.broker.call(c.life, Deliver, c)
+	err := c.broker.call(context.WithValue(c.life, destinationKey{}, m.to), Deliver, c)
 	switch {
 	case c.Err() != nil:
 		return fault.Unknown(c.Err())

@@ -1,0 +1,146 @@
+package producer_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+// hung ends a test that would otherwise wait for ConfirmTimeout.
+const hung = 40 * time.Second
+
+func onSTOMP(t *testing.T, url string) (*pool.Factory, *producer.Template) {
+	t.Helper()
+	connector, err := stompdriver.New(url, stompdriver.Config{})
+	st.OK(t, err)
+	f, err := pool.New(connector, pool.Config{})
+	st.OK(t, err)
+	t.Cleanup(func() { _ = f.Close(st.Cancelled()) })
+	tp, err := producer.New(f, producer.Config{})
+	st.OK(t, err)
+	return f, tp
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for ctx := st.Within(t, hung); !holds(); time.Sleep(10 * time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatal("still waiting for", what)
+		}
+	}
+}
+
+// sendToTwelve sends to each of 12 queues from a goroutine of its own, and fails on any error.
+func sendToTwelve(t *testing.T, tp *producer.Template, prefix string, rounds int, send way) {
+	t.Helper()
+	ctx := st.Within(t, hung)
+	var senders sync.WaitGroup
+	for _, name := range numberedQueues(12) {
+		senders.Go(func() {
+			for range rounds {
+				if err := errors.Join(send(ctx, tp, prefix+strings.TrimPrefix(name, "/queue/"), []string{"1", "2", "3"})...); err != nil {
+					t.Error(name, err)
+					return
+				}
+			}
+		})
+	}
+	senders.Wait()
+}
+
+func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		f, tp := onSTOMP(t, b.STOMPURL())
+		healthy, full := realbroker.Name(t), realbroker.FlowPrefix+realbroker.Name(t)
+		sendToTwelve(t, tp, healthy, 1, oneByOne)
+
+		const senders, each = 8, 10
+		ctx, outcomes := st.Within(t, hung), make(chan error, senders*each)
+		for range senders {
+			go func() {
+				for range each {
+					outcomes <- tp.Send(ctx, full, pool.Message{Body: make([]byte, 4<<10)})
+				}
+			}()
+		}
+		eventually(t, "the queue to fill", func() bool { return f.Stats().StalledDestinations > 0 })
+		sendToTwelve(t, tp, healthy, 5, oneByOne)
+		sendToTwelve(t, tp, healthy, 5, pipelined)
+
+		c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: full})
+		st.OK(t, err)
+		for range senders * each {
+			d, err := c.Receive(ctx)
+			st.OK(t, err)
+			st.OK(t, d.Ack(ctx))
+		}
+		for range senders * each {
+			st.OK(t, <-outcomes)
+		}
+		st.OK(t, f.Close(ctx))
+	}, realbroker.ActiveMQ)
+}
+
+func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		plain, err := amqp.Dial(b.AMQP091URL())
+		st.OK(t, err)
+		defer plain.Close()
+		ch, err := plain.Channel()
+		st.OK(t, err)
+		healthy, full := realbroker.Name(t), realbroker.Name(t)
+		_, err = ch.QueueDeclare(full, true, false, false, false, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+		st.OK(t, err)
+
+		_, tp := onSTOMP(t, b.STOMPURL())
+		sendToTwelve(t, tp, healthy, 1, oneByOne)
+		ctx, stop := context.WithCancel(t.Context())
+		var failures atomic.Int64
+		var culprit sync.WaitGroup
+		defer culprit.Wait()
+		defer stop()
+		culprit.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+				if tp.Send(ctx, "/amq/queue/"+full, pool.Message{}) != nil {
+					failures.Add(1)
+				}
+			}
+		})
+		eventually(t, "the queue to fill", func() bool { return failures.Load() >= 2 })
+		for ctx := st.Within(t, hung); failures.Load() < 20 && !t.Failed(); st.OK(t, ctx.Err()) {
+			sendToTwelve(t, tp, healthy, 1, oneByOne)
+			sendToTwelve(t, tp, healthy, 1, pipelined)
+		}
+	}, realbroker.RabbitMQ, realbroker.RabbitMQ4)
+}
+
+func TestAStalledReaderHoldsUpNoOtherDestination(t *testing.T) {
+	r := st.OnWire(t, pool.Config{}, testbroker.Config{})
+	sendToTwelve(t, r.Template, "q", 1, oneByOne)
+	stalled := stalledReader{make(chan struct{}), make(chan struct{})}
+	streamed := make(chan error)
+	go func() {
+		streamed <- sendAsStream(t.Context(), r.Template, io.MultiReader(strings.NewReader("start"), stalled))
+	}()
+	<-stalled.reading
+	for _, send := range ways {
+		sendToTwelve(t, r.Template, "q", 3, send)
+	}
+	st.OK(t, r.Template.Flush(st.Within(t, hung)))
+	close(stalled.fail)
+	st.Failed(t, <-streamed, pool.ErrNotSent)
+}

@@ -1,0 +1,340 @@
+package producer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	mem "github.com/brokerpool/brokerpool/internal/memdriver"
+	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+const (
+	badQueue = "/queue/bad"
+	// perMessage is the time that the in-memory broker takes for a healthy message.
+	perMessage = 100 * time.Microsecond
+)
+
+// A way sends some messages, and returns what became of each.
+type way func(ctx context.Context, tp *producer.Template, to string, bodies []string) []error
+
+func oneByOne(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
+	for _, body := range bodies {
+		outcomes = append(outcomes, tp.Send(ctx, to, st.Message(body, pool.Durable)))
+	}
+	return outcomes
+}
+
+func pipelined(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
+	var confirmations []*producer.Confirmation
+	for _, body := range bodies {
+		confirmations = append(confirmations, tp.SendAsync(ctx, to, st.Message(body, pool.Durable)))
+	}
+	for _, c := range confirmations {
+		outcomes = append(outcomes, c.Wait(ctx))
+	}
+	return outcomes
+}
+
+// bestEffort learns nothing of its messages, since Flush would wait for the bad queue's too.
+func bestEffort(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
+	for _, body := range bodies {
+		outcomes = append(outcomes, tp.Send(ctx, to, st.Message(body, pool.BestEffort)))
+	}
+	return outcomes
+}
+
+var ways = map[string]way{"one by one": oneByOne, "pipelined": pipelined, "best effort": bestEffort}
+
+// A sent is one message to a healthy queue.
+type sent struct {
+	body       string
+	start, end time.Time
+	err        error
+}
+
+// traffic is a sender for each of 12 healthy queues, which sends three messages every 10 ms and
+// has no deadline.
+type traffic struct {
+	rig  *st.Memory
+	stop func()
+	sent [12][]sent
+}
+
+func startTraffic(t *testing.T, r *st.Memory, send way) *traffic {
+	ctx, cancel := context.WithCancel(t.Context())
+	var senders sync.WaitGroup
+	tr := &traffic{rig: r, stop: func() { cancel(); senders.Wait() }}
+	for i, to := range numberedQueues(len(tr.sent)) {
+		senders.Go(func() {
+			for n := 0; ; n += 3 {
+				start, bodies := time.Now(), []string{strconv.Itoa(n), strconv.Itoa(n + 1), strconv.Itoa(n + 2)}
+				outcomes := send(ctx, r.Template, to, bodies)
+				if ctx.Err() != nil {
+					return
+				}
+				for j, err := range outcomes {
+					tr.sent[i] = append(tr.sent[i], sent{bodies[j], start, time.Now(), err})
+				}
+				time.Sleep(10 * time.Millisecond)
+			}
+		})
+	}
+	return tr
+}
+
+// check ends the traffic. Each queue must have its messages in order, and none that was reported
+// as not sent. From the given time on, each must have been served all the while and without delay.
+func (tr *traffic) check(t *testing.T, from time.Time) {
+	t.Helper()
+	rounds := int(time.Since(from) / (20 * time.Millisecond))
+	st.Pass(100 * time.Millisecond)
+	until := time.Now().Add(-50 * time.Millisecond)
+	tr.stop()
+	for i, to := range numberedQueues(len(tr.sent)) {
+		received, arrived, last := tr.rig.Broker.Received(to), make(map[string]bool), -1
+		for _, body := range received {
+			n, _ := strconv.Atoi(body)
+			if n <= last {
+				t.Fatalf("%s has message %d after %d", to, n, last)
+			}
+			last, arrived[body] = n, true
+		}
+		served := 0
+		for _, m := range tr.sent[i] {
+			switch {
+			case m.start.Before(from) || m.start.After(until):
+				if errors.Is(m.err, pool.ErrNotSent) && arrived[m.body] || errors.Is(m.err, pool.ErrRejected) || errors.Is(m.err, pool.ErrClosed) {
+					t.Fatalf("%s, message %s: %v", to, m.body, m.err)
+				}
+			case m.err != nil, !arrived[m.body], m.end.Sub(m.start) > 10*time.Millisecond:
+				t.Fatalf("%s, message %s, begun %v late: took %v, arrived %v, error %v", to, m.body, m.start.Sub(from), m.end.Sub(m.start), arrived[m.body], m.err)
+			default:
+				served++
+			}
+		}
+		if served < 3*rounds {
+			t.Fatalf("%s was served %d times; want %d", to, served, 3*rounds)
+		}
+	}
+}
+
+// withBadQueue has the broker work through each connection in order, as ActiveMQ does, and call
+// bad for each message to badQueue.
+func withBadQueue(r *st.Memory, bad mem.Hook) {
+	r.Broker.Set(mem.Connect, mem.Delay(5*time.Millisecond))
+	r.Broker.Set(mem.Ping, mem.BehindMessages)
+	r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+		return errors.Join(mem.Delay(perMessage)(ctx, c), bad.To(badQueue)(ctx, c))
+	})
+}
+
+// keepSending has goroutines send to badQueue every 10 ms, each time within the timeout. The
+// function that it returns ends them.
+func keepSending(t *testing.T, r *st.Memory, goroutines int, timeout time.Duration, send way) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var senders sync.WaitGroup
+	for range goroutines {
+		senders.Go(func() {
+			for ctx.Err() == nil {
+				bounded, cancel := context.WithTimeout(ctx, timeout)
+				send(bounded, r.Template, badQueue, []string{"x"})
+				cancel()
+				time.Sleep(10 * time.Millisecond)
+			}
+		})
+	}
+	return func() { cancel(); senders.Wait() }
+}
+
+func closesConnection(_ context.Context, c *mem.Conn) error {
+	c.Break(mem.ErrBroken)
+	return nil
+}
+
+func TestABadQueueHarmsNoOtherAfterASecond(t *testing.T) {
+	for fault, hook := range map[string]mem.Hook{"stalls": mem.Hang, "closes connections": closesConnection} {
+		for _, limit := range []int{2, 4} {
+			for healthyWay, healthy := range ways {
+				for badWay, bad := range ways {
+					for _, timeout := range []time.Duration{100 * time.Millisecond, time.Hour} {
+						name := fmt.Sprintf("%s/%d connections/healthy %s/bad %s within %v", fault, limit, healthyWay, badWay, timeout)
+						t.Run(name, func(t *testing.T) {
+							st.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *st.Memory) {
+								withBadQueue(r, hook)
+								tr := startTraffic(t, r, healthy)
+								defer tr.stop()
+								st.Pass(300 * time.Millisecond)
+								defer keepSending(t, r, 4, timeout, bad)()
+								st.Pass(time.Second)
+								from := time.Now()
+								st.Pass(1500 * time.Millisecond)
+								tr.check(t, from)
+								if peak := r.Broker.Peak(); peak > limit {
+									t.Errorf("%d connections at once", peak)
+								}
+							})
+						})
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestOnlyTheSendersOfAFullQueueWaitAndThenSucceed(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		drained := make(chan struct{})
+		withBadQueue(r, mem.Until(drained))
+		var waiting []<-chan error
+		for range 8 {
+			waiting = append(waiting, st.Go(func() error { return r.Template.Send(t.Context(), badQueue, pool.Message{}) }))
+		}
+		st.Pass(time.Second)
+		tr := startTraffic(t, r, oneByOne)
+		st.Pass(100 * time.Millisecond) // for the dials
+		from := time.Now()
+		st.Pass(10 * time.Second)
+		tr.check(t, from)
+		st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 1)
+		st.Equal(t, "log lines", r.Logged("confirms nothing for a destination"), 1)
+
+		close(drained)
+		for _, call := range waiting {
+			st.OK(t, <-call)
+		}
+		st.Pass(time.Second)
+		st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
+	})
+}
+
+func TestAnErrorNamesTheDestinationThatHasStalled(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, mem.Hang)
+		c := r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
+		for _, err := range []error{
+			r.Template.Send(st.Within(t, time.Second), badQueue, pool.Message{}),
+			c.Wait(st.Within(t, time.Millisecond)),
+			r.Template.Flush(st.Within(t, time.Millisecond)),
+		} {
+			st.Failed(t, err, pool.ErrOutcomeUnknown, context.DeadlineExceeded)
+			st.Says(t, err, badQueue, "flow control")
+		}
+	})
+}
+
+func TestAFloodOrLargeMessagesDelayNoOtherQueue(t *testing.T) {
+	for name, c := range map[string]struct {
+		message pool.Message
+		count   int
+		takes   time.Duration
+	}{
+		"flood":           {pool.Message{Guarantee: pool.BestEffort}, 2000, perMessage},
+		"pipelined flood": {pool.Message{}, 2000, perMessage},
+		"large":           {pool.Message{Body: make([]byte, 1<<20)}, 1, 150 * time.Millisecond},
+	} {
+		for healthyWay, healthy := range ways {
+			t.Run(name+"/healthy "+healthyWay, func(t *testing.T) {
+				st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+					withBadQueue(r, mem.Delay(c.takes))
+					tr := startTraffic(t, r, healthy)
+					defer tr.stop()
+					st.Pass(300 * time.Millisecond)
+					from := time.Now().Add(time.Second)
+					for time.Since(from) < time.Second {
+						st.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{c.message}, c.count)))
+						st.OK(t, r.Template.Flush(t.Context()))
+					}
+					tr.check(t, from)
+				})
+			})
+		}
+	}
+}
+
+func TestAPauseOfTheWholeBrokerFailsNoSend(t *testing.T) {
+	for name, send := range ways {
+		t.Run(name, func(t *testing.T) {
+			st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+				r.Broker.Set(mem.Ping, mem.BehindMessages)
+				tr := startTraffic(t, r, send)
+				defer tr.stop()
+				st.Pass(time.Second)
+				resumed := make(chan struct{})
+				r.Broker.Set(mem.Deliver, mem.Until(resumed))
+				st.Pass(10 * time.Second)
+				close(resumed)
+				st.Pass(time.Second)
+				st.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
+				s := r.Template.Stats()
+				st.Equal(t, "failures", s.NotSent+s.OutcomeUnknown+r.Factory.Stats().BestEffortFailures, 0)
+				tr.check(t, time.Now())
+			})
+		})
+	}
+}
+
+func TestALoanAvoidsTheConnectionOfABadQueue(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, mem.Hang)
+		r.Use(st.Queue) // leaves a cached session on the connection that will stall
+		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
+		st.Pass(time.Second)
+		for range 3 {
+			start := time.Now()
+			r.Use(st.Queue)
+			st.OK(t, r.Factory.Ping(t.Context()))
+			if took := time.Since(start); took > 10*time.Millisecond {
+				t.Fatalf("a loan and a ping took %v", took)
+			}
+		}
+	})
+}
+
+func TestATemplateLeavesTheConnectionThatALoanHasStalled(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, mem.Hang)
+		tr := startTraffic(t, r, bestEffort)
+		defer tr.stop()
+		st.Pass(time.Second)
+		p := r.Producer(r.Borrow(), badQueue)
+		st.Go(func() error { return p.Send(t.Context(), pool.Message{}) })
+		st.Pass(time.Second)
+		from := time.Now()
+		st.Pass(time.Second)
+		tr.check(t, from)
+	})
+}
+
+func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
+	st.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, closesConnection)
+		for range 2 {
+			st.Failed(t, r.Template.Send(t.Context(), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
+		}
+		st.Pass(2 * time.Minute)
+		st.Equal(t, "log lines", r.Logs.FilterFieldKey("sending_to").Len(), 1)
+		used := make(map[int]int)
+		r.Broker.Set(mem.Deliver, func(_ context.Context, c *mem.Conn) error {
+			used[c.ID]++
+			return nil
+		})
+		for range 2 {
+			clear(used)
+			for _, to := range append(numberedQueues(11), badQueue) {
+				st.OK(t, r.Template.Send(t.Context(), to, pool.Message{}))
+				st.Pass(10 * time.Millisecond)
+			}
+		}
+		for id, n := range used {
+			st.Equal(t, fmt.Sprint("queues on connection ", id), n, 6)
+		}
+	})
+}
