@@ -73,6 +73,7 @@ func TestTheConnectorLearnsWhichConnectionWentSilent(t *testing.T) {
 		st.Pass(time.Minute)
 		r.Broker.Set(mem.Ping, mem.Hook(mem.Hang).On(1))
 		r.Use(st.Queue)
+		st.Pass(time.Second)
 		st.Equal(t, "Silent", r.Broker.Conns()[0].Options.Silent == driver.Conn(silent), true)
 	})
 }

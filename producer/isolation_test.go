@@ -99,15 +99,7 @@ func (tr *traffic) check(t *testing.T, from time.Time) {
 	until := time.Now().Add(-50 * time.Millisecond)
 	tr.stop()
 	for i, to := range numberedQueues(len(tr.sent)) {
-		received, arrived, last := tr.rig.Broker.Received(to), make(map[string]bool), -1
-		for _, body := range received {
-			n, _ := strconv.Atoi(body)
-			if n <= last {
-				t.Fatalf("%s has message %d after %d", to, n, last)
-			}
-			last, arrived[body] = n, true
-		}
-		served := 0
+		arrived, served := inOrder(t, tr.rig, to), 0
 		for _, m := range tr.sent[i] {
 			switch {
 			case m.start.Before(from) || m.start.After(until):
@@ -124,6 +116,20 @@ func (tr *traffic) check(t *testing.T, from time.Time) {
 			t.Fatalf("%s was served %d times; want %d", to, served, 3*rounds)
 		}
 	}
+}
+
+// inOrder checks that a queue has its numbered messages in order, and returns them.
+func inOrder(t *testing.T, r *st.Memory, queue string) map[string]bool {
+	t.Helper()
+	arrived, last := make(map[string]bool), -1
+	for _, body := range r.Broker.Received(queue) {
+		n, _ := strconv.Atoi(body)
+		if n <= last {
+			t.Fatalf("%s has message %d after %d", queue, n, last)
+		}
+		last, arrived[body] = n, true
+	}
+	return arrived
 }
 
 // withBadQueue has the broker work through each connection in order, as ActiveMQ does, and call

@@ -238,6 +238,9 @@ func (c *conn) retireLanesLocked() {
 // removeLocked takes c, now closed, out of the pool.
 func (p *Pool) removeLocked(c *conn) {
 	p.conns = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c })
+	for r := range c.routes {
+		r.bindLocked(nil)
+	}
 	if c.cached > 0 {
 		for _, s := range p.allSlots {
 			if s.cached != nil && s.cached.conn == c {

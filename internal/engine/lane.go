@@ -19,9 +19,7 @@ type lane struct {
 	waiting  inflight.Gate // senders blocked on a confirmation
 	retired  atomic.Bool
 
-	// Guarded by Pool.mu.
-	flushed  bool // it is retired, and has no message that a later one could pass
-	checking bool // see checkLocked
+	checking bool // see checkLocked; guarded by Pool.mu
 }
 
 // enter admits a sender, who must then call l.queueing.Leave.
@@ -76,10 +74,7 @@ func (l *lane) retire() {
 			<-busy
 		}
 		_ = l.driver.Flush(p.aborting) // it fails only if the connection is being cut
-		p.mu.Lock()
-		l.flushed = true
-		p.wakeLocked()
-		p.mu.Unlock()
+		l.releaseRoutes()
 
 		if busy, _ := l.waiting.Close(); busy != nil {
 			<-busy
@@ -96,6 +91,20 @@ func (l *lane) retire() {
 	}()
 }
 
+// releaseRoutes lets the routes on l go elsewhere, now that l has been flushed.
+func (l *lane) releaseRoutes() {
+	p, c := l.pool, l.conn
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.judgeIfLostLocked(c)
+	for r := range c.routes {
+		if r.lane == l {
+			r.leaveLaneLocked()
+		}
+	}
+	p.wakeLocked()
+}
+
 // flush waits until the fate of every message so far, that no caller is
 // waiting for, is known.
 func (l *lane) flush(ctx context.Context) error {
@@ -108,7 +117,7 @@ func (l *lane) flush(ctx context.Context) error {
 // BestEffort messages that are on l now. A driver reports only their failures.
 func (l *lane) checkLocked() {
 	p, c := l.pool, l.conn
-	if l.checking || l.flushed || p.closing.begun() {
+	if l.checking || l.retired.Load() || p.closing.begun() {
 		return
 	}
 	for r := range c.routes {
@@ -124,7 +133,7 @@ func (l *lane) checkLocked() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if err != nil || l.driver.Err() != nil {
-			l.retire()
+			l.retire() // the routes keep their messages until the loss has been judged
 			return
 		}
 		l.checking = false

@@ -77,9 +77,7 @@ func (p *Pool) routesActiveLocked() bool {
 // observeLocked is one tick. It returns the routes whose stall is now worth a report.
 func (p *Pool) observeLocked(now time.Time) (stalled []*route) {
 	for _, c := range p.conns {
-		if c.driver.Err() != nil {
-			p.judgeLocked(c) // while route.failed still tells
-		}
+		p.judgeIfLostLocked(c) // while route.failed still tells
 		c.uploading = false
 	}
 	var answered, answeredDurable bool
@@ -233,6 +231,12 @@ func (p *Pool) judgeLocked(c *conn) {
 	}
 	if len(involved) > 0 && !p.closing.begun() {
 		p.monitorLocked()
+	}
+}
+
+func (p *Pool) judgeIfLostLocked(c *conn) {
+	if c.driver.Err() != nil {
+		p.judgeLocked(c)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
@@ -27,11 +28,11 @@ type parcel struct {
 type stream struct {
 	body  io.Reader
 	size  int64
-	begun bool
+	begun atomic.Bool // a driver may read on a goroutine of its own
 }
 
 func (s *stream) Read(p []byte) (int, error) {
-	s.begun = true
+	s.begun.Store(true)
 	return s.body.Read(p)
 }
 
@@ -77,7 +78,7 @@ func (pc *parcel) readBody() error {
 func (pc *parcel) large() bool { return pc.stream != nil || len(pc.Message.Body) >= largeBody }
 
 // repeatable reports whether the whole body is still at hand.
-func (pc *parcel) repeatable() bool { return pc.stream == nil || !pc.stream.begun }
+func (pc *parcel) repeatable() bool { return pc.stream == nil || !pc.stream.begun.Load() }
 
 func (pc *parcel) check(ctx context.Context, p *Pool) error {
 	if err := ctx.Err(); err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// dialPatience is how long a sender waits for a new connection, rather than share one with a
-// destination that is only busy.
+// dialPatience is how long a sender waits for a new connection, where sharing one is only
+// likely to be slower.
 const dialPatience = 200 * time.Millisecond
 
 // A placement is one sender's search for the lane that its message is to take.
@@ -59,8 +59,8 @@ func (p *Pool) place(ctx context.Context, to driver.Destination, large bool) (sh
 
 // noteSendLocked ranks r by a message that is about to be sent, so that others leave first.
 func (p *Pool) noteSendLocked(r *route, large bool) {
-	if c := r.conn; c != nil && c.driver.Err() != nil {
-		p.judgeLocked(c)
+	if r.conn != nil {
+		p.judgeIfLostLocked(r.conn)
 	}
 	if r.suspectLocked() && r.succeeded.Load() {
 		r.suspectUntil = time.Time{}
@@ -124,11 +124,10 @@ func (pl *placement) stepLocked(ctx context.Context, r *route) (entered bool, er
 func (pl *placement) leaveLaneLocked(ctx context.Context, r *route) error {
 	l := r.lane
 	l.retire()
-	if !l.flushed && r.pendingLocked() {
-		return pl.awaitAnswersLocked(ctx, time.Time{}, r)
+	if r.pendingLocked() {
+		return pl.awaitAnswersLocked(ctx, time.Time{}, r) // or for releaseRoutes
 	}
 	r.leaveLaneLocked()
-	r.silentTicks, r.passedTicks = 0, 0
 	if err := l.driver.Err(); err != nil {
 		if pl.failures++; pl.failures > pl.pool.maxRepeats() {
 			return err // sessions die as fast as they are opened
@@ -302,9 +301,9 @@ func (p *Pool) bestConnLocked(r *route) (best *conn, dialBy time.Time) {
 	p.growLocked()
 	switch dialBy = p.reconnect.dialBegan.Add(dialPatience); {
 	case spare == 0:
-	case least.behind > rankBusy, r.rank >= rankBulk && least.displaced > 0:
+	case least.behind > rankBusy, least.displaced > 0 && r.rank > rankBulk:
 		return nil, time.Time{}
-	case least.behind == rankBusy && time.Now().Before(dialBy):
+	case (least.behind == rankBusy || least.displaced > 0) && time.Now().Before(dialBy):
 		return nil, dialBy
 	}
 	return best, time.Time{}
@@ -329,7 +328,7 @@ func (p *Pool) spareLocked() int {
 	}
 	spare := p.cfg.MaxConnections
 	for _, c := range p.conns {
-		if c.inService() {
+		if c.inService() || c.closing && c.retired != byLoss { // an orderly close can take long
 			spare--
 		}
 	}

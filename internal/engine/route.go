@@ -224,6 +224,7 @@ func (r *route) bindLocked(c *conn) {
 
 func (r *route) leaveLaneLocked() {
 	r.lane, r.checking, r.version = nil, false, 0
+	r.silentTicks, r.passedTicks = 0, 0
 	r.unchecked.Store(false)
 }
 

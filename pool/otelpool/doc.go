@@ -23,6 +23,8 @@
 //	brokerpool.pool.loan.count *                  {session}
 //	brokerpool.pool.pending_requests *            {request}
 //	brokerpool.pool.consumer_connection.count *   {connection}
+//	brokerpool.pool.blocked_connection.count *    {connection}
+//	brokerpool.pool.stalled_destination.count *   {destination}
 //	brokerpool.pool.timeouts                      {timeout}
 //	brokerpool.pool.dial.failures                 {failure}
 //	brokerpool.pool.best_effort.failures          {failure}

@@ -56,6 +56,10 @@ func ObserveFactory(f interface{ Stats() pool.Stats }, cfg Config) (metric.Regis
 		func(s *stats) int { return s.Waiting })
 	o.level("brokerpool.pool.consumer_connection.count", "{connection}", "Connections that receive, outside MaxConnections.")(
 		func(s *stats) int { return s.ConsumerConnections })
+	o.level("brokerpool.pool.blocked_connection.count", "{connection}", "Connections on which the broker is blocking all publishers.")(
+		func(s *stats) int { return s.BlockedConnections })
+	o.level("brokerpool.pool.stalled_destination.count", "{destination}", "Destinations for which the broker has confirmed nothing in a second.")(
+		func(s *stats) int { return s.StalledDestinations })
 	o.counter("brokerpool.pool.timeouts", "{timeout}", "Calls that returned ErrExhausted.")(
 		func(s *stats) int64 { return s.Exhausted })
 	o.counter("brokerpool.pool.dial.failures", "{failure}", "Failed attempts to connect.")(
