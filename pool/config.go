@@ -17,11 +17,12 @@ type Config struct {
 
 	// MaxConnections bounds the connections that send. Consumers have their
 	// own, outside this limit. The default is 4, or 64 at level None, where
-	// each loan has a connection to itself.
+	// each loan has a connection to itself. It takes at least 2 to keep a bad
+	// destination apart from the others.
 	MaxConnections int
 
 	// MinConnections is how many connections are kept ready, from the
-	// factory's first use on. The default is 0.
+	// factory's first use on. The default is 0, and the limit is 4,096.
 	MinConnections int
 
 	// MaxSessionsPerConnection bounds the sessions that are on loan or cached
@@ -33,8 +34,8 @@ type Config struct {
 	// recently used gives way. The default is 64.
 	MaxProducersPerSession int
 
-	// AcquireTimeout bounds the wait for a session or a connection.
-	// The default is 30 s.
+	// AcquireTimeout bounds the wait for a session or a connection, the opening
+	// of the session included. The default is 30 s.
 	AcquireTimeout time.Duration
 
 	// IdleTimeout closes a connection that has not been used for this long.
@@ -42,7 +43,8 @@ type Config struct {
 	IdleTimeout time.Duration
 
 	// MaxLifetime replaces a connection at 80 to 100% of this age, once its
-	// users are done with it. The default is 1 h.
+	// users are done with it. If it is in use and the pool has room, it serves
+	// until its replacement is up. The default is 1 h, and the least is 1 ms.
 	MaxLifetime time.Duration
 
 	// PingAfterIdle has a connection that was idle for this long answer a ping
@@ -55,7 +57,8 @@ type Config struct {
 
 	// ReconnectDelay is the first wait between attempts to reach a broker that
 	// is down. It doubles, with jitter, up to MaxReconnectDelay. The defaults
-	// are those in the address, or else 50 ms and 2 s.
+	// are those in the address, or else 50 ms and 2 s. A MaxReconnectDelay
+	// below 1 ms counts as 1 ms.
 	ReconnectDelay    time.Duration
 	MaxReconnectDelay time.Duration
 

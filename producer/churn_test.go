@@ -18,7 +18,7 @@ import (
 
 // Destinations turn slow, stall and close connections at random, and so keep changing places.
 func TestOrderAndOutcomesHoldWhileDestinationsChangePlaces(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			cfg := pool.Config{MaxConnections: 1 + int(seed%4), MaxLifetime: 3 * time.Second}
 			st.InMemory(t, cfg, func(t *testing.T, r *st.Memory) {

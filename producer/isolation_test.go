@@ -60,7 +60,7 @@ type sent struct {
 	err        error
 }
 
-// traffic is a sender for each of 12 healthy queues, which sends three messages every 10 ms and
+// traffic is a sender for each of 12 healthy queues, which sends three messages every 25 ms and
 // has no deadline.
 type traffic struct {
 	rig  *st.Memory
@@ -83,7 +83,7 @@ func startTraffic(t *testing.T, r *st.Memory, send way) *traffic {
 				for j, err := range outcomes {
 					tr.sent[i] = append(tr.sent[i], sent{bodies[j], start, time.Now(), err})
 				}
-				time.Sleep(10 * time.Millisecond)
+				time.Sleep(25 * time.Millisecond)
 			}
 		})
 	}
@@ -94,7 +94,7 @@ func startTraffic(t *testing.T, r *st.Memory, send way) *traffic {
 // as not sent. From the given time on, each must have been served all the while and without delay.
 func (tr *traffic) check(t *testing.T, from time.Time) {
 	t.Helper()
-	rounds := int(time.Since(from) / (20 * time.Millisecond))
+	rounds := int(time.Since(from) / (30 * time.Millisecond))
 	st.Pass(100 * time.Millisecond)
 	until := time.Now().Add(-50 * time.Millisecond)
 	tr.stop()

@@ -21,10 +21,12 @@ import (
 const (
 	maxAddress     = 256 << 10
 	maxBrokers     = 256
-	maxHost        = 255 // as in DNS
-	maxVirtualHost = 1024
+	maxHost        = 255  // as in DNS
 	maxOptionValue = 4096 // the longest path on Linux
 )
+
+// MaxVirtualHost limits the bytes of a virtual host's name.
+const MaxVirtualHost = 1024
 
 // An Endpoint is one broker.
 type Endpoint struct {

@@ -40,8 +40,8 @@ func parseEndpoint(s string, p Protocol, shared AMQPOptions) (e Endpoint, err er
 	if e.VirtualHost, err = unescape(path, "virtual host"); err != nil {
 		return Endpoint{}, err
 	}
-	if len(e.VirtualHost) > maxVirtualHost {
-		return Endpoint{}, fmt.Errorf("the virtual host is longer than %d bytes", maxVirtualHost)
+	if len(e.VirtualHost) > MaxVirtualHost {
+		return Endpoint{}, fmt.Errorf("the virtual host is longer than %d bytes", MaxVirtualHost)
 	}
 	e.AMQP = shared
 	if err := e.AMQP.set(splitOptions(options), p); err != nil {

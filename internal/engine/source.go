@@ -21,6 +21,12 @@ const (
 // MaxPrefetch is the most that ActiveMQ accepts, and less than AMQP's limit.
 const MaxPrefetch = 32766
 
+// Limits on the texts of a subscription. A broker may have lower ones.
+const (
+	maxSelector = 256 << 10
+	maxName     = 1024 // DurableName and ClientID
+)
+
 // maxStreamTime is the end of the year 9999, in Unix seconds.
 const maxStreamTime = 253402300799
 
@@ -87,6 +93,12 @@ func (c ConsumerConfig) Source() (Source, error) {
 		return Source{}, Invalid("Prefetch %d is not between 0 and %d", c.Prefetch, MaxPrefetch)
 	case c.PrefetchBytes < 0:
 		return Source{}, Invalid("PrefetchBytes %d is negative", c.PrefetchBytes)
+	case len(c.Selector) > maxSelector:
+		return Source{}, Invalid("Selector is longer than %d KiB", maxSelector>>10)
+	case len(c.DurableName) > maxName:
+		return Source{}, Invalid("DurableName is longer than %d bytes", maxName)
+	case len(c.ClientID) > maxName:
+		return Source{}, Invalid("ClientID is longer than %d bytes", maxName)
 	case c.DurableName != "" && from.Kind == driver.Queue:
 		return Source{}, Invalid("DurableName is for topics, and %v is a queue, which keeps its messages anyway", from)
 	case !c.StreamStart.IsZero() && from.Kind == driver.Topic:
@@ -161,10 +173,11 @@ func (c ConsumerConfig) arguments() (*driver.Header, error) {
 	if c.Arguments == nil || len(*c.Arguments) == 0 {
 		return nil, nil
 	}
-	m := driver.Message{Header: maps.Clone(*c.Arguments)}
+	m := driver.Message{Header: *c.Arguments}
 	if err := m.Validate(); err != nil {
 		return nil, fmt.Errorf("config Arguments: %w", err)
 	}
+	m.Header = maps.Clone(m.Header)
 	property.Unshare(m.Header)
 	return &m.Header, nil
 }
