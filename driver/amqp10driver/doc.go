@@ -46,6 +46,12 @@
 // Artemis does not mark as redelivered the messages of a connection that was lost.
 // If a queue that is bound to a RabbitMQ topic or exchange is full, or goes at that
 // moment, the send is ErrOutcomeUnknown, since other queues may have the message.
+// So is a refusal for a topic on other brokers, or for a list of queues on ActiveMQ,
+// unless it is for lack of permission or for a fault in the message.
+//
+// Before version 4.3 RabbitMQ gives the same answer for a full queue and for one that has
+// failed, so the driver then asks the queue. If it answers within 2 s the send is
+// ErrRejected, and otherwise ErrOutcomeUnknown.
 //
 // A header of type int arrives as an int64, and a uint as a uint64. Priority 4 is
 // the protocol's default, which the client does not write: it arrives as no
