@@ -44,6 +44,8 @@ type target struct {
 	route   rabbitroute.Route // on RabbitMQ
 	// several says that the address is a list or a pattern, which stands for several queues.
 	several bool
+	// ordersByLink says that a message can pass an unsettled one that took another link.
+	ordersByLink bool
 	// permission, if set, names the permission that the link needs, on a broker
 	// that ends the whole session for lack of it.
 	permission string
@@ -102,6 +104,8 @@ func dialectOf(c *conn) (dialect, error) {
 	switch product := productOf(c.client); {
 	case product == "activemq":
 		return activeMQ{newJMS(c, false)}, nil
+	case isQpid(c.client):
+		return qpid{newJMS(c, false)}, nil
 	case !strings.Contains(product, "rabbitmq"):
 		return newJMS(c, strings.Contains(product, "artemis")), nil
 	case strings.HasPrefix(version, "3."):

@@ -1,7 +1,7 @@
 // Package amqp10driver connects a pool to a broker over AMQP 1.0, through
-// github.com/Azure/go-amqp. It knows RabbitMQ 4, ActiveMQ Artemis and ActiveMQ
-// Classic, and treats any other broker by the conventions of the JMS mapping, as it
-// does Artemis.
+// github.com/Azure/go-amqp. It knows RabbitMQ 4, ActiveMQ Artemis, ActiveMQ Classic
+// and Qpid Broker-J, and treats any other broker by the conventions of the JMS mapping,
+// as it does Artemis.
 //
 // [New] takes an address, and [Wrap] an application's own dial function.
 // [WithSession] lends a native session.
@@ -42,6 +42,10 @@
 // subscription needs [New]. Its STOMP and OpenWire consumers get a message's whole AMQP
 // encoding as the body, unless its AMQP connector has transport.transformer=jms, and a
 // STOMP consumer loses its connection when it acknowledges a message with a MessageID.
+//
+// On Qpid a topic is an exchange, a header holds no list or table, and DeadLetter must be
+// ByCopy. If the address names a virtual host, a connector's first connection to Qpid is
+// dialled twice, since RabbitMQ wants that name written differently.
 //
 // Artemis does not mark as redelivered the messages of a connection that was lost.
 // If a queue that is bound to a RabbitMQ topic or exchange is full, or goes at that

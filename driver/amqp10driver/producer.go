@@ -14,6 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 // probeInterval keeps a topic with no subscriber from costing a probe for each message.
@@ -46,6 +47,7 @@ type transfer struct {
 	message   *outgoing
 	receipt   amqp.SendReceipt
 	mandatory bool
+	ticket    inflight.Ticket // of lane.unsettled, or 0
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
@@ -222,6 +224,9 @@ func refusedLocally(err error) bool {
 // transmit runs on the lane's goroutine, and waits there for credit.
 func (t *transfer) transmit() {
 	p, c := t.producer, t.producer.session.conn
+	if p.target.ordersByLink {
+		p.lane.keepOrder(t)
+	}
 	err := c.Err()
 	if err == nil {
 		err = p.linkErr()
@@ -325,6 +330,9 @@ func (p *producer) topicGone() error {
 func (t *transfer) finish(err error) {
 	if t.producer.target.kind == toRequester && !t.mandatory && errors.Is(err, driver.ErrDestinationGone) {
 		err = nil
+	}
+	if t.ticket != 0 {
+		t.producer.lane.unsettled.End(t.ticket)
 	}
 	t.producer.release()
 	t.Settle(err)
