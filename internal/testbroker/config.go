@@ -31,8 +31,15 @@ type Config struct {
 	VirtualHosts []string
 
 	// SurviveErrors keeps a connection open after a refused frame, as ActiveMQ
-	// does. By default it is closed, as the specification says.
+	// does. By default it is closed, as the specification says. As on ActiveMQ, a
+	// refused SEND that asked for no receipt then makes its transaction's COMMIT fail.
 	SurviveErrors bool
+	// NoAsyncRollback lets that COMMIT store the other messages, like ActiveMQ with
+	// rollbackOnlyOnAsyncException="false".
+	NoAsyncRollback bool
+	// MaxUncommitted, if positive, is how many messages a transaction may hold. One
+	// more is refused and rolls it back, like ActiveMQ's maxUncommittedCount.
+	MaxUncommitted int
 	// MaxBodyBytes is the largest body that is read into memory; 128 MiB by default.
 	MaxBodyBytes int
 	// Discard counts and receipts every SEND, and stores and delivers nothing.

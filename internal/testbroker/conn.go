@@ -259,7 +259,11 @@ func (c *Conn) finish() {
 // handle carries out one frame. It returns nil, a *refusal, errDisconnect or errHangUp.
 func (c *Conn) handle(req *request) error {
 	if req.Command == frame.SEND && c.connected {
-		return c.send(req)
+		err := c.send(req)
+		if err != nil {
+			c.markRollbackOnly(req)
+		}
+		return err
 	}
 	c.lock()
 	defer c.b.mu.Unlock()

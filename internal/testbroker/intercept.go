@@ -139,6 +139,7 @@ func (c *Conn) carryOut(a Action, req *request) error {
 		if a.OmitReceiptID {
 			receipt = nil
 		}
+		c.markRollbackOnly(req)
 		return c.refuse(r, receipt)
 	}
 

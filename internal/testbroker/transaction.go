@@ -13,6 +13,8 @@ type transaction struct {
 	sends    []publication
 	verdicts []verdict
 	size     int
+	// rollbackOnly says that one of its SENDs was refused, so that COMMIT fails.
+	rollbackOnly bool
 }
 
 // verdict is an ACK or NACK within a transaction.
@@ -41,6 +43,9 @@ func (c *Conn) transact(req *request) error {
 		c.b.stats.Transactions++
 	case !open:
 		return unknownTransaction(id)
+	case req.Command == frame.COMMIT && c.transactions[string(id)].rollbackOnly:
+		c.abort(string(id))
+		return refusef("COMMIT FAILED: Transaction marked rollback only")
 	case req.Command == frame.COMMIT:
 		c.commit(string(id))
 	default:
@@ -54,6 +59,10 @@ func (c *Conn) sendInTransaction(id []byte, p publication) error {
 	if tx == nil {
 		return unknownTransaction(id)
 	}
+	if limit := c.b.cfg.MaxUncommitted; limit > 0 && len(tx.sends) >= limit {
+		c.abort(string(id))
+		return refusef("transaction %q has reached its limit of %d messages", id, limit)
+	}
 	if tx.size += publicationCost; p.msg != nil {
 		tx.size += p.msg.size()
 	}
@@ -62,6 +71,18 @@ func (c *Conn) sendInTransaction(id []byte, p publication) error {
 	}
 	tx.sends = append(tx.sends, p)
 	return nil
+}
+
+// markRollbackOnly is called for each refused frame. The caller does not hold Broker.mu.
+func (c *Conn) markRollbackOnly(req *request) {
+	if cfg := &c.b.cfg; !cfg.SurviveErrors || cfg.NoAsyncRollback || req.Command != frame.SEND || req.Get(frame.Receipt) != nil {
+		return
+	}
+	c.lock()
+	defer c.b.mu.Unlock()
+	if tx := c.transactions[string(req.Get(frame.Transaction))]; tx != nil {
+		tx.rollbackOnly = true
+	}
 }
 
 func (c *Conn) takeTransaction(id string) *transaction {
