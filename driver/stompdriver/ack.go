@@ -46,6 +46,7 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 			return err
 		}
 		m.tx, _ = t.(*tx)
+		m.tx.acks = true
 		c.batch.buf = m.appendAck(c.batch.buf, frame.ACK, id)
 	} else {
 		m.settleLocked(frame.ACK)

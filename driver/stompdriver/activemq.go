@@ -16,6 +16,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/jmsname"
 	"github.com/brokerpool/brokerpool/internal/property"
+	"github.com/brokerpool/brokerpool/internal/stompsock"
 )
 
 const (
@@ -31,9 +32,6 @@ const (
 	// comparesText, before a selector, has it compare text with numbers. ActiveMQ adds it for STOMP.
 	comparesText = "convert_string_expressions:"
 )
-
-// activeMQDestination finds a destination as ActiveMQ's exceptions print it.
-var activeMQDestination = regexp.MustCompile(`(?:queue|topic)://(\S*\w)`)
 
 var activeMQ = dialect{
 	name:             "ActiveMQ",
@@ -60,6 +58,7 @@ var activeMQ = dialect{
 	textOmitsLength: true,
 	// Past this limit ActiveMQ reads the rest of the frame as new commands.
 	maxLine: 10 << 10,
+	release: activeMQRelease,
 
 	reserved: reserving(map[string]string{
 		expiresHeader: useTTL, delayHeader: "use Message.Delay", timestampHeader: useTimestamp,
@@ -71,16 +70,10 @@ var activeMQ = dialect{
 	// A message that bears a job's id bypasses the scheduler.
 	hidden: []string{"scheduledJobId", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"},
 
-	survivesErrors: true,
-	groupCommit:    true,
+	errors:         &activeMQErrors,
 	parksReceipted: true,
+	checksRollback: true,
 	interpreted:    []string{"JMS", "AMQ_", "amq-", "transformation"},
-	errorSubject: func(words string) string {
-		if m := activeMQDestination.FindStringSubmatch(words); m != nil {
-			return m[1]
-		}
-		return ""
-	},
 
 	applyOptions: activeMQOptions,
 	checkOptions: activeMQCheckOptions,
@@ -113,6 +106,10 @@ var activeMQ = dialect{
 	idHeader:         frame.MessageId,
 	individualAcks10: true,
 	maxSubscriptions: 1000,
+}
+
+func activeMQRelease(v stompsock.Version) release {
+	return release{groupCommit: v.AtLeast(5, 14, 0)}
 }
 
 // activeMQRoute refuses unknown paths, which ActiveMQ would take for the names

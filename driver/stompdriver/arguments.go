@@ -24,7 +24,7 @@ func (c *conn) checkSubscription(ctx context.Context, sub *driver.Subscription) 
 	case !sub.StreamStart.IsZero() && d.streamStart == nil:
 		return unsupported("%s has no streams", d.name)
 	case d.checkOptions != nil:
-		err = d.checkOptions(*sub, c.major)
+		err = d.checkOptions(*sub, c.version.Major)
 	case sub.Exclusive, sub.Priority != 0:
 		return unsupported("%s has neither Exclusive nor Priority for a STOMP consumer", d.name)
 	}

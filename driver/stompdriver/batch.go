@@ -3,16 +3,13 @@ package stompdriver
 import (
 	"cmp"
 	"context"
-
-	"github.com/brokerpool/brokerpool/driver"
 )
 
 const (
-	// A sender waits while the batch holds batchLimit bytes, the broker owes
-	// maxOwed receipts, or uncommitted groups hold maxRetained bytes.
-	batchLimit  = 256 << 10
-	maxOwed     = 8192
-	maxRetained = 4 << 20
+	// A sender waits while the batch or its outbox holds batchLimit bytes, or the
+	// broker owes maxOwed receipts.
+	batchLimit = 256 << 10
+	maxOwed    = 8192
 	// A body above maxBuffered goes straight to the socket.
 	maxBuffered = 2 << 20
 )
@@ -20,76 +17,15 @@ const (
 // A batch is the frames that have gathered since the writer last took any.
 // conn.mu guards it.
 type batch struct {
-	buf []byte
-	// marked are the runs and groups. Their frames need a header that only the
-	// writer can add: which frame ends a run, and whether a group has more than
-	// one member, is not known sooner.
-	marked []*pending
-	open   map[openKey]*pending
-	// The most recent of those, which is nearly always the next one wanted.
-	lastKey  openKey
-	lastOpen *pending
-
-	grouped       int  // the bytes of buf that are in groups
-	held, overdue bool // see holdLocked
+	buf  []byte
+	runs runs
+	// due are the outboxes with messages to add, and reserved is the bytes that
+	// have gone into those that were idle.
+	due      []*outbox
+	reserved int
 }
 
-type openKey struct {
-	to        string
-	guarantee driver.Guarantee
-}
-
-// openLocked returns the batch's run or group for key. It begins one if there is
-// none, or if anew is set.
-func (c *conn) openLocked(key openKey, anew bool) *pending {
-	b := &c.batch
-	if b.lastOpen == nil || b.lastKey != key {
-		b.lastKey, b.lastOpen = key, b.open[key]
-	}
-	if b.lastOpen == nil || anew {
-		if b.open == nil {
-			b.open = make(map[openKey]*pending)
-		}
-		p := c.expectLocked(kindGroup, c.nextIDLocked())
-		if p.to, p.durable = key.to, key.guarantee == driver.Durable; key.guarantee == driver.BestEffort {
-			p.kind = kindRun
-		}
-		b.open[key], b.lastOpen, b.marked = p, p, append(b.marked, p)
-	}
-	return b.lastOpen
-}
-
-// takeLocked moves the batch into s, whose old buffer the next batch reuses.
-func (c *conn) takeLocked(s *shipment) {
-	b := &c.batch
-	s.buf, b.buf = b.buf, reusable(s.buf)
-	s.patches = s.patches[:0]
-	for _, p := range b.marked {
-		if p.kind == kindGroup {
-			c.shipGroupLocked(s, p)
-		} else {
-			c.shipRunLocked(s, p)
-		}
-	}
-	if b.held {
-		c.clock.hold.Stop()
-	}
-	clear(b.open)
-	*b = batch{buf: b.buf, marked: b.marked[:0], open: b.open}
-	c.written = c.lastID
-}
-
-// shipRunLocked has the broker answer for the last message of a run.
-func (c *conn) shipRunLocked(s *shipment, run *pending) {
-	if _, refused := c.refused[run.to]; c.mayBePassedLocked(run) && !refused {
-		s.transaction(run.spans, run.id)
-		run.unreceipted = true
-		c.addBacklogLocked(run, backlog{syncs: 1})
-		return
-	}
-	s.receipt(run.spans[0], run.id)
-	run.unreceipted = run.count > 1
-}
+func (b *batch) empty() bool { return len(b.buf) == 0 && len(b.due) == 0 }
 
 // reusable empties a buffer, or drops one that a large message has swollen.
 func reusable(buf []byte) []byte {
@@ -100,7 +36,7 @@ func reusable(buf []byte) []byte {
 }
 
 func (c *conn) hasRoomLocked() bool {
-	return len(c.batch.buf) < batchLimit && len(c.pending) < maxOwed && c.retained < maxRetained && !c.streaming
+	return len(c.batch.buf)+c.batch.reserved < batchLimit && len(c.pending) < maxOwed && !c.streaming
 }
 
 // lockWithRoom returns nil with c.mu held and room in the batch.
@@ -116,7 +52,7 @@ func (c *conn) lockWithRoom(ctx context.Context) error {
 // c.mu held, or an error with c.mu released.
 func (c *conn) waitLocked(ctx context.Context, ready func(*conn) bool) error {
 	c.queued++
-	c.unlockAndWakeIf(c.batch.held)
+	c.mu.Unlock()
 	atDoor := false
 	select {
 	case c.door <- struct{}{}:

@@ -1,7 +1,6 @@
 package stompdriver
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -13,18 +12,17 @@ const (
 	// lateError is how long after a run's receipt ActiveMQ may still report one
 	// of its messages: it sends such an ERROR from another thread.
 	lateError = 5 * time.Second
-	// maxRefused bounds the memory of refused destinations.
-	maxRefused = 256
 	// maxPastRuns bounds each generation of pastRuns.
 	maxPastRuns = 1024
 )
 
 // pastRuns records when each sender's last run to each destination was
-// answered. Its two generations keep it bounded without a search for the oldest.
+// answered, and with a nil outcome, when a destination's messages last failed
+// in a way that their senders know of. Its two generations keep it bounded without a search for the oldest.
 type pastRuns struct{ young, old map[runSender]time.Time }
 
 type runSender struct {
-	to      string
+	to      driver.Destination
 	outcome driver.Outcome
 }
 
@@ -55,99 +53,124 @@ func (r *pastRuns) forget(sender runSender) {
 	delete(r.old, sender)
 }
 
-// rejectLocked settles the frame that an ERROR names.
-func (c *conn) rejectLocked(p *pending, words error) []verdict {
-	if p.doubt != nil {
-		words = fmt.Errorf("%w, after %w", words, p.doubt) // a refused COMMIT may not say why
+// rejectLocked settles the frame that an ERROR names. body is the ERROR's.
+func (c *conn) rejectLocked(p *pending, refusal error, body []byte) []verdict {
+	var to *driver.Destination
+	if p.outbox != nil {
+		c.noteRefusalLocked(p)
+		if p.kind != kindGroup {
+			to = &p.outbox.to
+		}
 	}
-	switch p.kind {
-	case kindGroup:
-		return c.splitLocked(p, words)
-	case kindRun:
-		c.noteRefusalLocked(p.to)
-		if p.unreceipted {
-			c.expectLateErrorsLocked()
-		}
-		if p.unreceipted && c.dialect.survivesErrors && p.doubt == nil && p.refusal == nil {
-			// The reason may be a moment behind. Give it one more round trip.
-			p.refusal = words
-			c.batch.buf = appendPing(c.batch.buf, p.id)
-			return nil
-		}
+	switch rules := c.dialect.errors; {
+	case rules != nil && p.kind != kindSubscribe && rules.mayHaveStored(refusal.Error(), body, to):
+		return c.settleLocked(nil, p, fault.Unknown(fault.BrokerError(refusal)))
+	case p.kind == kindGroup:
+		return c.splitLocked(p, refusal)
+	case p.kind == kindRun:
 		// Only the run's last message was refused for certain.
-		verdicts := c.settleLocked(nil, p, fault.Unknown(words))
-		verdicts[len(verdicts)-1].err = fault.Rejected(words)
+		certain := !p.sharesLastClaim
+		verdicts := c.settleLocked(nil, p, fault.Unknown(fault.BrokerError(refusal)))
+		if certain {
+			verdicts[len(verdicts)-1].err = fault.Rejected(refusal)
+		}
 		return verdicts
 	default:
-		return c.settleLocked(nil, p, fault.Rejected(words))
+		return c.settleLocked(nil, p, fault.Rejected(refusal))
 	}
 }
 
-// noteRefusalLocked gives each message to a destination a receipt of its own,
-// until one is accepted, so that its refusals cast no doubt on anyone else's.
-func (c *conn) noteRefusalLocked(to string) {
-	if c.refused == nil || len(c.refused) >= maxRefused {
-		c.refused = make(map[string]struct{})
+// unreceipted reports whether some of p's SENDs asked for no receipt.
+func (p *pending) unreceipted() bool { return p.kind == kindGroup || p.kind == kindRun && p.count > 1 }
+
+// noteRefusalLocked records that p, which has an outbox, has failed.
+func (c *conn) noteRefusalLocked(p *pending) {
+	p.outbox.noteRefused(p)
+	if p.unreceipted() {
+		c.expectLateErrorsLocked()
+		c.pastRuns.add(runSender{to: p.outbox.to}, c.lateSince)
 	}
-	c.refused[to] = struct{}{}
 }
 
-// noteReceiptLocked remembers what is needed for an ERROR that follows p's receipt.
+// noteReceiptLocked records the RECEIPT for p, which has an outbox.
 func (c *conn) noteReceiptLocked(p *pending) {
-	delete(c.refused, p.to)
-	if p.kind != kindRun || p.count == 1 {
+	p.outbox.noteAccepted(p)
+	if p.kind != kindRun || !p.unreceipted() {
 		return
 	}
 	c.expectLateErrorsLocked()
-	for _, cl := range p.claims {
-		c.pastRuns.add(runSender{p.to, cl.outcome}, c.lateSince)
+	for i, cl := range p.claims[:len(p.claims)-1] {
+		if i == 0 || cl.outcome != p.claims[i-1].outcome {
+			c.pastRuns.add(runSender{p.outbox.to, cl.outcome}, c.lateSince)
+		}
 	}
 }
 
 // blameLocked places an ERROR that names no receipt, on a broker that would
 // have named one if it could. The culprit asked for none, so it is in a run, a
 // group or a transaction. It reports whether there was any such frame.
+//
+// A group needs no blame: its COMMIT is refused if any of its SENDs was.
 func (c *conn) blameLocked(said error) (verdicts []verdict, placed bool) {
-	suspect := c.suspectsLocked(said)
+	rules, text := c.dialect.errors, said.Error()
+	if strings.Contains(text, rollbackCheckQueue) {
+		return nil, true
+	}
+	// An ERROR that has none of these names may mean any of them, since the broker
+	// can forward a message to other destinations.
+	named := false
+	for to := range c.unreceiptedDestinationsLocked {
+		placed, named = true, named || rules.mentions(text, to)
+	}
+	suspect := func(to driver.Destination) bool { return !named || rules.mentions(text, to) }
+
+	for t := range c.transactions {
+		t.blameLocked(said, named, suspect)
+		placed = true
+	}
+	placed = placed || c.rollback.answer == beingAsked || time.Since(c.lateSince) < lateError
+	if rules.aboutTransaction(text) {
+		return nil, placed
+	}
 	for _, p := range c.pending {
-		if p.unreceipted && p.id <= c.written && suspect(p.to) {
-			p.doubt, placed = said, true
+		if p.kind == kindRun && p.unreceipted() && p.id <= c.written && suspect(p.outbox.to) {
+			p.doubt = said
+		}
+	}
+	var told []runSender
+	for sender, at := range c.pastRuns.all {
+		if sender.outcome != nil && time.Since(at) < lateError && suspect(sender.to) {
+			told = append(told, sender)
+		}
+	}
+	for _, sender := range told {
+		verdicts = append(verdicts, verdict{claim: claim{outcome: sender.outcome}, err: fault.Unknown(said)})
+		c.pastRuns.forget(sender)
+		c.pastRuns.add(runSender{to: sender.to}, time.Now())
+	}
+	return verdicts, placed
+}
+
+// unreceiptedDestinationsLocked yields the destinations of the SENDs that asked for no receipt,
+// and that the broker may yet report.
+func (c *conn) unreceiptedDestinationsLocked(yield func(driver.Destination) bool) {
+	for _, p := range c.pending {
+		if p.unreceipted() && p.id <= c.written && !yield(p.outbox.to) {
+			return
 		}
 	}
 	for t := range c.transactions {
-		t.doubt, placed = said, true
-	}
-	if time.Since(c.lateSince) >= lateError {
-		return nil, placed
-	}
-	for sender, at := range c.pastRuns.all {
-		if time.Since(at) < lateError && suspect(sender.to) {
-			verdicts = append(verdicts, verdict{claim: claim{outcome: sender.outcome}, err: fault.Unknown(said)})
-			c.pastRuns.forget(sender)
+		for to := range t.destinations {
+			if !yield(to) {
+				return
+			}
 		}
 	}
-	return verdicts, true
-}
-
-// suspectsLocked returns a test for the destinations that an ERROR may mean:
-// the one that it names, if that is one of ours, and otherwise all.
-func (c *conn) suspectsLocked(said error) func(to string) bool {
-	name := strings.ReplaceAll(c.dialect.errorSubject(said.Error()), ":", `\c`)
-	named := func(to string) bool { return strings.Contains(to, name) }
-	ours := false
-	for sender := range c.pastRuns.all {
-		ours = ours || named(sender.to)
+	for sender, at := range c.pastRuns.all {
+		if time.Since(at) < lateError && !yield(sender.to) {
+			return
+		}
 	}
-	for _, p := range c.pending {
-		ours = ours || named(p.to)
-	}
-	for to := range c.refused {
-		ours = ours || named(to)
-	}
-	if !ours {
-		name = ""
-	}
-	return named
 }
 
 // blameAllLocked settles all that was written, when an ERROR that names no

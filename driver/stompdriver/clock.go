@@ -7,8 +7,8 @@ import (
 
 // clock holds a connection's timers. conn.mu guards it.
 type clock struct {
-	beat, audit, grace, hold *time.Timer
-	stopped                  bool
+	beat, audit, grace *time.Timer
+	stopped            bool
 	// audits counts the checks for overdue receipts. It dates each pending
 	// one, so that a send need not read the time.
 	audits int
@@ -33,7 +33,7 @@ func (c *conn) stopClock() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clock.stopped = true
-	for _, t := range []*time.Timer{c.clock.beat, c.clock.audit, c.clock.grace, c.clock.hold} {
+	for _, t := range []*time.Timer{c.clock.beat, c.clock.audit, c.clock.grace} {
 		if t != nil {
 			t.Stop()
 		}

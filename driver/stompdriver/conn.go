@@ -45,8 +45,8 @@ type conn struct {
 	escaping stompwire.Escaping
 	maxBody  int
 	server   string // the broker's name and version
-	major    int    // of the broker's version, or 0
-	maxFrame int    // 0 if the broker has no limit of its own
+	version  stompsock.Version
+	release  // as adjusted by cfg
 
 	err   atomic.Pointer[error] // why the conn takes no more work
 	done  chan struct{}         // closed when err is set
@@ -59,7 +59,6 @@ type conn struct {
 	unattended inflight.Barrier // BestEffort and pipelined sends of all sessions
 	consumer   atomic.Pointer[consumer]
 	owed       atomic.Int64 // len(pending), for the reader
-	returning  atomic.Int64 // senders that the last group released, and that are not back
 
 	mu        sync.Mutex
 	batch     batch
@@ -70,6 +69,7 @@ type conn struct {
 	queued    int   // senders that wait for room
 	failure   error // set when the writer must stop; the cause given to pending sends
 	clock     clock
+	rollback  rollbackCheck
 	ledger
 	subscriptions int
 }
@@ -86,17 +86,21 @@ func newConn(socket *failover.Socket, cfg *Config) *conn {
 		door:    make(chan struct{}, 1),
 		room:    make(chan struct{}, 1),
 	}
-	c.pending = make(map[uint64]*pending)
+	c.pending, c.outboxes = make(map[uint64]*pending), make(map[outboxKey]*outbox)
 	// A head that is too large for us would end each consumer's connection in
 	// turn, so these are well above what we send.
 	c.frames = stompwire.NewReader(&c.source, stompwire.Limits{HeadBytes: 1 << 20, Fields: 8192, BodyBytes: c.maxBody})
 	return c
 }
 
-func (c *conn) start(d *dialect, major int, escaping stompwire.Escaping, beats stompsock.HeartBeats) {
-	c.dialect, c.major, c.escaping = d, major, escaping
-	if d.maxFrame != nil && c.cfg.MaxMessageSize == 0 {
-		c.maxFrame = d.maxFrame(major)
+func (c *conn) start(d *dialect, version stompsock.Version, escaping stompwire.Escaping, beats stompsock.HeartBeats) {
+	c.dialect, c.version, c.escaping = d, version, escaping
+	if d.release != nil {
+		c.release = d.release(version)
+	}
+	c.groupCommit = c.groupCommit && !c.cfg.NoGroupCommit
+	if c.cfg.MaxMessageSize > 0 {
+		c.maxFrame = 0
 	}
 	c.frames.SetEscaping(escaping)
 	c.source.Silence = beats.Silence

@@ -59,6 +59,11 @@ type Config struct {
 	// Scheduler says that ActiveMQ runs with schedulerSupport. Without it,
 	// ActiveMQ would deliver a delayed message at once, so a Delay is refused.
 	Scheduler bool
+
+	// NoGroupCommit gives each Durable and Confirmed message a receipt of its
+	// own on ActiveMQ. By default, messages that wait for the same destination
+	// share a transaction, and so a disk sync. Other brokers have no group commit.
+	NoGroupCommit bool
 }
 
 // A Connector dials STOMP brokers. It never prints a password.
@@ -70,6 +75,8 @@ type Connector struct {
 	rawLogin atomic.Bool
 	// aliases has, for a driver.Destination, another that is subscribed to in its place.
 	aliases sync.Map
+
+	rollbackAnswers rollbackAnswers
 }
 
 // New returns a connector for the address, which is a host, a URL such as

@@ -76,7 +76,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	}
 	method, resizes := prefetch.Overlap, false
 	if d.resizing != nil {
-		method, resizes = d.resizing(sub, c.major)
+		method, resizes = d.resizing(sub, c.version.Major)
 	}
 	sub.FixedPrefetch = sub.FixedPrefetch || !resizes
 	k.resizer = prefetch.NewResizer(sub, method, subscriber{k})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/prefetch"
+	"github.com/brokerpool/brokerpool/internal/stompsock"
 )
 
 // A Dialect is one broker's variety of STOMP.
@@ -73,10 +74,11 @@ type dialect struct {
 	delay func(cfg *Config) (name string, err error)
 	// textOmitsLength says that a body without content-length is text.
 	textOmitsLength bool
-	// The longest header name and property that the broker takes, the longest
-	// escaped header line, and its frame limit by major version. Zero is no limit.
+	// The longest header name and property that the broker takes, and the longest
+	// escaped header line. Zero is no limit.
 	maxShort, maxLine int
-	maxFrame          func(major int) int
+	// release, if set, returns what depends on the broker's version, which is zero if it is unknown.
+	release func(stompsock.Version) release
 
 	// reserved maps each header that an application may not set to what it
 	// should use instead. None of them shows in a delivery's Header, and nor do
@@ -87,22 +89,17 @@ type dialect struct {
 	// the next consumer would take them for the broker's.
 	unsent []string
 
-	// survivesErrors says that the broker goes on after an ERROR, and that it
-	// ties one to its frame whenever that frame asked for a receipt.
-	survivesErrors bool
-	// groupCommit says that sends share a disk sync, and the cost of a receipt,
-	// only if they share a transaction.
-	groupCommit bool
+	// errors is set if the broker goes on after an ERROR.
+	errors *errorRules
 	// parksReceipted says that under flow control the broker sets aside a SEND
-	// that asks for a receipt, and lets later ones pass it. Where its sender does
-	// not wait, a COMMIT has to ask instead.
+	// that asks for a receipt, and lets later ones pass it. Messages then go
+	// through an outbox.
 	parksReceipted bool
+	// checksRollback says that a rollbackCheck tells whether a COMMIT answers for its SENDs.
+	checksRollback bool
 	// interpreted are the prefixes of headers for which the broker may refuse a
 	// SEND and still commit the rest of its transaction.
 	interpreted []string
-	// errorSubject returns the name of the destination that an ERROR's words
-	// are about, or "". It is set if survivesErrors is.
-	errorSubject func(words string) string
 	// noTx and noTxAcks say why the broker's transactions, or
 	// acknowledgements within them, cannot be relied on.
 	noTx, noTxAcks string
@@ -190,6 +187,15 @@ type dialect struct {
 	// maxSubscriptions, if positive, is how many a connection may have had
 	// before it is closed, to free what the broker keeps for each.
 	maxSubscriptions int
+}
+
+// A release holds what differs between the versions of one broker.
+type release struct {
+	// groupCommit says that sends share a disk sync only if they share a
+	// transaction, and that this version can refuse one as a whole.
+	groupCommit bool
+	// maxFrame is the broker's default limit on a frame's bytes, or 0.
+	maxFrame int
 }
 
 func (d *dialect) interprets(h driver.Header) bool {

@@ -30,73 +30,20 @@ func together(l valvedLink, g driver.Guarantee, bodies string) map[string]result
 	return results
 }
 
-// refuseLikeActiveMQ refuses the SEND with the given body, and then the COMMIT
-// of its transaction, once commit is closed or if it is nil.
-func refuseLikeActiveMQ(b *testbroker.Broker, body string, commit <-chan struct{}) {
-	var spoilt string
-	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		switch tx := f.Header.Get(frame.Transaction); {
-		case string(f.Body) == body:
-			spoilt = tx
-			return testbroker.Action{Refuse: "no room", StayOpen: true}
-		case f.Command == frame.COMMIT && tx == spoilt:
-			return testbroker.Action{Until: commit, Refuse: "marked rollback only", StayOpen: true}
-		}
-		return testbroker.Action{}
-	})
-}
-
 func TestARefusedGroupIsNotSentAgainBehindLaterMessages(t *testing.T) {
-	b, commit := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
-	refuseLikeActiveMQ(b, "q2", commit)
-	l := openValved(t, b.URL())
-	results := together(l, driver.Durable, "q1 q2")
-	l.awaitHandled("no room")
-	later := l.post("q", text("q3", driver.Durable))
-	l.awaitWritten("q3")
-	close(commit)
-	wantFailure(t, l.await(results["q1"]), driver.ErrNotSent, "rollback")
-	if noError(t, l.await(later)); stored(b, "q") != "q3" {
-		t.Errorf("the broker has %q", stored(b, "q"))
-	}
-}
-
-// The ERROR names no frame, so it may mean any group that was written before it
-// was read.
-func TestAGroupWrittenBeforeAnotherOnesErrorIsInDoubt(t *testing.T) {
 	b, refuse := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
 	onBody(b, "q2", testbroker.Action{Until: refuse, Refuse: "no room", StayOpen: true})
 	l := openValved(t, b.URL())
-	together(l, driver.Durable, "q1 q2")
+	burst(l, "q", driver.Durable, 3) // so that a group of two may have others behind it
+	noError(t, l.session.Flush(l.ctx))
+	results := together(l, driver.Durable, "q1 q2")
 	l.awaitWritten("q2")
 	later := l.post("q", text("q3", driver.Durable))
 	l.awaitWritten("q3")
 	close(refuse)
-	wantFailure(t, l.await(later), driver.ErrOutcomeUnknown, "no room")
-}
-
-func TestAGroupThatCommitsOverARefusalIsNotConfirmed(t *testing.T) {
-	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
-	l := openValved(t, b.URL())
-	for _, r := range together(l, driver.Durable, "q1 q2 q3") {
-		wantFailure(t, l.await(r), driver.ErrOutcomeUnknown, "no room")
-	}
-}
-
-func TestOnActiveMQARefusalFailsOnlyItsOwnMessage(t *testing.T) {
-	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed} {
-		b := embedded(t, testbroker.Config{Server: asActiveMQ})
-		refuseLikeActiveMQ(b, "q2", nil)
-		l := openValved(t, b.URL())
-		results := together(l, g, "q1 q2 q3")
-		noError(t, l.await(results["q1"]))
-		wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
-		noError(t, l.await(results["q3"]))
-		noError(t, l.send("q", text("q4", g)))
-		if got := stored(b, "q"); got != "q1 q3 q4" {
-			t.Errorf("%v: the broker has %q", g, got)
-		}
+	wantFailure(t, l.await(results["q1"]), driver.ErrNotSent, "rollback")
+	if noError(t, l.await(later)); stored(b, "q") != "0 1 2 q3" {
+		t.Errorf("the broker has %q", stored(b, "q"))
 	}
 }
 
@@ -133,13 +80,16 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 			b := embedded(t, testbroker.Config{Server: server})
 			onBody(b, bad, testbroker.Action{Refuse: "no room", StayOpen: server == asActiveMQ, OmitReceiptID: server == asRabbitMQ})
 			l := openValved(t, b.URL())
+			if server == asActiveMQ {
+				l.prime(driver.BestEffort, "q")
+			}
 			results := together(l, driver.BestEffort, "q1 q2 q3")
 			noError(t, l.session.Flush(l.ctx))
 			if len(results[bad]) == 0 {
 				t.Fatalf("%s: Flush returned before the refusal of %s was reported", server, bad)
 			}
 			class := driver.ErrOutcomeUnknown
-			if bad == "q3" && server == "other" {
+			if bad == "q3" && server != asRabbitMQ {
 				class = driver.ErrRejected // it bore the receipt
 			}
 			wantFailure(t, <-results[bad], class, "no room")
@@ -147,37 +97,10 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 	}
 }
 
-func TestOnActiveMQARefusedBestEffortMessageSparesConfirmedOnes(t *testing.T) {
-	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	onBody(b, "bad", testbroker.Action{Refuse: "no room in queue://denied.", StayOpen: true})
-	l := openValved(t, b.URL())
-	release := l.hold()
-	first := l.post("q", text("1", driver.Durable))
-	bad, _ := l.post("denied", text("bad", driver.BestEffort)), l.post("denied", text("fine", driver.BestEffort))
-	second := l.post("q", text("2", driver.Durable))
-	release()
-	wantFailure(t, l.await(bad), driver.ErrOutcomeUnknown, "no room")
-	noError(t, errors.Join(l.await(first), l.await(second), l.conn.Err()))
-}
-
-func TestARefusedRunWaitsOneRoundTripForItsReason(t *testing.T) {
-	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	b.SetInterceptor(func(c *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		if f.Command != frame.COMMIT {
-			return testbroker.Action{}
-		}
-		c.WriteRaw([]byte("ERROR\nreceipt-id:" + f.Header.Get(frame.Receipt) + "\nmessage:rollback only\n\n\x00ERROR\nmessage:no room\n\n\x00"))
-		f.Command = frame.ABORT
-		f.Header.Del(frame.Receipt)
-		return testbroker.Action{}
-	})
-	l := openValved(t, b.URL())
-	wantFailure(t, l.await(together(l, driver.BestEffort, "q1 q2")["q2"]), driver.ErrRejected, "rollback only", "no room")
-}
-
 func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
 	l := openValved(t, b.URL())
+	l.prime(driver.BestEffort, "q")
 	results := together(l, driver.BestEffort, "q1 q2")
 	noError(t, l.session.Flush(l.ctx))
 	b.Conns()[0].WriteRaw([]byte("ERROR\nmessage:no room\n\n\x00"))
@@ -188,6 +111,7 @@ func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
 func TestOnActiveMQALateErrorReachesEveryRecentSenderThatItMayMean(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
 	l := openValved(t, b.URL())
+	l.prime(driver.BestEffort, "x", "y")
 	earlier := together(l, driver.BestEffort, "x1 x2")
 	noError(t, l.session.Flush(l.ctx))
 	later := together(l, driver.BestEffort, "x3 x4 y1 y2")

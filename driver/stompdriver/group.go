@@ -18,124 +18,246 @@ const (
 	maxGroupWeight = 64 << 10
 	messageWeight  = 1 << 10
 
-	// minConfirmedGroup is where BEGIN and COMMIT cost the broker less than the
-	// receipts that they save. Two Durable messages already save a disk sync.
-	minConfirmedGroup = 4
+	// Messages wait to gather while their destination has receipts outstanding, but
+	// for at most gatherLinger for each, so that a long round trip costs little.
+	gatherLinger = 10 * time.Millisecond
+	// The senders that a group's receipt has released get returnLinger to send their next messages.
+	// Otherwise the first of them would have a disk sync to itself.
+	returnLinger = 200 * time.Microsecond
+	// Messages that cannot safely follow an unanswered SEND wait parkedLinger for each. Then up to
+	// maxFollowers go with a receipt each, so that a full queue sets them aside too.
+	parkedLinger = time.Second
+	maxFollowers = 64
+
+	// groupLimitLasts is how long a refused group keeps later ones smaller. The cause may have
+	// been the broker's limit on a transaction, or only a queue that was full.
+	groupLimitLasts = 5 * time.Minute
 )
 
-// A span is where a frame lies in a buffer.
-type span struct{ start, end int }
-
-// joinGroupLocked adds the message that ends the batch, and that starts at the
-// given offset, to a group for its destination and guarantee.
-func (p *producer) joinGroupLocked(start int, t *driver.Transfer) {
-	c, m := p.conn, &t.Message
-	key := openKey{p.prefix, m.Guarantee}
-	g := c.openLocked(key, false)
-	// The destination's group of the other guarantee is uncommitted at the same
-	// time, so the two share the limit.
-	twinKey := openKey{p.prefix, driver.Durable}
-	if m.Guarantee == driver.Durable {
-		twinKey.guarantee = driver.Confirmed
-	}
-	weight := g.weight
-	if twin := c.batch.open[twinKey]; twin != nil {
-		weight += twin.weight
-	}
-	if weight >= maxGroupWeight {
-		delete(c.batch.open, twinKey)
-		g = c.openLocked(key, g.count > 0)
-	}
-	g.claims = append(g.claims, c.claimFor(p.session, t.Outcome, t.Pipelined))
-	g.spans = append(g.spans, span{start, len(c.batch.buf)})
-	g.count++
-	g.weight += messageWeight + len(m.Body)
-	g.pipelined = g.pipelined || t.Pipelined
-	g.apart = g.apart || len(m.Header) > 0 && c.dialect.interprets(m.Header)
-	c.batch.grouped += len(c.batch.buf) - start
-	c.returning.Add(-1)
+// A history is what a connection has learnt about a destination.
+type history struct {
+	accepted, refused bool // the last answer; neither, before the first
+	largest           int  // the most messages that have been committed together
+	limit             int  // if positive, the most that a group may have
+	limitEnds         time.Time
 }
 
-// shipGroupLocked makes g a transaction within s, or else gives each of its
-// messages a receipt. Within a transaction they have none, since ActiveMQ would
-// sync the disk for each.
-func (c *conn) shipGroupLocked(s *shipment, g *pending) {
-	worthwhile := g.count > 1 && g.durable || g.count >= minConfirmedGroup && c.commits.quick() || g.pipelined && c.mayBePassedLocked(g)
-	if _, refused := c.refused[g.to]; !worthwhile || g.apart || refused {
-		for i, at := range g.spans {
-			s.receipt(at, c.expectAloneLocked(g, i))
+// A step is the way in which the first n of an outbox's waiting messages leave it.
+type step struct {
+	// kind is kindSend for a receipt each, kindRun for one on the last SEND, or kindGroup.
+	kind kind
+	n    int
+	// exclusive holds back later messages until these are answered.
+	exclusive bool
+	// gathers says that more messages could join these, if they waited.
+	gathers bool
+}
+
+// nextStepLocked returns how o's next messages would leave, and whether the broker's outstanding
+// answers allow it.
+func (c *conn) nextStepLocked(o *outbox) (s step, allowed bool) {
+	all := len(o.waiting)
+	switch {
+	case all == 0:
+		return step{}, false
+	case o.guarantee != driver.BestEffort && (!c.groupCommit || c.rollback.answer == commitsRest):
+		return step{kind: kindSend, n: all}, true
+	case o.exclusive > 0:
+		return step{}, false
+	case o.again > 0:
+		return step{kind: kindSend, n: o.again}, true
+	case o.refused:
+		// An ERROR that names no receipt would cast doubt on other senders' messages.
+		return step{kind: kindSend, n: all}, true
+	case !o.accepted:
+		// If the queue is full, ActiveMQ sets this one aside and goes on reading.
+		return step{kind: kindSend, n: 1, exclusive: true}, true
+	case o.guarantee == driver.BestEffort:
+		return step{kind: kindRun, n: all, exclusive: true}, true
+	}
+
+	n, weight, pipelined := 0, 0, false
+	for ; n < all && weight < maxGroupWeight && (o.limit == 0 || n < o.limit); n++ {
+		m := &o.waiting[n]
+		if m.interpreted {
+			return step{kind: kindSend, n: all}, true
 		}
-		c.closeLocked(g)
+		weight, pipelined = weight+m.weight, pipelined || m.session != nil
+	}
+	if o.guarantee == driver.Confirmed && !pipelined {
+		// Every COMMIT costs a disk sync, so only their order is a reason to group these.
+		return step{kind: kindSend, n: n}, true
+	}
+	s = step{kind: kindGroup, n: n, gathers: n == all && weight < maxGroupWeight}
+	// ActiveMQ never sets a COMMIT aside, so other messages may follow one without waiting for it.
+	if n == 1 && (!pipelined || all == 1 && o.inFlight == 0) {
+		s.kind = kindSend
+		return s, true
+	}
+	// A group that is larger than any before may be refused for its size, and must then go again
+	// before later messages do.
+	s.exclusive = n > o.largest
+	// An unanswered SEND may mean that the queue is full, and a group would then stop the connection.
+	return s, o.lone == 0 && c.rollback.answer != beingAsked
+}
+
+// readyLocked returns o's next step if it is to be taken now. Otherwise a receipt or o's timer
+// will bring o up again.
+func (c *conn) readyLocked(o *outbox) (_ step, ready bool) {
+	s, allowed := c.nextStepLocked(o)
+	if o.returning > 0 && o.inFlight == 0 && (s.gathers || len(o.waiting) == 0) && !c.lingeredLocked(o, returnLinger) {
+		return s, false
+	}
+	switch {
+	case allowed:
+		return s, !s.gathers || o.inFlight == 0 || c.lingeredLocked(o, gatherLinger)
+	case len(o.waiting) > 0 && o.guarantee != driver.BestEffort && (o.lone > 0 || c.rollback.answer == beingAsked):
+		return step{kind: kindSend, n: min(len(o.waiting), maxFollowers)}, c.lingeredLocked(o, parkedLinger)
+	}
+	return step{}, false
+}
+
+// lingeredLocked reports whether o has waited for as long as it may, and starts that wait if need be.
+func (c *conn) lingeredLocked(o *outbox, perReceipt time.Duration) bool {
+	if o.linger == perReceipt {
+		return o.overdue
+	}
+	o.linger, o.overdue = perReceipt, false
+	if limit := time.Duration(max(o.inFlight, 1)) * perReceipt; o.timer == nil {
+		o.timer = time.AfterFunc(limit, func() { c.endLinger(o) })
+	} else {
+		o.timer.Reset(limit)
+	}
+	return false
+}
+
+func (c *conn) endLinger(o *outbox) {
+	c.mu.Lock()
+	o.overdue = o.linger > 0
+	c.scheduleLocked(o)
+	c.unlockAndWakeIf(o.due)
+}
+
+func (o *outbox) stopTimer() {
+	if o.linger > 0 {
+		o.timer.Stop()
+	}
+	o.linger, o.overdue = 0, false
+}
+
+// scheduleLocked has the writer look at o, if any of its messages are ready. What leaves is decided
+// only then, so that those that come meanwhile can join.
+func (c *conn) scheduleLocked(o *outbox) {
+	if o.due {
 		return
 	}
-	s.transaction(g.spans, g.id)
-	g.unreceipted = true
-	g.shipped = time.Now()
-	c.addBacklogLocked(g, backlog{syncs: 1})
-
-	size := 0
-	for _, at := range g.spans {
-		size += at.end - at.start
+	if _, o.due = c.readyLocked(o); o.due {
+		c.batch.due = append(c.batch.due, o)
 	}
-	g.frames = make([]byte, 0, size)
-	for i, at := range g.spans {
-		g.spans[i] = span{len(g.frames), len(g.frames) + at.end - at.start}
-		g.frames = append(g.frames, s.buf[at.start:at.end]...)
-	}
-	c.retained += size
 }
 
-// mayBePassedLocked reports whether a run or a pipelined group must leave the
-// receipt to a COMMIT, to keep its place. A lone message on a quiet connection
-// does not: that would cost a disk sync, and nothing is behind it yet.
-func (c *conn) mayBePassedLocked(p *pending) bool {
-	return c.dialect.parksReceipted && (p.count > 1 || len(c.pending) > 1)
-}
-
-// expectAloneLocked returns the id of a receipt for just the group's i'th message.
-func (c *conn) expectAloneLocked(g *pending, i int) uint64 {
-	p := c.expectLocked(kindSend, c.nextIDLocked())
-	p.to, p.claims = g.to, append(p.claims, g.claims[i])
-	if g.durable {
-		c.addBacklogLocked(p, backlog{syncs: 1})
-	} else if c.commits.quick() {
-		c.addBacklogLocked(p, backlog{confirmed: 1})
+// drainOutboxesLocked moves all messages that are ready into the batch.
+func (c *conn) drainOutboxesLocked() {
+	for _, o := range c.batch.due {
+		for s, ready := c.readyLocked(o); ready; s, ready = c.readyLocked(o) {
+			if s.kind == kindGroup && c.rollback.answer == notAsked {
+				c.askAboutRollbackLocked()
+				continue
+			}
+			c.takeStepLocked(o, s)
+		}
+		o.due = false
+		o.announce()
 	}
-	return p.id
+	clear(c.batch.due)
+	c.batch.due, c.batch.reserved = c.batch.due[:0], 0
 }
 
-func (c *conn) addBacklogLocked(p *pending, b backlog) {
-	p.backlog = b
-	c.backlog.add(b, 1)
+func (c *conn) takeStepLocked(o *outbox, s step) {
+	b, sends := c.batch.buf, o.waiting[:s.n]
+	var p *pending
+	for i, m := range sends {
+		if i == 0 || s.kind == kindSend {
+			p = c.expectFromLocked(o, s.kind, c.nextIDLocked(), s.exclusive || s.kind == kindSend && m.session != nil)
+			p.quiet = o.guarantee == driver.BestEffort
+		}
+		p.claims = append(p.claims, m.claim)
+		p.count++
+		switch {
+		case s.kind == kindGroup:
+			// Its SENDs ask for no receipt, since ActiveMQ would sync the disk for each.
+			if i == 0 {
+				b = appendTxFrame(b, frame.BEGIN, p.id, 0)
+			}
+			b = appendSendWith(b, m.frame, frame.Transaction, p.id)
+		case s.kind == kindSend || i == s.n-1:
+			b = appendSendWith(b, m.frame, frame.Receipt, p.id)
+		default:
+			b = append(b, m.frame...)
+		}
+	}
+	if s.kind == kindGroup {
+		b = appendTxFrame(b, frame.COMMIT, p.id, p.id)
+		p.members = slices.Clone(sends)
+		o.remove(s.n)
+	} else {
+		c.retained -= o.remove(s.n)
+	}
+	c.batch.buf = b
+	if s.kind == kindGroup || len(o.waiting) > 0 { // frames in buf are still needed
+		o.buf = make([]byte, 0, min(len(o.buf), maxIdleBytes))
+	}
+	o.buf, o.returning = o.buf[:0], 0
+	o.stopTimer()
+}
+
+// appendSendWith appends a SEND with one more header.
+func appendSendWith(b, send []byte, name string, id uint64) []byte {
+	return append(appendID(append(b, sendLine...), name, id), send[len(sendLine):]...)
+}
+
+// noteAccepted records the RECEIPT for p.
+func (o *outbox) noteAccepted(p *pending) {
+	o.accepted, o.refused = true, false
+	if p.kind != kindGroup {
+		return
+	}
+	if o.largest = max(o.largest, p.count); o.limit > 0 && time.Now().After(o.limitEnds) {
+		o.limit = 0
+	}
+	for _, m := range p.members {
+		if m.session == nil {
+			o.returning++
+		}
+	}
+}
+
+// noteRefused records that the broker refused some of p's messages.
+func (h *history) noteRefused(p *pending) {
+	h.accepted, h.refused = false, true
+	if p.kind == kindGroup && p.count > h.largest {
+		h.limit, h.limitEnds = max(h.largest, p.count/2, 1), time.Now().Add(groupLimitLasts)
+	}
 }
 
 // splitLocked answers a refused COMMIT. Nothing was stored, and the broker does
-// not say whose fault that was, so each message goes again by itself, ahead of
-// the batch. A pipelined one cannot if a later one may have passed it.
-func (c *conn) splitLocked(g *pending, words error) (verdicts []verdict) {
-	passed := c.streaming
-	for id, p := range c.pending {
-		passed = passed || id > g.id && id <= c.written && p.kind != kindRun && p.to == g.to
-	}
-	var again []byte
-	for i, at := range g.spans {
-		if cl := g.claims[i]; passed && cl.session != nil {
-			verdicts = append(verdicts, verdict{claim: cl, err: fault.NotSent(fmt.Errorf("the broker refused the commit that it shared: %w", words))})
+// not say whose fault that was, so each message goes again by itself. A
+// pipelined one cannot if a later one has been written.
+func (c *conn) splitLocked(g *pending, refusal error) (verdicts []verdict) {
+	o := g.outbox
+	var again []queuedSend
+	for _, m := range g.members {
+		if m.session != nil && o.lastID != g.id {
+			verdicts = append(verdicts, verdict{claim: m.claim, err: fault.NotSent(fmt.Errorf("the broker refused the commit that it shared: %w", refusal))})
 			continue
 		}
-		again = appendID(append(again, sendLine...), frame.Receipt, c.expectAloneLocked(g, i))
-		again = append(again, g.frames[at.start+len(sendLine):at.end]...)
+		again = append(again, m)
+		o.size += len(m.frame)
+		c.retained += len(m.frame)
 	}
-	c.noteRefusalLocked(g.to)
-	c.expectLateErrorsLocked()
+	o.waiting = slices.Insert(o.waiting, o.again, again...)
+	o.again += len(again)
+	g.count -= len(again) // those have yet to be answered
 	c.closeLocked(g)
-
-	c.batch.buf = slices.Insert(c.batch.buf, 0, again...)
-	for _, p := range c.batch.marked {
-		for i := range p.spans {
-			p.spans[i].start += len(again)
-			p.spans[i].end += len(again)
-		}
-	}
 	return verdicts
 }

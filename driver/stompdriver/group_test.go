@@ -1,7 +1,11 @@
 package stompdriver_test
 
 import (
+	"context"
+	"fmt"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,40 +13,210 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 )
 
-func TestDurableSendsGatherWhileASyncIsOutstanding(t *testing.T) {
-	for name, release := range map[string]string{"its receipt": "RECEIPT\nreceipt-id:2\n\n\x00", "a limit": ""} {
-		t.Run("until "+name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				l, broker := piped(t, asActiveMQ, "0,0")
-				nextWrite := func() string {
-					buf := make([]byte, 4096)
-					n, err := broker.Read(buf)
-					noError(t, err)
-					return string(buf[:n])
-				}
-				synctest.Wait()
-				start := time.Now()
-				l.post("q", text("1", driver.Durable))
-				if first := nextWrite(); strings.Contains(first, "BEGIN") || time.Since(start) != 0 {
-					t.Fatalf("a lone message went after %v, as %q", time.Since(start), first)
-				}
-				for range 3 {
-					l.post("q", text("2", driver.Durable))
+// prime has the broker accept a message "0" for each queue, and has the connection find out how the
+// broker treats transactions. Later messages for those queues may then share a receipt.
+func (l *link) prime(g driver.Guarantee, queues ...string) {
+	l.t.Helper()
+	for _, q := range queues {
+		l.post(q, text("0", g))
+	}
+	noError(l.t, l.begin().Rollback(l.ctx))
+	noError(l.t, l.session.Flush(l.ctx))
+}
+
+// A pipedActiveMQ lets a test see each write, and answer it, on synctest's clock.
+type pipedActiveMQ struct {
+	*link
+	nextWrite func() string
+	answer    func(write string) // sends each receipt that was asked for
+}
+
+// primedPipe returns a connection that has had a Durable message accepted for q, and then a group of three.
+func primedPipe(t *testing.T) pipedActiveMQ {
+	l, broker := piped(t, asActiveMQ, "0,0")
+	writes := make(chan string, 100)
+	go func() {
+		for buf := make([]byte, 1<<20); ; {
+			n, err := broker.Read(buf)
+			if err != nil {
+				return
+			}
+			if n > 1 { // not a heart-beat
+				writes <- string(buf[:n])
+			}
+		}
+	}()
+	p := pipedActiveMQ{link: l, nextWrite: func() string { return <-writes }}
+	p.answer = func(write string) {
+		for _, rest := range strings.Split(write, "\nreceipt:")[1:] {
+			id, _, _ := strings.Cut(rest, "\n")
+			if strings.Contains(write, "rollback-check") {
+				say(t, broker, "ERROR\nmessage:rollback only\nreceipt-id:"+id+"\n\n\x00")
+			} else {
+				say(t, broker, "RECEIPT\nreceipt-id:"+id+"\n\n\x00")
+			}
+		}
+		synctest.Wait()
+	}
+	for range 4 {
+		l.queue("q", text("0", driver.Durable))
+	}
+	for range 3 { // the first message, the check and the group
+		p.answer(p.nextWrite())
+	}
+	time.Sleep(time.Second)
+	return p
+}
+
+func TestMessagesGatherWhileTheirDestinationHasACommitOutstanding(t *testing.T) {
+	for until, want := range map[string]time.Duration{"its receipt": 200 * time.Microsecond, "a limit": 10 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			p, start := primedPipe(t), time.Now()
+			gather := func(n int) {
+				for range n {
+					p.queue("q", text("x", driver.Durable))
 					synctest.Wait()
 				}
-				want := 10 * time.Millisecond
-				if release != "" {
-					want = 0
-					say(t, broker, release)
-				}
-				if group := nextWrite(); strings.Count(group, "SEND") != 3 || strings.Count(group, "receipt:") != 1 || time.Since(start) != want {
-					t.Errorf("after %v came %q", time.Since(start), group)
-				}
-			})
+			}
+			gather(3)
+			lone := p.nextWrite()
+			if strings.Contains(lone, "BEGIN") || time.Since(start) != 0 {
+				t.Fatalf("a lone message went after %v, as %q", time.Since(start), lone)
+			}
+			p.answer(lone)
+			pair := p.nextWrite()
+			if gather(3); until == "its receipt" {
+				p.answer(pair)
+			}
+			if group := p.nextWrite(); strings.Count(group, "SEND") != 3 || strings.Count(group, "receipt:") != 1 || time.Since(start) != want {
+				t.Errorf("until %s: after %v came %q", until, time.Since(start), group)
+			}
 		})
+	}
+}
+
+func TestTheSendersOfAGroupShareTheNextOneUnlessTheyStayAway(t *testing.T) {
+	for returning, want := range map[int]time.Duration{2: 0, 1: 200 * time.Microsecond} {
+		synctest.Test(t, func(t *testing.T) {
+			p := primedPipe(t)
+			send := func(n int) {
+				for range n {
+					p.queue("q", text("x", driver.Durable))
+					synctest.Wait()
+				}
+			}
+			send(3)
+			p.answer(p.nextWrite())
+			pair, start := p.nextWrite(), time.Now()
+			send(1)
+			p.answer(pair)
+			send(returning)
+			if group := p.nextWrite(); strings.Count(group, "SEND") != 1+returning || time.Since(start) != want {
+				t.Errorf("after %v came %q", time.Since(start), group)
+			}
+		})
+	}
+}
+
+func TestConfirmedMessagesWhoseSendersWaitShareNoCommit(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	grouped, l := countGrouped(b), openValved(t, b.URL())
+	l.prime(driver.Confirmed, "q")
+	release := l.hold()
+	var results []result
+	for range 64 {
+		results = append(results, l.queue("q", text("x", driver.Confirmed)))
+	}
+	release()
+	for _, r := range results {
+		noError(t, l.await(r))
+	}
+	if grouped.Load() > 0 {
+		t.Errorf("%d were grouped", grouped.Load())
+	}
+}
+
+func TestAParkedMessageHoldsBackGroupsForItsDestinationAndNothingElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := primedPipe(t)
+		p.queue("q", text("parked", driver.Durable))
+		parked := p.nextWrite()
+		p.queue("q", text("x", driver.Durable))
+		p.queue("q", text("x", driver.Durable))
+		time.Sleep(900 * time.Millisecond)
+		start := time.Now()
+		for _, g := range []driver.Guarantee{driver.Durable, driver.Durable, driver.Confirmed, driver.Confirmed} {
+			p.queue("other", text("x", g))
+			write := p.nextWrite()
+			if !strings.HasPrefix(write, "SEND\nreceipt:") || strings.Count(write, "SEND") != 1 || time.Since(start) != 0 {
+				t.Fatalf("after %v came %q", time.Since(start), write)
+			}
+			p.answer(write)
+		}
+		p.answer(parked)
+		if group := p.nextWrite(); strings.Count(group, "SEND") != 2 {
+			t.Errorf("then came %q", group)
+		}
+	})
+}
+
+func TestPipelinedMessagesFollowAParkedOneOnlyAfterASecondAndInNoTransaction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, start := primedPipe(t), time.Now()
+		p.post("q", text("parked", driver.Durable))
+		p.nextWrite()
+		for range 100 {
+			p.post("q", text("x", driver.Durable))
+		}
+		if write := p.nextWrite(); strings.Count(write, "SEND\nreceipt:") != 64 || strings.Contains(write, "BEGIN") || time.Since(start) != time.Second {
+			t.Errorf("after %v came %q", time.Since(start), write)
+		}
+	})
+}
+
+func TestNothingPassesAParkedBestEffortMessage(t *testing.T) {
+	b, unpark := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
+	onBody(b, "parked", testbroker.Action{ReceiptUntil: unpark})
+	l := openValved(t, b.URL())
+	l.prime(driver.BestEffort, "q")
+	l.post("q", text("parked", driver.BestEffort))
+	l.awaitWritten("parked")
+	l.post("q", text("later", driver.BestEffort))
+	large := make(chan result)
+	go func() { large <- l.post("q", driver.Message{Body: make([]byte, 3<<20), Guarantee: driver.BestEffort}) }()
+	if noError(t, l.conn.Ping(l.ctx)); b.Depth("q") != 2 {
+		t.Errorf("the broker has %.40q", stored(b, "q"))
+	}
+	close(unpark)
+	<-large
+	if noError(t, l.session.Flush(l.ctx)); !strings.HasPrefix(stored(b, "q"), "0 parked later \x00") {
+		t.Errorf("the broker has %.40q", stored(b, "q"))
+	}
+}
+
+func TestAFullOutboxLeavesRoomForOtherDestinationsAndEndsAsNotSent(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	onBody(b, "parked", testbroker.Action{DropReceipt: true})
+	l := openValved(t, b.URL())
+	parked := l.post("full", text("parked", driver.BestEffort))
+	l.awaitWritten("parked")
+	ended, cancel := context.WithCancel(l.ctx)
+	cancel() // it matters only to a send that has to wait
+	waiting, queued := make(result, 1000), 0
+	for l.producer("full").Send(ended, driver.Transfer{Message: driver.Message{Body: make([]byte, 10<<10), Guarantee: driver.BestEffort}, Outcome: waiting}) == nil {
+		if queued++; queued == cap(waiting) {
+			t.Fatal("there is no limit")
+		}
+	}
+	noError(t, l.sendAndWait("other", text("x", driver.Durable)))
+	b.CutConnections()
+	wantFailure(t, l.await(parked), driver.ErrOutcomeUnknown)
+	for range queued {
+		wantFailure(t, l.await(waiting), driver.ErrNotSent)
 	}
 }
 
@@ -79,48 +253,119 @@ func TestUncommittedGroupsStayBelowASmallQueuesMemoryLimit(t *testing.T) {
 	}
 }
 
-func TestBestEffortRunsGatherBehindABacklogOnlyOnActiveMQ(t *testing.T) {
-	for server, want := range map[string]time.Duration{asActiveMQ: 10 * time.Millisecond, asRabbitMQ: 0} {
-		synctest.Test(t, func(t *testing.T) {
-			l, broker := piped(t, server, "0,0")
-			synctest.Wait()
-			start := time.Now()
-			for range 3 {
-				l.post("q", text("x", driver.BestEffort))
-				_, err := broker.Read(make([]byte, 4096))
-				noError(t, err)
-			}
-			if waited := time.Since(start); waited != want {
-				t.Errorf("%s: the third unanswered message waited %v; want %v", server, waited, want)
-			}
-		})
-	}
-}
-
-func TestConfirmedSendsStopSharingCommitsThatAreSlow(t *testing.T) {
-	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+// countGrouped counts the SENDs to /queue/q that are in a transaction.
+func countGrouped(b *testbroker.Broker) *atomic.Int64 {
+	var n atomic.Int64
 	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		if f.Command == frame.COMMIT {
-			return testbroker.Action{Delay: 5 * time.Millisecond}
+		if strings.HasSuffix(f.Header.Get(frame.Destination), "q") && f.Header.Get(frame.Transaction) != "" {
+			n.Add(1)
 		}
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL())
-	p, results := l.producer("q"), make(result, 8)
-	for round := int64(1); ; round++ {
-		release := l.hold()
-		for range cap(results) {
-			noError(t, p.Send(l.ctx, driver.Transfer{Message: text("x", driver.Confirmed), Outcome: results}))
+	return &n
+}
+
+func TestOnlyWhatIsKnownToBeSafeIsGrouped(t *testing.T) {
+	for _, c := range []struct {
+		broker testbroker.Config
+		cfg    stompdriver.Config
+		want   int64
+	}{
+		{broker: testbroker.Config{Server: asActiveMQ}, want: 7}, // all but the first
+		{broker: testbroker.Config{Server: "ActiveMQ/5.14.0"}, want: 7},
+		{broker: testbroker.Config{Server: "ActiveMQ/6.0.0"}, want: 7},
+		{broker: testbroker.Config{Server: "ActiveMQ/5.13.5"}},
+		{broker: testbroker.Config{Server: "ActiveMQ/5.9.1"}},
+		{broker: testbroker.Config{Server: "ActiveMQ"}},
+		{broker: testbroker.Config{Server: "proxy/7.0", SurviveErrors: true}, cfg: stompdriver.Config{Dialect: stompdriver.ActiveMQ}},
+		{broker: testbroker.Config{Server: asActiveMQ, NoAsyncRollback: true}},
+		{broker: testbroker.Config{Server: asActiveMQ}, cfg: stompdriver.Config{NoGroupCommit: true}},
+		{broker: testbroker.Config{Server: asRabbitMQ}},
+		{broker: testbroker.Config{Server: asArtemis}},
+		{broker: testbroker.Config{Server: "other"}},
+	} {
+		b := embedded(t, c.broker)
+		grouped, l := countGrouped(b), openValvedWith(t, b.URL(), c.cfg)
+		for _, r := range burst(l, "q", driver.Durable, 8) {
+			noError(t, l.await(r))
 		}
-		release()
-		for range cap(results) {
-			noError(t, l.await(results))
+		if grouped.Load() != c.want || stored(b, "q") != "0 1 2 3 4 5 6 7" {
+			t.Errorf("%+v: %d of %q were grouped", c, grouped.Load(), stored(b, "q"))
 		}
-		if commits := b.Stats().Frames[frame.COMMIT]; commits < round {
-			if commits < 8 {
-				t.Errorf("gave up after %d commits", commits)
+	}
+}
+
+func TestAQueueThatStartsToRefuseGetsTheSameAnswersOnEveryBroker(t *testing.T) {
+	for _, noAsyncRollback := range []bool{false, true} {
+		for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed} {
+			b := embedded(t, testbroker.Config{Server: asActiveMQ, NoAsyncRollback: noAsyncRollback})
+			onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
+			l := openValved(t, b.URL())
+			l.prime(g, "q")
+			results := together(l, g, "q1 q2 q3")
+			noError(t, l.await(results["q1"]))
+			wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
+			noError(t, l.await(results["q3"]))
+			noError(t, l.send("q", text("q4", g)))
+			if got := stored(b, "q"); got != "0 q1 q3 q4" {
+				t.Errorf("%v: the broker has %q", g, got)
 			}
-			return
 		}
+	}
+}
+
+func TestGroupsShrinkToABrokersLimitAndEveryMessageArrivesInOrder(t *testing.T) {
+	for _, limit := range []int{1, 10} {
+		for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
+			b := embedded(t, testbroker.Config{Server: asActiveMQ, MaxUncommitted: limit})
+			l := openLink(t, b.URL(), stompdriver.Config{})
+			if want := sendNumbers(l, "q", g, 640); stored(b, "q") != want {
+				t.Errorf("%v: the broker has %s", g, stored(b, "q"))
+			}
+			sendNumbers(l, "q", g, 6400)
+			if refusals := b.Stats().Errors; refusals > 500 {
+				t.Errorf("%v: a limit of %d took %d refusals to learn", g, limit, refusals)
+			}
+		}
+	}
+}
+
+func TestABrokerIsAskedAboutRollbackOnceForEachOfItsProcesses(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	var process atomic.Int64
+	b.SetOutboundInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command == frame.CONNECTED {
+			f.Header.Set(frame.Session, fmt.Sprintf("ID:host-%d:%s", process.Load(), f.Header.Get(frame.Session)))
+		}
+		return testbroker.Action{}
+	})
+	connector, err := stompdriver.New(b.URL(), stompdriver.Config{})
+	noError(t, err)
+	for i := range int64(4) {
+		process.Store(i / 2)
+		l := &link{t: t, ctx: patient(t)}
+		l.conn, err = connector.Connect(l.ctx, driver.ConnectOptions{})
+		noError(t, err)
+		l.session, err = l.conn.OpenSession(l.ctx)
+		noError(t, err)
+		l.prime(driver.Durable)
+		noError(t, l.conn.Close(l.ctx))
+		if checks := b.Stats().Frames[frame.COMMIT]; checks != 1+i/2 {
+			t.Errorf("%d checks after connection %d", checks, i+1)
+		}
+	}
+}
+
+func TestAConnectionForgetsDestinationsThatItHasNotUsedForLong(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ, Discard: true})
+	l := openValved(t, b.URL())
+	l.prime(driver.Durable, "q")
+	for i := range 1024 {
+		noError(t, l.send(strconv.Itoa(i), text("x", driver.Durable)))
+	}
+	grouped := countGrouped(b)
+	burst(l, "q", driver.Durable, 8)
+	if noError(t, l.session.Flush(l.ctx)); grouped.Load() != 7 {
+		t.Errorf("%d of 8 were grouped; want the first to go alone again", grouped.Load())
 	}
 }

@@ -101,9 +101,13 @@ func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []by
 		return nil, err
 	}
 	conn.server, conn.aliases, conn.redial = string(head.Get(frame.Server)), &c.aliases, c.redialer(a)
-	product, major := stompsock.Identify(conn.server)
+	product, version := stompsock.Identify(conn.server)
 	d := dialects[cmp.Or(c.cfg.Dialect, Dialect(product), Plain)]
-	conn.start(d, major, stompwire.EscapingFor(string(head.Get(frame.Version))), beats)
+	if dialects[Dialect(product)] != d {
+		version = stompsock.Version{} // it is a proxy's, or another product's
+	}
+	conn.rollback = c.rollbackAnswers.checkFor(a.Endpoint.Host, string(head.Get(frame.Session)))
+	conn.start(d, version, stompwire.EscapingFor(string(head.Get(frame.Version))), beats)
 	return conn, nil
 }
 

@@ -1,7 +1,6 @@
 package stompdriver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -14,19 +13,19 @@ import (
 // The ledger records which receipts the broker owes, and to whom.
 // conn.mu guards it.
 type ledger struct {
-	pending  map[uint64]*pending
-	lastID   uint64 // of receipts, transactions and subscriptions alike
-	written  uint64 // no frame with a later id has been given to the socket
-	free     []*pending
-	backlog  backlog
-	commits  commitRecord
-	retained int // the bytes in groups' frames
+	pending map[uint64]*pending
+	lastID  uint64 // of receipts, transactions and subscriptions alike
+	written uint64 // no frame with a later id has been given to the socket
+	free    []*pending
+
+	outboxes      map[outboxKey]*outbox
+	outboxesInUse int // when the idle ones were last forgotten
+	retained      int // the bytes of their waiting messages and uncommitted groups
 
 	// What is needed to place an ERROR that names no receipt; see blame.
 	transactions map[*tx]struct{}
 	pastRuns     pastRuns
-	lateSince    time.Time           // when an ERROR was last given reason to come late
-	refused      map[string]struct{} // destinations
+	lateSince    time.Time // when an ERROR was last given reason to come late
 	lastWords    error
 	lastWordsAt  time.Time
 }
@@ -37,14 +36,14 @@ const maxRecycledClaims = 128
 type kind uint8
 
 const (
-	// kindSend is one Confirmed or Durable message.
+	// kindSend is one message.
 	kindSend kind = iota
-	// kindRun is the BestEffort messages to one destination within one write.
-	// The last of them asks for the receipt. That is cheaper than a separate
-	// round trip, and unlike one it comes after the broker has routed them.
+	// kindRun is BestEffort messages to one destination within one write. The
+	// last of them asks for the receipt. That is cheaper than a separate round
+	// trip, and unlike one it comes after the broker has routed them.
 	kindRun
-	// kindGroup is Durable or Confirmed messages to one destination within one
-	// write. They share a transaction, and the receipt of its COMMIT.
+	// kindGroup is Durable or Confirmed messages to one destination that share
+	// a transaction, and the receipt of its COMMIT.
 	kindGroup
 	// kindRequest is any other frame, and kindSubscribe a SUBSCRIBE.
 	kindRequest
@@ -57,23 +56,18 @@ type pending struct {
 	kind   kind
 	since  int // clock.audits when it was made
 	claims []claim
+	quiet  bool // its messages are BestEffort, so that only a failure is news
+	count  int  // the messages that it took from an outbox, or that are in a run
 
-	to      string // the destination, as its producers' prefix
-	count   int    // messages in a run or a group
-	spans   []span // a run's last frame, or all of a group's
-	doubt   error  // an ERROR that may have meant one of those messages
-	refusal error  // the answer to a run, while its reason is awaited
+	// For a run.
+	lastFrame       int   // its offset in the batch
+	sharesLastClaim bool  // the last claim stands for more than the last message
+	doubt           error // an ERROR that may have meant one of its messages
 
-	unreceipted bool    // some of its messages ask for no receipt themselves
-	backlog     backlog // its part of ledger.backlog
-
-	// For a group.
-	durable   bool
-	pipelined bool // one of its senders does not wait
-	apart     bool // it is not to be a transaction
-	weight    int
-	shipped   time.Time
-	frames    []byte // kept until its COMMIT is answered
+	// On a broker that needs outboxes.
+	outbox    *outbox
+	exclusive bool
+	members   []queuedSend // of a group, kept until its COMMIT is answered
 }
 
 // A claim is one sender's interest in a receipt.
@@ -137,7 +131,7 @@ func (c *conn) expectLocked(k kind, id uint64) *pending {
 // settleLocked closes p's account with the broker's answer, or for want of one.
 func (c *conn) settleLocked(verdicts []verdict, p *pending, err error) []verdict {
 	for _, cl := range p.claims {
-		verdicts = append(verdicts, verdict{claim: cl, err: err, quiet: p.kind == kindRun})
+		verdicts = append(verdicts, verdict{claim: cl, err: err, quiet: p.quiet})
 	}
 	c.closeLocked(p)
 	return verdicts
@@ -147,11 +141,12 @@ func (c *conn) settleLocked(verdicts []verdict, p *pending, err error) []verdict
 func (c *conn) closeLocked(p *pending) {
 	delete(c.pending, p.id)
 	c.owed.Store(int64(len(c.pending)))
-	c.backlog.add(p.backlog, -1)
-	c.retained -= len(p.frames)
+	if p.outbox != nil {
+		c.releaseLocked(p)
+	}
 	if cap(p.claims) <= maxRecycledClaims {
 		clear(p.claims)
-		*p = pending{claims: p.claims[:0], spans: p.spans[:0]}
+		*p = pending{claims: p.claims[:0]}
 		c.free = append(c.free, p)
 	}
 }
@@ -177,11 +172,12 @@ func (c *conn) abandonPending() {
 		err := unknown
 		if id > c.written {
 			err = notSent
-		} else if words := cmp.Or(p.doubt, p.refusal); words != nil {
-			err = fault.Unknown(words)
+		} else if p.doubt != nil {
+			err = fault.Unknown(p.doubt)
 		}
 		verdicts = c.settleLocked(verdicts, p, err)
 	}
+	verdicts = c.abandonOutboxesLocked(verdicts, notSent)
 	c.batch, c.free = batch{}, nil
 	c.mu.Unlock()
 	c.deliver(verdicts)
@@ -213,6 +209,7 @@ func (c *conn) request(ctx context.Context, frames func(b []byte, receipt uint64
 }
 
 func (c *conn) requestLocked(k kind, frames func(b []byte, receipt uint64) []byte) answer {
+	c.drainOutboxesLocked() // messages that are ready stay ahead of the request
 	a := make(answer, 1)
 	p := c.expectLocked(k, c.nextIDLocked())
 	p.claims = append(p.claims, claim{outcome: a})

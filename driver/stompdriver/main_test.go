@@ -3,6 +3,7 @@ package stompdriver_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -62,7 +63,7 @@ func wantWords(t *testing.T, err error, words ...string) {
 
 func embedded(t *testing.T, cfg testbroker.Config) *testbroker.Broker {
 	t.Helper()
-	cfg.SurviveErrors = cfg.Server == asActiveMQ
+	cfg.SurviveErrors = cfg.SurviveErrors || strings.HasPrefix(cfg.Server+"/", "ActiveMQ/")
 	b, err := testbroker.Start(cfg)
 	noError(t, err)
 	t.Cleanup(func() { noError(t, b.Close()) })
@@ -167,6 +168,48 @@ func stored(b *testbroker.Broker, destination string) string {
 	var bodies []string
 	for _, m := range b.Messages(destination) {
 		bodies = append(bodies, string(m.Body))
+	}
+	return strings.Join(bodies, " ")
+}
+
+// queue is post for a sender that waits for the result.
+func (l *link) queue(destination string, m driver.Message) result {
+	l.t.Helper()
+	r := make(result, 1)
+	if err := l.producer(destination).Send(l.ctx, driver.Transfer{Message: m, Outcome: r}); err != nil {
+		r <- err
+	}
+	return r
+}
+
+func (l *link) sendAndWait(destination string, m driver.Message) error {
+	l.t.Helper()
+	return l.await(l.queue(destination, m))
+}
+
+// burst posts n messages, numbered from 0, before any of them is written.
+func burst(l valvedLink, destination string, g driver.Guarantee, n int) (results []result) {
+	defer l.hold()()
+	for i := range n {
+		results = append(results, l.post(destination, text(strconv.Itoa(i), g)))
+	}
+	return results
+}
+
+// sendNumbers pipelines n messages, none of which may fail, and returns their bodies as stored does.
+func sendNumbers(l *link, destination string, g driver.Guarantee, n int) string {
+	l.t.Helper()
+	var bodies []string
+	var results []result
+	for i := range n {
+		bodies = append(bodies, strconv.Itoa(i))
+		results = append(results, l.post(destination, text(bodies[i], g)))
+	}
+	noError(l.t, l.session.Flush(l.ctx))
+	for _, r := range results {
+		if g != driver.BestEffort || len(r) > 0 {
+			noError(l.t, l.await(r))
+		}
 	}
 	return strings.Join(bodies, " ")
 }

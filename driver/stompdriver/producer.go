@@ -21,6 +21,7 @@ const sendLine = frame.SEND + "\n"
 type producer struct {
 	session *session
 	conn    *conn
+	to      driver.Destination
 	prefix  string
 	certain bool // a queue has each message that the broker confirms
 	closed  atomic.Bool
@@ -35,7 +36,7 @@ func (s *session) OpenProducer(_ context.Context, to driver.Destination) (driver
 		return nil, err
 	}
 	prefix := s.conn.appendFields(append(make([]byte, 0, 128), sendLine...), withValues(fields))
-	return &producer{session: s, conn: s.conn, prefix: string(prefix), certain: s.conn.dialect.queuesAll != nil && s.conn.dialect.queuesAll(to)}, nil
+	return &producer{session: s, conn: s.conn, to: to, prefix: string(prefix), certain: s.conn.dialect.queuesAll != nil && s.conn.dialect.queuesAll(to)}, nil
 }
 
 func (p *producer) Err() error {
@@ -59,30 +60,45 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	if err := p.Err(); err != nil {
 		return fault.NotSent(err)
 	}
+	if c.dialect.parksReceipted && t.Tx == nil {
+		return p.sendThroughOutbox(ctx, &t)
+	}
 	if err := c.lockWithRoom(ctx); err != nil {
 		return fault.NotSent(err)
 	}
 	start := len(c.batch.buf)
-	grouped := m.Guarantee != driver.BestEffort && c.dialect.groupCommit
-	b, id, err := p.appendHeadLocked(c.batch.buf, &t, int64(len(m.Body)), m.Guarantee != driver.BestEffort && !grouped)
+	b, receipt, err := p.appendHeadLocked(c.batch.buf, &t, int64(len(m.Body)), m.Guarantee != driver.BestEffort)
 	if err != nil {
 		c.mu.Unlock()
 		return fault.NotSent(err)
 	}
 	c.batch.buf = append(append(b, m.Body...), 0)
-
-	switch {
-	case t.Tx != nil:
-	case m.Guarantee == driver.BestEffort:
+	if t.Tx == nil && m.Guarantee == driver.BestEffort {
 		p.joinRunLocked(start, t.Outcome)
-	case grouped:
-		p.joinGroupLocked(start, &t)
-	default:
-		sent := c.expectLocked(kindSend, id)
-		sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined))
+	} else {
+		p.expectLocked(&t, receipt)
 	}
 	c.unlockAndWake()
 	return nil
+}
+
+// expectLocked records a message that is in no run and has been in no outbox. receipt is what
+// appendHeadLocked returned.
+func (p *producer) expectLocked(t *driver.Transfer, receipt uint64) {
+	c, g := p.conn, t.Message.Guarantee
+	if t.Tx != nil {
+		t.Tx.(*tx).noteSendLocked(p.to, &t.Message, receipt)
+		return
+	}
+	unattended := t.Pipelined || g == driver.BestEffort
+	var sent *pending
+	if c.dialect.parksReceipted {
+		sent = c.expectFromLocked(c.outboxLocked(p, g), kindSend, receipt, unattended)
+	} else {
+		sent = c.expectLocked(kindSend, receipt)
+	}
+	sent.quiet = g == driver.BestEffort
+	sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, unattended))
 }
 
 // SendStream implements driver.Streamer.
@@ -90,18 +106,19 @@ func (p *producer) SendStream(ctx context.Context, t driver.Transfer, body io.Re
 	return p.stream(ctx, &t, body, size)
 }
 
-// appendHeadLocked appends a SEND's head. Outside a transaction, and if
-// receipt is set, it asks for the receipt whose id it returns.
+// appendHeadLocked appends a SEND's head, and returns the id of the receipt that it asks for, or 0.
+// In a transaction, that decides whether it asks.
 func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, receipt bool) (_ []byte, id uint64, err error) {
 	c, start := p.conn, len(b)
 	b = append(b, p.prefix...)
-	switch {
-	case t.Tx != nil:
-		if id, err = c.openTxLocked(t.Tx); err != nil {
+	if t.Tx != nil {
+		txID, err := c.openTxLocked(t.Tx)
+		if err != nil {
 			return nil, 0, err
 		}
-		b = appendID(b, frame.Transaction, id)
-	case receipt:
+		b, receipt = appendID(b, frame.Transaction, txID), t.Tx.(*tx).receipts
+	}
+	if receipt {
 		id = c.nextIDLocked()
 		b = appendID(b, frame.Receipt, id)
 	}
@@ -109,19 +126,4 @@ func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, re
 		return nil, 0, err
 	}
 	return append(b, '\n'), id, c.checkSize(len(b)-start, size)
-}
-
-// joinRunLocked makes the frame at the given offset the last of its run.
-func (p *producer) joinRunLocked(start int, outcome driver.Outcome) {
-	c := p.conn
-	_, refused := c.refused[p.prefix]
-	run := c.openLocked(openKey{p.prefix, driver.BestEffort}, refused)
-	run.spans = append(run.spans[:0], span{start, len(c.batch.buf)})
-	run.count++
-	if c.dialect.parksReceipted {
-		c.batch.grouped += len(c.batch.buf) - start // each run costs a COMMIT, so they gather as groups do
-	}
-	if n := len(run.claims); n == 0 || run.claims[n-1].outcome != outcome || run.claims[n-1].session != p.session {
-		run.claims = append(run.claims, c.claimFor(p.session, outcome, true))
-	}
 }

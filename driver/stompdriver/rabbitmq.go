@@ -14,6 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/stompsock"
 )
 
 const (
@@ -48,12 +49,7 @@ var rabbitMQ = dialect{
 	},
 	delay:    func(*Config) (string, error) { return "", unsupported("RabbitMQ has no Delay") },
 	maxShort: rabbitMQShort,
-	maxFrame: func(major int) int {
-		if major >= 4 {
-			return 4 << 20 // past it, the connection closes with no ERROR
-		}
-		return 0
-	},
+	release:  rabbitMQRelease,
 
 	reserved: reserving(map[string]string{
 		rabbitMQExpiry: useTTL, timestampHeader: useTimestamp,
@@ -111,6 +107,14 @@ var rabbitMQ = dialect{
 	nackRequeues:     true,
 	holdsUnacked:     true,
 	individualAcks10: true,
+}
+
+// rabbitMQRelease has limits past which the connection closes with no ERROR.
+func rabbitMQRelease(v stompsock.Version) (r release) {
+	if v.Major >= 4 {
+		r.maxFrame = 4 << 20
+	}
+	return r
 }
 
 func rabbitMQRoute(d driver.Destination) ([]field, error) {

@@ -21,7 +21,7 @@ var rabbitMQDeadLetters = deadLetterRules{
 	declare: rabbitMQDeclareDeadLetters,
 	unlimited: func(ctx context.Context, c *conn, queue driver.Destination) bool {
 		args, _ := c.inspect(ctx, queue) // what is unknown may be a limit
-		return args.Unlimited(c.major == 3)
+		return args.Unlimited(c.version.Major == 3)
 	},
 	checkByBroker: rabbitMQCheckByBroker,
 	checkNack: func(m *message) error {
@@ -90,7 +90,7 @@ func rabbitMQDeclareDeadLetters(ctx context.Context, s *session, from, queue dri
 			return nil, nil
 		}
 		source, err := c.inspect(ctx, from)
-		args := rabbitroute.DeadLetterArguments(source, c.major == 3)
+		args := rabbitroute.DeadLetterArguments(source, c.version.Major == 3)
 		if _, ok := args[rabbitroute.DeliveryLimitArgument]; ok {
 			delete(args, rabbitroute.DeliveryLimitArgument)
 			args[rabbitroute.DeadLetterExchangeArgument], args[rabbitroute.DeadLetterKeyArgument] = "", overflow.Name

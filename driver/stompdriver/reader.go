@@ -37,8 +37,12 @@ func (c *conn) readLoop() error {
 		case head.Command == frame.ERROR:
 			var words string
 			words, err = stompsock.ReadWords(c.frames, head)
+			var body []byte
+			if err == nil {
+				body, _ = c.frames.PeekBody() // it fails only for one that is too large to keep
+			}
 			if !c.requeueStray(words) {
-				c.deliver(c.onError(head, errors.New(words)))
+				c.deliver(c.onError(head, errors.New(words), body))
 			}
 		default:
 			err = fmt.Errorf("%w: unexpected %s from the broker", stompwire.ErrMalformed, head.Command)
@@ -65,38 +69,33 @@ func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
 	c.mu.Lock()
 	switch p := c.answeredLocked(head); {
 	case p == nil:
-	case p.refusal != nil:
-		verdicts = c.rejectLocked(p, p.refusal)
 	case p.doubt != nil:
+		c.noteRefusalLocked(p)
 		verdicts = c.settleLocked(verdicts, p, fault.Unknown(p.doubt))
-		c.expectLateErrorsLocked()
 	default:
-		if c.dialect.survivesErrors {
+		if p.outbox != nil {
 			c.noteReceiptLocked(p)
-		}
-		if p.kind == kindGroup && !p.pipelined {
-			c.returning.Store(int64(p.count))
-			c.commits.note(time.Since(p.shipped), p.count)
 		}
 		verdicts = c.settleLocked(verdicts, p, nil)
 	}
 	c.offerRoomLocked()
 	spent := c.failure != nil && !c.expectsAnswersLocked()
-	caughtUp := c.batch.held && c.backlog == backlog{}
+	due := len(c.batch.due) > 0
 	c.mu.Unlock()
 	c.deliver(verdicts)
 	switch {
 	case spent:
 		_ = c.socket.Close()
-	case caughtUp:
-		c.endHold() // only now, so that the senders just released can join
+	case due: // only now, so that the senders just released can join
+		c.mu.Lock()
+		c.unlockAndWake()
 	}
 	return verdicts
 }
 
 // onError gives an ERROR to the frame that it names. One that names none is
 // never guessed at: all that it might mean get an unknown outcome.
-func (c *conn) onError(head *stompwire.Head, words error) (verdicts []verdict) {
+func (c *conn) onError(head *stompwire.Head, words error, body []byte) (verdicts []verdict) {
 	if k := c.consumer.Load(); k != nil && k.adding.Load() && c.dialect.limitsConsumers {
 		words = fmt.Errorf("%w: %w", prefetch.ErrNeedsFixed, words)
 	}
@@ -104,7 +103,7 @@ func (c *conn) onError(head *stompwire.Head, words error) (verdicts []verdict) {
 		words = fault.Mark(words, driver.ErrDestinationGone)
 	}
 	said := fault.BrokerError(fmt.Errorf("the broker said: %w", words))
-	survives := c.dialect.survivesErrors
+	survives := c.dialect.errors != nil
 	if !survives {
 		c.refuseWork(said) // before any sender hears of it and tries again
 	}
@@ -117,7 +116,7 @@ func (c *conn) onError(head *stompwire.Head, words error) (verdicts []verdict) {
 		// After a first ERROR, Artemis sends one even for frames that it ran.
 		verdicts = c.settleLocked(verdicts, p, fault.Unknown(c.failure))
 	case p != nil:
-		verdicts = c.rejectLocked(p, words)
+		verdicts = c.rejectLocked(p, words, body)
 	default:
 		c.lastWords, c.lastWordsAt = said, time.Now()
 		if survives {

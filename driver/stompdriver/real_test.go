@@ -21,9 +21,18 @@ func limitedURL(b *realbroker.Broker) string {
 
 // drainUntil has go-stomp, as an independent client, read a queue up to and
 // including the body "end", which it sends first.
-func drainUntil(t *testing.T, b *realbroker.Broker, queue string) (got []*stomp.Message) {
+func drainUntil(t *testing.T, b *realbroker.Broker, queue string) []*stomp.Message {
 	t.Helper()
-	noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send(queue, text("end", driver.Durable)))
+	return drainAs(t, b, queue, driver.Durable)
+}
+
+// drainAs is drainUntil for messages of any one guarantee, which an "end" of another could pass.
+func drainAs(t *testing.T, b *realbroker.Broker, queue string, g driver.Guarantee) (got []*stomp.Message) {
+	t.Helper()
+	if g == driver.BestEffort {
+		g = driver.Confirmed
+	}
+	noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send(queue, text("end", g)))
 	conn, err := stomp.Dial("tcp", b.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"))
 	noError(t, err)
 	defer conn.Disconnect() //nolint:errcheck // the messages have been read
@@ -139,7 +148,7 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 			}
 			if err := <-r; !errors.Is(err, driver.ErrRejected) && !errors.Is(err, driver.ErrOutcomeUnknown) {
 				t.Error(err)
-			} else if b.Kind != realbroker.ActiveMQ { // whose reason comes from another thread, nearly always in time
+			} else {
 				wantWords(t, err, reason)
 			}
 		}

@@ -73,35 +73,17 @@ func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
 	}
 }
 
-func TestDurableSendsShareATransactionOnlyOnActiveMQ(t *testing.T) {
-	for server, want := range map[string]int64{asActiveMQ: 3, asRabbitMQ: 0, asArtemis: 0, "other": 0} {
-		b := embedded(t, testbroker.Config{Server: server})
-		l := openValved(t, b.URL())
-		release := l.hold()
-		var results []result
-		for _, body := range strings.Fields("a1 b1 a2 c1 b2 a3") {
-			results = append(results, l.post(body[:1], text(body, driver.Durable)))
-		}
-		release()
-		for _, r := range results {
-			noError(t, l.await(r))
-		}
-		if commits := b.Stats().Frames[frame.COMMIT]; commits != want || stored(b, "a") != "a1 a2 a3" {
-			t.Errorf("%s: %d commits stored %q; want %d", server, commits, stored(b, "a"), want)
-		}
-	}
-}
-
 func TestAGroupIsConfirmedByItsCommit(t *testing.T) {
 	for _, action := range []testbroker.Action{{CutBefore: true}, {CutAfter: true}} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ})
+		l := openValved(t, b.URL())
+		l.prime(driver.Durable, "q")
 		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == frame.COMMIT {
 				return action
 			}
 			return testbroker.Action{}
 		})
-		l := openValved(t, b.URL())
 		release := l.hold()
 		first, second := l.post("q", text("1", driver.Durable)), l.post("q", text("2", driver.Durable))
 		release()

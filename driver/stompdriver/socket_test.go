@@ -25,7 +25,6 @@ type valve struct {
 	once    sync.Once
 
 	written, read []byte // the first maxRecorded bytes of each
-	handled       int    // how much of read the driver has come back from
 }
 
 const maxRecorded = 4 << 10
@@ -33,9 +32,6 @@ const maxRecorded = 4 << 10
 func record(seen, p []byte) []byte { return append(seen, p[:min(len(p), maxRecorded-len(seen))]...) }
 
 func (v *valve) Read(p []byte) (int, error) {
-	v.mu.Lock()
-	v.handled = len(v.read)
-	v.mu.Unlock()
 	n, err := v.Conn.Read(p)
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -84,8 +80,13 @@ type valvedLink struct {
 
 func openValved(t *testing.T, url string) valvedLink {
 	t.Helper()
+	return openValvedWith(t, url, stompdriver.Config{})
+}
+
+func openValvedWith(t *testing.T, url string, cfg stompdriver.Config) valvedLink {
+	t.Helper()
 	v := &valve{closed: make(chan struct{})}
-	cfg := stompdriver.Config{HeartBeat: -1}
+	cfg.HeartBeat = -1
 	cfg.Dial = func(ctx context.Context, network, address string) (_ net.Conn, err error) {
 		v.Conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return v, err
@@ -122,21 +123,10 @@ func (l valvedLink) bytesRead() string {
 // awaitWritten waits until the driver has given text to the socket.
 func (l valvedLink) awaitWritten(text string) {
 	l.t.Helper()
-	l.awaitBytes(text, func(v *valve) []byte { return v.written })
-}
-
-// awaitHandled waits until the driver has acted on a frame that holds text.
-func (l valvedLink) awaitHandled(text string) {
-	l.t.Helper()
-	l.awaitBytes(text, func(v *valve) []byte { return v.read[:v.handled] })
-}
-
-func (l valvedLink) awaitBytes(text string, in func(*valve) []byte) {
-	l.t.Helper()
 	for found := false; !found; runtime.Gosched() {
 		noError(l.t, l.ctx.Err())
 		l.valve.mu.Lock()
-		found = bytes.Contains(in(l.valve), []byte(text))
+		found = bytes.Contains(l.valve.written, []byte(text))
 		l.valve.mu.Unlock()
 	}
 }

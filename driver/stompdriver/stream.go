@@ -31,8 +31,13 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 	if err := p.Err(); err != nil {
 		return fault.NotSent(err)
 	}
+	if c.dialect.parksReceipted {
+		if err := p.awaitOutbox(ctx, t.Message.Guarantee); err != nil {
+			return fault.NotSent(err)
+		}
+	}
 	c.mu.Lock()
-	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && len(c.batch.buf) == 0 && c.hasRoomLocked() }); err != nil {
+	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && c.batch.empty() && c.hasRoomLocked() }); err != nil {
 		return fault.NotSent(err)
 	}
 	head, id, err := p.appendHeadLocked(nil, t, size, true)
@@ -66,9 +71,8 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 		c.mu.Unlock()
 		return fault.NotSent(err)
 	}
-	if t.Tx == nil {
-		p.expectStreamLocked(t, id)
-	}
+	p.expectLocked(t, id)
+	c.written = max(c.written, id)
 	c.mu.Unlock()
 	finished = true
 	if err := c.writeBounded(frameEnd); err != nil {
@@ -76,17 +80,6 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 	}
 	_ = c.socket.SetWriteDeadline(time.Time{})
 	return nil
-}
-
-func (p *producer) expectStreamLocked(t *driver.Transfer, id uint64) {
-	c, k := p.conn, kindSend
-	if t.Message.Guarantee == driver.BestEffort {
-		k = kindRun
-	}
-	sent := c.expectLocked(k, id)
-	sent.to, sent.count = p.prefix, 1
-	sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, t.Pipelined || k == kindRun))
-	c.written = id
 }
 
 func (c *conn) writeBody(head []byte, body io.Reader, size int64) error {

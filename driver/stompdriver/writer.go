@@ -11,7 +11,7 @@ var heartBeat = []byte{'\n'}
 func (c *conn) unlockAndWake() { c.unlockAndWakeIf(true) }
 
 func (c *conn) unlockAndWakeIf(wanted bool) {
-	wake := wanted && !c.awake && !c.holdLocked()
+	wake := wanted && !c.awake
 	c.awake = c.awake || wake
 	c.mu.Unlock()
 	if wake {
@@ -22,8 +22,7 @@ func (c *conn) unlockAndWakeIf(wanted bool) {
 // writeLoop writes whatever has gathered, as soon as it can. Batches grow by
 // themselves under load, while the previous write is under way.
 func (c *conn) writeLoop() {
-	var s shipment
-	var scratch []byte
+	var w writeBuffers
 	for range c.wake {
 		for {
 			if c.owed.Load() > 1 {
@@ -31,8 +30,7 @@ func (c *conn) writeLoop() {
 				// burst of receipts released are about to follow it.
 				runtime.Gosched()
 			}
-			c.awaitReturningSenders()
-			more, stop := c.writeBatch(&s, &scratch)
+			more, stop := c.writeBatch(&w)
 			if stop {
 				return
 			}
@@ -43,23 +41,36 @@ func (c *conn) writeLoop() {
 	}
 }
 
-func (c *conn) writeBatch(s *shipment, scratch *[]byte) (more, stop bool) {
+// writeBuffers are the writer's own, and are reused for each write.
+type writeBuffers struct {
+	frames, patched []byte
+	patches         []receiptPatch
+}
+
+func (c *conn) writeBatch(w *writeBuffers) (more, stop bool) {
 	c.mu.Lock()
-	if stop = c.failure != nil; stop || c.streaming || len(c.batch.buf) == 0 && !c.beatDue || c.holdLocked() {
+	c.drainOutboxesLocked()
+	if stop = c.failure != nil; stop || c.streaming || c.batch.empty() && !c.beatDue {
 		c.awake = false
 		c.offerRoomLocked()
 		c.mu.Unlock()
 		return false, stop
 	}
 	before := c.written
-	c.takeLocked(s)
+	w.frames, c.batch.buf = c.batch.buf, reusable(w.frames)
+	w.patches = c.batch.runs.take(w.patches[:0])
+	c.written = c.lastID
 	c.beatDue, c.wrote = false, true
 	c.offerRoomLocked()
 	c.mu.Unlock()
 
-	out := s.compose(scratch)
-	if len(out) == 0 {
+	out := w.frames
+	switch {
+	case len(out) == 0:
 		out = heartBeat
+	case len(w.patches) > 0:
+		w.patched = appendPatched(reusable(w.patched), out, w.patches)
+		out = w.patched
 	}
 	if n, err := c.socket.Write(out); err != nil {
 		if n == 0 {

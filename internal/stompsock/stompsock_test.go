@@ -20,18 +20,20 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestABrokerIsKnownByItsServerHeader(t *testing.T) {
 	for server, want := range map[string]struct {
 		product stompsock.Product
-		major   int
+		version [3]int
 	}{
-		"ActiveMQ/5.17.2": {stompsock.ActiveMQ, 5},
-		"ActiveMQ-Artemis/2.40.0 ActiveMQ Artemis Messaging Engine": {stompsock.Artemis, 2},
-		"RabbitMQ/4.2.5":     {stompsock.RabbitMQ, 4},
-		"rabbitmq":           {stompsock.RabbitMQ, 0},
-		"RabbitMQ/next":      {stompsock.RabbitMQ, 0},
-		"proxy/1.0 RabbitMQ": {stompsock.Unknown, 1},
-		"":                   {stompsock.Unknown, 0},
+		"ActiveMQ/5.17.2":               {stompsock.ActiveMQ, [3]int{5, 17, 2}},
+		"ActiveMQ/5.11.0.redhat-630187": {stompsock.ActiveMQ, [3]int{5, 11, 0}},
+		"ActiveMQ/6.1-SNAPSHOT":         {stompsock.ActiveMQ, [3]int{6, 1, 0}},
+		"ActiveMQ-Artemis/2.40.0 ActiveMQ Artemis Messaging Engine": {stompsock.Artemis, [3]int{2, 40, 0}},
+		"RabbitMQ/4.2.10+3.gabcdef":                                 {stompsock.RabbitMQ, [3]int{4, 2, 10}},
+		"rabbitmq":                                                  {product: stompsock.RabbitMQ},
+		"RabbitMQ/next":                                             {product: stompsock.RabbitMQ},
+		"proxy/1.0 RabbitMQ":                                        {stompsock.Unknown, [3]int{1, 0, 0}},
+		"":                                                          {product: stompsock.Unknown},
 	} {
-		if product, major := stompsock.Identify(server); product != want.product || major != want.major {
-			t.Errorf("%q: got %q, %d; want %v", server, product, major, want)
+		if product, v := stompsock.Identify(server); product != want.product || [3]int{v.Major, v.Minor, v.Patch} != want.version {
+			t.Errorf("%q: got %q, %v; want %v", server, product, v, want)
 		}
 	}
 }

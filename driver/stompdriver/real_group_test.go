@@ -1,0 +1,127 @@
+package stompdriver_test
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
+)
+
+func TestRealActiveMQThatCommitsOverARefusalConfirmsNoRefusedMessage(t *testing.T) {
+	t.Parallel()
+	b := realbroker.Start(t, realbroker.ActiveMQ, realbroker.Options{NoAsyncRollback: true})
+
+	t.Run("32 senders", func(t *testing.T) {
+		l := openLink(t, limitedURL(b), stompdriver.Config{})
+		var senders sync.WaitGroup
+		for range 32 {
+			senders.Go(func() {
+				for range 25 {
+					if err := l.sendAndWait("forbidden", text("x", driver.Durable)); !errors.Is(err, driver.ErrRejected) {
+						t.Errorf("got %v; want a refusal", err)
+						return
+					}
+				}
+			})
+		}
+		senders.Wait()
+	})
+
+	t.Run("BestEffort", func(t *testing.T) {
+		l := openValved(t, limitedURL(b))
+		for i := range 30 {
+			release := l.hold()
+			l.post("forbidden."+strconv.Itoa(i), text("x", driver.BestEffort))
+			last := l.post("forbidden."+strconv.Itoa(i), text("x", driver.BestEffort))
+			release()
+			if noError(t, l.session.Flush(l.ctx)); len(last) == 0 {
+				t.Fatal("Flush returned before the refusal was reported")
+			}
+		}
+	})
+
+	// The broker refuses a message for a temporary queue once its owner has left.
+	t.Run("a queue that starts to refuse", func(t *testing.T) {
+		owner, l := openLink(t, b.STOMPURL(), stompdriver.Config{}), openValved(t, b.STOMPURL())
+		queue := temporaryQueue(t, b, owner)
+		noError(t, l.sendAndWait(queue, text("x", driver.Durable)))
+		noError(t, owner.conn.Close(owner.ctx))
+		for other := openLink(t, b.STOMPURL(), stompdriver.Config{}); other.sendAndWait(queue, text("x", driver.Durable)) == nil; {
+			continue
+		}
+		for _, r := range burst(l, queue, driver.Durable, 8) {
+			wantFailure(t, l.await(r), driver.ErrRejected)
+		}
+	})
+
+	t.Run("a transaction", func(t *testing.T) {
+		allowed, l := realbroker.AllowedPrefix+"tx", openLink(t, limitedURL(b), stompdriver.Config{})
+		for range 30 {
+			wantFailure(t, l.begin(allowed, "forbidden").Commit(l.ctx), driver.ErrRejected, "forbidden")
+		}
+		noError(t, l.begin(allowed).Commit(l.ctx))
+		if got := drainUntil(t, b, allowed); len(got) != 1 {
+			t.Errorf("%d messages of failed transactions were stored", len(got)-1)
+		}
+	})
+}
+
+// temporaryQueue returns the name under which other connections reach a temporary queue of owner's.
+func temporaryQueue(t *testing.T, b *realbroker.Broker, owner *link) string {
+	t.Helper()
+	requests := realbroker.Name(t)
+	noError(t, owner.send(requests, driver.Message{ReplyTo: "/temp-queue/replies"}))
+	return drainUntil(t, b, requests)[0].Header.Get("reply-to")
+}
+
+func TestRealActiveMQWithALimitOnTransactionsTakesEveryMessageInOrder(t *testing.T) {
+	t.Parallel()
+	b := realbroker.Start(t, realbroker.ActiveMQ6, realbroker.Options{MaxUncommitted: 10})
+	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
+		t.Run(g.String(), func(t *testing.T) {
+			queue := realbroker.Name(t)
+			want := sendNumbers(openLink(t, b.STOMPURL(), stompdriver.Config{}), queue, g, 640)
+			var got []string
+			for _, m := range drainAs(t, b, queue, g) {
+				got = append(got, string(m.Body))
+			}
+			if strings.Join(got, " ") != want {
+				t.Errorf("the queue held %v", got)
+			}
+		})
+	}
+}
+
+func TestRealARefusedBatchDoesNotFailAnotherSessionsTransaction(t *testing.T) {
+	b := realbroker.Get(t, realbroker.ActiveMQ)
+	for _, g := range []driver.Guarantee{driver.Durable, driver.BestEffort} {
+		denied := realbroker.Name(t)
+		allowed, l := realbroker.AllowedPrefix+denied, openValved(t, limitedURL(b))
+		tx := l.begin(allowed)
+		results := burst(l, denied, g, 8)
+		wantFailure(t, l.await(results[7]), driver.ErrRejected)
+		noError(t, tx.Commit(l.ctx))
+		if got := drainUntil(t, b, allowed); len(got) != 1 {
+			t.Errorf("%v: the transaction stored %d messages", g, len(got))
+		}
+	}
+}
+
+func TestRealAFullQueueDoesNotStopALoneSenderToAnother(t *testing.T) {
+	b := realbroker.Get(t, realbroker.ActiveMQ)
+	full, other := realbroker.FlowPrefix+realbroker.Name(t), realbroker.Name(t)
+	noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send(full, driver.Message{Body: make([]byte, 80<<10)}))
+	l := openValved(t, b.STOMPURL())
+	parked := burst(l, full, driver.Durable, 8)
+	for range 20 {
+		noError(t, l.sendAndWait(other, text("x", driver.Durable)))
+	}
+	if len(parked[0]) > 0 {
+		t.Errorf("the queue was not full: %v", <-parked[0])
+	}
+}
