@@ -26,10 +26,13 @@ type silent struct{ stomp.Logger }
 func (silent) Info(string)          {}
 func (silent) Infof(string, ...any) {}
 
+var goStompOptions = []func(*stomp.Conn) error{
+	stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"), stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Logger(silent{}),
+}
+
 func dialGoStomp(tb testing.TB, addr string) *stomp.Conn {
 	tb.Helper()
-	conn := must[*stomp.Conn](tb)(stomp.Dial("tcp", addr,
-		stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"), stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Logger(silent{})))
+	conn := must[*stomp.Conn](tb)(stomp.Dial("tcp", addr, goStompOptions...))
 	tb.Cleanup(func() { _ = conn.Disconnect() })
 	return conn
 }
