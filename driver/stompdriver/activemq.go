@@ -109,7 +109,14 @@ var activeMQ = dialect{
 }
 
 func activeMQRelease(v stompsock.Version) release {
-	return release{groupCommit: v.AtLeast(5, 14, 0)}
+	r := release{groupCommit: v.AtLeast(5, 14, 0)}
+	if v.AtLeast(6, 2, 8) || v.Major == 5 && v.AtLeast(5, 19, 9) {
+		r.maxFrame = 10 << 20 // in the configuration that it ships with
+	}
+	if v.Major > 0 && !v.AtLeast(5, 16, 4) {
+		r.noCarriageReturn = "ActiveMQ before 5.16.4 turns it into a backslash and an r"
+	}
+	return r
 }
 
 // activeMQRoute refuses unknown paths, which ActiveMQ would take for the names

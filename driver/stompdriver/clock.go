@@ -82,6 +82,6 @@ func (c *conn) audit() {
 	}
 	c.mu.Unlock()
 	if overdue {
-		c.fail(fmt.Errorf("the broker has owed a receipt for over ConfirmTimeout (%v)", timeout), 0)
+		c.fail(c.withBlock(fmt.Errorf("the broker has owed a receipt for over ConfirmTimeout (%v)", timeout)), 0)
 	}
 }

@@ -59,6 +59,7 @@ type conn struct {
 	unattended inflight.Barrier // BestEffort and pipelined sends of all sessions
 	consumer   atomic.Pointer[consumer]
 	owed       atomic.Int64 // len(pending), for the reader
+	alarm      alarmWatch
 
 	mu        sync.Mutex
 	batch     batch
@@ -99,6 +100,7 @@ func (c *conn) start(d *dialect, version stompsock.Version, escaping stompwire.E
 		c.release = d.release(version)
 	}
 	c.groupCommit = c.groupCommit && !c.cfg.NoGroupCommit
+	c.maxHeaders = cmp.Or(c.cfg.MaxHeaders, c.maxHeaders)
 	if c.cfg.MaxMessageSize > 0 {
 		c.maxFrame = 0
 	}
@@ -108,6 +110,9 @@ func (c *conn) start(d *dialect, version stompsock.Version, escaping stompwire.E
 		if c.source.BeforeRead = stompsock.QuickAck(c.socket.Raw); c.source.BeforeRead == nil {
 			c.source.BeforeRead = c.nudge
 		}
+	}
+	if d.blocksSilently {
+		c.source.BeforeRead = c.watchForAlarm
 	}
 	c.startClock(beats.Send)
 

@@ -20,7 +20,8 @@ import (
 // negative duration turns that timer off.
 type Config struct {
 	// Dialect is the broker's variety of STOMP. By default it follows from
-	// what the broker calls itself.
+	// what the broker calls itself. An Artemis that gives no name is recognized
+	// too, at the cost of one more login.
 	Dialect Dialect
 
 	// VirtualHost overrides the one in the address. The default is "/".
@@ -44,7 +45,8 @@ type Config struct {
 
 	// HeartBeat is the interval that is offered for both directions. A broker
 	// that stays silent for three of the agreed intervals counts as gone. The
-	// default is 5 s.
+	// default is 5 s. A broker that may be RabbitMQ is asked to beat at least
+	// once a second, since only its heart-beats show that it blocks publishers.
 	HeartBeat time.Duration
 
 	// ConfirmTimeout is how long the broker may owe a receipt before the
@@ -52,9 +54,16 @@ type Config struct {
 	ConfirmTimeout time.Duration
 
 	// MaxMessageSize is the largest body that is sent or received, in bytes.
-	// The default is 100 MiB, and for sending to RabbitMQ 4, that broker's own
-	// default of 4 MiB for a whole frame.
+	// The default is 100 MiB. For sending it is also the broker's own default for
+	// a whole frame: 4 MiB on RabbitMQ 4, and 10 MiB on ActiveMQ from 5.19.9 and
+	// 6.2.8. Any value lifts that.
 	MaxMessageSize int
+
+	// MaxHeaders is the most headers that the broker takes in one frame, where
+	// the driver's own count too. The default is 100 for RabbitMQ 4.2.6 and
+	// later, which closes the connection above that, and no limit elsewhere.
+	// A message's Header never has more than 900.
+	MaxHeaders int
 
 	// Scheduler says that ActiveMQ runs with schedulerSupport. Without it,
 	// ActiveMQ would deliver a delayed message at once, so a Delay is refused.
@@ -76,6 +85,9 @@ type Connector struct {
 	// aliases has, for a driver.Destination, another that is subscribed to in its place.
 	aliases sync.Map
 
+	// unnamed has the stompsock.Product of each host that askWhichProduct has asked.
+	unnamed sync.Map
+
 	rollbackAnswers rollbackAnswers
 }
 
@@ -88,6 +100,8 @@ func New(addr string, cfg Config) (*Connector, error) {
 		return nil, invalid("Dialect %q is unknown; want %s, %s, %s or %s", string(cfg.Dialect), ActiveMQ, Artemis, RabbitMQ, Plain)
 	case cfg.MaxMessageSize < 0:
 		return nil, invalid("MaxMessageSize %d is negative", cfg.MaxMessageSize)
+	case cfg.MaxHeaders < 0:
+		return nil, invalid("MaxHeaders %d is negative", cfg.MaxHeaders)
 	case strings.ContainsAny(cfg.VirtualHost, unsendable):
 		return nil, invalid("VirtualHost %q holds a line break or a NUL", cfg.VirtualHost)
 	}

@@ -95,6 +95,8 @@ type dialect struct {
 	// that asks for a receipt, and lets later ones pass it. Messages then go
 	// through an outbox.
 	parksReceipted bool
+	// blocksSilently says that the broker may stop reading all publishers without saying so; see alarmWatch.
+	blocksSilently bool
 	// checksRollback says that a rollbackCheck tells whether a COMMIT answers for its SENDs.
 	checksRollback bool
 	// interpreted are the prefixes of headers for which the broker may refuse a
@@ -194,8 +196,10 @@ type release struct {
 	// groupCommit says that sends share a disk sync only if they share a
 	// transaction, and that this version can refuse one as a whole.
 	groupCommit bool
-	// maxFrame is the broker's default limit on a frame's bytes, or 0.
-	maxFrame int
+	// maxFrame and maxHeaders are the broker's default limits on a frame, or 0.
+	maxFrame, maxHeaders int
+	// noCarriageReturn, if set, says why a header cannot hold one.
+	noCarriageReturn string
 }
 
 func (d *dialect) interprets(h driver.Header) bool {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -18,8 +19,8 @@ import (
 // These limits are below those of all the known brokers, which answer a head
 // that is too large by dropping the connection, and everyone's messages with it.
 const (
-	maxHeaders  = 900
-	maxHeadSize = 100 << 10
+	maxHeaderEntries = 900
+	maxHeadSize      = 100 << 10
 	// patchRoom is the most that the writer adds to a frame.
 	patchRoom = 64
 )
@@ -118,8 +119,8 @@ func (c *conn) appendShort(b []byte, name, value string) ([]byte, error) {
 // appendHeader appends m.Header. standard says that appendStandardProperties has done its part of it.
 func (c *conn) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byte, err error) {
 	d, h := c.dialect, m.Header
-	if len(h) > maxHeaders {
-		return nil, tooLarge("the message has %d headers; the limit is %d", len(h), maxHeaders)
+	if len(h) > maxHeaderEntries {
+		return nil, tooLarge("the message has %d headers; the limit is %d", len(h), maxHeaderEntries)
 	}
 	for name, value := range h {
 		if instead, ok := d.reserved[name]; ok {
@@ -158,6 +159,9 @@ func (c *conn) appendChecked(b []byte, name, value string) ([]byte, error) {
 	if !c.escaping.CanCarry(value, false) {
 		return nil, invalid("header %q holds a NUL, or a line break that this version of STOMP cannot carry", name)
 	}
+	if err := c.checkCarriageReturn(name, value); err != nil {
+		return nil, err
+	}
 	start := len(b)
 	if len(value) <= maxHeadSize {
 		b = stompwire.AppendField(b, c.escaping, name, value)
@@ -170,6 +174,21 @@ func (c *conn) appendChecked(b []byte, name, value string) ([]byte, error) {
 		return nil, tooLarge("header %.40q is longer than the %d bytes allowed on %s", name, limit, c.dialect.name)
 	}
 	return b, nil
+}
+
+func (c *conn) checkCarriageReturn(name, value string) error {
+	if c.noCarriageReturn != "" && (strings.Contains(name, "\r") || strings.Contains(value, "\r")) {
+		return invalid("header %.40q holds a carriage return, and %s", name, c.noCarriageReturn)
+	}
+	return nil
+}
+
+// checkHeaderCount checks the number of all of a frame's headers.
+func (c *conn) checkHeaderCount(n int) error {
+	if c.maxHeaders > 0 && n > c.maxHeaders {
+		return tooLarge("the frame has %d headers with the driver's own, and the limit for this %s is %d; if yours takes more, set MaxHeaders", n, c.dialect.name, c.maxHeaders)
+	}
+	return nil
 }
 
 // tooLarge refuses a header for its size.

@@ -343,13 +343,7 @@ func TestABrokerIsAskedAboutRollbackOnceForEachOfItsProcesses(t *testing.T) {
 	noError(t, err)
 	for i := range int64(4) {
 		process.Store(i / 2)
-		l := &link{t: t, ctx: patient(t)}
-		l.conn, err = connector.Connect(l.ctx, driver.ConnectOptions{})
-		noError(t, err)
-		l.session, err = l.conn.OpenSession(l.ctx)
-		noError(t, err)
-		l.prime(driver.Durable)
-		noError(t, l.conn.Close(l.ctx))
+		linkFrom(t, connector).prime(driver.Durable)
 		if checks := b.Stats().Frames[frame.COMMIT]; checks != 1+i/2 {
 			t.Errorf("%d checks after connection %d", checks, i+1)
 		}

@@ -57,7 +57,11 @@ func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, opts dri
 func connectFrame(fields []field, escape bool, cfg Config) []byte {
 	b := stompwire.AppendCommand(nil, frame.CONNECT)
 	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.AcceptVersion, "1.0,1.1,1.2")
-	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.HeartBeat, stompsock.Offer(cfg.HeartBeat))
+	receive := cfg.HeartBeat
+	if d := dialects[cfg.Dialect]; d == nil || d.blocksSilently {
+		receive = min(receive, alarmBeat)
+	}
+	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.HeartBeat, stompsock.Offer(cfg.HeartBeat, receive))
 	for _, f := range fields {
 		if escape {
 			f.value = strings.ReplaceAll(f.value, `\`, `\\`)
@@ -69,10 +73,52 @@ func connectFrame(fields []field, escape bool, cfg Config) []byte {
 	return stompwire.AppendBody(b, "")
 }
 
-func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []byte) (_ *conn, err error) {
-	socket, err := a.Dial(ctx)
+// login returns a connection that has been started.
+func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []byte) (*conn, error) {
+	conn, connected, err := c.open(ctx, a, connect)
 	if err != nil {
 		return nil, err
+	}
+	product, version := stompsock.Identify(conn.server)
+	if c.cfg.Dialect == Auto && conn.server == "" && artemisSession.MatchString(connected.session) {
+		if known, ok := c.unnamed.Load(a.Endpoint.Host); ok {
+			product = known.(stompsock.Product)
+		} else {
+			var lasting bool
+			product, lasting, err = conn.askWhichProduct()
+			if _ = conn.socket.Close(); err != nil {
+				return nil, err
+			}
+			if lasting {
+				c.unnamed.Store(a.Endpoint.Host, product)
+			}
+			if conn, connected, err = c.open(ctx, a, connect); err != nil {
+				return nil, err
+			}
+		}
+	}
+	d := dialects[cmp.Or(c.cfg.Dialect, Dialect(product), Plain)]
+	if dialects[Dialect(product)] != d {
+		version = stompsock.Version{} // it is a proxy's, or another product's
+	}
+	conn.aliases, conn.redial = &c.aliases, c.redialer(a)
+	conn.rollback = c.rollbackAnswers.checkFor(a.Endpoint.Host, connected.session)
+	conn.start(d, version, connected.escaping, connected.beats)
+	return conn, nil
+}
+
+// A connectedFrame is what CONNECTED says, apart from the broker's name.
+type connectedFrame struct {
+	session  string
+	escaping stompwire.Escaping
+	beats    stompsock.HeartBeats
+}
+
+// open dials, writes CONNECT and reads the answer.
+func (c *Connector) open(ctx context.Context, a *failover.Attempt, connect []byte) (_ *conn, _ *connectedFrame, err error) {
+	socket, err := a.Dial(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
 	defer func() {
 		if err != nil {
@@ -80,35 +126,28 @@ func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []by
 		}
 	}()
 	if _, err := socket.Write(connect); err != nil {
-		return nil, fmt.Errorf("write CONNECT: %w", err)
+		return nil, nil, fmt.Errorf("write CONNECT: %w", err)
 	}
 	conn := newConn(socket, &c.cfg)
 	head, err := conn.frames.ReadHead()
 	switch {
 	case errors.Is(err, stompwire.ErrNotSTOMP):
-		return nil, fmt.Errorf("%w address: %w", driver.ErrInvalid, err)
+		return nil, nil, fmt.Errorf("%w address: %w", driver.ErrInvalid, err)
 	case err != nil:
-		return nil, fmt.Errorf("read the answer to CONNECT: %w", err)
+		return nil, nil, fmt.Errorf("read the answer to CONNECT: %w", err)
 	case head.Command == frame.ERROR:
 		words, _ := stompsock.ReadWords(conn.frames, head)
-		return nil, refusal(words)
+		return nil, nil, refusal(words)
 	case head.Command != frame.CONNECTED:
-		return nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
+		return nil, nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
 	}
 
 	beats, err := stompsock.Negotiate(c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	conn.server, conn.aliases, conn.redial = string(head.Get(frame.Server)), &c.aliases, c.redialer(a)
-	product, version := stompsock.Identify(conn.server)
-	d := dialects[cmp.Or(c.cfg.Dialect, Dialect(product), Plain)]
-	if dialects[Dialect(product)] != d {
-		version = stompsock.Version{} // it is a proxy's, or another product's
-	}
-	conn.rollback = c.rollbackAnswers.checkFor(a.Endpoint.Host, string(head.Get(frame.Session)))
-	conn.start(d, version, stompwire.EscapingFor(string(head.Get(frame.Version))), beats)
-	return conn, nil
+	conn.server = string(head.Get(frame.Server))
+	return conn, &connectedFrame{string(head.Get(frame.Session)), stompwire.EscapingFor(string(head.Get(frame.Version))), beats}, nil
 }
 
 func (c *Connector) redialer(a *failover.Attempt) func(context.Context) (*conn, error) {

@@ -91,8 +91,17 @@ func connect(t *testing.T, url string, cfg stompdriver.Config) (driver.Conn, err
 
 func openLink(t *testing.T, url string, cfg stompdriver.Config) *link {
 	t.Helper()
-	conn, err := connect(t, url, cfg)
+	c, err := stompdriver.New(url, cfg)
 	noError(t, err)
+	return linkFrom(t, c)
+}
+
+// linkFrom is openLink for a test that makes several connections with one connector.
+func linkFrom(t *testing.T, c *stompdriver.Connector) *link {
+	t.Helper()
+	conn, err := c.Connect(patient(t), driver.ConnectOptions{})
+	noError(t, err)
+	t.Cleanup(func() { _ = conn.Close(t.Context()) })
 	l := &link{t: t, ctx: patient(t), conn: conn}
 	l.session, err = conn.OpenSession(l.ctx)
 	noError(t, err)

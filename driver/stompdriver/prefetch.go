@@ -39,6 +39,12 @@ func (k *consumer) subscribeFields(w *prefetch.Window) ([]field, error) {
 		if !k.conn.escaping.CanCarry(f.value, false) {
 			return nil, invalid("the subscription's %s holds a character that this version of STOMP cannot carry", f.name)
 		}
+		if err := k.conn.checkCarriageReturn(f.name, f.value); err != nil {
+			return nil, err
+		}
+	}
+	if err := k.conn.checkHeaderCount(len(fields) + 3); err != nil { // with id, ack and receipt
+		return nil, err
 	}
 	ack := frame.AckClientIndividual
 	if sub.Replies {

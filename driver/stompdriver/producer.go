@@ -1,9 +1,9 @@
 package stompdriver
 
 import (
+	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"sync/atomic"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -53,12 +53,12 @@ func (p *producer) Close(context.Context) error {
 
 func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	m := &t.Message
-	if len(m.Body) > maxBuffered {
-		return p.stream(ctx, &t, nil, int64(len(m.Body)))
-	}
 	c := p.conn
 	if err := p.Err(); err != nil {
 		return fault.NotSent(err)
+	}
+	if len(m.Body) > maxBuffered {
+		return p.sendUnbuffered(ctx, &t, int64(len(m.Body)), m.Body, nil)
 	}
 	if c.dialect.parksReceipted && t.Tx == nil {
 		return p.sendThroughOutbox(ctx, &t)
@@ -101,11 +101,6 @@ func (p *producer) expectLocked(t *driver.Transfer, receipt uint64) {
 	sent.claims = append(sent.claims, c.claimFor(p.session, t.Outcome, unattended))
 }
 
-// SendStream implements driver.Streamer.
-func (p *producer) SendStream(ctx context.Context, t driver.Transfer, body io.Reader, size int64) error {
-	return p.stream(ctx, &t, body, size)
-}
-
 // appendHeadLocked appends a SEND's head, and returns the id of the receipt that it asks for, or 0.
 // In a transaction, that decides whether it asks.
 func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, receipt bool) (_ []byte, id uint64, err error) {
@@ -125,5 +120,18 @@ func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, re
 	if b, err = p.appendProperties(b, &t.Message, size); err != nil {
 		return nil, 0, err
 	}
-	return append(b, '\n'), id, c.checkSize(len(b)-start, size)
+	if c.maxHeaders > 0 {
+		n := bytes.Count(b[start+len(sendLine):], []byte{'\n'})
+		if !receipt && t.Tx == nil {
+			n++ // the writer may add one
+		}
+		if err := c.checkHeaderCount(n); err != nil {
+			return nil, 0, err
+		}
+	}
+	if err := c.checkSize(len(b)-start, size); err != nil {
+		return nil, 0, err
+	}
+	c.alarm.published = true
+	return append(b, '\n'), id, nil
 }

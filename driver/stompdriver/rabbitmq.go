@@ -63,7 +63,8 @@ var rabbitMQ = dialect{
 	},
 	unsent: []string{rabbitroute.DeliveryCountHeader, rabbitroute.AcquiredCountHeader},
 
-	noTx: "RabbitMQ confirms a STOMP COMMIT before it has stored anything, and may store only a part",
+	blocksSilently: true,
+	noTx:           "RabbitMQ confirms a STOMP COMMIT before it has stored anything, and may store only a part",
 
 	checkOptions: rabbitMQCheckOptions,
 	subscribe: func(sub driver.Subscription) ([]field, error) {
@@ -113,6 +114,9 @@ var rabbitMQ = dialect{
 func rabbitMQRelease(v stompsock.Version) (r release) {
 	if v.Major >= 4 {
 		r.maxFrame = 4 << 20
+	}
+	if v.AtLeast(4, 2, 6) {
+		r.maxHeaders = 100
 	}
 	return r
 }

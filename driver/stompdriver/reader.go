@@ -28,6 +28,7 @@ func (c *conn) readLoop() error {
 	var verdicts []verdict
 	for {
 		head, err := c.frames.ReadHead()
+		c.alarm.gotFrame = true
 		switch {
 		case err != nil:
 		case head.Command == frame.MESSAGE:
@@ -66,6 +67,7 @@ func (c *conn) answeredLocked(head *stompwire.Head) *pending {
 }
 
 func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
+	c.alarm.noteReceipt()
 	c.mu.Lock()
 	switch p := c.answeredLocked(head); {
 	case p == nil:

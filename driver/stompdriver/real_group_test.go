@@ -79,11 +79,25 @@ func temporaryQueue(t *testing.T, b *realbroker.Broker, owner *link) string {
 	return drainUntil(t, b, requests)[0].Header.Get("reply-to")
 }
 
-func TestRealActiveMQWithALimitOnTransactionsTakesEveryMessageInOrder(t *testing.T) {
+func TestRealActiveMQWithLimits(t *testing.T) {
 	t.Parallel()
-	b := realbroker.Start(t, realbroker.ActiveMQ6, realbroker.Options{MaxUncommitted: 10})
+	b := realbroker.Start(t, realbroker.ActiveMQ6, realbroker.Options{MaxUncommitted: 10, MaxFrameSize: 10 << 20})
+
+	t.Run("takes the largest frame that the driver lets through", func(t *testing.T) {
+		l, body := openLink(t, b.STOMPURL(), stompdriver.Config{}), make([]byte, 11<<20)
+		err := l.send("/topic/large", driver.Message{Body: body})
+		wantFailure(t, err, driver.ErrNotSent, "MaxMessageSize")
+		for body = body[:10<<20+1]; errors.Is(err, driver.ErrTooLarge); {
+			body = body[:len(body)-1]
+			err = l.send("/topic/large", driver.Message{Body: body})
+		}
+		if noError(t, err); len(body) < 10<<20-1024 {
+			t.Errorf("the largest body had %d bytes", len(body))
+		}
+	})
+
 	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
-		t.Run(g.String(), func(t *testing.T) {
+		t.Run("takes every pipelined "+g.String()+" message, in order", func(t *testing.T) {
 			queue := realbroker.Name(t)
 			want := sendNumbers(openLink(t, b.STOMPURL(), stompdriver.Config{}), queue, g, 640)
 			var got []string

@@ -26,7 +26,7 @@ func (p *producer) joinRunLocked(start int, outcome driver.Outcome) {
 	if r.last == nil || r.lastPrefix != p.prefix {
 		r.lastPrefix, r.last = p.prefix, r.open[p.prefix]
 	}
-	if r.last == nil {
+	if r.last == nil || r.last.count == alarmRun && c.dialect.blocksSilently {
 		if r.open == nil {
 			r.open = make(map[string]*pending)
 		}

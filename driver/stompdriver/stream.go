@@ -1,12 +1,13 @@
 package stompdriver
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -20,48 +21,70 @@ var (
 	errStreamBroke = errors.New("a large message was abandoned midway")
 )
 
-// stream writes one message straight to the socket, from body or, if that is
-// nil, from the message itself. Other senders wait meanwhile.
-//
-// STOMP cannot take back the start of a frame, so a failure ends the
-// connection. The broker then discards the unfinished frame, and the senders
-// that were waiting have written nothing.
-func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reader, size int64) error {
+// SendStream implements driver.Streamer. The connection is free for others until the body's first
+// chunk has been read, and survives if that fails.
+func (p *producer) SendStream(ctx context.Context, t driver.Transfer, body io.Reader, size int64) error {
 	c := p.conn
-	if err := p.Err(); err != nil {
-		return fault.NotSent(err)
+	// Bad input and a dead connection show before any of the body is used up.
+	err := p.Err()
+	if err == nil {
+		err = c.lockWithRoom(ctx)
 	}
-	if c.dialect.parksReceipted {
-		if err := p.awaitOutbox(ctx, t.Message.Guarantee); err != nil {
-			return fault.NotSent(err)
-		}
+	if err == nil {
+		_, _, err = p.appendHeadLocked(nil, &t, size, true)
+		c.mu.Unlock()
 	}
-	c.mu.Lock()
-	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && c.batch.empty() && c.hasRoomLocked() }); err != nil {
-		return fault.NotSent(err)
-	}
-	head, id, err := p.appendHeadLocked(nil, t, size, true)
-	c.streaming = err == nil
-	c.mu.Unlock()
 	if err != nil {
 		return fault.NotSent(err)
 	}
 
+	r := &bodyReader{ctx: ctx, conn: c, body: body, size: size, chunk: make([]byte, min(size, streamChunk))}
+	first, err := r.readAtLeast(len(r.chunk))
+	if err != nil {
+		return fault.NotSent(err)
+	}
+	// From here on it writes what there is, even if that is little: the broker is
+	// listening for heart-beats, and none can be sent within a frame.
+	return p.sendUnbuffered(ctx, &t, size, first, func() ([]byte, error) { return r.readAtLeast(1) })
+}
+
+// sendUnbuffered writes one message straight to the socket. Its body is first, and then what next
+// returns until it has the given size. Other senders wait meanwhile.
+//
+// STOMP cannot take back the start of a frame, so a failure ends the
+// connection. The broker then discards the unfinished frame, and the senders
+// that were waiting have written nothing.
+func (p *producer) sendUnbuffered(ctx context.Context, t *driver.Transfer, size int64, first []byte, next func() ([]byte, error)) error {
+	c := p.conn
+	head, receipt, err := p.takeSocket(ctx, t, size)
+	if err != nil {
+		return fault.NotSent(err)
+	}
 	finished := false
 	defer func() {
-		if !finished { // also if body panics
+		if !finished { // also if next panics
 			c.fail(errStreamBroke, lastWordsGrace)
 		}
 		c.mu.Lock()
 		c.streaming, c.wrote = false, true
 		c.unlockAndWake()
 	}()
-	unhook := context.AfterFunc(ctx, func() { c.fail(errStreamBroke, lastWordsGrace) })
+	unhook := context.AfterFunc(ctx, func() {
+		c.fail(errStreamBroke, lastWordsGrace)
+		_ = c.socket.SetWriteDeadline(time.Now())
+	})
 	defer unhook()
-	if body == nil {
-		body = bytes.NewReader(t.Message.Body)
+
+	if err = c.writeBounded(ctx, head); err == nil {
+		err = c.writeBounded(ctx, first)
 	}
-	if err := c.writeBody(head, body, size); err != nil {
+	for sent := int64(len(first)); err == nil && sent < size; {
+		var chunk []byte
+		if chunk, err = next(); err == nil {
+			sent, err = sent+int64(len(chunk)), c.writeBounded(ctx, chunk)
+		}
+	}
+	if err != nil {
 		return fault.NotSent(cmp.Or(ctx.Err(), err))
 	}
 
@@ -71,59 +94,61 @@ func (p *producer) stream(ctx context.Context, t *driver.Transfer, body io.Reade
 		c.mu.Unlock()
 		return fault.NotSent(err)
 	}
-	p.expectLocked(t, id)
-	c.written = max(c.written, id)
+	p.expectLocked(t, receipt)
+	c.written = max(c.written, receipt)
 	c.mu.Unlock()
 	finished = true
-	if err := c.writeBounded(frameEnd); err != nil {
+	if err := c.writeBounded(ctx, frameEnd); err != nil {
 		c.fail(err, lastWordsGrace)
 	}
 	_ = c.socket.SetWriteDeadline(time.Time{})
 	return nil
 }
 
-func (c *conn) writeBody(head []byte, body io.Reader, size int64) error {
-	if err := c.writeBounded(head); err != nil {
-		return err
-	}
-	chunk := make([]byte, min(size, streamChunk))
-	for sent := int64(0); sent < size; {
-		// Write what there is, even if it is little: the broker is listening for
-		// heart-beats, and none can be sent within a frame.
-		n, err := body.Read(chunk[:min(size-sent, streamChunk)])
-		sent += int64(n)
-		if errors.Is(err, io.EOF) {
-			if err = nil; sent < size {
-				err = io.ErrUnexpectedEOF
-			}
-		}
-		// An error counts even with the last bytes, as a failed checksum's does.
-		if err != nil {
-			return fmt.Errorf("read body, at byte %d of %d: %w", sent, size, err)
-		}
-		if n > 0 {
-			err = c.writeBounded(chunk[:n])
-		} else {
-			err = c.Err() // no write would notice that the stream was abandoned
-		}
-		if err != nil {
-			return err
+// takeSocket waits until all earlier messages have been written, and sets c.streaming. It returns
+// what appendHeadLocked does.
+func (p *producer) takeSocket(ctx context.Context, t *driver.Transfer, size int64) (head []byte, receipt uint64, err error) {
+	c := p.conn
+	if c.dialect.parksReceipted {
+		if err := p.awaitOutbox(ctx, t.Message.Guarantee); err != nil {
+			return nil, 0, err
 		}
 	}
-	return nil
+	c.mu.Lock()
+	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && c.batch.empty() && c.hasRoomLocked() }); err != nil {
+		return nil, 0, err
+	}
+	defer c.mu.Unlock()
+	if head, receipt, err = p.appendHeadLocked(nil, t, size, true); err == nil {
+		c.streaming = true
+		c.alarm.offered = c.alarm.sent.Load() + int64(len(head)) + size + int64(len(frameEnd))
+	}
+	return head, receipt, err
 }
 
-// writeBounded has a deadline of its own, since no receipt is owed yet by
+// writeBounded gives each chunk a deadline of its own, since no receipt is owed yet by
 // which a stall would be noticed.
-func (c *conn) writeBounded(p []byte) error {
-	if timeout := c.cfg.ConfirmTimeout; timeout > 0 {
-		_ = c.socket.SetWriteDeadline(time.Now().Add(timeout))
-	}
-	if _, err := c.socket.Write(p); err != nil {
-		if cause := c.Err(); cause != nil {
-			return cause
+func (c *conn) writeBounded(ctx context.Context, p []byte) error {
+	timeout := c.cfg.ConfirmTimeout
+	for chunk := range slices.Chunk(p, streamChunk) {
+		if timeout > 0 {
+			_ = c.socket.SetWriteDeadline(time.Now().Add(timeout))
 		}
-		return fmt.Errorf("write: %w", err)
+		if err := ctx.Err(); err != nil { // the deadline that its end set may just have been replaced
+			return err
+		}
+		_, err := c.write(chunk)
+		switch {
+		case err == nil:
+		case c.Err() != nil:
+			return c.Err()
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			err = c.withBlock(fmt.Errorf("the broker has not read a large message for ConfirmTimeout (%v): %w", timeout, err))
+			c.fail(err, lastWordsGrace)
+			return err
+		default:
+			return fmt.Errorf("write: %w", err)
+		}
 	}
 	return nil
 }

@@ -8,11 +8,15 @@ import (
 	"io"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
+	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/realbroker"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 )
 
@@ -120,4 +124,97 @@ func TestAStreamThatYieldsNothingEndsWithItsContext(t *testing.T) {
 	if wantFailure(t, err, driver.ErrNotSent); l.ctx.Err() != nil {
 		t.Error("the stream went on reading")
 	}
+}
+
+// blockAfter returns a reader that gives n bytes and then blocks until release, and counts the Reads
+// from that one on. blocked is closed when it has begun.
+func blockAfter(n int) (r io.Reader, blocked <-chan struct{}, release func(), reads *atomic.Int64) {
+	begun, released, reads := make(chan struct{}), make(chan struct{}), new(atomic.Int64)
+	return io.MultiReader(strings.NewReader(strings.Repeat("x", n)), readFunc(func([]byte) (int, error) {
+		if reads.Add(1) == 1 {
+			close(begun)
+		}
+		<-released
+		return 1, nil
+	})), begun, func() { close(released) }, reads
+}
+
+func TestAStreamWhoseReaderBlocksEndsWithItsContext(t *testing.T) {
+	for given, survives := range map[int]bool{0: true, 1000: true, 1 << 20: false} {
+		synctest.Test(t, func(t *testing.T) {
+			l, broker := piped(t, "other", "0,0")
+			go serve(broker, broker, always)
+			body, blocked, release, reads := blockAfter(given)
+			ctx, cancel := context.WithTimeout(l.ctx, 100*time.Millisecond)
+			defer cancel()
+			start, streamed := time.Now(), make(chan error, 1)
+			go func() { streamed <- l.stream(ctx, body, 2<<20) }()
+			<-blocked
+			switch other := l.send("other", text("x", driver.Durable)); {
+			case !survives:
+				wantFailure(t, other, driver.ErrNotSent)
+			case other != nil || time.Since(start) > 0:
+				t.Errorf("another send returned %v after %v", other, time.Since(start))
+			}
+			err := l.await(streamed)
+			if wantFailure(t, err, driver.ErrNotSent); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 100*time.Millisecond {
+				t.Errorf("got %v after %v", err, time.Since(start))
+			}
+			release()
+			if synctest.Wait(); reads.Load() != 1 || (l.conn.Err() == nil) != survives {
+				t.Errorf("after %d bytes: %d more Reads began, and the connection has the error %v", given, reads.Load()-1, l.conn.Err())
+			}
+		})
+	}
+}
+
+func TestAStreamWhoseReaderBlocksEndsWithItsConnection(t *testing.T) {
+	b := embedded(t, testbroker.Config{})
+	l := openLink(t, b.URL(), stompdriver.Config{})
+	body, blocked, release, _ := blockAfter(1 << 20)
+	defer release()
+	streamed := make(result, 1)
+	go func() { streamed <- l.stream(context.WithoutCancel(l.ctx), body, 2<<20) }()
+	<-blocked
+	b.CutConnections()
+	wantFailure(t, l.await(streamed), driver.ErrNotSent)
+}
+
+func TestAPanicInAStreamsReaderReachesTheCaller(t *testing.T) {
+	for given, survives := range map[int]bool{0: true, 1 << 20: false} {
+		l := openLink(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
+		func() {
+			defer func() {
+				if got := recover(); got != "broken" || (l.conn.Err() == nil) != survives {
+					t.Errorf("after %d bytes: recovered %v, and the connection has the error %v", given, got, l.conn.Err())
+				}
+			}()
+			_ = l.stream(l.ctx, io.MultiReader(bytes.NewReader(make([]byte, given)), readFunc(func([]byte) (int, error) { panic("broken") })), 2<<20)
+		}()
+	}
+}
+
+func TestARefusedStreamIsNotRead(t *testing.T) {
+	l := openLink(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{MaxMessageSize: 4})
+	body := strings.NewReader("large")
+	if err := l.stream(l.ctx, body, 5); !errors.Is(err, driver.ErrTooLarge) || body.Len() != 5 {
+		t.Errorf("got %v, with %d bytes left", err, body.Len())
+	}
+}
+
+func TestRealAStreamThatIsAbandonedMidwayDeliversNothing(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		queue, l := realbroker.Name(t), openLink(t, b.STOMPURL(), stompdriver.Config{})
+		body, blocked, release, _ := blockAfter(300 << 10)
+		defer release()
+		ctx, cancel := context.WithCancel(l.ctx)
+		streamer, streamed := l.producer(queue).(driver.Streamer), make(result, 1)
+		go func() { streamed <- streamer.SendStream(ctx, driver.Transfer{Outcome: streamed}, body, 1<<20) }()
+		<-blocked
+		cancel()
+		wantFailure(t, l.await(streamed), driver.ErrNotSent, "canceled")
+		if got := drainUntil(t, b, queue); len(got) > 0 {
+			t.Errorf("a message of %d bytes arrived", len(got[0].Body))
+		}
+	})
 }

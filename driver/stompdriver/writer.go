@@ -60,6 +60,7 @@ func (c *conn) writeBatch(w *writeBuffers) (more, stop bool) {
 	w.frames, c.batch.buf = c.batch.buf, reusable(w.frames)
 	w.patches = c.batch.runs.take(w.patches[:0])
 	c.written = c.lastID
+	c.alarm.offered = c.alarm.sent.Load() + int64(len(w.frames))
 	c.beatDue, c.wrote = false, true
 	c.offerRoomLocked()
 	c.mu.Unlock()
@@ -72,7 +73,7 @@ func (c *conn) writeBatch(w *writeBuffers) (more, stop bool) {
 		w.patched = appendPatched(reusable(w.patched), out, w.patches)
 		out = w.patched
 	}
-	if n, err := c.socket.Write(out); err != nil {
+	if n, err := c.write(out); err != nil {
 		if n == 0 {
 			c.mu.Lock()
 			c.written = before

@@ -18,14 +18,14 @@ type HeartBeats struct {
 	Silence time.Duration
 }
 
-// Offer returns CONNECT's heart-beat header for one interval in both
-// directions. Zero offers none.
-func Offer(interval time.Duration) string {
-	ms := (interval + time.Millisecond - 1).Milliseconds()
-	return fmt.Sprintf("%d,%d", ms, ms)
+// Offer returns CONNECT's heart-beat header for the intervals at which the
+// client can send and wants to receive. Zero offers none.
+func Offer(send, receive time.Duration) string {
+	roundUp := func(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+	return fmt.Sprintf("%d,%d", roundUp(send), roundUp(receive))
 }
 
-// Negotiate combines the interval that was offered with CONNECTED's heart-beat
+// Negotiate combines the interval that was offered for sending with CONNECTED's heart-beat
 // header, which may be empty.
 func Negotiate(offered time.Duration, answer string) (HeartBeats, error) {
 	var beats HeartBeats

@@ -40,7 +40,7 @@ func TestABrokerIsKnownByItsServerHeader(t *testing.T) {
 
 func TestAnOfferIsRoundedUpToMilliseconds(t *testing.T) {
 	for interval, want := range map[time.Duration]string{0: "0,0", 1: "1,1", time.Second: "1000,1000"} {
-		if got := stompsock.Offer(interval); got != want {
+		if got := stompsock.Offer(interval, interval); got != want {
 			t.Errorf("%v: got %q; want %q", interval, got, want)
 		}
 	}

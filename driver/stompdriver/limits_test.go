@@ -1,0 +1,81 @@
+package stompdriver_test
+
+import (
+	"errors"
+	"strconv"
+	"testing"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+)
+
+func headers(n int) driver.Header {
+	h := make(driver.Header)
+	for i := range n {
+		h["h"+strconv.Itoa(i)] = i
+	}
+	return h
+}
+
+func TestALimitOfOneVersionAppliesToThatVersionAndCanBeLifted(t *testing.T) {
+	many, large := driver.Message{Header: headers(101)}, driver.Message{Body: make([]byte, 11<<20)}
+	for _, c := range []struct {
+		m             driver.Message
+		refuse, allow []string
+		cause         error
+		words         string
+		lifted        *stompdriver.Config
+	}{
+		{
+			many, []string{"RabbitMQ/4.2.6", "RabbitMQ/4.2.10", "RabbitMQ/4.3.0"}, []string{"RabbitMQ/4.2.5", "RabbitMQ/3.13.7", "ActiveMQ/6.3.3"},
+			driver.ErrTooLarge, "MaxHeaders", &stompdriver.Config{MaxHeaders: 200},
+		},
+		{
+			large, []string{"ActiveMQ/5.19.9", "ActiveMQ/6.2.8", "ActiveMQ/6.3.0"}, []string{"ActiveMQ/5.19.8", "ActiveMQ/6.0.0", "ActiveMQ/6.2.7", "ActiveMQ"},
+			driver.ErrTooLarge, "MaxMessageSize", &stompdriver.Config{MaxMessageSize: 20 << 20},
+		},
+		{driver.Message{Header: driver.Header{"k": "a\rb"}}, []string{"ActiveMQ/5.16.3", "ActiveMQ/5.15.16"}, []string{"ActiveMQ/5.16.4", "ActiveMQ"}, driver.ErrInvalid, "5.16.4", nil},
+		{driver.Message{Header: driver.Header{"a\rb": "v"}}, []string{"ActiveMQ/5.16.3"}, []string{"ActiveMQ/5.17.0"}, driver.ErrInvalid, "5.16.4", nil},
+		{driver.Message{CorrelationID: "a\rb"}, []string{"ActiveMQ/5.16.3"}, []string{"RabbitMQ/3.10.8"}, driver.ErrInvalid, "5.16.4", nil},
+	} {
+		for _, server := range c.refuse {
+			b := embedded(t, testbroker.Config{Server: server, Discard: true})
+			l := openLink(t, b.URL(), stompdriver.Config{})
+			err := l.send("q", c.m)
+			wantFailure(t, err, driver.ErrNotSent, c.words)
+			if noError(t, l.conn.Ping(l.ctx)); !errors.Is(err, c.cause) || b.Stats().Frames[frame.SEND] > 0 {
+				t.Errorf("%s: got %v; want %v, and nothing written", server, err, c.cause)
+			}
+			if c.lifted != nil {
+				noError(t, openLink(t, b.URL(), *c.lifted).send("q", c.m))
+			}
+		}
+		for _, server := range c.allow {
+			noError(t, openLink(t, embedded(t, testbroker.Config{Server: server, Discard: true}).URL(), stompdriver.Config{}).send("q", c.m))
+		}
+	}
+}
+
+func TestTheDriversOwnHeadersCountTowardsRabbitMQsLimit(t *testing.T) {
+	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
+		b, most := embedded(t, testbroker.Config{Server: "RabbitMQ/4.2.6"}), 0
+		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+			most = max(most, f.Header.Len())
+			return testbroker.Action{}
+		})
+		l := openLink(t, b.URL(), stompdriver.Config{})
+		for n := 90; n <= 100; n++ {
+			l.post("q", driver.Message{Header: headers(n), Type: "a\nb", Guarantee: g})
+			noError(t, l.session.Flush(l.ctx))
+		}
+		arguments := headers(99)
+		_, err := l.session.OpenConsumer(l.ctx, driver.Subscription{Destination: driver.Destination{Name: "q"}, Prefetch: 1, Arguments: &arguments})
+		wantWords(t, err, "MaxHeaders")
+		if noError(t, b.Close()); most != 100 {
+			t.Errorf("%v: the largest frame had %d headers", g, most)
+		}
+	}
+}
