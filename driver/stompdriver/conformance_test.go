@@ -58,23 +58,37 @@ func TestConformance(t *testing.T) {
 func TestRealConformance(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		t.Parallel()
-		suite := drivertest.Config{
-			NewConnector: conformanceConnector(b.STOMPURL(), stompdriver.Config{Scheduler: true}),
-			Features:     drivertest.Features{Priority: true, TTL: true, DurableSubscriptions: true},
-		}
-		if f := &suite.Features; b.Kind == realbroker.ActiveMQ || b.Kind == realbroker.Artemis {
-			f.Delay, f.Selectors, f.Transactions = true, true, true
-			f.TransactedAcks = b.Kind == realbroker.ActiveMQ
-			f.TextBodies = b.Kind == realbroker.ActiveMQ
-		}
-		suite.Features.MarksAfterLoss = b.Kind != realbroker.Artemis
-		if b.Kind == realbroker.Artemis {
-			// A cut that leaves receipts unsent can block one of Artemis's I/O threads for 10 s,
-			// which is just the default ConnectTimeout. Checks that run together add up such stalls.
-			suite.NewConnector = conformanceConnector(b.STOMPURL(), stompdriver.Config{Scheduler: true, ConnectTimeout: 30 * time.Second})
-			suite.Timeout = time.Minute
-			suite.Skip = map[string]string{"QueueAndTopicOfOneNameStayApart": "Artemis attaches a STOMP topic subscription to the queue of that name"}
+		drivertest.Run(t, conformanceSuite(b))
+	}, realbroker.ActiveMQ, realbroker.ActiveMQ6, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis, realbroker.Artemis257)
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		suite := conformanceSuite(realbroker.StartCluster(t, realbroker.Options{QuorumQueues: true}).Nodes[0])
+		const hasArguments = "the check reads /queue/X, and a quorum queue of dead letters has arguments, so it needs /amq/queue/X"
+		suite.Skip = map[string]string{
+			"RequeueDeliversAgain":                      "the check expects no x-delivery-count header",
+			"FailingMessageIsDeadLettered":              hasArguments,
+			"RejectedMessageIsDeadLettered":             hasArguments,
+			"DeadLetterIsStoredWhole":                   hasArguments,
+			"DeadLettersAreStoredFromSeveralGoroutines": hasArguments,
 		}
 		drivertest.Run(t, suite)
 	})
+}
+
+func conformanceSuite(b *realbroker.Broker) drivertest.Config {
+	activeMQ, artemis := b.Product() == realbroker.ActiveMQ, b.Product() == realbroker.Artemis
+	jms := activeMQ || artemis
+	cfg := stompdriver.Config{Scheduler: true}
+	suite := drivertest.Config{Features: drivertest.Features{
+		Priority: true, TTL: true, DurableSubscriptions: true, Delay: jms, Selectors: jms, Transactions: jms,
+		TransactedAcks: activeMQ, TextBodies: activeMQ, MarksAfterLoss: !artemis,
+	}}
+	if artemis {
+		// A cut that leaves receipts unsent can block one of Artemis's I/O threads for 10 s,
+		// which is just the default ConnectTimeout. Checks that run together add up such stalls.
+		cfg.ConnectTimeout, suite.Timeout = 30*time.Second, time.Minute
+		suite.Skip = map[string]string{"QueueAndTopicOfOneNameStayApart": "Artemis attaches a STOMP topic subscription to the queue of that name"}
+	}
+	suite.NewConnector = conformanceConnector(b.STOMPURL(), cfg)
+	return suite
 }

@@ -34,6 +34,10 @@ const (
 // QpidVirtualHost is Qpid's only virtual host. Its URLs name it, as a client has to.
 const QpidVirtualHost = "brokerpool"
 
+// QpidTopicPrefix starts the names that Qpid creates as topics, when a sender
+// attaches. Any other name is a queue, as is one with a dot in it.
+const QpidTopicPrefix = "topic-"
+
 // Offsets into a broker's block of ports.
 const (
 	stompPort    = 0

@@ -1,7 +1,8 @@
 # Qpid Broker-J from Maven Central (AMQP 1.0).
 #
 # Its one virtual host is named brokerpool, and a client has to ask for it by
-# that name. Queues are created on demand, and kept in Derby.
+# that name. Queues are created on demand, and kept in Derby. A name that starts
+# with topic- and has no dot is created as a fanout exchange, but only by a sender.
 
 qpid_version=9.2.1
 qpid_home=$cache/qpid-$qpid_version
@@ -14,7 +15,8 @@ qpid_install() {
 
 qpid_start() {
   local host='{"type": "DERBY", "nodeAutoCreationPolicies": [
-    {"pattern": "[^/]+", "nodeType": "Queue", "createdOnPublish": true, "createdOnConsume": true, "attributes": {"durable": true}}]}'
+    {"pattern": "topic-[^/.]+", "nodeType": "Exchange", "createdOnPublish": true, "attributes": {"type": "fanout"}},
+    {"pattern": "(?!topic-[^/.]+$)[^/]+", "nodeType": "Queue", "createdOnPublish": true, "createdOnConsume": true, "attributes": {"durable": true}}]}'
   host=${host//$'\n'/}
   local listener='"bindingAddress": "127.0.0.1", "protocols": ["AMQP_1_0"], "authenticationProvider": "logins",
     "virtualhostaliases": [{"name": "byName", "type": "nameAlias"}]'
