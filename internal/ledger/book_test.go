@@ -2,11 +2,14 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -67,6 +70,9 @@ type book struct {
 	lastArrived    int
 	duplicates     int
 	unmarked       int // duplicates that only a kill explains
+
+	confirmedAt time.Time     // of the latest Durable message
+	longestGap  time.Duration // between two of those
 }
 
 func newBook() *book {
@@ -114,6 +120,18 @@ func (b *book) count() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.entries)
+}
+
+// lastError returns that of the latest message that has failed.
+func (b *book) lastError() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, e := range slices.Backward(b.entries) {
+		if e.err != nil {
+			return e.err
+		}
+	}
+	return nil
 }
 
 const numberSize = 8
@@ -170,6 +188,8 @@ func (b *book) record(f fate, err error, numbers ...int) {
 			if f == succeeded && e.guarantee == pool.Durable {
 				b.durable++
 				b.lastConfirmed = max(b.lastConfirmed, n)
+				now := time.Now()
+				b.longestGap, b.confirmedAt = max(b.longestGap, now.Sub(cmp.Or(b.confirmedAt, now))), now
 			}
 		}
 	})

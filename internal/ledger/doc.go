@@ -12,15 +12,20 @@
 //   - Every error has exactly one class.
 //   - Successful messages keep their order within a loan or a template.
 //
+// The faults are those of the embedded broker, kills of each real one, a takeover by
+// an ActiveMQ standby, and a killed leader, a frozen leader and a rolling restart of
+// a RabbitMQ cluster with quorum queues.
+//
 // On the consumer's side, a listener in a process of its own is stopped and killed over
 // a backlog. Each message must then have been handled, or still be in its queue.
 //
 // The default runs are short. The long ones print their totals:
 //
 //	go test -v -timeout 30m ./internal/ledger -run '^TestLedger' -messages 1000000 -faults 1000
-//	go test -v -timeout 30m ./internal/ledger -run '^TestRealLedger' -kills 10 -restarts 100
+//	go test -v -timeout 60m ./internal/ledger -run '^TestRealLedger' -kills 10 -restarts 100
+//	go test -v -timeout 30m ./internal/ledger -run OnACluster -kills 3 -default-timeouts
 //
-// Package realbroker says how to start the brokers that the second one needs.
+// Package realbroker says how to start the brokers that the last two need.
 // Each run prints its seed, and -seed repeats its choices of sends and faults,
 // though not the way in which goroutines interleave.
 package ledger

@@ -17,15 +17,12 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, standby *realbroker.Broker) {
 		primary := realbroker.Start(t, standby.Kind, realbroker.Options{})
 		protocols := primary.Protocols()
-		var loads []*load
+		var loads loadSet
 		for _, p := range protocols {
-			url := "failover:(" + primary.URL(p) + "," + standby.URL(p) + ")?randomize=false"
+			url := realbroker.FailoverURL(p, primary, standby)
 			loads = append(loads, startRealLoad(t, p, url, "/queue/"+realbroker.Name(t)))
 		}
-		for _, l := range loads {
-			l.flow()
-			l.confirm(500)
-		}
+		loads.progress(500)
 		var watches []<-chan recovery
 		for _, l := range loads {
 			watches = append(watches, l.watchRecovery(primary))
@@ -39,8 +36,8 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 			t.Logf("%s: confirming again %v after the broker's death, and receiving again after %v",
 				l.name, r.confirming.Round(time.Millisecond), r.receiving.Round(time.Millisecond))
 		}
+		loads.confirm(200)
 		for _, l := range loads {
-			l.confirm(200)
 			l.stopSenders()
 			if err := l.newSender("standby").sendLast(patient(t)); err != nil {
 				t.Errorf("%s: the last message: %v", l.name, err)

@@ -17,10 +17,13 @@ func realFactory(t *testing.T, p realbroker.Protocol, url string) *pool.Factory 
 }
 
 func startRealLoad(t *testing.T, p realbroker.Protocol, url, queue string) *load {
-	f := realFactory(t, p, url)
-	l := newLoad(t, string(p), f, queue)
+	return startLoad(t, string(p), realFactory(t, p, url), queue, realSenders)
+}
+
+func startLoad(t *testing.T, name string, f *pool.Factory, queue string, senders int) *load {
+	l := newLoad(t, name, f, queue)
 	l.listen(f, cachelevel.Auto)
-	l.startSenders(realSenders)
+	l.startSenders(senders)
 	return l
 }
 
@@ -31,6 +34,10 @@ func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 	t.Logf("-seed %d", *seed)
 	var sum totals
 	t.Cleanup(func() { t.Logf("in all, with %d kills of each broker: %v", *kills, sum) })
+	kinds := []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis}
+	if *kills > 1 { // only a long run has the time for both versions of every product
+		kinds = append(kinds, realbroker.ActiveMQ6, realbroker.Artemis257)
+	}
 	realbroker.Each(t, func(t *testing.T, shared *realbroker.Broker) {
 		b := realbroker.Start(t, shared.Kind, realbroker.Options{})
 		var queues []string
@@ -38,38 +45,16 @@ func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 			queues = append(queues, "/queue/"+realbroker.Name(t))
 		}
 		b.PrepareForKill(t, queues...)
-		var loads []*load
+		var loads loadSet
 		for i, p := range b.Protocols() {
 			loads = append(loads, startRealLoad(t, p, b.URL(p), queues[i]))
 		}
 		for kill := range *kills {
-			for _, l := range loads {
-				l.flow()
-				l.confirm(500)
-			}
-			// A listener that keeps up would hide a message that was confirmed and not
-			// stored, and one that is held has no acknowledgement in flight.
-			for _, l := range loads {
-				l.hold(kill%2 == 0)
-			}
-			for _, l := range loads {
-				l.confirm(8 * prefetch)
-			}
-			b.Kill(t)
-			for _, l := range loads {
-				l.noteKill()
-				l.hold(false)
-			}
+			loads.progress(500)
+			loads.during(func() { b.Kill(t) }, kill%2 == 0)
 			b.Restart(t)
 		}
-		for _, l := range loads {
-			l.flow()
-			l.confirm(200)
-			l.stopSenders()
-		}
-		for _, l := range loads {
-			l.drain()
-			sum.add(l.check(t, l.name))
-		}
-	})
+		loads.progress(200)
+		sum.add(loads.settle(t))
+	}, kinds...)
 }

@@ -28,6 +28,7 @@ type load struct {
 	queue   string
 
 	held        bool // the handler waits; guarded by book.mu
+	light       bool // only one sender sends; guarded by book.mu
 	stopSenders func()
 	listeners   []func() // each stops one
 }
@@ -79,6 +80,7 @@ func (l *load) startSenders(count int) {
 			for ctx.Err() == nil {
 				s.round()
 				l.pace(ctx)
+				_ = l.await(ctx, func() bool { return i == 0 || !l.light })
 			}
 		})
 	}
@@ -102,7 +104,7 @@ func (l *load) until(what string, done func() bool) {
 	defer cancel()
 	if l.await(ctx, done) != nil {
 		sum, _ := l.audit()
-		l.t.Fatalf("%s: timed out waiting for %s, with -seed %d: %v", l.name, what, *seed, sum)
+		l.t.Fatalf("%s: timed out waiting for %s, with -seed %d: %v; the last error: %v", l.name, what, *seed, sum, l.lastError())
 	}
 }
 

@@ -22,8 +22,10 @@ var (
 	seed     = flag.Uint64("seed", rand.Uint64(), "seed of the random sends and faults")
 	messages = flag.Int("messages", 30_000, "least number of messages on the embedded broker, over all dialects and levels")
 	faults   = flag.Int("faults", 225, "least number of faults on the embedded broker, over all dialects and levels")
-	kills    = flag.Int("kills", 1, "how often to kill each real broker")
+	kills    = flag.Int("kills", 1, "how often to kill each real broker, and to repeat each fault of a cluster")
 	restarts = flag.Int("restarts", 30, "how often to stop or kill a listener's process, on each real broker and protocol")
+
+	defaultTimeouts = flag.Bool("default-timeouts", false, "leave the heart-beats and net_ticktime of a cluster and its clients at their defaults")
 )
 
 // patience bounds a wait that only a fault in the library can make long.

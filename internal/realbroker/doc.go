@@ -13,5 +13,5 @@
 //
 // [Get] and [Each] return brokers that all tests share, so a test keeps to
 // destinations made with [Name]. One that kills or blocks its broker takes a
-// private one from [Start], or three nodes from [StartCluster].
+// private one from [Start], or several from [StartCluster] or [StartPair].
 package realbroker

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strconv"
+	"time"
 )
 
 // Store is how ActiveMQ keeps persistent messages.
@@ -39,6 +40,9 @@ type Options struct {
 	OAuth bool
 	// QuorumQueues makes quorum RabbitMQ 4's default queue type.
 	QuorumQueues bool
+	// NetTickTime is how long a RabbitMQ 4 node waits for a silent one before it
+	// counts that as down, in whole seconds. The default is a minute.
+	NetTickTime time.Duration
 }
 
 // env returns the script's variables. Those of unset options are empty, so that
@@ -58,6 +62,7 @@ func (o Options) env(kind Kind) ([]string, error) {
 		{"NO_SERVER_HEADER", "1", o.NoServerHeader, product == Artemis},
 		{"OAUTH_KEY", base64.RawURLEncoding.EncodeToString([]byte(signingKey)), o.OAuth, kind == RabbitMQ4},
 		{"QUORUM_QUEUES", "1", o.QuorumQueues, kind == RabbitMQ4},
+		{"NET_TICKTIME", strconv.Itoa(int(o.NetTickTime / time.Second)), o.NetTickTime != 0, kind == RabbitMQ4},
 	} {
 		switch {
 		case !v.set:

@@ -19,6 +19,7 @@ activemq_start() {
   activemq_configure stomp:0 tcp:2 stomp+ssl:3
   cat >"$dir/log4j.properties" <<PROPERTIES
 log4j.rootLogger=WARN, out
+log4j.logger.$standby_logger=INFO
 log4j.appender.out=org.apache.log4j.ConsoleAppender
 log4j.appender.out.layout=org.apache.log4j.PatternLayout
 log4j.appender.out.layout.ConversionPattern=%d %p %m%n
@@ -39,7 +40,7 @@ activemq6_install() {
 
 activemq6_start() {
   activemq_configure stomp:0 amqp:1 tcp:2 stomp+ssl:3 amqp+ssl:4
-  launch_java "$activemq6_home/*:$activemq6_jaas" RunActiveMQ
+  launch_java "$activemq6_home/*:$activemq6_jaas" RunActiveMQ "-Dorg.slf4j.simpleLogger.log.$standby_logger=info"
 }
 
 # activemq_configure SCHEME:OFFSET... writes activemq.xml, with those connectors.
@@ -87,8 +88,21 @@ activemq_configure() {
 XML
 }
 
+# activemq_store prints the broker's KahaDB directory, which is another's if it
+# was started as a standby.
+activemq_store() {
+  if [[ -f $dir/store ]]; then cat "$dir/store"; else echo "$dir/data/kahadb"; fi
+}
+
 activemq_kahadb() {
-  echo "<persistenceAdapter><kahaDB directory=\"$dir/data/kahadb\" journalDiskSyncStrategy=\"$1\"/></persistenceAdapter>"
+  cat <<XML
+    <persistenceAdapter>
+      <kahaDB directory="$(activemq_store)" journalDiskSyncStrategy="$1">
+        <!-- How often a standby tries the lock, in milliseconds. The default is 10 s. -->
+        <locker><shared-file-locker lockAcquireSleepInterval="500"/></locker>
+      </kahaDB>
+    </persistenceAdapter>
+XML
 }
 
 activemq_logins() {

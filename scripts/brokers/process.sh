@@ -87,9 +87,10 @@ ready() {
   if [[ $(<"$dir/kind") == qpid ]]; then qpid_started; else stomp_login_works; fi
 }
 
-await_ready() {
+# await COMMAND... waits until it succeeds, and gives up on a broker that has ended.
+await() {
   local deadline=$((SECONDS + 180))
-  until ready; do
+  until "$@"; do
     if ! running || ((SECONDS > deadline)); then
       halt KILL
       tail -n 40 "$dir/log" >&2

@@ -69,6 +69,7 @@ auth_mechanisms.4 = EXTERNAL
 ssl_cert_login_from = common_name
 CONF
     [[ ${QUORUM_QUEUES:-} != 1 ]] || echo 'default_queue_type = quorum' >>"$dir/rabbitmq.conf"
+    [[ -z ${NET_TICKTIME:-} ]] || echo "net_ticktime = $NET_TICKTIME" >>"$dir/rabbitmq.conf"
     if [[ -n ${OAUTH_KEY:-} ]]; then
       plugins+=', rabbitmq_auth_backend_oauth2' advanced=", $(rabbitmq_oauth)"
       printf 'auth_backends.%s\n' '1 = internal' '2 = rabbit_auth_backend_oauth2' >>"$dir/rabbitmq.conf"
