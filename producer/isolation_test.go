@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -341,6 +342,73 @@ func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
 		}
 		for id, n := range used {
 			st.Equal(t, fmt.Sprint("queues on connection ", id), n, 6)
+		}
+	})
+}
+
+func TestAFloodIntoAFullQueueFreesTheQueuesThatItCaught(t *testing.T) {
+	for _, limit := range []int{2, 4} {
+		st.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *st.Memory) {
+			withBadQueue(r, mem.Hang)
+			tr := startTraffic(t, r, pipelined)
+			defer tr.stop()
+			st.Pass(time.Second)
+			st.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{{Guarantee: pool.BestEffort}}, 2000)))
+			st.Pass(3 * time.Second) // a broker may take two of those to read so many
+			from := time.Now()
+			st.Pass(time.Second)
+			tr.check(t, from)
+		})
+	}
+}
+
+func TestAQueueThatClosesAConnectionNowAndThenIsKeptApart(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		var seen atomic.Int64
+		withBadQueue(r, func(ctx context.Context, c *mem.Conn) error {
+			if seen.Add(1)%10 != 0 {
+				return nil
+			}
+			return closesConnection(ctx, c)
+		})
+		tr := startTraffic(t, r, bestEffort)
+		defer tr.stop()
+		defer keepSending(t, r, 1, time.Hour, oneByOne)()
+		st.Pass(3 * time.Second)
+		from := time.Now()
+		st.Pass(3 * time.Second)
+		tr.check(t, from)
+	})
+}
+
+func TestAnOldDialFailureSendsNobodyToASilentConnection(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, mem.Hang)
+		st.OK(t, r.Send("x", pool.Durable))
+		r.Broker.Set(mem.Connect, mem.Fail(mem.ErrBroken))
+		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
+		st.Pass(3 * time.Second)
+		r.Broker.Set(mem.Connect, nil)
+		st.OK(t, r.Template.Send(st.Within(t, time.Millisecond), st.Queue, pool.Message{}))
+	})
+}
+
+func TestSendersThatWaitForAFullQueueCostOthersNothing(t *testing.T) {
+	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, mem.Hang)
+		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
+		st.Failed(t, r.Template.Send(st.Within(t, time.Second), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
+		st.OK(t, r.Send("x", pool.Durable))
+		for range 200 {
+			st.Go(func() error { return r.Template.Send(t.Context(), badQueue, pool.Message{}) })
+		}
+		st.Pass(3 * time.Second)
+		// Each waiter allocates when it is woken.
+		if n := testing.AllocsPerRun(100, func() {
+			st.OK(t, r.Send("x", pool.Durable))
+			st.Pass(perMessage)
+		}); n > 100 {
+			t.Errorf("%v allocations for each healthy send", n)
 		}
 	})
 }

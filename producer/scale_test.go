@@ -97,8 +97,8 @@ func TestMemoryDoesNotGrowWithMessagesOrDestinations(t *testing.T) {
 		return liveHeapBytes()
 	}
 	before := heapAfter(10_000)
-	// One pointer kept for each message would be 800 kB.
-	if grown := heapAfter(100_000) - before; grown > 600_000 {
+	// One pointer kept for each message would be 2.4 MB. The bounded table of routes varies by up to half of that.
+	if grown := heapAfter(300_000) - before; grown > 1_800_000 {
 		t.Fatalf("the heap grew by %d bytes", grown)
 	}
 	st.Equal(t, "producers", r.Factory.Stats().Producers.Open, 4*64)

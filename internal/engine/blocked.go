@@ -27,18 +27,19 @@ type block struct {
 }
 
 // blocked returns why the broker is blocking c, or nil.
-func blocked(c *conn) error {
+func (c *conn) blocked() error {
 	if b, ok := c.driver.(driver.Blocker); ok && c.driver.Err() == nil {
 		return b.Blocked()
 	}
 	return nil
 }
 
-// blockedLocked returns why the broker is blocking publishers, or nil. It logs each block's start and end.
-func (p *Pool) blockedLocked() error {
+// noteBlockLocked returns why the broker is blocking publishers, or nil. For a new block it starts
+// the goroutine that logs its start and end.
+func (p *Pool) noteBlockLocked() error {
 	b := &p.block
 	for _, c := range p.conns {
-		if reason := blocked(c); reason != nil {
+		if reason := c.blocked(); reason != nil {
 			if !p.watchingBlock && !p.closing.begun() {
 				p.watchingBlock = true
 				p.workers.Go(func() { p.logBlock(reason) })
@@ -61,7 +62,7 @@ func (p *Pool) logBlock(reason error) {
 			return
 		}
 		p.mu.Lock()
-		reason = p.blockedLocked()
+		reason = p.noteBlockLocked()
 		p.watchingBlock = reason != nil
 		p.mu.Unlock()
 	}
@@ -71,7 +72,7 @@ func (p *Pool) logBlock(reason error) {
 func (p *Pool) blockReason() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.blockedLocked()
+	return p.noteBlockLocked()
 }
 
 // gaveUp reports whether err is the end of a caller's wait.

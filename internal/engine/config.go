@@ -30,7 +30,7 @@ type Config struct {
 	Logger                   *zap.Logger
 }
 
-// maxConnectionsLimit keeps a slip of the finger from sizing the lane table.
+// maxConnectionsLimit refuses a MaxConnections that can only be a typing error.
 const maxConnectionsLimit = 1 << 16
 
 // minConnectionsLimit bounds the dials that a pool starts all at once, whether

@@ -40,13 +40,10 @@ type conn struct {
 	openingLane bool
 	routes      map[*route]struct{}
 	ranks       [rankSilent]int // of those routes
-	pinging     bool
-	silent      bool   // the broker has left a ping unanswered
-	judged      bool   // see judgeLocked
-	culprit     *route // the only one with messages in flight when c ended
-	// uploading says that c has a BestEffort flood or a large body, on which the broker may work
-	// for long without an answer that the pool can see.
-	uploading bool
+	progress
+	failedProbe bool               // and has answered none since
+	judged      bool               // see judgeLocked
+	sendingTo   driver.Destination // the only one with messages in flight when c ended
 }
 
 // A retirement is the reason why a connection takes no more work.
@@ -91,12 +88,8 @@ func (c *conn) suspectIfLate(err error) {
 // other than a loan, that any connection can serve.
 type need struct {
 	loan *slot
-	// only is the one connection that will do. If it is out of service, attach
-	// returns errOutOfService.
-	only *conn
+	ping bool // the caller only waits for one connection to answer a ping
 }
-
-var errOutOfService = errors.New("the connection is out of service")
 
 // attach returns a connection that the caller is now a user of. For a loan it
 // also returns a cached session, or else has reserved room for a new one.
@@ -114,6 +107,9 @@ func (p *Pool) attach(ctx context.Context, limit *waitLimit, n need) (*conn, *se
 
 	c.touch()
 	c.users++
+	if c.worstLocked(nil) >= rankBulk {
+		p.growLocked()
+	}
 	if n.loan != nil {
 		c.loans++
 		p.loans++
@@ -166,11 +162,8 @@ func (p *Pool) noConnectionLocked(gaveUp error) error {
 
 // chooseLocked returns nil, nil if the caller has to wait.
 func (p *Pool) chooseLocked(n need) (*conn, error) {
-	switch {
-	case p.closing.begun():
+	if p.closing.begun() {
 		return nil, errPoolClosed
-	case n.only != nil && !n.only.inService():
-		return nil, errOutOfService
 	}
 	c := p.candidateLocked(n)
 	if c != nil && c.doubted.Load() {
@@ -183,10 +176,7 @@ func (p *Pool) chooseLocked(n need) (*conn, error) {
 
 // candidateLocked returns the connection that would serve n, if it is sound.
 func (p *Pool) candidateLocked(n need) *conn {
-	switch {
-	case n.only != nil:
-		return n.only
-	case n.loan != nil:
+	if n.loan != nil {
 		return p.placeLocked(n.loan)
 	}
 	var best *conn

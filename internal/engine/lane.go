@@ -99,7 +99,7 @@ func (l *lane) releaseRoutes() {
 	p.judgeIfLostLocked(c)
 	for r := range c.routes {
 		if r.lane == l {
-			r.leaveLaneLocked()
+			p.releaseLocked(r)
 		}
 	}
 	p.wakeLocked()
@@ -122,7 +122,7 @@ func (l *lane) checkLocked() {
 	}
 	for r := range c.routes {
 		if r.lane == l && r.unchecked.Swap(false) {
-			r.checking, l.checking = true, true
+			r.checking, r.loadAtCheck, l.checking = true, r.load.Load(), true
 		}
 	}
 	if !l.checking {
@@ -139,11 +139,12 @@ func (l *lane) checkLocked() {
 		l.checking = false
 		for r := range c.routes {
 			if r.lane == l && r.checking {
-				r.checking = false
-				r.noteAnswer(nil)
+				r.checking, r.loadRead = false, max(r.loadRead, r.loadAtCheck)
+				r.answered.set()
+				r.succeeded.set()
 			}
+			r.idle.notify() // a waiter whose messages this check did not cover starts the next
 		}
-		p.routes.idle.notify()
 	})
 }
 

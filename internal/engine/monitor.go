@@ -14,32 +14,47 @@ import (
 const (
 	tick = 50 * time.Millisecond
 
-	// A destination has stalled after stallTicks with no answer, and as long again as a dial
-	// takes, which allows for a long round trip. On a connection that is uploading, it takes
-	// uploadStallTicks.
-	stallTicks       = 5
-	uploadStallTicks = 100
-	// A stall is charged to a destination, or ends a connection, once the broker has been
-	// answering for others for passedTicks.
-	passedTicks = 5
-	// After reportTicks it shows in the log and in Stats.
+	// An answer is overdue after stallTicks, plus twice the longest wait that the broker has
+	// lately made a connection go through, plus the time to read what is ahead at readRate.
+	stallTicks = 5
+	readRate   = 256 << 10 // bytes a second
+	// slowestDecay is what remains of that longest wait after a tick: half in 7 s.
+	slowestDecay = 0.995
+
+	// witnessTicks is in how many ticks the broker must have confirmed messages on other
+	// connections, to show that one connection's silence is not the whole broker's.
+	witnessTicks = 3
+	// After reportTicks a stall shows in the log and in Stats.
 	reportTicks = 20
 )
 
-func (p *Pool) stallTicksLocked(r *route) int {
-	if r.conn != nil && r.conn.uploading {
-		return uploadStallTicks
-	}
-	return p.quickStallTicksLocked()
+// A progress is what the monitor knows of the broker's answers on a connection. Pool.mu guards it.
+type progress struct {
+	pending, answered, answeredDurable bool  // in this tick
+	backlog                            int64 // bytes that the broker may read without answering
+
+	silentTicks int // in a row, with messages in flight and no answer
+	// witnessed counts those in which other connections had an answer, and witnessedDurable
+	// those in which that was for a Durable message. A slow disk delays only those.
+	witnessed, witnessedDurable int
+
+	pinging   bool
+	sincePing int  // ticks
+	silent    bool // its answers are overdue, and so is that to a ping
 }
 
-func (p *Pool) quickStallTicksLocked() int { return stallTicks + int(p.reconnect.quickestDial/tick) }
+// usualTicksLocked returns how long an answer may take on a connection with no backlog.
+func (p *Pool) usualTicksLocked() int { return stallTicks + int(2*p.routes.slowest) }
+
+func (p *Pool) overdueTicksLocked(c *conn) int {
+	return p.usualTicksLocked() + int(c.backlog/(readRate/int64(time.Second/tick)))
+}
 
 // monitorLocked starts the goroutine that ranks destinations by how the broker answers them,
 // unless it is running. It ends when there is nothing left to watch.
 func (p *Pool) monitorLocked() {
 	t := &p.routes
-	if t.monitoring {
+	if t.monitoring || p.closing.begun() {
 		return
 	}
 	t.monitoring = true
@@ -53,21 +68,26 @@ func (p *Pool) monitorLocked() {
 				return
 			}
 			p.mu.Lock()
-			stalled := p.observeLocked(time.Now())
-			if active = p.routesActiveLocked(); !active {
+			stalled := p.observeLocked()
+			if active = t.activeLocked(); !active {
 				t.version.Add(1) // the next sender leaves its shortcut, and starts a monitor
-				active = p.routesActiveLocked()
+				active = t.activeLocked()
 			}
 			t.monitoring = active
 			p.mu.Unlock()
-			p.report(stalled)
+			for _, r := range stalled {
+				if n, ok := p.stallLog.Allow(); ok {
+					p.log.Warn("the broker confirms nothing for a destination; it may be applying flow control",
+						zap.Stringer("destination", r.to), zap.Int64("times", n))
+				}
+			}
 		}
 	})
 }
 
-func (p *Pool) routesActiveLocked() bool {
-	for _, r := range p.routes.byDestination {
-		if r.rank > rankQuiet || r.pendingLocked() {
+func (t *routeTable) activeLocked() bool {
+	for _, r := range t.byDestination {
+		if r.record != (record{}) || r.pendingLocked() {
 			return true
 		}
 	}
@@ -75,123 +95,168 @@ func (p *Pool) routesActiveLocked() bool {
 }
 
 // observeLocked is one tick. It returns the routes whose stall is now worth a report.
-func (p *Pool) observeLocked(now time.Time) (stalled []*route) {
+func (p *Pool) observeLocked() (stalled []*route) {
 	for _, c := range p.conns {
-		p.judgeIfLostLocked(c) // while route.failed still tells
-		c.uploading = false
+		p.judgeIfLostLocked(c) // before this tick clears route.failed
+		c.pending, c.answered, c.answeredDurable, c.backlog = false, false, false, 0
 	}
+	for _, r := range p.routes.byDestination {
+		r.observeLocked()
+	}
+	p.routes.slowest *= slowestDecay
 	var answered, answeredDurable bool
-	for _, r := range p.routes.byDestination {
-		if r.observeLocked(now) && r.rank != rankStalled {
-			answered, answeredDurable = true, answeredDurable || r.durable.Load()
-		}
-		if r.conn != nil && (r.flooded || r.large) {
-			r.conn.uploading = true
-		}
-	}
-	for _, r := range p.routes.byDestination {
-		p.rerankLocked(r)
+	for _, c := range p.conns {
+		answered, answeredDurable = answered || c.answered, answeredDurable || c.answeredDurable
 	}
 	for _, c := range p.conns {
-		for r := range c.routes {
-			// A slow disk holds up Durable messages alone, and is no destination's fault.
-			if r.rank != rankStalled {
-				r.passedTicks = 0
-			} else if r.passedTicks > 0 || answeredDurable || answered && !r.durable.Load() {
-				r.passedTicks++
-			}
-			if r.silentTicks == p.reportTicksLocked(r) {
-				stalled = append(stalled, r)
-			}
+		p.observeConnLocked(c, answered, answeredDurable)
+	}
+	for _, r := range p.routes.byDestination {
+		if p.rerankLocked(r); r.reportable() && !r.reported {
+			stalled = append(stalled, r)
 		}
-		p.observeConnLocked(c, now)
+		r.reported = r.reportable()
+	}
+	for _, c := range p.conns {
+		p.chargeStallLocked(c)
 	}
 	p.checkLanesLocked()
 	return stalled
 }
 
-func (p *Pool) reportTicksLocked(r *route) int { return max(reportTicks, p.stallTicksLocked(r)) }
+// reportable reports whether r has stalled for long enough to tell the user. Pool.mu is held.
+func (r *route) reportable() bool { return r.rank == rankStalled && r.silentTicks >= reportTicks }
 
-// observeLocked takes in what r's senders noted since the last tick, and reports whether the
-// broker answered any.
-func (r *route) observeLocked(now time.Time) (answered bool) {
-	answered = r.answered.Swap(false)
-	pending, load := r.pendingLocked(), r.load.Swap(0)
+// observeLocked takes in what r's senders noted since the last tick, and adds it to the progress
+// of r's connection.
+func (r *route) observeLocked() {
+	answered, pending, load := r.answered.Swap(false), r.pendingLocked(), r.load.Load()
 	r.failed.Store(false)
+	r.age()
 	if r.overlapped.Swap(false) {
-		r.busyUntil = now.Add(loadMemory)
+		r.busy = loadMemory
 	}
-	if load >= floodBytes || r.inFlight.Load() >= floodCount || r.large {
-		r.bulkUntil = now.Add(loadMemory)
+	if load-r.loadAtTick >= floodBytes || r.inFlight.Load() >= floodCount || r.largest > 0 {
+		r.bulk = loadMemory
 	}
-	r.flooded = pending && (r.flooded || load >= floodBytes && (r.unchecked.Load() || r.checking))
-	r.large = pending && r.large && !answered
-	// A flood fills the buffers, so each message that they take has replaced one that was read.
-	if r.silentTicks++; !pending || answered || r.flooded && load > 0 {
-		r.silentTicks = 0
-	}
-	for _, until := range [...]*time.Time{&r.busyUntil, &r.bulkUntil, &r.culpritUntil, &r.suspectUntil} {
-		if now.After(*until) {
-			*until = time.Time{}
-		}
+	if r.loadAtTick = load; !pending {
+		r.loadRead, r.largest = load, 0
 	}
 	if r.succeeded.Load() {
-		r.suspectUntil = time.Time{}
+		r.suspect = 0
 	}
-	return answered
+	if r.silentTicks++; answered || !pending {
+		r.silentTicks, r.overtaken = 0, false
+	}
+	if c := r.conn; c != nil {
+		c.pending, c.answered = c.pending || pending, c.answered || answered
+		c.answeredDurable = c.answeredDurable || answered && r.durable.Load()
+		c.backlog += max(r.loadAtCheck-r.loadRead, 0) + r.largest
+	}
 }
 
-// observeConnLocked deals with the stalled destinations on c. A ping tells whether each has
-// stalled by itself, or the broker has stopped reading c on account of one of them.
-func (p *Pool) observeConnLocked(c *conn, now time.Time) {
-	stalled := c.ranks[rankStalled]
-	if stalled == 0 || c.driver.Err() != nil || c.closing || p.closing.begun() {
+// observeConnLocked counts c's silence, given whether any connection was answered in this tick.
+// When an answer is overdue it pings c. That tells a destination which has stalled by itself
+// from a connection that the broker has stopped reading.
+func (p *Pool) observeConnLocked(c *conn, answered, answeredDurable bool) {
+	if c.answered && c.backlog == 0 && !c.hasStallerLocked() {
+		p.routes.slowest = max(p.routes.slowest, float64(c.silentTicks))
+	}
+	if c.silentTicks++; c.answered || !c.pending {
+		c.silentTicks, c.witnessed, c.witnessedDurable = 0, 0, 0
+	}
+	if c.silentTicks > 1 && answered {
+		if c.witnessed++; answeredDurable {
+			c.witnessedDurable++
+		}
+	}
+	overdue := p.overdueTicksLocked(c)
+	if silent := c.pinging && c.silentTicks > overdue; silent != c.silent {
+		c.silent = silent
+		p.replaceRoutesLocked()
+	}
+	if c.sincePing++; c.pinging || c.sincePing < stallTicks || c.closing || c.driver.Err() != nil || p.closing.begun() {
 		return
 	}
-	p.pingLocked(c)
-	caught := false
+	var waiting []*route
 	for r := range c.routes {
-		switch {
-		case r.passedTicks < passedTicks:
-		case !c.silent, r.culpritLocked(), stalled == 1 && c.loans == 0:
-			r.culpritUntil, r.suspectUntil = now.Add(harmMemory), time.Time{}
-		case now.Sub(r.cutAt) > harmMemory:
-			caught = true
+		if r.silentTicks >= overdue {
+			waiting = append(waiting, r)
 		}
 	}
-	if caught && !c.uploading && blocked(c) == nil {
-		p.cutLocked(c, now)
-	}
-}
-
-// pingLocked has c count as silent from the tick after a ping until its answer.
-func (p *Pool) pingLocked(c *conn) {
-	if c.pinging {
-		if !c.silent {
-			c.silent = true
-			p.replaceRoutesLocked()
-		}
+	if c.pinging = len(waiting) > 0; !c.pinging {
 		return
 	}
-	c.pinging = true
+	c.sincePing = 0
 	p.workers.Go(func() {
-		_ = guard(func() error { return c.driver.Ping(p.closing) }) // it fails only as c ends
+		err := guard(func() error { return c.driver.Ping(p.closing) })
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		c.pinging = false
-		if c.silent && c.retired == "" {
-			c.silent = false
-			p.replaceRoutesLocked()
+		for _, r := range waiting {
+			// A check of BestEffort messages also waits for those of others, so it gets longer.
+			r.overtaken = err == nil && !r.answered.Load() && (r.silentTicks >= overdue && r.inFlight.Load() > 0 || r.silentTicks >= reportTicks)
 		}
 	})
 }
 
-// cutLocked gives up a connection on which healthy messages may be caught behind a stalled one.
-// Their senders get an error, and later messages can then go elsewhere without passing any.
-func (p *Pool) cutLocked(c *conn, now time.Time) {
+// stalledLocked reports whether an answer for r is overdue. One that merely waits behind the
+// messages of others, which are being answered, has not stalled.
+func (p *Pool) stalledLocked(r *route) bool {
+	if r.conn == nil || r.silentTicks < stallTicks {
+		return false
+	}
+	overdue := p.overdueTicksLocked(r.conn)
+	return r.overtaken || r.silentTicks >= overdue && r.conn.silentTicks >= overdue
+}
+
+func (c *conn) hasStallerLocked() bool {
+	if c.ranks[rankHarmful]+c.ranks[rankStalled] == 0 {
+		return false
+	}
+	for r := range c.routes {
+		if r.staller > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// chargeStallLocked finds out whose fault it is that c has stalled while the broker answers on
+// other connections. A destination that is alone there is to blame. Of several, all but one may
+// only be caught behind it, and the connection is cut to free them.
+func (p *Pool) chargeStallLocked(c *conn) {
+	if c.ranks[rankStalled] == 0 || c.driver.Err() != nil || c.closing {
+		return
+	}
+	alone, caught := c.ranks[rankStalled] == 1 && c.loans == 0, false
+	for r := range c.routes {
+		witnessed := c.witnessed
+		if r.durable.Load() {
+			witnessed = c.witnessedDurable
+		}
+		switch {
+		case r.rank != rankStalled, witnessed < witnessTicks:
+		case alone, r.staller > 0:
+			r.staller = harmMemory
+		case r.cut > 0:
+			r.cut = harmMemory // full queues that have to share are cut only once
+		default:
+			caught = true
+		}
+	}
+	long := c.silent && c.silentTicks >= p.overdueTicksLocked(c)+p.usualTicksLocked()
+	if caught && long && c.blocked() == nil && !p.reconnect.refused() && !p.closing.begun() {
+		p.cutLocked(c)
+	}
+}
+
+// cutLocked closes c at once. The senders of its messages get an error, and later messages can
+// then go elsewhere without overtaking any.
+func (p *Pool) cutLocked(c *conn) {
 	for r := range c.routes {
 		if r.rank == rankStalled {
-			r.cutAt = now
+			r.cut, r.lost = harmMemory, harmMemory // a suspect at once
 		}
 	}
 	p.judgeLocked(c)
@@ -204,47 +269,3 @@ func (p *Pool) cutLocked(c *conn, now time.Time) {
 }
 
 var errCut = fmt.Errorf("%w while others went on, so the pool closed it; the broker may be blocking one of the destinations on it", fault.ErrStalled)
-
-// judgeLocked charges the end of c, once, to the destinations that had messages in flight on it.
-// One that was alone is a culprit. Each of several is a suspect.
-func (p *Pool) judgeLocked(c *conn) {
-	if c.judged {
-		return
-	}
-	c.judged = true
-	var involved []*route
-	for r := range c.routes {
-		if r.lane != nil && (r.pendingLocked() || r.failed.Load()) {
-			involved = append(involved, r)
-		}
-	}
-	until := time.Now().Add(harmMemory)
-	for _, r := range involved {
-		if len(involved) == 1 && c.loans == 0 {
-			c.culprit = r
-			r.culpritUntil, r.suspectUntil = until, time.Time{}
-		} else {
-			r.culpritUntil, r.suspectUntil = time.Time{}, until
-			r.succeeded.Store(false)
-		}
-		p.rerankLocked(r)
-	}
-	if len(involved) > 0 && !p.closing.begun() {
-		p.monitorLocked()
-	}
-}
-
-func (p *Pool) judgeIfLostLocked(c *conn) {
-	if c.driver.Err() != nil {
-		p.judgeLocked(c)
-	}
-}
-
-func (p *Pool) report(stalled []*route) {
-	for _, r := range stalled {
-		if n, ok := p.stallLog.Allow(); ok {
-			p.log.Warn("the broker confirms nothing for a destination; it may be applying flow control",
-				zap.Stringer("destination", r.to), zap.Int64("times", n))
-		}
-	}
-}

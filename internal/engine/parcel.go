@@ -20,8 +20,8 @@ const smallStream = 64 << 10
 // message to the heap.
 type parcel struct {
 	driver.Transfer
-	stream  *stream // if set, it replaces Message.Body
-	tracked tracked // on a lane
+	stream *stream // if set, it replaces Message.Body
+	route  *route  // that counts the message, on a lane
 }
 
 // A stream is a body that can be read only once.
@@ -74,8 +74,17 @@ func (pc *parcel) readBody() error {
 	return nil
 }
 
-// large reports whether the message can hold up its connection for long.
-func (pc *parcel) large() bool { return pc.stream != nil || len(pc.Message.Body) >= largeBody }
+// large returns the size of a body that can hold up its connection for long, and otherwise 0.
+// A stream may take any time, whatever its size.
+func (pc *parcel) large() int64 {
+	switch size := len(pc.Message.Body); {
+	case pc.stream != nil:
+		return 1 << 40
+	case size >= largeBody:
+		return int64(size)
+	}
+	return 0
+}
 
 // repeatable reports whether the whole body is still at hand.
 func (pc *parcel) repeatable() bool { return pc.stream == nil || !pc.stream.begun.Load() }
@@ -109,7 +118,7 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 	case pc.Tx != nil:
 	case pc.Pipelined:
 		defer func(own driver.Outcome) { pc.Outcome = own }(pc.Outcome)
-		pc.Outcome = &trackedOutcome{pc.tracked, pc.Outcome}
+		pc.Outcome = &routeOutcome{pc.route, pc.Outcome}
 	case pc.Message.Guarantee == driver.BestEffort:
 		pc.Outcome = lost
 	case lost == nil:
@@ -117,7 +126,7 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 		pc.Outcome = w
 	default:
 		w = lost.pool.waiters.Get().(*waiter)
-		w.tracked = pc.tracked
+		w.route = pc.route
 		pc.Outcome = w
 	}
 
@@ -138,7 +147,7 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 // Each Pool recycles its own, because a channel must not pass from one
 // testing/synctest bubble to another, and a program's tests may have several.
 type waiter struct {
-	tracked tracked
+	route   *route
 	settled chan error
 	home    *sync.Pool // nil if it is used only once
 }
@@ -146,7 +155,7 @@ type waiter struct {
 func newWaiter(home *sync.Pool) *waiter { return &waiter{settled: make(chan error, 1), home: home} }
 
 func (w *waiter) Settle(err error) {
-	w.tracked.settle(err)
+	w.route.settle(err)
 	w.settled <- err
 }
 

@@ -10,15 +10,11 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// dialPatience is how long a sender waits for a new connection, where sharing one is only
-// likely to be slower.
-const dialPatience = 200 * time.Millisecond
-
 // A placement is one sender's search for the lane that its message is to take.
 type placement struct {
 	pool  *Pool
 	to    driver.Destination
-	large bool
+	large int64 // see parcel.large
 	limit waitLimit
 
 	opened   *lane
@@ -27,7 +23,7 @@ type placement struct {
 }
 
 // place returns to's route with the message counted in it, and that route's lane, entered.
-func (p *Pool) place(ctx context.Context, to driver.Destination, large bool) (shortcut, error) {
+func (p *Pool) place(ctx context.Context, to driver.Destination, large int64) (shortcut, error) {
 	pl := placement{pool: p, to: to, large: large, limit: p.newWaitLimit()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -36,9 +32,9 @@ func (p *Pool) place(ctx context.Context, to driver.Destination, large bool) (sh
 			return shortcut{}, errPoolClosed
 		}
 		r := p.routeLocked(to) // a sweep may have dropped it during a wait
-		p.noteSendLocked(r, large)
+		p.noteSendLocked(r, large > 0)
 		version := p.routes.version.Load()
-		entered := r.version == version && !large && r.lane.driver.Err() == nil && r.lane.enter()
+		entered := r.version == version && large == 0 && r.lane.driver.Err() == nil && r.lane.enter()
 		if !entered {
 			var err error
 			if entered, err = pl.stepLocked(ctx, r); err != nil {
@@ -50,7 +46,7 @@ func (p *Pool) place(ctx context.Context, to driver.Destination, large bool) (sh
 				p.counts.sessions.hits.Add(1)
 			}
 			r.begin()
-			r.large = r.large || large
+			r.largest = max(r.largest, large)
 			p.monitorLocked()
 			return shortcut{route: r, lane: r.lane, rank: r.rank, version: r.version}, nil
 		}
@@ -62,13 +58,13 @@ func (p *Pool) noteSendLocked(r *route, large bool) {
 	if r.conn != nil {
 		p.judgeIfLostLocked(r.conn)
 	}
-	if r.suspectLocked() && r.succeeded.Load() {
-		r.suspectUntil = time.Time{}
+	if r.suspect > 0 && r.succeeded.Load() {
+		r.suspect = 0
 	}
 	if large {
-		r.bulkUntil = time.Now().Add(loadMemory)
-	} else if r.busyUntil.IsZero() && (r.inFlight.Load() > 0 || r.unchecked.Load()) {
-		r.busyUntil = time.Now().Add(loadMemory)
+		r.bulk = loadMemory
+	} else if r.busy == 0 && (r.inFlight.Load() > 0 || r.unchecked.Load()) {
+		r.busy = loadMemory
 	}
 	p.rerankLocked(r)
 }
@@ -91,7 +87,7 @@ func (pl *placement) stepLocked(ctx context.Context, r *route) (entered bool, er
 		case c != r.conn && r.lane != nil && r.pendingLocked():
 			return false, pl.awaitAnswersLocked(ctx, time.Time{}, r)
 		case c != r.conn && r.rank >= rankBusy:
-			defer p.replaceRoutesLocked() // for those that are there already
+			p.replaceRoutesLocked() // lesser routes on c may now want to leave
 		}
 		r.bindLocked(c)
 	}
@@ -111,21 +107,21 @@ func (pl *placement) stepLocked(ctx context.Context, r *route) (entered bool, er
 	if r.lane = l; l.driver.Err() != nil {
 		return false, nil
 	}
-	if others, wait := pl.turnLocked(r); wait {
-		return false, pl.awaitAnswersLocked(ctx, pl.turnBy, others...)
+	if other := pl.aheadLocked(r); other != nil {
+		return false, pl.awaitAnswersLocked(ctx, pl.turnBy, other)
 	}
-	if !r.suspectLocked() {
+	if r.suspect == 0 {
 		r.version = p.routes.version.Load()
 	}
 	return l.enter(), nil
 }
 
-// leaveLaneLocked takes r off a lane that has ended, once no message of r's there can be passed.
+// leaveLaneLocked takes r off a lane that has ended, once no message of r's there can be overtaken.
 func (pl *placement) leaveLaneLocked(ctx context.Context, r *route) error {
 	l := r.lane
 	l.retire()
 	if r.pendingLocked() {
-		return pl.awaitAnswersLocked(ctx, time.Time{}, r) // or for releaseRoutes
+		return pl.awaitAnswersLocked(ctx, time.Time{}, r) // the end of the lane's flush ends this wait too
 	}
 	r.leaveLaneLocked()
 	if err := l.driver.Err(); err != nil {
@@ -172,7 +168,7 @@ func (pl *placement) awaitPingLocked(ctx context.Context, c *conn) error {
 	p := pl.pool
 	c.wantsProbe = true
 	c.wake()
-	defer p.queueLocked(need{only: c})()
+	defer p.queueLocked(need{ping: true})()
 	defer p.counts.connections.waitSince(time.Now())
 	if err := p.waitLocked(ctx, &pl.limit, nil, time.Time{}); err != nil {
 		return p.noConnectionLocked(err)
@@ -180,21 +176,15 @@ func (pl *placement) awaitPingLocked(ctx context.Context, c *conn) error {
 	return nil
 }
 
-// awaitAnswersLocked waits for the messages of the given routes, if need be until the given time.
-// It may return sooner.
-func (pl *placement) awaitAnswersLocked(ctx context.Context, until time.Time, routes ...*route) error {
+// awaitAnswersLocked waits for r's messages in flight, if need be until the given time. It may
+// return sooner.
+func (pl *placement) awaitAnswersLocked(ctx context.Context, until time.Time, r *route) error {
 	p := pl.pool
-	idle := p.routes.idle.next()
-	for _, r := range routes {
-		if !r.pendingLocked() {
-			return nil // it was answered before idle was there to say so
-		}
-		r.lane.checkLocked()
+	idle := r.idle.next()
+	if !r.pendingLocked() {
+		return nil // the last was answered before idle was there to say so
 	}
-	if r := p.routes.byDestination[pl.to]; r.suspectLocked() {
-		p.routes.trials++
-		defer func() { p.routes.trials-- }()
-	}
+	r.lane.checkLocked()
 	err := p.waitLocked(ctx, &pl.limit, idle, until)
 	if err != nil && !errors.Is(err, errPoolClosed) {
 		err = fmt.Errorf("waiting for earlier messages to reach the broker: %w", err)
@@ -202,33 +192,31 @@ func (pl *placement) awaitAnswersLocked(ctx context.Context, until time.Time, ro
 	return err
 }
 
-// turnLocked reports whether r's message should wait for others on its connection, and for which.
+// aheadLocked returns a route on r's connection whose messages r's next should wait for, or nil.
 // One that may stall or end the connection lets lesser ones leave first. A suspect has the
 // connection to itself, so that the loss of it has only one explanation.
-func (pl *placement) turnLocked(r *route) (others []*route, wait bool) {
+func (pl *placement) aheadLocked(r *route) *route {
 	p := pl.pool
-	if r.rank != rankHarmful && !pl.large || p.cfg.MaxConnections == 1 {
-		return nil, false
+	if r.rank != rankHarmful && pl.large == 0 || p.cfg.MaxConnections == 1 {
+		return nil
+	}
+	if pl.turnBy.IsZero() {
+		pl.turnBy = time.Now().Add(2 * stallTicks * tick) // by when a stall ahead is usually known
+	} else if !time.Now().Before(pl.turnBy) {
+		return nil
 	}
 	elsewhere := p.harmlessLocked(r)
 	if r.conn.worstLocked(r) < r.rank {
 		elsewhere--
 	}
 	for o := range r.conn.routes {
-		if o == r || o.lane == nil || o.rank == rankStalled || !o.pendingLocked() {
-			continue
+		leaves := o.rank < r.rank && elsewhere > 0
+		trial := o.rank == rankHarmful && (o.suspect > 0 || r.suspect > 0)
+		if o != r && o.lane != nil && (leaves || trial) && o.pendingLocked() {
+			return o
 		}
-		if o.rank < r.rank && elsewhere > 0 || o.rank == rankHarmful && (o.suspectLocked() || r.suspectLocked()) {
-			others = append(others, o)
-		}
 	}
-	if len(others) == 0 && (p.routes.trials == 0 || !r.culpritLocked() || r.suspectLocked()) {
-		return nil, false
-	}
-	if pl.turnBy.IsZero() {
-		pl.turnBy = time.Now().Add(time.Duration(2*p.quickStallTicksLocked()) * tick) // by when a stall would be known
-	}
-	return others, time.Now().Before(pl.turnBy)
+	return nil
 }
 
 // A cost is what speaks against a connection for a route. The fields are in order of weight.
@@ -243,12 +231,12 @@ type cost struct {
 	displaced int
 }
 
-// less reports whether a is better than b for r. A route that is known to do harm would rather
-// suffer it than bring it to the last good connection.
+// less reports whether a is better than b for r. A route that stalls connections would rather
+// wait behind another than stall the last good one.
 func (a cost) less(b cost, r *route) bool {
 	x := [...]int{int(a.behind), a.takesLast, a.peers, a.displaced}
 	y := [...]int{int(b.behind), b.takesLast, b.peers, b.displaced}
-	if r.culpritLocked() || r.rank == rankStalled {
+	if r.staller > 0 || r.rank == rankStalled {
 		x[0], x[1], y[0], y[1] = x[1], x[0], y[1], y[0]
 	}
 	return slices.Compare(x[:], y[:]) < 0
@@ -265,7 +253,7 @@ func (p *Pool) bestConnLocked(r *route) (best *conn, dialBy time.Time) {
 		if worst > r.rank {
 			k.behind = worst
 		}
-		// Half of a pool is too much to withhold from destinations that are only busy.
+		// A pool of two gives both connections to busy routes, or it would use only one.
 		if worst < r.rank && harmless == 1 && (r.rank > rankBusy || p.cfg.MaxConnections > 2) {
 			k.takesLast = 1
 		}
@@ -299,12 +287,16 @@ func (p *Pool) bestConnLocked(r *route) (best *conn, dialBy time.Time) {
 	}
 
 	p.growLocked()
-	switch dialBy = p.reconnect.dialBegan.Add(dialPatience); {
-	case spare == 0:
-	case least.behind > rankBusy, least.displaced > 0 && r.rank > rankBulk:
-		return nil, time.Time{}
-	case (least.behind == rankBusy || least.displaced > 0) && time.Now().Before(dialBy):
-		return nil, dialBy
+	dial := &p.reconnect
+	switch {
+	case least.behind == rankSilent && (spare > 0 || dial.dialing > 0):
+		return nil, time.Time{} // nothing would get through on best
+	case r.staller > 0 && least.takesLast+least.displaced > 0 && spare > 0 && dial.dialing == 0:
+		return nil, time.Time{} // its old connection is retired, and will be closed or recalled
+	case (least.behind > rankQuiet || least.displaced > 0) && dial.dialing > 0 && time.Now().Before(dial.dialDue):
+		return nil, dial.dialDue
+	case r.rank == rankHarmful && slices.ContainsFunc(p.conns, func(c *conn) bool { return c.driver.Err() != nil }):
+		return nil, time.Time{} // a lost connection is about to make room for the dial
 	}
 	return best, time.Time{}
 }
@@ -346,7 +338,7 @@ func (c *conn) ranksBesideLocked(r *route) [rankSilent]int {
 
 // worstLocked returns the worst rank on c, other than that of r, which may be nil.
 func (c *conn) worstLocked(r *route) rank {
-	if c.silent {
+	if c.silent || c.failedProbe {
 		return rankSilent
 	}
 	for worst, ranks := rankStalled, c.ranksBesideLocked(r); worst > rankQuiet; worst-- {
@@ -357,16 +349,15 @@ func (c *conn) worstLocked(r *route) rank {
 	return rankQuiet
 }
 
-// lendsLocked reports whether new loans may go to c. They keep away from destinations that
-// would delay them, while there is or can be room elsewhere.
+// lendsLocked reports whether new loans may go to c. They keep away from destinations that would
+// delay them while there is room elsewhere, and wait for a dial rather than join a silent connection.
 func (p *Pool) lendsLocked(c *conn) bool {
-	if !c.inService() {
+	switch worst := c.worstLocked(nil); {
+	case !c.inService():
 		return false
-	}
-	if c.worstLocked(nil) < rankBulk {
+	case worst < rankBulk:
 		return true
-	}
-	if p.reconnect.cause == nil && len(p.conns) < p.cfg.MaxConnections {
+	case worst == rankSilent && p.reconnect.cause == nil && len(p.conns) < p.cfg.MaxConnections:
 		return false
 	}
 	return !slices.ContainsFunc(p.conns, func(other *conn) bool {

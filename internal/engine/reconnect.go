@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,17 +27,19 @@ type reconnect struct {
 	backoff   *backoff.ExponentialBackOff
 	failedAt  time.Time
 
-	dialBegan    time.Time     // the latest
-	quickestDial time.Duration // of those that succeeded
-	silent       driver.Conn   // the latest that did not answer a ping, until a dial succeeds
+	lastDial time.Duration // how long the latest success took
+	// dialDue is when the latest dial should be over. Until then, a sender would rather wait
+	// for it than share a connection with a worse destination.
+	dialDue time.Time
+	silent  driver.Conn // the latest that did not answer a ping, until a dial succeeds
 }
 
 // refusedLoginPause is how long a refused login is not tried again, unless a caller needs a
 // connection. Repeating it for nobody could get the account locked.
 const refusedLoginPause = 5 * time.Minute
 
-// maxRoundTrips bounds quickestDial, which may have spent its time on brokers that are down.
-const maxRoundTrips = 2 * time.Second
+// A dial is due after twice the time of the last, within these bounds.
+const minDialWait, maxDialWait = 200 * time.Millisecond, time.Second
 
 func (r *reconnect) refused() bool {
 	return r.cause != nil && Permanent(r.cause) && time.Since(r.failedAt) < refusedLoginPause
@@ -72,7 +73,7 @@ func (p *Pool) queueLocked(n need) (leave func()) {
 	switch {
 	case n.loan != nil:
 		waiting = &r.waitingLoans
-	case n.only != nil:
+	case n.ping:
 		waiting = &r.waitingPings
 	}
 	*waiting++
@@ -176,11 +177,11 @@ func (p *Pool) startDialLocked() {
 	for _, c := range p.conns {
 		p.paceLocked(c) // its watcher may not have noticed yet
 	}
-	r.dialBegan = time.Now()
 	delay, opts := time.Until(r.notBefore), driver.ConnectOptions{Silent: r.silent}
 	if p.opts.FailFast && r.waiting() > 0 {
 		delay = 0
 	}
+	r.dialDue = time.Now().Add(min(max(delay, 0)+max(2*r.lastDial, minDialWait), maxDialWait))
 	p.workers.Go(func() {
 		var dc driver.Conn
 		err := Sleep(p.closing, delay)
@@ -222,7 +223,7 @@ func (p *Pool) dialSucceeded(dc driver.Conn, took time.Duration) *conn {
 	defer p.mu.Unlock()
 	r := &p.reconnect
 	r.dialing--
-	r.quickestDial, r.silent = min(cmp.Or(r.quickestDial, maxRoundTrips), max(took, 1)), nil
+	r.lastDial, r.silent = took, nil
 	if r.cause != nil {
 		r.cause, r.notBefore = nil, time.Time{}
 		r.backoff.Reset()

@@ -3,76 +3,55 @@ package engine
 import (
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 )
 
 const (
 	// A body of largeBody bytes delays the messages behind it noticeably.
-	largeBody = 512 << 10
+	largeBody = 256 << 10
 
-	// A destination floods if floodBytes are handed over for it within one tick of the
-	// monitor. A message counts for its body and messageBytes more, unless its body is below
-	// mediumBody and its sender waits for it.
-	floodBytes   = 512 << 10
-	messageBytes = 1 << 10
-	mediumBody   = 64 << 10
-	// It also floods if the broker owes it floodCount confirmations.
-	floodCount = 256
+	// A destination floods if it is sent floodBytes of BestEffort messages within one tick of
+	// the monitor, where each counts for its body and messageBytes more. It also floods if the
+	// broker owes it floodCount confirmations.
+	floodBytes   = 128 << 10
+	messageBytes = 256
+	floodCount   = 256
 
-	// A destination keeps its rank for loadMemory after it was busy or bulk, and for
-	// harmMemory after it stalled or lost a connection.
-	loadMemory = 5 * time.Second
-	harmMemory = time.Minute
-
-	// Idle routes are dropped when the table has minSweep entries, or has doubled.
+	// Idle routes are dropped when the table has grown by minSweep entries, and by a quarter.
 	minSweep = 512
 )
 
-// A rank says how much a destination, or the worst one on a connection, can delay others.
-type rank uint8
-
-const (
-	rankQuiet   rank = iota // one message at a time
-	rankBusy                // several; ActiveMQ stops reading a connection for such a burst
-	rankBulk                // large bodies, or a flood
-	rankHarmful             // it has stalled or lost a connection, or is suspected of that
-	rankStalled             // the broker is not answering its messages
-	rankSilent              // a connection on which the broker answers not even a ping
-)
-
 // A route is the connection that a destination's messages take, and what is known of how that
-// destination behaves. It changes its lane only when none of its messages could be passed.
+// destination behaves. It changes its lane only when no message of its own could be overtaken.
 type route struct {
 	to driver.Destination
 
 	inFlight atomic.Int64 // messages that are being handed over, or await their confirmation
-	load     atomic.Int64 // see floodBytes
+	load     atomic.Int64 // of all its BestEffort messages so far; see floodBytes
+	idle     signal       // it may have nothing in flight any more
 
 	unchecked  flag // it has BestEffort messages that no check of its lane covers yet
 	overlapped flag // since the last tick, a send found another in flight
-	answered   flag // since the last tick
-	succeeded  flag // since it became a suspect
+	answered   flag // since the last tick, the broker has confirmed or refused a message
 	failed     flag // since the last tick, a message that was written has failed
+	succeeded  flag // since it became a suspect
 	durable    flag // it has carried a Durable message
 
 	// Guarded by Pool.mu.
-	conn     *conn  // nil if it has none
-	lane     *lane  // on conn; nil before its first message there
-	rank     rank   // counted in conn.ranks
-	version  uint64 // routeTable.version when its place was last found good
-	checking bool   // it has BestEffort messages that its lane's check is waiting for
+	record
+	conn    *conn  // nil if it has none
+	lane    *lane  // on conn; nil before its first message there
+	rank    rank   // counted in conn.ranks
+	version uint64 // routeTable.version when its place was last found good
 
-	busyUntil, bulkUntil time.Time
-	// A culprit has stalled or lost a connection by itself. A suspect was one of several, and
-	// stops being one with its first success.
-	culpritUntil, suspectUntil time.Time
-	cutAt                      time.Time // when the pool last cut its connection
+	checking                          bool  // it has BestEffort messages that its lane's check is waiting for
+	loadAtTick, loadAtCheck, loadRead int64 // load at the last tick, at that check, and as far as the broker has read
+	largest                           int64 // of its large bodies since it was last idle
 
-	flooded, large bool // see conn.uploading
-	silentTicks    int  // in a row, with messages in flight and no answer
-	passedTicks    int  // of those, since the broker answered for another destination
+	silentTicks int  // in a row, with messages in flight and no answer
+	overtaken   bool // in that time, the broker has answered a later ping
+	reported    bool // that stall has been logged
 }
 
 // A flag is an atomic.Bool that is cheap to set again and again from many goroutines.
@@ -91,12 +70,11 @@ type routeTable struct {
 	// reads inFlight. So no route moves under a sender that took the shortcut.
 	version atomic.Uint64
 	last    atomic.Pointer[shortcut]
-	idle    signal // some route's messages have all been answered
 
 	// Guarded by Pool.mu.
 	byDestination map[driver.Destination]*route
 	sweepAt       int
-	trials        int // senders that wait to try a suspect
+	slowest       float64 // the longest recent wait for an answer on a connection, in ticks
 	monitoring    bool
 }
 
@@ -127,76 +105,44 @@ func (r *route) begin() (overlaps bool) {
 	return overlaps
 }
 
-// end undoes r.begin.
-func (t *routeTable) end(r *route) {
+// end undoes begin.
+func (r *route) end() {
 	if r.inFlight.Add(-1) == 0 {
-		t.idle.notify()
+		r.idle.notify()
 	}
 }
 
-func (r *route) noteAnswer(err error) {
-	r.answered.set()
-	if err == nil {
+// settle ends a message that had its outcome. It takes no lock, since a driver may hold one of
+// its own. r is nil for a loan's message.
+func (r *route) settle(err error) {
+	switch {
+	case r == nil:
+		return
+	case err == nil:
+		r.answered.set()
 		r.succeeded.set()
-	} else if !errors.Is(err, driver.ErrNotSent) {
+	case errors.Is(err, driver.ErrRejected):
+		r.answered.set()
+		r.failed.set()
+	case errors.Is(err, driver.ErrOutcomeUnknown):
 		r.failed.set()
 	}
+	r.end()
 }
 
-// A tracked is a confirmed message's part in its route. The zero value has none.
-type tracked struct {
-	table *routeTable
+// A routeOutcome is the Outcome of a pipelined message.
+type routeOutcome struct {
 	route *route
+	next  driver.Outcome
 }
 
-// settle takes no lock, since a driver may hold one of its own.
-func (t tracked) settle(err error) {
-	if t.route != nil {
-		t.route.noteAnswer(err)
-		t.table.end(t.route)
-	}
-}
-
-// A trackedOutcome is the Outcome of a pipelined message.
-type trackedOutcome struct {
-	tracked
-	next driver.Outcome
-}
-
-func (o *trackedOutcome) Settle(err error) {
-	o.settle(err)
+func (o *routeOutcome) Settle(err error) {
+	o.route.settle(err)
 	o.next.Settle(err)
 }
 
 func (r *route) pendingLocked() bool {
 	return r.inFlight.Load() > 0 || r.unchecked.Load() || r.checking
-}
-
-func (r *route) suspectLocked() bool { return !r.suspectUntil.IsZero() }
-func (r *route) culpritLocked() bool { return !r.culpritUntil.IsZero() }
-
-// rerankLocked brings r.rank up to date.
-func (p *Pool) rerankLocked(r *route) {
-	var next rank
-	switch {
-	case r.silentTicks >= p.stallTicksLocked(r):
-		next = rankStalled
-	case r.culpritLocked(), r.suspectLocked():
-		next = rankHarmful
-	case !r.bulkUntil.IsZero():
-		next = rankBulk
-	case !r.busyUntil.IsZero():
-		next = rankBusy
-	}
-	if next == r.rank {
-		return
-	}
-	if c := r.conn; c != nil {
-		c.ranks[r.rank]--
-		c.ranks[next]++
-	}
-	r.rank = next
-	p.replaceRoutesLocked()
 }
 
 // replaceRoutesLocked has each route's next sender look for the best connection again.
@@ -224,8 +170,19 @@ func (r *route) bindLocked(c *conn) {
 
 func (r *route) leaveLaneLocked() {
 	r.lane, r.checking, r.version = nil, false, 0
-	r.silentTicks, r.passedTicks = 0, 0
+	r.silentTicks, r.overtaken, r.loadRead = 0, false, r.load.Load()
 	r.unchecked.Store(false)
+}
+
+// releaseLocked takes r off a lane that has been flushed. If senders still wait there, their
+// messages stay behind with r, and a new route takes over the destination and its record.
+func (p *Pool) releaseLocked(r *route) {
+	if r.leaveLaneLocked(); r.inFlight.Load() > 0 {
+		next := &route{to: r.to, record: r.record}
+		r.bindLocked(nil)
+		p.routes.byDestination[r.to] = next
+		p.rerankLocked(next)
+	}
 }
 
 func (p *Pool) routeLocked(to driver.Destination) *route {
@@ -251,7 +208,7 @@ func (p *Pool) sweepRoutesLocked() {
 			delete(t.byDestination, to)
 		}
 	}
-	t.sweepAt = 2 * len(t.byDestination)
+	t.sweepAt = len(t.byDestination) + max(len(t.byDestination)/4, minSweep)
 	p.checkLanesLocked() // so that the next sweep finds the rest idle
 }
 

@@ -118,22 +118,20 @@ func (s *Sender) handOver(ctx context.Context, path *shortcut, pc *parcel) (w *w
 	defer func() {
 		pr.release(ctx)
 		if !awaited {
-			s.pool.routes.end(r)
+			r.end()
 		}
 		l.queueing.Leave()
 	}()
 	if m.Guarantee == driver.Durable {
 		r.durable.set()
 	}
-	pc.tracked = tracked{&s.pool.routes, r}
+	pc.route = r
 	if w, err = pc.queue(ctx, pr.driver, &s.losses); err != nil {
 		return nil, pr.driver.Err() != nil, err
 	}
 	if awaited = m.Guarantee != driver.BestEffort; !awaited {
-		r.unchecked.set()
-	}
-	if !awaited || len(m.Body) >= mediumBody {
 		r.load.Add(int64(len(m.Body)) + messageBytes)
+		r.unchecked.set()
 	}
 	if w != nil {
 		l.waiting.Enter() // it closes only after queueing has emptied
@@ -145,7 +143,7 @@ func (s *Sender) handOver(ctx context.Context, path *shortcut, pc *parcel) (w *w
 func (p *Pool) takeShortcut(destination string, pc *parcel) *shortcut {
 	t := &p.routes
 	last := t.last.Load()
-	if last == nil || last.destination != destination || pc.large() || !last.producer.usable() {
+	if last == nil || last.destination != destination || pc.large() > 0 || !last.producer.usable() {
 		return nil
 	}
 	overlaps := last.route.begin()
@@ -156,7 +154,7 @@ func (p *Pool) takeShortcut(destination string, pc *parcel) *shortcut {
 		}
 		last.lane.queueing.Leave()
 	}
-	t.end(last.route)
+	last.route.end()
 	return nil
 }
 
@@ -178,7 +176,7 @@ func (p *Pool) findPath(ctx context.Context, destination string, pc *parcel) (_ 
 		path.producer, err = l.producers.openUncached(ctx, to)
 	}
 	if err != nil {
-		p.routes.end(path.route)
+		path.route.end()
 		l.queueing.Leave()
 		return nil, l.driver.Err() != nil, err
 	}

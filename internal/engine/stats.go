@@ -100,18 +100,18 @@ func (p *Pool) Stats() Stats {
 	s.Waiting += p.reconnect.waiting() + p.reconnect.waitingPings
 	s.Connections.Open = len(p.conns)
 	for _, r := range p.routes.byDestination {
-		if r.silentTicks >= p.reportTicksLocked(r) {
+		if r.reportable() {
 			s.StalledDestinations++
 		}
 	}
 	for _, c := range p.conns {
-		if blocked(c) != nil {
+		if c.blocked() != nil {
 			s.BlockedConnections++
 		}
 		s.Sessions.Open += c.sessions + len(c.lanes)
 		s.Producers.Open += int(c.producers.Load())
 	}
-	if p.blockedLocked() != nil {
+	if p.noteBlockLocked() != nil {
 		s.BlockedConnections = max(s.BlockedConnections, 1) // between one connection and the next
 	}
 	return s

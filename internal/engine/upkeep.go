@@ -85,29 +85,21 @@ func (p *Pool) lose(c *conn) {
 	why, err := byLoss, c.driver.Err()
 	p.mu.Lock()
 	p.judgeLocked(c)
-	culprit := c.culprit
+	to := c.sendingTo
 	p.mu.Unlock()
 	if errors.Is(err, driver.ErrClosed) {
 		why = byLevel // its borrower could not make it clean
-	} else {
-		p.logLoss(c, err, culprit)
+	} else if n, ok := p.lossLog.Allow(); ok {
+		sendingTo := zap.Skip()
+		if to.Name != "" {
+			sendingTo = zap.Stringer("sending_to", to)
+		}
+		p.log.Warn("connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.born)), zap.Int64("times", n))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.paceLocked(c)
 	p.retireLocked(c, why)
-}
-
-func (p *Pool) logLoss(c *conn, err error, culprit *route) {
-	n, ok := p.lossLog.Allow()
-	if !ok {
-		return
-	}
-	sendingTo := zap.Skip()
-	if culprit != nil {
-		sendingTo = zap.Stringer("sending_to", culprit.to)
-	}
-	p.log.Warn("connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.born)), zap.Int64("times", n))
 }
 
 func (p *Pool) closeConn(c *conn) {
@@ -163,7 +155,7 @@ func (p *Pool) recall(c *conn) (overdue bool) {
 	if !c.retired.revocable() || c.users == 0 || r.waiting() == 0 || !full && r.cause == nil {
 		return false
 	}
-	c.retired, c.judged = "", false
+	c.retired, c.wantsProbe = "", c.failedProbe
 	p.replaceRoutesLocked()
 	return c.overdue
 }
@@ -185,7 +177,7 @@ func (p *Pool) idleCheckPeriod() time.Duration {
 func (p *Pool) checkIdle(c *conn, idle *idleness, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.blockedLocked() // for the log, if no caller asks
+	_ = p.noteBlockLocked() // for the log, if no caller asks
 	touched := c.touched.Swap(false)
 	if touched {
 		idle.touched = now
@@ -222,8 +214,8 @@ func (p *Pool) probe(c *conn) {
 	}
 	// A new connection would be blocked just the same.
 	var err error
-	if blocked(c) == nil {
-		if err = guard(func() error { return c.driver.Ping(ctx) }); blocked(c) != nil {
+	if c.blocked() == nil {
+		if err = guard(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil {
 			err = nil
 		}
 	}
@@ -241,12 +233,11 @@ func (p *Pool) probe(c *conn) {
 	c.wantsProbe = false
 	if err == nil {
 		c.doubted.Store(false)
-		c.silent = c.silent && c.pinging
+		c.failedProbe = false
 		p.replaceRoutesLocked()
 		return
 	}
-	c.silent, p.reconnect.silent = true, c.driver
-	p.judgeLocked(c)
+	c.failedProbe, p.reconnect.silent = true, c.driver
 	p.retireLocked(c, byProbe)
 	// What silenced this one has probably silenced the rest. Check them all at
 	// once, so that a caller does not wait for each in turn.
