@@ -11,6 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 type conn struct {
@@ -21,10 +22,15 @@ type conn struct {
 
 	queues, exchanges amqpbase.Checked // those that exist
 	writable          amqpbase.Checked // the exchanges that have accepted a message
+
+	nacks         *amqpbase.Nacks
+	extraChannels chan struct{} // a token for each channel that a session may keep beyond its first
 }
 
 func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings, opts driver.ConnectOptions) *conn {
 	c := &conn{Life: amqpbase.NewLife(abort, settings.ConfirmTimeout), client: client, settings: settings, clientID: opts.ClientID}
+	c.nacks = amqpbase.NewNacks(c.Life, c.findQueue)
+	c.extraChannels = make(chan struct{}, client.Config.ChannelMax/extraChannelShare)
 	closes := client.NotifyClose(make(chan *amqp.Error, 1))
 	c.Go(func() {
 		reason := <-closes
@@ -88,7 +94,9 @@ func (c *conn) explain(err error) error {
 		return c.Err()
 	case !errors.As(err, &e): // a failed write
 		return c.Fail(fmt.Errorf("connection lost: %w", err))
-	case e.Server && e.Code == amqp.NotFound:
+	case c.tokenExpired(e):
+		return c.Fail(fmt.Errorf("%w: %w", errTokenExpired, err))
+	case e.Server && e.Code == amqp.NotFound && !rabbitroute.Unavailable(e.Reason):
 		return fault.Rejected(fault.Mark(err, driver.ErrDestinationGone))
 	case e.Server:
 		return fault.Rejected(err)

@@ -31,6 +31,9 @@ type Config struct {
 
 	// Credentials is called for each connection, and overrides the login in the
 	// address. With neither, the login is guest.
+	//
+	// If the password is a JSON Web Token that expires, it is called again from half
+	// of the token's life on, and the broker gets the new token on the open connection.
 	Credentials func(ctx context.Context) (driver.Credentials, error)
 
 	// ConnectTimeout bounds one attempt at one broker. The default is 10 s, and
@@ -70,8 +73,9 @@ func (c *Config) settings() (amqpbase.Settings, error) {
 
 // A Connector dials RabbitMQ for a pool. It is safe for concurrent use.
 type Connector struct {
-	settings amqpbase.Settings
-	dialer   *failover.Dialer // nil for Wrap
+	settings    amqpbase.Settings
+	dialer      *failover.Dialer // nil for Wrap
+	credentials func(context.Context) (driver.Credentials, error)
 
 	wrapped        func(context.Context) (*amqp.Connection, error)
 	connectTimeout time.Duration
@@ -88,7 +92,7 @@ func New(url string, cfg Config) (*Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Connector{settings: settings, dialer: dialer}, nil
+	return &Connector{settings: settings, dialer: dialer, credentials: cfg.Credentials}, nil
 }
 
 // Wrap returns a connector that gets its connections from dial, and then owns
@@ -140,6 +144,9 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		}
 		cn := newConn(client, socket.Abort, &c.settings, opts)
 		socket.Bypass(cn.Lone)
+		cn.RenewToken(a.Endpoint.Credentials.Password, c.credentials, func(token string) error {
+			return client.UpdateSecret(token, "the token is about to expire")
+		})
 		return cn, nil
 	})
 }

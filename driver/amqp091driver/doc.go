@@ -5,7 +5,10 @@
 // [WithChannel] lends a native channel, for declaring topology and the like.
 //
 // A session is a channel in confirm mode. If the broker closes it, the session
-// opens another.
+// opens another. While several destinations have unconfirmed messages it takes a
+// channel for each, so that one whose queue does not answer holds up no other. It
+// keeps at most 8, and further destinations share those. All sessions together
+// keep no more than an eighth of channel_max beyond their first.
 //
 // # Destinations
 //
@@ -20,6 +23,10 @@
 // unless it is Mandatory.
 // If a bound queue is full, or goes at that moment, the send is ErrOutcomeUnknown,
 // since other queues may have the message.
+//
+// RabbitMQ gives the same answer for a full queue and for one that has failed, so the
+// driver then asks the queue, with a passive declaration. If it answers within 2 s the
+// send is ErrRejected, and otherwise ErrOutcomeUnknown.
 //
 // # Limits
 //

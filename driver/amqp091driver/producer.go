@@ -15,11 +15,12 @@ import (
 
 // A producer is a checked route. It has no counterpart at the broker.
 type producer struct {
-	session  *session
-	route    rabbitroute.Route
-	closed   atomic.Bool
-	accepted atomic.Bool // the route is known to take messages
-	stale    atomic.Pointer[error]
+	session   *session
+	route     rabbitroute.Route
+	publisher *publisher
+	closed    atomic.Bool
+	accepted  atomic.Bool // the route is known to take messages
+	stale     atomic.Pointer[error]
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
@@ -44,6 +45,7 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 		checked.Add(key)
 	}
 	p.accepted.Store(route.Kind != rabbitroute.Exchange)
+	p.publisher = s.publisherOf(route)
 	return p, nil
 }
 
@@ -98,13 +100,14 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	out := &transfer{producer: p, mandatory: t.Message.Mandatory || p.route.Mandatory()}
 	size, err := s.conn.encode(&out.message, &t.Message)
 	if err == nil {
-		out.Slot, err = s.window.Admit(ctx, &t, size)
+		out.Slot, err = p.publisher.window.Admit(ctx, &t, size)
 	}
 	if err != nil {
 		return fault.NotSent(err)
 	}
 	out.message.Body = bytes.Clone(t.Message.Body)
-	s.outbox.Push(out)
+	p.publisher.users.Add(1)
+	p.publisher.outbox.Push(out)
 	return nil
 }
 
@@ -119,6 +122,8 @@ func (p *producer) Err() error {
 }
 
 func (p *producer) Close(context.Context) error {
-	p.closed.Store(true)
+	if !p.closed.Swap(true) {
+		p.session.releasePublisher(p.publisher)
+	}
 	return nil
 }

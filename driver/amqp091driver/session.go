@@ -2,25 +2,23 @@ package amqp091driver
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 type session struct {
 	*amqpbase.Scope
-	conn   *conn
-	window *amqpbase.Window
-	outbox *amqpbase.Queue[*transfer]
+	conn     *conn
+	channels *channelSet
 
-	// channel belongs to outbox's goroutine while any transfer is unsettled.
-	channel *channel
+	mu         sync.Mutex
+	publishers map[publisherKey]*publisher
 }
 
 func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {
@@ -28,38 +26,34 @@ func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Scope: c.NewScope(), conn: c, channel: ch}
-	s.window = s.NewWindow()
-	s.outbox = amqpbase.NewQueue(c.Life, s.publish)
-	return s, nil
+	return &session{Scope: c.NewScope(), conn: c, channels: newChannelSet(c, ch), publishers: make(map[publisherKey]*publisher)}, nil
 }
 
-func (s *session) Close(ctx context.Context) error {
-	return s.Scope.Close(ctx, func() { s.channel.close() })
+func (s *session) Close(ctx context.Context) error { return s.Scope.Close(ctx, s.channels.close) }
+
+// publisherOf returns the publisher for r, with one more user. The session keeps it until
+// releasePublisher has been called for each.
+func (s *session) publisherOf(r rabbitroute.Route) *publisher {
+	key := publisherKey{r.Exchange, r.Key}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.publishers[key]
+	if p == nil {
+		p = newPublisher(s, key)
+		s.publishers[key] = p
+	}
+	p.users.Add(1)
+	return p
 }
 
-// publish writes a transfer, on a new channel if the broker has closed the old.
-func (s *session) publish(t *transfer) {
-	t.Owe()
-	for {
-		if err := s.conn.Err(); err != nil {
-			t.Settle(fault.NotSent(err))
-			return
-		}
-		err := s.channel.publish(t)
-		if err == nil {
-			return
-		}
-		if !errors.Is(err, amqp.ErrClosed) { // a write failed part of the way
-			t.Settle(fault.Unknown(s.conn.explain(err)))
-			return
-		}
-		ch, err := s.conn.openConfirmChannel()
-		if err != nil {
-			t.Settle(fault.NotSent(err))
-			return
-		}
-		s.channel = ch
+func (s *session) releasePublisher(p *publisher) {
+	if p.users.Add(-1) > 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.users.Load() == 0 && s.publishers[p.key] == p {
+		delete(s.publishers, p.key)
 	}
 }
 

@@ -50,7 +50,7 @@ func activeMQAddress(d driver.Destination) (string, targetKind, error) {
 
 func (activeMQ) target(d driver.Destination) (target, error) {
 	address, kind, err := activeMQAddress(d)
-	return target{kind: kind, address: address}, cmp.Or(err, jmsname.ActiveMQ.CheckOptions(d))
+	return target{kind: kind, address: address, several: jmsname.ActiveMQ.Several(d)}, cmp.Or(err, jmsname.ActiveMQ.CheckOptions(d))
 }
 
 func (a activeMQ) source(sub driver.Subscription) (source, error) {

@@ -72,6 +72,9 @@ func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func()
 	if cn.dialect, err = dialectOf(cn); err == nil {
 		err = cn.awaitRefusal(ctx)
 	}
+	if err == nil {
+		err = cn.awaitVirtualHost(ctx)
+	}
 	if err != nil {
 		_ = cn.Fail(err)
 		_ = cn.Close(ctx)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -30,6 +31,9 @@ type Config struct {
 
 	// Credentials is called for each connection, and overrides the login in the
 	// address. With neither, the login is anonymous.
+	//
+	// If the password is a JSON Web Token that expires, it is called again from half
+	// of the token's life on, and RabbitMQ gets the new token on the open connection.
 	Credentials func(ctx context.Context) (driver.Credentials, error)
 
 	// ConnectTimeout bounds one attempt at one broker. The default is 10 s, and
@@ -69,8 +73,11 @@ func (c *Config) settings() (amqpbase.Settings, error) {
 
 // A Connector dials an AMQP 1.0 broker for a pool. It is safe for concurrent use.
 type Connector struct {
-	settings amqpbase.Settings
-	dialer   *failover.Dialer // nil for Wrap
+	settings    amqpbase.Settings
+	dialer      *failover.Dialer // nil for Wrap
+	credentials func(context.Context) (driver.Credentials, error)
+
+	qpidHosts *sync.Map // has the hosts whose latest connection was to Qpid; nil for Wrap
 
 	wrapped        func(context.Context) (*amqp.Conn, error)
 	connectTimeout time.Duration
@@ -88,7 +95,7 @@ func New(url string, cfg Config) (*Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Connector{settings: settings, dialer: dialer}, nil
+	return &Connector{settings: settings, dialer: dialer, credentials: cfg.Credentials, qpidHosts: new(sync.Map)}, nil
 }
 
 // Wrap returns a connector that gets its connections from dial, and then owns
@@ -134,7 +141,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		// Given several mechanisms, the client would follow the broker's order of
 		// preference. So each is tried alone, on a new socket.
 		for _, m := range mechanisms(a.Endpoint) {
-			if cn, err = c.handshake(ctx, a, m, opts); !notOffered(err) {
+			if cn, err = c.open(ctx, a, m, opts); !notOffered(err) {
 				break
 			}
 		}
@@ -142,22 +149,30 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 	})
 }
 
-func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, m address.Mechanism, opts driver.ConnectOptions) (driver.Conn, error) {
+// handshake dials once. bare is for hostname.
+func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, m address.Mechanism, bare bool, opts driver.ConnectOptions) (driver.Conn, error) {
 	raw, err := a.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	socket := amqpbase.NewSocket(raw)
 	// The attempt's end closes the socket, which ends the handshake.
-	client, err := amqp.NewConn(context.WithoutCancel(ctx), socket, c.clientOptions(a.Endpoint, m, opts))
+	client, err := amqp.NewConn(context.WithoutCancel(ctx), socket, c.clientOptions(a.Endpoint, m, bare, opts))
 	if err != nil {
 		return nil, diagnose(socket, a.Endpoint, err)
+	}
+	if a.Endpoint.VirtualHost != "" && bare != isQpid(client) {
+		_ = client.Close()
+		return nil, errOtherHostname
 	}
 	cn, err := c.newConn(ctx, client, socket.Abort, identity{opts.ClientID, opts.ClientID != ""}, a.Endpoint.AMQP.ChannelMax)
 	if err != nil {
 		return nil, err
 	}
 	socket.Bypass(cn.Lone)
+	if b, ok := cn.dialect.(*rabbitMQ); ok {
+		cn.RenewToken(a.Endpoint.Credentials.Password, c.credentials, b.updateToken)
+	}
 	return cn, nil
 }
 
@@ -183,12 +198,9 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 	return cn, nil
 }
 
-func (c *Connector) clientOptions(e address.Endpoint, m address.Mechanism, opts driver.ConnectOptions) *amqp.ConnOptions {
+func (c *Connector) clientOptions(e address.Endpoint, m address.Mechanism, bare bool, opts driver.ConnectOptions) *amqp.ConnOptions {
 	o := &amqp.ConnOptions{ContainerID: opts.ClientID, SASLType: saslType(m, e.Credentials), MaxSessions: e.AMQP.ChannelMax, IdleTimeout: -1}
-	o.HostName, _, _ = net.SplitHostPort(e.Host)
-	if e.VirtualHost != "" {
-		o.HostName = "vhost:" + e.VirtualHost // RabbitMQ's convention
-	}
+	o.HostName = hostname(e, bare)
 	if d := cmp.Or(e.AMQP.HeartBeat, c.settings.HeartBeat); d > 0 {
 		o.IdleTimeout = 2 * min(max(d, time.Second), 24*time.Hour) // the client advertises half
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 // A dialect is what AMQP 1.0 leaves to the broker: addresses, topology and the
@@ -18,6 +19,9 @@ type dialect interface {
 	declare(driver.Destination) error
 	// missing reports whether an error says that a queue or topic does not exist.
 	missing(*amqp.Error) bool
+	// rejected passes the fate of a message that the broker rejected to settle, perhaps later.
+	// The reason may be nil.
+	rejected(to *target, reason *amqp.Error, settle func(error))
 
 	// These two are driver.DeadLetterer's.
 	IsQueue(driver.Destination) bool
@@ -37,6 +41,11 @@ type target struct {
 	kind    targetKind
 	address string
 	options amqp.SenderOptions
+	route   rabbitroute.Route // on RabbitMQ
+	// several says that the address is a list or a pattern, which stands for several queues.
+	several bool
+	// ordersByLink says that a message can pass an unsettled one that took another link.
+	ordersByLink bool
 	// permission, if set, names the permission that the link needs, on a broker
 	// that ends the whole session for lack of it.
 	permission string
@@ -84,16 +93,23 @@ type source struct {
 // errExclusive refuses Subscription.Exclusive.
 var errExclusive = fmt.Errorf("%w: AMQP 1.0 has no exclusive consumers; make the queue exclusive on Artemis, or give it x-single-active-consumer on RabbitMQ", driver.ErrUnsupported)
 
+// productOf returns what the broker calls itself, in lower case.
+func productOf(client *amqp.Conn) string {
+	product, _ := client.Properties()["product"].(string)
+	return strings.ToLower(product)
+}
+
 func dialectOf(c *conn) (dialect, error) {
-	product, _ := c.client.Properties()["product"].(string)
 	version, _ := c.client.Properties()["version"].(string)
-	switch product = strings.ToLower(product); {
+	switch product := productOf(c.client); {
 	case product == "activemq":
 		return activeMQ{newJMS(c, false)}, nil
+	case isQpid(c.client):
+		return qpid{newJMS(c, false)}, nil
 	case !strings.Contains(product, "rabbitmq"):
 		return newJMS(c, strings.Contains(product, "artemis")), nil
 	case strings.HasPrefix(version, "3."):
 		return nil, fmt.Errorf("%w: AMQP 1.0 needs RabbitMQ 4, and this is %s; use amqp091driver", driver.ErrInvalid, version)
 	}
-	return &rabbitMQ{conn: c}, nil
+	return newRabbitMQ(c), nil
 }

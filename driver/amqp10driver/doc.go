@@ -1,7 +1,7 @@
 // Package amqp10driver connects a pool to a broker over AMQP 1.0, through
-// github.com/Azure/go-amqp. It knows RabbitMQ 4, ActiveMQ Artemis and ActiveMQ
-// Classic, and treats any other broker by the conventions of the JMS mapping, as it
-// does Artemis.
+// github.com/Azure/go-amqp. It knows RabbitMQ 4, ActiveMQ Artemis, ActiveMQ Classic
+// and Qpid Broker-J, and treats any other broker by the conventions of the JMS mapping,
+// as it does Artemis.
 //
 // [New] takes an address, and [Wrap] an application's own dial function.
 // [WithSession] lends a native session.
@@ -43,9 +43,19 @@
 // encoding as the body, unless its AMQP connector has transport.transformer=jms, and a
 // STOMP consumer loses its connection when it acknowledges a message with a MessageID.
 //
+// On Qpid a topic is an exchange, a header holds no list or table, and DeadLetter must be
+// ByCopy. If the address names a virtual host, a connector's first connection to Qpid is
+// dialled twice, since RabbitMQ wants that name written differently.
+//
 // Artemis does not mark as redelivered the messages of a connection that was lost.
 // If a queue that is bound to a RabbitMQ topic or exchange is full, or goes at that
 // moment, the send is ErrOutcomeUnknown, since other queues may have the message.
+// So is a refusal for a topic on other brokers, or for a list of queues on ActiveMQ,
+// unless it is for lack of permission or for a fault in the message.
+//
+// Before version 4.3 RabbitMQ gives the same answer for a full queue and for one that has
+// failed, so the driver then asks the queue. If it answers within 2 s the send is
+// ErrRejected, and otherwise ErrOutcomeUnknown.
 //
 // A header of type int arrives as an int64, and a uint as a uint64. Priority 4 is
 // the protocol's default, which the client does not write: it arrives as no

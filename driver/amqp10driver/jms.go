@@ -16,6 +16,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/deadname"
+	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/jmsname"
 	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
@@ -138,6 +139,34 @@ func (j *jms) setOptions(s *source, sub driver.Subscription) (err error) {
 	}
 	return err
 }
+
+// rejected is certain of a refusal only if the broker cannot have stored the message first: in
+// one queue before another turned out to be full, or before something went wrong inside it.
+func (j *jms) rejected(to *target, reason *amqp.Error, settle func(error)) {
+	err := errors.New("no reason given; a queue may be full")
+	if reason != nil {
+		err = j.conn.explain(reason)
+	}
+	switch {
+	case gone(err) && !to.several, hasCondition(err, refusedUnrouted...):
+		err = fault.Rejected(err)
+	case to.kind == toTopic, to.several:
+		err = amqpbase.Bystander(fmt.Errorf("%w; other queues may have the message", err))
+	case hasCondition(err, brokerFailures...):
+		err = fault.Unknown(err)
+	default:
+		err = fault.Rejected(err)
+	}
+	settle(err)
+}
+
+var (
+	// refusedUnrouted are the conditions that concern the sender or the message, and no one queue.
+	refusedUnrouted = []amqp.ErrCond{amqp.ErrCondUnauthorizedAccess, amqp.ErrCondDecodeError, amqp.ErrCondInvalidField, amqp.ErrCondMessageSizeExceeded}
+	// brokerFailures are those for a fault of the broker. ActiveMQ and Artemis say "failed" for any
+	// exception that they have no condition for, such as one of their store.
+	brokerFailures = []amqp.ErrCond{"failed", amqp.ErrCondInternalError}
+)
 
 func (*jms) missing(e *amqp.Error) bool { return saysMissing(e) }
 

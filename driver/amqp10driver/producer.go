@@ -14,7 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 // probeInterval keeps a topic with no subscriber from costing a probe for each message.
@@ -47,6 +47,7 @@ type transfer struct {
 	message   *outgoing
 	receipt   amqp.SendReceipt
 	mandatory bool
+	ticket    inflight.Ticket // of lane.unsettled, or 0
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
@@ -68,7 +69,7 @@ func (s *session) openProducer(ctx context.Context, to driver.Destination, decla
 		return nil, err
 	}
 	p := &producer{session: s, destination: to, target: t}
-	p.awaiting = amqpbase.NewQueue(s.conn.Life, func(t *transfer) { t.finish(t.await()) })
+	p.awaiting = amqpbase.NewQueue(s.conn.Life, (*transfer).await)
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
@@ -223,6 +224,9 @@ func refusedLocally(err error) bool {
 // transmit runs on the lane's goroutine, and waits there for credit.
 func (t *transfer) transmit() {
 	p, c := t.producer, t.producer.session.conn
+	if p.target.ordersByLink {
+		p.lane.keepOrder(t)
+	}
 	err := c.Err()
 	if err == nil {
 		err = p.linkErr()
@@ -244,12 +248,12 @@ func (t *transfer) transmit() {
 	case refusedLocally(err):
 		t.finish(fault.Rejected(fmt.Errorf("%w: the broker takes at most %d bytes", driver.ErrTooLarge, p.sender.MaxMessageSize())))
 	default:
-		t.finish(fault.Unknown(c.explain(err)))
+		t.finish(c.unconfirmed(err))
 	}
 }
 
-// await returns the fate of the link's oldest unsettled transfer.
-func (t *transfer) await() error {
+// await settles the link's oldest unsettled transfer.
+func (t *transfer) await() {
 	p, c := t.producer, t.producer.session.conn
 	state, err := t.receipt.Wait(forever)
 	// If an answer came and then the link ended, Wait picks one of the two at random.
@@ -257,37 +261,45 @@ func (t *transfer) await() error {
 		state, err = t.receipt.Wait(forever)
 	}
 	if err != nil {
-		return fault.Unknown(c.explain(err))
+		t.finish(c.unconfirmed(err))
+		return
 	}
 	switch state := state.(type) {
 	case *amqp.StateAccepted:
-		return nil
+		t.finish(nil)
 	case *amqp.StateReleased:
-		switch p.target.kind {
-		case toQueue:
-			return p.refuse(p.noQueue())
-		case toRequester:
-			return fault.Rejected(p.noQueue())
-		}
-		if err := p.topicGone(); err != nil || !t.mandatory {
-			return err
-		}
-		return fault.Rejected(fmt.Errorf("released: no queue is bound for %v", p.destination))
+		t.finish(t.released())
 	case *amqp.StateRejected:
-		if state.Error != nil {
-			return c.explain(state.Error)
-		}
-		switch {
-		case p.target.kind == toRequester && errors.Is(c.dialect.declare(p.destination), driver.ErrDestinationGone): // the queue went away under the message
-			return fault.Rejected(p.noQueue())
-		case p.target.kind == toTopic:
-			return fault.Unknown(rabbitroute.ErrPartial)
-		}
-		return fault.Rejected(errors.New("no reason given; a queue may be full"))
-	case *amqp.StateModified:
-		return fault.Rejected(errors.New("modified: the broker did not take the message"))
+		c.dialect.rejected(&p.target, state.Error, t.finish)
+	case *amqp.StateModified: // Artemis can be set to answer so for a full address
+		c.dialect.rejected(&p.target, nil, t.finish)
+	default:
+		t.finish(fault.Unknown(fmt.Errorf("the broker settled the message as %v", state)))
 	}
-	return fault.Unknown(fmt.Errorf("the broker settled the message as %v", state))
+}
+
+// unconfirmed returns the fate of a transfer whose link ended with err. A session may have been
+// ended over any of its links.
+func (c *conn) unconfirmed(err error) error {
+	if errors.As(err, new(*amqp.SessionError)) {
+		return amqpbase.Bystander(c.explain(err))
+	}
+	return fault.Unknown(c.explain(err))
+}
+
+// released returns the fate of a transfer that no queue took.
+func (t *transfer) released() error {
+	p := t.producer
+	switch p.target.kind {
+	case toQueue:
+		return p.refuse(p.noQueue())
+	case toRequester:
+		return fault.Rejected(p.noQueue())
+	}
+	if err := p.topicGone(); err != nil || !t.mandatory {
+		return err
+	}
+	return fault.Rejected(fmt.Errorf("released: no queue is bound for %v", p.destination))
 }
 
 func (p *producer) noQueue() error {
@@ -318,6 +330,9 @@ func (p *producer) topicGone() error {
 func (t *transfer) finish(err error) {
 	if t.producer.target.kind == toRequester && !t.mandatory && errors.Is(err, driver.ErrDestinationGone) {
 		err = nil
+	}
+	if t.ticket != 0 {
+		t.producer.lane.unsettled.End(t.ticket)
 	}
 	t.producer.release()
 	t.Settle(err)

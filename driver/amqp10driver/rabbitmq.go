@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
@@ -20,7 +21,22 @@ import (
 // exchange that exists, and a management node makes those.
 type rabbitMQ struct {
 	conn     *conn
+	nacks    *amqpbase.Nacks
 	managing atomic.Int32 // calls to manage that have not returned
+}
+
+func newRabbitMQ(c *conn) *rabbitMQ {
+	b := &rabbitMQ{conn: c}
+	b.nacks = amqpbase.NewNacks(c.Life, func(queue string) error {
+		_, err := b.inspect(queue)
+		return err
+	})
+	return b
+}
+
+// updateToken replaces the connection's OAuth 2 token, which needs RabbitMQ 4.1.
+func (b *rabbitMQ) updateToken(token string) error {
+	return b.manage(func(m *management) error { return m.call("PUT", "/auth/tokens", []byte(token)) })
 }
 
 func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), "+", "%20") }
@@ -33,7 +49,7 @@ func (*rabbitMQ) target(d driver.Destination) (target, error) {
 }
 
 func routeTarget(r rabbitroute.Route) target {
-	t := target{address: queueAddress(r.Key), permission: "/" + r.Exchange, declarable: r.Kind == rabbitroute.Queue}
+	t := target{route: r, address: queueAddress(r.Key), permission: "/" + r.Exchange, declarable: r.Kind == rabbitroute.Queue}
 	switch r.Kind {
 	case rabbitroute.Reply:
 		t.kind = toRequester
@@ -170,6 +186,25 @@ func (b *rabbitMQ) inspect(queue string) (args rabbitroute.Arguments, err error)
 		return err
 	})
 	return args, err
+}
+
+// rejected knows that RabbitMQ rejects a message if any of its queues is full or fails. From
+// version 4.3 it names that queue, and says which of the two it was.
+func (b *rabbitMQ) rejected(to *target, reason *amqp.Error, settle func(error)) {
+	switch {
+	case reason == nil && to.kind == toTopic:
+		settle(fault.Unknown(rabbitroute.ErrPartial))
+	case reason == nil:
+		b.nacks.Explain(to.route, settle)
+	case reason.Info["queue"] == nil: // it was not routed
+		settle(b.conn.explain(reason))
+	case to.kind == toTopic:
+		settle(fault.Unknown(fmt.Errorf("%w: %w", rabbitroute.ErrPartial, brokerError{cause: reason})))
+	case reason.Condition == amqp.ErrCondResourceLimitExceeded:
+		settle(b.conn.explain(reason))
+	default:
+		settle(fault.Unknown(brokerError{cause: reason}))
+	}
 }
 
 func (*rabbitMQ) missing(e *amqp.Error) bool { return saysMissing(e) }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 type session struct {
@@ -29,6 +30,19 @@ type lane struct {
 	window *amqpbase.Window
 	outbox *amqpbase.Queue[*transfer]
 	links  int // guarded by session.mu
+
+	// These two are for target.ordersByLink.
+	latest    *producer // of the last transfer; it belongs to outbox's goroutine
+	unsettled inflight.Barrier
+}
+
+// keepOrder waits, if t takes another link than the last transfer, until all before it are settled.
+func (l *lane) keepOrder(t *transfer) {
+	if l.latest != t.producer {
+		_ = l.unsettled.Wait(forever)
+		l.latest = t.producer
+	}
+	t.ticket = l.unsettled.Begin()
 }
 
 func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {

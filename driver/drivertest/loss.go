@@ -23,13 +23,14 @@ var lossChecks = []check{
 func idleConnectionNoticesItsLoss(h *harness) {
 	n := h.network()
 	s := h.connectWith(n.options()).sender(h.topic())
+	before := n.dials.Load()
 	n.cut()
 	await(h, "Done", s.conn.Done())
 	h.mustBeDead(s)
 	_ = h.returns("Close", func() error { return s.conn.Close(h.ctx) }) // it may report the loss
 	h.mustBeShut(n, s)
-	if dials := n.dials.Load(); dials != 1 {
-		h.Errorf("the driver dialled %d times; reconnecting is the pool's business", dials)
+	if dials := n.dials.Load() - before; dials != 0 {
+		h.Errorf("the driver dialled %d more times; reconnecting is the pool's business", dials)
 	}
 }
 

@@ -277,6 +277,10 @@ func everyLevelKeepsOrder(h *harness) {
 // defeat the cache.
 func levelDecidesWhatIsOpened(h *harness) {
 	const loans = 3
+	// A connector's first connection may take more dials, to learn what the broker is.
+	first := h.network()
+	h.must("Close", h.connectWith(first.options()).conn.Close(h.ctx))
+	extraDials := first.dials.Load() - 1
 	h.eachLevel(func(h *harness, level cachelevel.Level) {
 		n, to := h.network(), h.topic()
 		c := h.clientWith(n.options(), level)
@@ -295,7 +299,7 @@ func levelDecidesWhatIsOpened(h *harness) {
 		}
 		const format = "%d connections, %d sessions and %d producers"
 		stats := c.factory.Stats()
-		got := fmt.Sprintf(format, n.dials.Load(), stats.Sessions.Opens, stats.Producers.Opens)
+		got := fmt.Sprintf(format, n.dials.Load()-extraDials, stats.Sessions.Opens, stats.Producers.Opens)
 		want := fmt.Sprintf(format, opens(cachelevel.Connection), opens(cachelevel.Session), opens(cachelevel.Producer))
 		if got != want {
 			h.Errorf("%d loans opened %s, want %s", loans, got, want)

@@ -5,5 +5,5 @@
 //
 // A [Life] is a connection's state, and a [Scope] a session's. A send takes a
 // [Slot] in a bounded [Window] and goes through a [Queue]. Deliveries wait in an
-// [Inbox].
+// [Inbox]. [Nacks] tells a full RabbitMQ queue from one that has failed.
 package amqpbase

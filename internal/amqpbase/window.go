@@ -69,6 +69,9 @@ func (w *Window) Admit(ctx context.Context, t *driver.Transfer, size int) (Slot,
 	return slot, nil
 }
 
+// FillsWindow reports whether the transfer is so large that its window holds no other.
+func (s *Slot) FillsWindow() bool { return s.weight == windowBytes }
+
 // Owe starts the clock of ConfirmTimeout.
 func (s *Slot) Owe() {
 	if s.owed == 0 {

@@ -110,7 +110,7 @@ func TestRealBadMessagesDoNotFailOthersOnTheSession(t *testing.T) {
 		c, queue, full := p.connect(t, config{}), realbroker.Name(t), realbroker.Name(t)
 		c.Declare(queue)
 		admin := p.admin(t)
-		Must(admin.QueueDeclare(full, true, false, false, false, amqp091.Table{"x-max-length": 0, "x-overflow": "reject-publish"}))
+		Must(admin.QueueDeclare(full, true, false, false, false, rejectsAll))
 		c.Declare(full) // its arguments are no obstacle
 		internal := realbroker.Name(t)
 		Want(t, admin.ExchangeDeclare(internal, "direct", false, false, true, false, nil))
@@ -149,6 +149,48 @@ func TestRealBadMessagesDoNotFailOthersOnTheSession(t *testing.T) {
 			Want(t, <-outcomes)
 		}
 	})
+}
+
+// With a small channel_max the destinations share channels, and with the default most do.
+func TestRealManyDestinationsKeepTheirOrderAndTheirOwnResults(t *testing.T) {
+	p := pairing{Broker: realbroker.Get(t, realbroker.RabbitMQ4)}
+	for name, option := range map[string]string{"default": "", "channel_max=4": "?channel_max=4"} {
+		t.Run(name, func(t *testing.T) {
+			const queues, rounds = 12, 50
+			c, admin := Connect(t, p.connector(p.url()+option, config{DeclareQueues: true}), ""), p.admin(t)
+			prefix := realbroker.Name(t)
+			Must(admin.QueueDeclare(prefix+"full", true, false, false, false, rejectsAll))
+			Want(t, admin.ExchangeDeclare(prefix, "direct", false, false, true, false, nil))
+			var good []driver.Producer
+			for q := range queues {
+				good = append(good, c.Producer(prefix+strconv.Itoa(q)))
+			}
+			bad := []driver.Producer{c.Producer(prefix + "full"), c.Producer("/amq/queue/" + prefix), c.Producer("/exchange/" + prefix)}
+			sent, refused := make(Outcome, rounds*len(good)), make(Outcome, rounds*len(bad))
+			for round := range rounds {
+				m := text(strconv.Itoa(round))
+				for _, to := range good {
+					Want(t, to.Send(c.ctx, driver.Transfer{Message: m, Outcome: sent}))
+				}
+				for _, to := range bad {
+					Want(t, to.Send(c.ctx, driver.Transfer{Message: m, Outcome: refused}))
+				}
+			}
+			for range cap(sent) {
+				Want(t, <-sent)
+			}
+			for range cap(refused) {
+				Want(t, <-refused, driver.ErrRejected)
+			}
+			reader := p.connect(t, config{})
+			for q := range queues {
+				consumer := reader.Consume(prefix+strconv.Itoa(q), driver.Subscription{})
+				for round := range rounds {
+					wantBody(t, reader.Take(consumer), strconv.Itoa(round))
+				}
+			}
+		})
+	}
 }
 
 func TestRealManySessionsAndProducersStayWithinTheBrokersLimits(t *testing.T) {

@@ -45,12 +45,20 @@ func (s Syntax) CheckOptions(d driver.Destination) error {
 	return nil
 }
 
+// Several reports whether d is a list or a pattern.
+func (s Syntax) Several(d driver.Destination) bool {
+	return s.lists && strings.Contains(d.Name, ",") || s.isPattern(d.Name)
+}
+
+func (s Syntax) isPattern(name string) bool {
+	return slices.ContainsFunc(strings.Split(name, "."), func(word string) bool { return word == "*" || word == s.anyWords })
+}
+
 // DeadLetterQueue is that of driver.DeadLetterer.
 func (s Syntax) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
 	if wanted != (driver.Destination{}) {
-		isPattern := slices.ContainsFunc(strings.Split(wanted.Name, "."), func(word string) bool { return word == "*" || word == s.anyWords })
 		switch {
-		case isPattern:
+		case s.isPattern(wanted.Name):
 			return wanted, deadname.NotAQueue(wanted)
 		case s.mixes(from, wanted):
 			return wanted, deadname.Mixes(from, wanted)

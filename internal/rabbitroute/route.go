@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/url"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -27,6 +28,13 @@ var ErrDelay = fmt.Errorf("%w: RabbitMQ cannot delay a message", driver.ErrUnsup
 
 // ErrPartial explains a negative answer to a message for a topic or an exchange.
 var ErrPartial = errors.New("a bound queue is full or has just gone; other queues may have the message")
+
+// Unavailable reports whether the text of a NOT_FOUND error is about a queue that exists, and
+// whose node or process is down.
+func Unavailable(text string) bool {
+	return slices.ContainsFunc([]string{"home node '", "process is stopped by supervisor", "has crashed and failed to restart", "failed to perform operation on"},
+		func(reason string) bool { return strings.Contains(text, reason) })
+}
 
 // CheckHeader refuses the headers over which RabbitMQ would close a channel or a
 // connection, the sender's or a consumer's. The header has passed driver.Message.Validate.
