@@ -1,8 +1,11 @@
 package amqp091driver
 
 import (
+	"errors"
 	"slices"
 	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 const (
@@ -40,8 +43,9 @@ func newChannelSet(c *conn, first *channel) *channelSet {
 func (s *channelSet) take(t *transfer) (ch *channel, alone bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for ch == nil {
+	for exhausted := false; ch == nil; {
 		alone = t.travelsAlone()
+		mayOpen := !exhausted || s.open == 0
 		switch last := len(s.shared) - 1; {
 		case len(s.idle) > 0:
 			ch, s.idle = s.idle[len(s.idle)-1], s.idle[:len(s.idle)-1]
@@ -49,16 +53,19 @@ func (s *channelSet) take(t *transfer) (ch *channel, alone bool, err error) {
 				ch = nil
 				s.open--
 			}
-		case s.open <= s.extra || s.growLocked():
+		case mayOpen && (s.open <= s.extra || s.growLocked()):
 			ch, err = s.openLocked()
 		case !alone && last >= 0 && !s.shared[last].native.IsClosed():
 			// The newest was idle a short while ago, so it is the least likely to be held up.
 			s.shared[last].publishers++
 			return s.shared[last], false, nil
-		case s.open == s.extra+1: // one more, which release closes
+		case mayOpen && s.open == s.extra+1: // one more, which release closes
 			ch, err = s.openLocked()
 		default:
 			s.changed.Wait()
+		}
+		if errors.Is(err, amqp.ErrChannelMax) && s.open > 0 { // the channels that it has will do
+			exhausted, err = true, nil
 		}
 		if err != nil {
 			return nil, false, err

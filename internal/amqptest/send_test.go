@@ -193,6 +193,25 @@ func TestRealManyDestinationsKeepTheirOrderAndTheirOwnResults(t *testing.T) {
 	}
 }
 
+func TestRealSessionSendsToManyDestinationsWhenNoChannelIsFree(t *testing.T) {
+	p := pairing{Broker: realbroker.Get(t, realbroker.RabbitMQ4)}
+	c, prefix := Connect(t, p.connector(p.url()+"?channel_max=16", config{}), ""), realbroker.Name(t)
+	var producers []driver.Producer
+	for i := range 4 {
+		producers = append(producers, c.Producer("/topic/"+prefix+strconv.Itoa(i)))
+	}
+	for range 15 {
+		Must(c.Conn.OpenSession(c.ctx))
+	}
+	outcomes := make(Outcome, 200)
+	for i := range cap(outcomes) {
+		Want(t, producers[i%len(producers)].Send(c.ctx, driver.Transfer{Message: text(""), Outcome: outcomes}))
+	}
+	for range cap(outcomes) {
+		Want(t, <-outcomes)
+	}
+}
+
 func TestRealManySessionsAndProducersStayWithinTheBrokersLimits(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{}), realbroker.Name(t)
