@@ -215,7 +215,7 @@ func (p *Pool) probe(c *conn) {
 	// A new connection would be blocked just the same.
 	var err error
 	if c.blocked() == nil {
-		if err = guard(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil {
+		if err = guard(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil || errors.Is(err, driver.ErrBlocked) {
 			err = nil
 		}
 	}
