@@ -131,6 +131,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 	if c.dialer == nil {
 		return c.connectWrapped(ctx, opts)
 	}
+	c.dialer.Demote(opts.Silent)
 	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (driver.Conn, error) {
 		raw, err := a.Dial(ctx)
 		if err != nil {

@@ -137,6 +137,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 	if c.dialer == nil {
 		return c.connectWrapped(ctx, opts)
 	}
+	c.dialer.Demote(opts.Silent)
 	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (cn driver.Conn, err error) {
 		// Given several mechanisms, the client would follow the broker's order of
 		// preference. So each is tried alone, on a new socket.

@@ -27,7 +27,9 @@ func (s Settings) WithDefaults() (Settings, error) {
 	}
 	s.HeartBeat = cmp.Or(s.HeartBeat, 10*time.Second)
 	s.MaxMessageSize = cmp.Or(s.MaxMessageSize, driver.DefaultMaxMessageSize)
-	s.ConfirmTimeout = cmp.Or(s.ConfirmTimeout, time.Minute)
+	if s.ConfirmTimeout = cmp.Or(s.ConfirmTimeout, time.Minute); s.ConfirmTimeout > 0 {
+		s.ConfirmTimeout = max(s.ConfirmTimeout, time.Millisecond) // its timer would spin
+	}
 	return s, nil
 }
 
