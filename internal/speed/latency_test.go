@@ -33,20 +33,23 @@ type durableSend func(ctx context.Context, to string, body []byte) error
 // BenchmarkLatencyAtFixedRate starts each Durable send at its scheduled time, whether or not earlier
 // ones have returned, and counts its latency from that time. The percentiles are over all rounds.
 //
-// Our bad neighbour shares the Template. go-stomp's has a connection of its own: on a shared one,
-// the first message that the broker held back would stop every other send for good.
+// Our bad neighbour shares the Template. go-stomp's has a connection for each of its senders: on a
+// shared one, the first message that the broker held back would stop every other send.
 func BenchmarkLatencyAtFixedRate(b *testing.B) {
 	addr := realbroker.Start(b, realbroker.ActiveMQ, realbroker.Options{Stock: true}).STOMPAddr()
-	for _, send := range []durableSend{goStompDurable(b, addr), templateDurable(b, addr)} { // for the broker's JIT compiler
-		must[[]time.Duration](b)(sendAtRate(b.Context(), send, "/queue/warm-up", 2000, 5*time.Second))
+	const warmUpQueue = "/queue/warm-up" // for the broker's JIT compiler
+	for _, c := range []contender{goStompSending(b, addr, 8, warmUpQueue, pool.Durable), templateSending(b, stompConnector(b, addr), 8, warmUpQueue, pool.Durable)} {
+		for range 10 {
+			must[int](b)(c.run())
+		}
 	}
 	for _, company := range []string{"alone", "neighbour"} {
 		for _, rate := range []int{200, 1000, 3000} {
 			b.Run(fmt.Sprint(company, "/", rate), func(b *testing.B) {
 				theirs, ours := goStompDurable(b, addr), templateDurable(b, addr)
 				if company == "neighbour" {
-					startNeighbour(b, ours)
-					startNeighbour(b, goStompDurable(b, addr))
+					startNeighbour(b, func() durableSend { return ours })
+					startNeighbour(b, func() durableSend { return goStompDurable(b, addr) })
 					time.Sleep(neighbourLead)
 				}
 				compareLatency(b, rate, theirs, ours)
@@ -83,7 +86,7 @@ func percentile(latencies []time.Duration, p int) float64 {
 	return latencies[(len(latencies)-1)*p/100].Seconds() * 1000
 }
 
-// sendAtRate returns the latency of each send. A send that has no answer after ten seconds fails.
+// sendAtRate returns the latency of each send. Ours fails if it has no answer ten seconds after the last.
 func sendAtRate(ctx context.Context, send durableSend, to string, rate int, length time.Duration) ([]time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, length+10*time.Second)
 	defer cancel()
@@ -124,12 +127,13 @@ func goStompDurable(b *testing.B, addr string) durableSend {
 }
 
 // startNeighbour fills a queue that has no consumer, and goes on sending to it until b ends.
-func startNeighbour(b *testing.B, send durableSend) {
+func startNeighbour(b *testing.B, newSender func() durableSend) {
 	b.Helper()
 	to, body := "/queue/"+realbroker.FlowPrefix+realbroker.Name(b), make([]byte, neighbourBody)
 	var senders sync.WaitGroup
 	b.Cleanup(senders.Wait)
 	for range neighbourSenders {
+		send := newSender()
 		senders.Go(func() {
 			for ctx := b.Context(); ctx.Err() == nil; {
 				_ = send(ctx, to, body) // its failures are its own
