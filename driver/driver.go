@@ -158,8 +158,7 @@ type Declarer interface {
 }
 
 // A Blocker is a [Conn] that can tell when its broker blocks all publishers. The
-// pool does not replace such a connection for an unanswered Ping while Blocked
-// returns an error, or if Ping's own error matches [ErrBlocked].
+// pool does not replace a blocked connection for an unanswered Ping.
 type Blocker interface {
 	// Blocked returns nil, or an error that matches [ErrBlocked] and has the
 	// broker's reason if it gave one. One full queue is no such block. Blocked

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	mem "github.com/brokerpool/brokerpool/internal/memdriver"
 	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -107,4 +109,20 @@ func TestABlockedBrokerIsNamedSteadily(t *testing.T) {
 		st.Equal(t, "blocked connections", r.Factory.Stats().BlockedConnections, 0)
 		st.Equal(t, "log lines", r.Logged("no longer blocks publishers"), 1)
 	})
+}
+
+func TestAFrozenBrokerIsNotDialledFirstOnceAPingHasFailed(t *testing.T) {
+	frozen, standby := st.OnWire(t, pool.Config{}, testbroker.Config{}).Broker, st.OnWire(t, pool.Config{}, testbroker.Config{}).Broker
+	connector, err := stompdriver.New(frozen.Addr()+","+standby.Addr(), stompdriver.Config{})
+	st.OK(t, err)
+	f, err := pool.New(connector, pool.Config{PingTimeout: 10 * time.Millisecond})
+	st.OK(t, err)
+	defer f.Close(st.Cancelled())
+	st.OK(t, f.Ping(t.Context()))
+	frozen.SetInterceptor(func(c *testbroker.Conn, _ *testbroker.Frame) testbroker.Action {
+		return testbroker.Action{Until: c.Done()}
+	})
+	st.Is(t, f.Ping(st.Within(t, time.Millisecond)), context.DeadlineExceeded)
+	st.OK(t, f.Ping(t.Context()))
+	st.Equal(t, "connections", [2]int64{frozen.Stats().ConnectionsOpened, standby.Stats().ConnectionsOpened}, [2]int64{1, 1})
 }

@@ -32,6 +32,7 @@ var errAlarm = fmt.Errorf("%w: it sends heart-beats but has stopped reading this
 // An alarmWatch is a connection's state for that.
 type alarmWatch struct {
 	blocked atomic.Bool
+	beats   atomic.Int64 // the heart-beats that came while a connection that had published was owed something
 	writing atomic.Bool  // a write to the socket is under way
 	sent    atomic.Int64 // the bytes that the socket has taken
 
@@ -83,6 +84,9 @@ func (c *conn) watchForAlarm() {
 
 	c.mu.Lock()
 	ping := false
+	if w.published {
+		w.beats.Add(1)
+	}
 	switch {
 	case !w.published || c.Err() != nil:
 	case w.since.IsZero():

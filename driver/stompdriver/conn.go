@@ -175,10 +175,15 @@ func (c *conn) OpenSession(context.Context) (driver.Session, error) {
 
 // Ping is an empty transaction, the one round trip that needs no destination.
 func (c *conn) Ping(ctx context.Context) error {
-	if err := c.request(ctx, appendPing); err != nil {
-		return fmt.Errorf("ping: %w", err)
+	beats := c.alarm.beats.Load()
+	err := c.request(ctx, appendPing)
+	if err == nil {
+		return nil
 	}
-	return nil
+	if c.alarm.beats.Load() > beats {
+		err = fault.Mark(err, fault.ErrStillAlive) // Blocked may need another second
+	}
+	return fmt.Errorf("ping: %w", err)
 }
 
 func appendPing(b []byte, receipt uint64) []byte {

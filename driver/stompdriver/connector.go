@@ -75,6 +75,9 @@ type Config struct {
 	NoGroupCommit bool
 }
 
+// maxHeartBeat keeps the interval, in milliseconds, within the 32 bits that a broker may read it into.
+const maxHeartBeat = 24 * time.Hour
+
 // A Connector dials STOMP brokers. It never prints a password.
 type Connector struct {
 	dialer *failover.Dialer
@@ -97,11 +100,13 @@ type Connector struct {
 func New(addr string, cfg Config) (*Connector, error) {
 	switch {
 	case cfg.Dialect != Auto && dialects[cfg.Dialect] == nil:
-		return nil, invalid("Dialect %q is unknown; want %s, %s, %s or %s", string(cfg.Dialect), ActiveMQ, Artemis, RabbitMQ, Plain)
+		return nil, invalid("Dialect %.40q is unknown; want %s, %s, %s or %s", string(cfg.Dialect), ActiveMQ, Artemis, RabbitMQ, Plain)
 	case cfg.MaxMessageSize < 0:
 		return nil, invalid("MaxMessageSize %d is negative", cfg.MaxMessageSize)
 	case cfg.MaxHeaders < 0:
 		return nil, invalid("MaxHeaders %d is negative", cfg.MaxHeaders)
+	case len(cfg.VirtualHost) > address.MaxVirtualHost:
+		return nil, invalid("VirtualHost is longer than %d bytes", address.MaxVirtualHost)
 	case strings.ContainsAny(cfg.VirtualHost, unsendable):
 		return nil, invalid("VirtualHost %q holds a line break or a NUL", cfg.VirtualHost)
 	}
@@ -111,13 +116,16 @@ func New(addr string, cfg Config) (*Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.HeartBeat = max(cmp.Or(cfg.HeartBeat, 5*time.Second), 0)
-	cfg.ConfirmTimeout = max(cmp.Or(cfg.ConfirmTimeout, time.Minute), 0)
+	cfg.HeartBeat = min(max(cmp.Or(cfg.HeartBeat, 5*time.Second), 0), maxHeartBeat)
+	if cfg.ConfirmTimeout = max(cmp.Or(cfg.ConfirmTimeout, time.Minute), 0); cfg.ConfirmTimeout > 0 {
+		cfg.ConfirmTimeout = max(cfg.ConfirmTimeout, time.Millisecond) // its timer would spin
+	}
 	return &Connector{dialer: dialer, cfg: cfg}, nil
 }
 
 // Connect implements [driver.Connector].
 func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
+	c.dialer.Demote(opts.Silent)
 	conn, err := c.connect(ctx, c.dialer, opts)
 	if err != nil {
 		return nil, err

@@ -2,7 +2,9 @@ package stompdriver_test
 
 import (
 	"errors"
+	"math"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -78,4 +80,18 @@ func TestTheDriversOwnHeadersCountTowardsRabbitMQsLimit(t *testing.T) {
 			t.Errorf("%v: the largest frame had %d headers", g, most)
 		}
 	}
+}
+
+func TestLongConfigTextGetsAShortError(t *testing.T) {
+	long := strings.Repeat("x", 1025)
+	for _, cfg := range []stompdriver.Config{{Dialect: stompdriver.Dialect(long)}, {VirtualHost: long}} {
+		if _, err := stompdriver.New("a", cfg); !errors.Is(err, driver.ErrInvalid) || len(err.Error()) > 200 {
+			t.Errorf("%.300v", err)
+		}
+	}
+}
+
+func TestTheLongestHeartBeatConnects(t *testing.T) {
+	_, err := connect(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{HeartBeat: math.MaxInt64})
+	noError(t, err)
 }

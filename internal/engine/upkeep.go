@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 const (
@@ -215,7 +216,7 @@ func (p *Pool) probe(c *conn) {
 	// A new connection would be blocked just the same.
 	var err error
 	if c.blocked() == nil {
-		if err = guard(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil || errors.Is(err, driver.ErrBlocked) {
+		if err = guard(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil || errors.Is(err, fault.ErrStillAlive) {
 			err = nil
 		}
 	}

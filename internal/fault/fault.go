@@ -91,6 +91,10 @@ func Stalled(ctx context.Context) error {
 	return nil
 }
 
+// ErrStillAlive marks the error of a ping that timed out while the broker sent heart-beats and
+// may have been blocking publishers. A new connection would do no better.
+var ErrStillAlive = errors.New("the broker still sends heart-beats")
+
 // ErrRedial marks a refused subscription that the driver will ask for in another way, if it is
 // tried again on a new connection.
 var ErrRedial = errors.New("try again on a new connection")
