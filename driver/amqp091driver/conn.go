@@ -29,7 +29,7 @@ type conn struct {
 
 func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings, opts driver.ConnectOptions) *conn {
 	c := &conn{Life: amqpbase.NewLife(abort, settings.ConfirmTimeout), client: client, settings: settings, clientID: opts.ClientID}
-	c.nacks = amqpbase.NewNacks(c.Life, c.findQueue)
+	c.nacks = amqpbase.NewNacks(c.Life, int(client.Config.ChannelMax), c.findQueue)
 	c.extraChannels = make(chan struct{}, client.Config.ChannelMax/extraChannelShare)
 	closes := client.NotifyClose(make(chan *amqp.Error, 1))
 	c.Go(func() {

@@ -27,7 +27,7 @@ type rabbitMQ struct {
 
 func newRabbitMQ(c *conn) *rabbitMQ {
 	b := &rabbitMQ{conn: c}
-	b.nacks = amqpbase.NewNacks(c.Life, func(queue string) error {
+	b.nacks = amqpbase.NewNacks(c.Life, cap(c.sessions), func(queue string) error {
 		_, err := b.inspect(queue)
 		return err
 	})

@@ -18,6 +18,8 @@ const (
 	// maxQueueQuestions bounds the channels or sessions that wait for queues to answer. RabbitMQ
 	// can take a minute to give up on one.
 	maxQueueQuestions = 8
+	// questionShare is the part of a connection's channels that may wait so: one in this many.
+	questionShare = 8
 )
 
 var errQueueSilent = fmt.Errorf("it did not answer within %v", queueAnswerTime)
@@ -37,10 +39,12 @@ type Nacks struct {
 	overdue map[rabbitroute.Route]bool
 }
 
-// NewNacks returns one for a connection. find returns nil if the named queue answers.
-func NewNacks(l *Life, find func(queue string) error) *Nacks {
+// NewNacks returns one for a connection that may have channelMax channels or sessions. find takes
+// one of them, and returns nil if the named queue answers.
+func NewNacks(l *Life, channelMax int, find func(queue string) error) *Nacks {
+	questions := min(max(channelMax/questionShare, 1), maxQueueQuestions)
 	return &Nacks{
-		life: l, find: find, questions: make(chan struct{}, maxQueueQuestions),
+		life: l, find: find, questions: make(chan struct{}, questions),
 		waiting: make(map[rabbitroute.Route][]func(error)), overdue: make(map[rabbitroute.Route]bool),
 	}
 }

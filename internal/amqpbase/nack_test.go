@@ -14,7 +14,7 @@ func TestNackIsARejectionOnlyIfItsQueueAnswersAfterwardsAndInTime(t *testing.T) 
 		life := NewLife(func() {}, 0)
 		defer func() { _ = life.Fail(driver.ErrClosed) }()
 		answers, results := make(chan error), make(chan error, 3)
-		nacks := NewNacks(life, func(string) error { return <-answers })
+		nacks := NewNacks(life, 64, func(string) error { return <-answers })
 		nack := func() {
 			nacks.Explain(rabbitroute.Route{Key: "q"}, func(err error) { results <- err })
 			synctest.Wait()
