@@ -89,8 +89,16 @@ func (p *producer) recheck(refusal error) {
 	}
 }
 
-func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
+func (p *producer) Send(ctx context.Context, t driver.Transfer) (err error) {
 	s := p.session
+	// The transfer counts as a user from here on, so that a concurrent Close cannot make the
+	// session forget the publisher, and start a second one for the same route.
+	p.publisher.users.Add(1)
+	defer func() {
+		if err != nil {
+			s.releasePublisher(p.publisher)
+		}
+	}()
 	if p.closed.Load() {
 		return fault.NotSent(amqpbase.ErrProducerClosed)
 	}
@@ -106,7 +114,6 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 		return fault.NotSent(err)
 	}
 	out.message.Body = bytes.Clone(t.Message.Body)
-	p.publisher.users.Add(1)
 	p.publisher.outbox.Push(out)
 	return nil
 }
