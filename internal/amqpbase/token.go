@@ -14,6 +14,9 @@ import (
 // minRenewalWait is the least time between two requests for a new token.
 const minRenewalWait = 250 * time.Millisecond
 
+// maxExpiry is the latest exp claim that is not taken for "never". It fits a time.Time.
+const maxExpiry = 1 << 53
+
 // RenewToken keeps the connection's login valid, if its password is a JSON Web Token that expires.
 // Whenever half of the token's remaining time has passed it calls credentials, which may be nil,
 // and hands a token that lasts longer to the broker with update. It stops once the token that the
@@ -30,7 +33,8 @@ func (l *Life) RenewToken(password string, credentials func(context.Context) (dr
 	})
 	l.Go(func() {
 		for left := time.Until(expires); left > 0 && l.Sleep(max(left/2, minRenewalWait)); left = time.Until(expires) {
-			attempt, cancel := context.WithTimeout(ctx, failover.DefaultConnectTimeout)
+			// No caller waits, so a slow issuer gets as long as leaves time for another attempt.
+			attempt, cancel := context.WithTimeout(ctx, max(time.Until(expires)/2, failover.DefaultConnectTimeout))
 			login, err := failover.Await(attempt, credentials, func(driver.Credentials) {})
 			cancel()
 			if next := tokenExpiry(login.Password); err == nil && next.After(expires) && update(login.Password) == nil {
@@ -47,11 +51,11 @@ func tokenExpiry(password string) time.Time {
 		return time.Time{}
 	}
 	var claims struct {
-		Expires int64 `json:"exp"`
+		Expires float64 `json:"exp"` // seconds, perhaps with a fraction
 	}
 	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
-	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Expires <= 0 {
+	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Expires <= 0 || claims.Expires > maxExpiry {
 		return time.Time{}
 	}
-	return time.Unix(claims.Expires, 0)
+	return time.Unix(int64(claims.Expires), 0)
 }

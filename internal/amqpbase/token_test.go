@@ -2,6 +2,7 @@ package amqpbase
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"slices"
 	"testing"
@@ -44,4 +45,38 @@ func TestTokenIsRenewedBeforeItExpires(t *testing.T) {
 			t.Errorf("%d updates after %d calls; want 1 after at most 30", len(updates), asked)
 		}
 	})
+}
+
+func TestTokenIsRenewedByASlowIssuer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, updates := NewLife(func() {}, 0), 0
+		first, second := realbroker.Token(time.Now().Add(time.Hour)), realbroker.Token(time.Now().Add(2*time.Hour))
+		life.RenewToken(first, func(ctx context.Context) (driver.Credentials, error) {
+			select {
+			case <-time.After(time.Minute):
+				return driver.Credentials{Password: second}, nil
+			case <-ctx.Done():
+				return driver.Credentials{}, ctx.Err()
+			}
+		}, func(string) error {
+			updates++
+			return nil
+		})
+		time.Sleep(time.Hour)
+		_ = life.Close(t.Context(), func() {})
+		if updates != 1 {
+			t.Errorf("%d updates; want 1", updates)
+		}
+	})
+}
+
+func TestTokenExpiryMayBeAnyNumber(t *testing.T) {
+	for exp, want := range map[string]time.Time{
+		"2000000000": time.Unix(2e9, 0), "2000000000.75": time.Unix(2e9, 0), "2e9": time.Unix(2e9, 0), "1e300": {}, "-1": {},
+	} {
+		token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp":`+exp+`}`)) + ".e30"
+		if got := tokenExpiry(token); !got.Equal(want) {
+			t.Errorf("exp %s: got %v; want %v", exp, got, want)
+		}
+	}
 }
