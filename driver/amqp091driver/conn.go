@@ -41,16 +41,6 @@ func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings,
 		for range closes { // until the client has shut down
 		}
 	})
-	blocks := client.NotifyBlocked(make(chan amqp.Blocking, 1))
-	c.Go(func() {
-		for b := range blocks {
-			if b.Active {
-				c.Block(b.Reason)
-			} else {
-				c.Unblock()
-			}
-		}
-	})
 	return c
 }
 

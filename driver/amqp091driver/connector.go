@@ -138,12 +138,14 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 			return nil, err
 		}
 		socket := amqpbase.NewSocket(raw)
-		client, err := amqp.Open(socket, c.clientConfig(a.Endpoint))
+		watcher := &blockWatcher{Conn: socket}
+		client, err := amqp.Open(watcher, c.clientConfig(a.Endpoint))
 		if err != nil {
 			defer socket.Close()
 			return nil, diagnose(socket, a.Endpoint, err)
 		}
 		cn := newConn(client, socket.Abort, &c.settings, opts)
+		watcher.life.Store(cn.Life)
 		socket.Bypass(cn.Lone)
 		cn.RenewToken(a.Endpoint.Credentials.Password, c.credentials, func(token string) error {
 			return client.UpdateSecret(token, "the token is about to expire")
@@ -171,7 +173,9 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 	if socket := amqpbase.SocketOf(client, socketField); socket != nil {
 		abort = func() { socket.Close() }
 	}
-	return newConn(client, abort, &c.settings, opts), nil
+	cn := newConn(client, abort, &c.settings, opts)
+	cn.listenForBlocks()
+	return cn, nil
 }
 
 func (c *Connector) clientConfig(e address.Endpoint) amqp.Config {
@@ -201,7 +205,6 @@ func refusesLogin(err error) bool {
 
 // diagnose says why a handshake failed.
 func diagnose(socket *amqpbase.Socket, e address.Endpoint, err error) error {
-	const methodOnChannelZero = "\x01\x00\x00"
 	greeting, broken := socket.Diagnosis()
 	var reply *amqp.Error
 	switch {
