@@ -37,7 +37,11 @@ func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings,
 		if reason == nil {
 			reason = amqp.ErrClosed
 		}
-		_ = c.Fail(fmt.Errorf("connection lost: %w", reason))
+		err := fmt.Errorf("connection lost: %w", reason)
+		if reason.Server {
+			err = fault.BrokerError(err)
+		}
+		_ = c.Fail(err)
 		for range closes { // until the client has shut down
 		}
 	})
@@ -85,7 +89,7 @@ func (c *conn) explain(err error) error {
 	case !errors.As(err, &e): // a failed write
 		return c.Fail(fmt.Errorf("connection lost: %w", err))
 	case c.tokenExpired(e):
-		return c.Fail(fmt.Errorf("%w: %w", errTokenExpired, err))
+		return c.Fail(fault.BrokerError(fmt.Errorf("%w: %w", errTokenExpired, err)))
 	case e.Server && e.Code == amqp.NotFound && !rabbitroute.Unavailable(e.Reason):
 		return fault.Rejected(fault.Mark(err, driver.ErrDestinationGone))
 	case e.Server:

@@ -69,3 +69,16 @@ func TestWriteThatFailsWhileTheBrokerBlocksDoesNotPanic(t *testing.T) {
 		_ = c.Close(t.Context())
 	}
 }
+
+func TestBrokerThatClosesAConnectionWithAnErrorIsStillTriedFirst(t *testing.T) {
+	connector, brokers := mockConnector("failover:(amqp://first:1,amqp://standby:1)?randomize=false")
+	for range 2 {
+		c, broker := amqptest.Must(connector.Connect(t.Context(), driver.ConnectOptions{})), <-brokers
+		_, _ = broker.Write(connectionMethod(50, "\x01\x40\x06forced\x00\x00\x00\x00")) // close
+		<-c.Done()
+		_ = c.Close(t.Context())
+		if broker.address != "first:1" {
+			t.Errorf("dialled %s", broker.address)
+		}
+	}
+}

@@ -66,7 +66,7 @@ func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func()
 		if reason == nil {
 			reason = io.EOF
 		}
-		_ = cn.Fail(fmt.Errorf("connection lost: %w", reason))
+		_ = cn.lose(reason)
 	})
 	var err error
 	if cn.dialect, err = dialectOf(cn); err == nil {
@@ -135,11 +135,20 @@ func (c *conn) explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.As(err, &lost):
-		return c.Fail(fmt.Errorf("connection lost: %w", lost))
+		return c.lose(lost)
 	case errors.As(err, &refusal):
 		return fault.Rejected(brokerError{refusal, c.dialect.missing(refusal)})
 	}
 	return err
+}
+
+// lose fails the connection with the client's reason for its end.
+func (c *conn) lose(reason error) error {
+	err := fmt.Errorf("connection lost: %w", reason)
+	if e, ok := errors.AsType[*amqp.ConnError](reason); ok && e.RemoteErr != nil {
+		err = fault.BrokerError(err)
+	}
+	return c.Fail(err)
 }
 
 // A brokerError reads better than the client's error, which prints its fields.
