@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -23,6 +24,9 @@ const (
 // there are enough. A session that sends one message at a time has only one.
 type channelSet struct {
 	conn *conn
+	// starved counts the transfers that wait for a channel to themselves because the connection has
+	// none free. Meanwhile publishers let theirs fall idle after each message.
+	starved atomic.Int32
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -55,12 +59,17 @@ func (s *channelSet) take(t *transfer) (ch *channel, alone bool, err error) {
 			}
 		case mayOpen && (s.open <= s.extra || s.growLocked()):
 			ch, err = s.openLocked()
-		case !alone && last >= 0 && !s.shared[last].native.IsClosed():
+		case !alone && last >= 0 && s.starved.Load() == 0 && !s.shared[last].native.IsClosed():
 			// The newest was idle a short while ago, so it is the least likely to be held up.
 			s.shared[last].publishers++
+			s.changed.Broadcast() // t may have been the starved one that kept others from joining
 			return s.shared[last], false, nil
 		case mayOpen && s.open == s.extra+1: // one more, which release closes
 			ch, err = s.openLocked()
+		case alone && exhausted:
+			s.starved.Add(1)
+			s.changed.Wait()
+			s.starved.Add(-1)
 		default:
 			s.changed.Wait()
 		}

@@ -38,3 +38,28 @@ func TestRealManyFullQueuesAreRejectionsWithFewChannels(t *testing.T) {
 		}
 	}
 }
+
+// The first message to an exchange needs a channel to itself, and the others never leave theirs idle.
+func TestRealBusyDestinationsYieldTheOnlyChannel(t *testing.T) {
+	c, ctx, name := connectWithChannels(t, 3), amqptest.Context(t), realbroker.Name(t)
+	var busy []driver.Producer
+	for i := range 4 {
+		busy = append(busy, c.Producer("/topic/"+name+strconv.Itoa(i)))
+	}
+	late := c.Producer("/exchange/amq.direct/" + name)
+	amqptest.Want(t, c.SendOn(busy[0], driver.Message{}))
+	for range 2 {
+		amqptest.Must(c.Conn.OpenSession(ctx))
+	}
+	outcomes, result := make(amqptest.Outcome, 100_000), make(amqptest.Outcome, 1)
+	for sent := 0; len(result) == 0; sent++ {
+		switch sent {
+		case cap(outcomes):
+			t.Fatalf("the message still waits after %d others", sent)
+		case 20_000: // more than the connection holds, so there is a backlog
+			amqptest.Want(t, late.Send(ctx, driver.Transfer{Outcome: result}))
+		}
+		amqptest.Want(t, busy[sent%len(busy)].Send(ctx, driver.Transfer{Outcome: outcomes}))
+	}
+	amqptest.Want(t, <-result)
+}

@@ -75,7 +75,7 @@ func (p *publisher) publish(t *transfer) {
 // enter sets t's channel and key, and reports whether t must be confirmed before the next is
 // published. Unless it fails, leave must follow.
 func (p *publisher) enter(t *transfer) (alone bool, err error) {
-	if t.travelsAlone() {
+	if t.travelsAlone() || p.session.channels.starved.Load() > 0 {
 		p.drain()
 	}
 	p.mu.Lock()
