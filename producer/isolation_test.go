@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -410,5 +411,45 @@ func TestSendersThatWaitForAFullQueueCostOthersNothing(t *testing.T) {
 		}); n > 100 {
 			t.Errorf("%v allocations for each healthy send", n)
 		}
+	})
+}
+
+func TestAnOldPauseOrLargeMessageDoesNotHideAStall(t *testing.T) {
+	for name, earlier := range map[string]func(t *testing.T, r *st.Memory){
+		"pause": func(t *testing.T, r *st.Memory) {
+			r.Broker.Set(mem.Deliver, mem.Delay(30*time.Second))
+			st.OK(t, r.Send("x", pool.Durable))
+		},
+		"large message": func(t *testing.T, r *st.Memory) {
+			r.Broker.Set(mem.Deliver, mem.Delay(10*time.Millisecond))
+			t.Cleanup(keepSending(t, r, 4, time.Hour, oneByOne)) // so that the queue is never idle
+			st.OK(t, r.Template.Send(t.Context(), badQueue, pool.Message{Body: make([]byte, 4<<20)}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+				earlier(t, r)
+				st.Pass(2 * time.Minute)
+				withBadQueue(r, mem.Hang)
+				r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
+				st.Pass(1100 * time.Millisecond)
+				st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 1)
+			})
+		})
+	}
+}
+
+func TestStreamsLeaveAConnectionToOtherMessages(t *testing.T) {
+	st.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *st.Memory) {
+		withBadQueue(r, mem.Hang)
+		st.OK(t, r.Send("x", pool.Durable))
+		for _, to := range append([]string{badQueue}, numberedQueues(3)...) {
+			st.Go(func() error {
+				return r.Template.SendStream(t.Context(), to, pool.Message{}, strings.NewReader(streamedBody), int64(len(streamedBody)))
+			})
+			st.Pass(time.Second)
+		}
+		st.Equal(t, "streams that took the other connection", len(r.Broker.Received("/queue/0")), 0)
+		st.OK(t, r.Template.Send(st.Within(t, time.Second), "big", pool.Message{Body: make([]byte, 1<<20)}))
 	})
 }

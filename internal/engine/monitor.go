@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"go.uber.org/zap"
@@ -58,6 +59,7 @@ func (p *Pool) monitorLocked() {
 		return
 	}
 	t.monitoring = true
+	t.slowest *= math.Pow(slowestDecay, float64(time.Since(t.lastTick)/tick))
 	p.workers.Go(func() {
 		ticker := time.NewTicker(tick)
 		defer ticker.Stop()
@@ -73,7 +75,7 @@ func (p *Pool) monitorLocked() {
 				t.version.Add(1) // the next sender leaves its shortcut, and starts a monitor
 				active = t.activeLocked()
 			}
-			t.monitoring = active
+			t.monitoring, t.lastTick = active, time.Now()
 			p.mu.Unlock()
 			for _, r := range stalled {
 				if n, ok := p.stallLog.Allow(); ok {
@@ -136,11 +138,14 @@ func (r *route) observeLocked() {
 	if r.overlapped.Swap(false) {
 		r.busy = loadMemory
 	}
-	if load-r.loadAtTick >= floodBytes || r.inFlight.Load() >= floodCount || r.largest > 0 {
+	if load-r.loadAtTick >= floodBytes || r.inFlight.Load() >= floodCount || r.largest > 0 && r.silentTicks >= stallTicks {
 		r.bulk = loadMemory
 	}
 	if r.loadAtTick = load; !pending {
-		r.loadRead, r.largest = load, 0
+		r.loadRead = load
+	}
+	if !pending || r.bulk == 0 {
+		r.largest = 0
 	}
 	if r.succeeded.Load() {
 		r.suspect = 0

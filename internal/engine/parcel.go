@@ -75,11 +75,10 @@ func (pc *parcel) readBody() error {
 }
 
 // large returns the size of a body that can hold up its connection for long, and otherwise 0.
-// A stream may take any time, whatever its size.
 func (pc *parcel) large() int64 {
 	switch size := len(pc.Message.Body); {
 	case pc.stream != nil:
-		return 1 << 40
+		return streamSize
 	case size >= largeBody:
 		return int64(size)
 	}

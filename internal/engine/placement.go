@@ -32,7 +32,7 @@ func (p *Pool) place(ctx context.Context, to driver.Destination, large int64) (s
 			return shortcut{}, errPoolClosed
 		}
 		r := p.routeLocked(to) // a sweep may have dropped it during a wait
-		p.noteSendLocked(r, large > 0)
+		p.noteSendLocked(r, large)
 		version := p.routes.version.Load()
 		entered := r.version == version && large == 0 && r.lane.driver.Err() == nil && r.lane.enter()
 		if !entered {
@@ -46,27 +46,26 @@ func (p *Pool) place(ctx context.Context, to driver.Destination, large int64) (s
 				p.counts.sessions.hits.Add(1)
 			}
 			r.begin()
-			r.largest = max(r.largest, large)
-			p.monitorLocked()
 			return shortcut{route: r, lane: r.lane, rank: r.rank, version: r.version}, nil
 		}
 	}
 }
 
 // noteSendLocked ranks r by a message that is about to be sent, so that others leave first.
-func (p *Pool) noteSendLocked(r *route, large bool) {
+func (p *Pool) noteSendLocked(r *route, large int64) {
 	if r.conn != nil {
 		p.judgeIfLostLocked(r.conn)
 	}
 	if r.suspect > 0 && r.succeeded.Load() {
 		r.suspect = 0
 	}
-	if large {
-		r.bulk = loadMemory
+	if large > 0 {
+		r.bulk, r.largest = loadMemory, max(r.largest, large)
 	} else if r.busy == 0 && (r.inFlight.Load() > 0 || r.unchecked.Load()) {
 		r.busy = loadMemory
 	}
 	p.rerankLocked(r)
+	p.monitorLocked()
 }
 
 // stepLocked enters r's lane, or else does or waits for the first thing that is missing. It

@@ -16,7 +16,7 @@ const (
 	rankQuiet   rank = iota // one message at a time
 	rankBusy                // several; ActiveMQ stops reading a connection if such a burst fills its queue
 	rankBulk                // large bodies, or a flood
-	rankHarmful             // a staller, a culprit or a suspect; see record
+	rankHarmful             // it is streaming, or its record has it as a staller, a culprit or a suspect
 	rankStalled             // an answer for it is overdue
 	rankSilent              // a connection on which the broker answers not even a ping
 )
@@ -48,7 +48,7 @@ func (p *Pool) rerankLocked(r *route) {
 	switch {
 	case p.stalledLocked(r):
 		next = rankStalled
-	case r.staller > 0, r.suspect > 0, r.culprit > 0:
+	case r.staller > 0, r.suspect > 0, r.culprit > 0, r.largest == streamSize:
 		next = rankHarmful
 	case r.bulk > 0:
 		next = rankBulk

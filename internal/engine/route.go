@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 )
@@ -10,6 +11,8 @@ import (
 const (
 	// A body of largeBody bytes delays the messages behind it noticeably.
 	largeBody = 256 << 10
+	// A stream counts as a body of streamSize, since it may take any time.
+	streamSize = 1 << 40
 
 	// A destination floods if it is sent floodBytes of BestEffort messages within one tick of
 	// the monitor, where each counts for its body and messageBytes more. It also floods if the
@@ -47,7 +50,7 @@ type route struct {
 
 	checking                          bool  // it has BestEffort messages that its lane's check is waiting for
 	loadAtTick, loadAtCheck, loadRead int64 // load at the last tick, at that check, and as far as the broker has read
-	largest                           int64 // of its large bodies since it was last idle
+	largest                           int64 // of its large bodies that may still be in flight
 
 	silentTicks int  // in a row, with messages in flight and no answer
 	overtaken   bool // in that time, the broker has answered a later ping
@@ -75,6 +78,7 @@ type routeTable struct {
 	byDestination map[driver.Destination]*route
 	sweepAt       int
 	slowest       float64 // the longest recent wait for an answer on a connection, in ticks
+	lastTick      time.Time
 	monitoring    bool
 }
 
