@@ -219,12 +219,13 @@ func appendSendWith(b, send []byte, name string, id uint64) []byte {
 // noteAccepted records the RECEIPT for p.
 func (o *outbox) noteAccepted(p *pending) {
 	o.accepted, o.refused = true, false
+	if o.limit > 0 && time.Now().After(o.limitEnds) { // also after a lone SEND: a limit of 1 leaves no groups
+		o.limit = 0
+	}
 	if p.kind != kindGroup {
 		return
 	}
-	if o.largest = max(o.largest, p.count); o.limit > 0 && time.Now().After(o.limitEnds) {
-		o.limit = 0
-	}
+	o.largest = max(o.largest, p.count)
 	for _, m := range p.members {
 		if m.session == nil {
 			o.returning++

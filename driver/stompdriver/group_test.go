@@ -3,6 +3,7 @@ package stompdriver_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -31,14 +32,14 @@ func (l *link) prime(g driver.Guarantee, queues ...string) {
 // A pipedActiveMQ lets a test see each write, and answer it, on synctest's clock.
 type pipedActiveMQ struct {
 	*link
-	nextWrite func() string
-	answer    func(write string) // sends each receipt that was asked for
+	broker net.Conn
+	writes chan string
 }
 
-// primedPipe returns a connection that has had a Durable message accepted for q, and then a group of three.
-func primedPipe(t *testing.T) pipedActiveMQ {
+func newPipedActiveMQ(t *testing.T) pipedActiveMQ {
 	l, broker := piped(t, asActiveMQ, "0,0")
-	writes := make(chan string, 100)
+	p := pipedActiveMQ{l, broker, make(chan string, 100)}
+	p.ctx = t.Context()
 	go func() {
 		for buf := make([]byte, 1<<20); ; {
 			n, err := broker.Read(buf)
@@ -46,24 +47,39 @@ func primedPipe(t *testing.T) pipedActiveMQ {
 				return
 			}
 			if n > 1 { // not a heart-beat
-				writes <- string(buf[:n])
+				p.writes <- string(buf[:n])
 			}
 		}
 	}()
-	p := pipedActiveMQ{link: l, nextWrite: func() string { return <-writes }}
-	p.answer = func(write string) {
-		for _, rest := range strings.Split(write, "\nreceipt:")[1:] {
-			id, _, _ := strings.Cut(rest, "\n")
-			if strings.Contains(write, "rollback-check") {
-				say(t, broker, "ERROR\nmessage:rollback only\nreceipt-id:"+id+"\n\n\x00")
-			} else {
-				say(t, broker, "RECEIPT\nreceipt-id:"+id+"\n\n\x00")
-			}
-		}
-		synctest.Wait()
+	return p
+}
+
+func (p pipedActiveMQ) nextWrite() string { return <-p.writes }
+
+// answer sends each receipt that a write asked for, but refuses the rollback check.
+func (p pipedActiveMQ) answer(write string) {
+	if strings.Contains(write, "rollback-check") {
+		p.refuse(write)
+	} else {
+		p.reply(write, "RECEIPT")
 	}
+}
+
+func (p pipedActiveMQ) refuse(write string) { p.reply(write, "ERROR\nmessage:rollback only") }
+
+func (p pipedActiveMQ) reply(write, head string) {
+	for _, rest := range strings.Split(write, "\nreceipt:")[1:] {
+		id, _, _ := strings.Cut(rest, "\n")
+		say(p.t, p.broker, head+"\nreceipt-id:"+id+"\n\n\x00")
+	}
+	synctest.Wait()
+}
+
+// primedPipe returns a connection that has had a Durable message accepted for q, and then a group of three.
+func primedPipe(t *testing.T) pipedActiveMQ {
+	p := newPipedActiveMQ(t)
 	for range 4 {
-		l.queue("q", text("0", driver.Durable))
+		p.queue("q", text("0", driver.Durable))
 	}
 	for range 3 { // the first message, the check and the group
 		p.answer(p.nextWrite())
@@ -362,4 +378,31 @@ func TestAConnectionForgetsDestinationsThatItHasNotUsedForLong(t *testing.T) {
 	if noError(t, l.session.Flush(l.ctx)); grouped.Load() != 7 {
 		t.Errorf("%d of 8 were grouped; want the first to go alone again", grouped.Load())
 	}
+}
+
+func TestGroupsFormAgainSomeMinutesAfterTheFirstPairWasRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPipedActiveMQ(t)
+		send := func(n int) {
+			for range n {
+				p.queue("q", text("x", driver.Durable))
+			}
+		}
+		send(3)
+		p.answer(p.nextWrite()) // the first message
+		p.answer(p.nextWrite()) // the rollback check
+		p.refuse(p.nextWrite())
+		p.answer(p.nextWrite()) // the pair, one by one
+
+		time.Sleep(6 * time.Minute)
+		send(1)
+		p.answer(p.nextWrite()) // the first receipt after the limit's end lifts it
+		send(1)
+		lone := p.nextWrite()
+		send(2)
+		p.answer(lone)
+		if write := p.nextWrite(); !strings.HasPrefix(write, "BEGIN") {
+			t.Errorf("then came %q", write)
+		}
+	})
 }
