@@ -122,8 +122,9 @@ func (c *conn) lingeredLocked(o *outbox, perReceipt time.Duration) bool {
 	if o.linger == perReceipt {
 		return o.overdue
 	}
-	o.linger, o.overdue = perReceipt, false
-	if limit := time.Duration(max(o.inFlight, 1)) * perReceipt; o.timer == nil {
+	limit := time.Duration(max(o.inFlight, 1)) * perReceipt
+	o.linger, o.lingerEnds, o.overdue = perReceipt, time.Now().Add(limit), false
+	if o.timer == nil {
 		o.timer = time.AfterFunc(limit, func() { c.endLinger(o) })
 	} else {
 		o.timer.Reset(limit)
@@ -131,9 +132,14 @@ func (c *conn) lingeredLocked(o *outbox, perReceipt time.Duration) bool {
 	return false
 }
 
+// endLinger is the function of o's timer, which may be stopped or set again while this waits for c.mu.
 func (c *conn) endLinger(o *outbox) {
 	c.mu.Lock()
-	o.overdue = o.linger > 0
+	if o.linger == 0 || time.Now().Before(o.lingerEnds) {
+		c.mu.Unlock()
+		return
+	}
+	o.overdue = true
 	c.scheduleLocked(o)
 	c.unlockAndWakeIf(o.due)
 }

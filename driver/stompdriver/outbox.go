@@ -46,10 +46,11 @@ type outbox struct {
 	changed          chan struct{} // if not nil, closed when messages leave or are answered
 
 	history
-	due     bool // it is in batch.due
-	timer   *time.Timer
-	linger  time.Duration // what the timer was set to for each receipt, or 0
-	overdue bool          // the timer has fired
+	due        bool // it is in batch.due
+	timer      *time.Timer
+	linger     time.Duration // what the timer was set to for each receipt, or 0
+	lingerEnds time.Time
+	overdue    bool // the timer has fired
 }
 
 // A queuedSend is a SEND with neither a receipt nor a transaction header.
