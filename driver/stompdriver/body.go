@@ -1,7 +1,6 @@
 package stompdriver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,8 +40,12 @@ func (r *bodyReader) readAtLeast(n int) ([]byte, error) {
 // read makes one call to Read on a goroutine of its own, and repeats a panic or a Goexit on the
 // caller's. If it gives up, that goroutine ends when Read does, and its result is dropped.
 func (r *bodyReader) read(p []byte) (int, error) {
-	if err := cmp.Or(r.ctx.Err(), r.conn.Err()); err != nil {
-		return 0, err
+	select {
+	case <-r.ctx.Done():
+		return 0, r.ctx.Err()
+	case <-r.conn.ended: // not done: Close may be flushing messages that wait behind this stream
+		return 0, r.conn.Err()
+	default:
 	}
 	var (
 		n        int

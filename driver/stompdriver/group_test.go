@@ -2,12 +2,15 @@ package stompdriver_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -404,5 +407,30 @@ func TestGroupsFormAgainSomeMinutesAfterTheFirstPairWasRefused(t *testing.T) {
 		if write := p.nextWrite(); !strings.HasPrefix(write, "BEGIN") {
 			t.Errorf("then came %q", write)
 		}
+	})
+}
+
+func TestCloseFlushesAnOutboxThatWaitsBehindAStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPipedActiveMQ(t)
+		p.post("other", text("first", driver.Durable))
+		first, waiting := p.nextWrite(), p.post("other", text("waiting", driver.Durable))
+		body, feed := io.Pipe()
+		defer body.Close()
+		go p.stream(p.ctx, body, 256<<10+2) //nolint:errcheck // only the other message matters
+		_, _ = feed.Write(make([]byte, 256<<10))
+		synctest.Wait()
+		p.answer(first)
+
+		closed := make(chan error)
+		go func() { closed <- p.conn.Close(p.ctx) }()
+		synctest.Wait()
+		go io.Copy(feed, iotest.OneByteReader(strings.NewReader("xx"))) //nolint:errcheck // it ends with the pipe
+		for synctest.Wait(); len(p.writes) > 0; {
+			if write := p.nextWrite(); strings.Contains(write, "waiting") {
+				p.answer(write)
+			}
+		}
+		noError(t, errors.Join(<-closed, p.await(waiting)))
 	})
 }
