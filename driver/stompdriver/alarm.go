@@ -41,7 +41,8 @@ type alarmWatch struct {
 	offered   int64 // sent, and the rest of the write or the stream that is under way
 
 	// The reader's own.
-	gotFrame  bool      // since its last read from the socket
+	inFrame   bool      // it has read a frame's head, and is handling the rest
+	gotFrame  bool      // its last read from the socket brought part of a frame
 	since     time.Time // when the broker last made progress, or zero if it is not suspected
 	ping      uint64
 	ahead     int64 // the bytes before the ping
@@ -76,7 +77,7 @@ func (w *alarmWatch) noteReceipt() {
 func (c *conn) watchForAlarm() {
 	w := &c.alarm
 	heartBeat := !w.gotFrame
-	w.gotFrame = false
+	w.gotFrame = w.inFrame
 	if !heartBeat || w.blocked.Load() || c.owed.Load() == 0 && !w.writing.Load() {
 		return
 	}

@@ -137,6 +137,29 @@ func TestABrokerThatIsOnlySlowIsNotBlocked(t *testing.T) {
 			}
 			return l
 		},
+		"a large download ahead of the receipt": func(t *testing.T) *link {
+			l, broker := piped(t, asRabbitMQ, "1000,0")
+			subscription := make(chan string, 1)
+			go serve(broker, broker, func(f string) bool {
+				if _, rest, ok := strings.Cut(f, "\nid:"); ok {
+					id, _, _ := strings.Cut(rest, "\n")
+					subscription <- id
+				}
+				return strings.HasPrefix(f, "SUBSCRIBE")
+			})
+			_, err := l.session.OpenConsumer(l.ctx, driver.Subscription{Destination: driver.Destination{Kind: driver.Queue, Name: "in"}, Prefetch: 1})
+			noError(t, err)
+			l.post("q", text("x", driver.Durable))
+			say(t, broker, "MESSAGE\nsubscription:"+<-subscription+"\nmessage-id:1\nack:1\ncontent-length:1000000\n\n")
+			var download sync.WaitGroup
+			t.Cleanup(download.Wait)
+			download.Go(func() {
+				for ; t.Context().Err() == nil; time.Sleep(100 * time.Millisecond) {
+					_, _ = broker.Write(make([]byte, 1000))
+				}
+			})
+			return l
+		},
 		"a frozen broker": func(t *testing.T) *link {
 			l, _ := piped(t, asRabbitMQ, "5000,0")
 			l.post("q", text("x", driver.Durable))

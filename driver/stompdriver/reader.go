@@ -27,8 +27,9 @@ var missingDestination = regexp.MustCompile(`(?i)destination (?:\S+ )?does not e
 func (c *conn) readLoop() error {
 	var verdicts []verdict
 	for {
+		c.alarm.inFrame = false
 		head, err := c.frames.ReadHead()
-		c.alarm.gotFrame = true
+		c.alarm.inFrame, c.alarm.gotFrame = true, true
 		switch {
 		case err != nil:
 		case head.Command == frame.MESSAGE:
