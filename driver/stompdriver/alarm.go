@@ -29,7 +29,7 @@ const (
 
 var errAlarm = fmt.Errorf("%w: it sends heart-beats but has stopped reading this connection, probably under a memory or disk alarm", driver.ErrBlocked)
 
-// An alarmWatch is a connection's state for that.
+// An alarmWatch is what a connection keeps to detect an alarm.
 type alarmWatch struct {
 	blocked atomic.Bool
 	beats   atomic.Int64 // the heart-beats that came while a connection that had published was owed something

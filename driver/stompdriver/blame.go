@@ -16,9 +16,10 @@ const (
 	maxPastRuns = 1024
 )
 
-// pastRuns records when each sender's last run to each destination was
-// answered, and with a nil outcome, when a destination's messages last failed
-// in a way that their senders know of. Its two generations keep it bounded without a search for the oldest.
+// pastRuns records whom an ERROR that comes after its receipt may mean. An entry with an outcome
+// has the time of the receipt for that sender's last run to the destination. One without has the
+// time of a failure whose senders have been told, so that its late ERRORs are charged to nobody else.
+// The two generations keep it bounded without a search for the oldest entry.
 type pastRuns struct{ young, old map[runSender]time.Time }
 
 type runSender struct {

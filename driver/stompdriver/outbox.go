@@ -14,8 +14,8 @@ const (
 	// maxRetained bounds the bytes of a connection's waiting messages and uncommitted groups.
 	// Beyond it, only a destination with nothing outstanding takes a message.
 	maxRetained = 16 << 20
-	// Idle outboxes are forgotten when a connection has this many, and more than twice
-	// as many as were in use the last time.
+	// Idle outboxes are forgotten when a connection has this many outboxes, or twice as
+	// many as were busy when that was last done, whichever is more.
 	maxOutboxes = 1024
 	// An idle outbox keeps buffers for this many bytes and messages.
 	maxIdleBytes, maxIdleMessages = 8 << 10, 128

@@ -24,11 +24,12 @@ type rollbackAnswer uint8
 const (
 	notAsked rollbackAnswer = iota
 	beingAsked
-	rollsBack
-	commitsRest
+	rollsBack   // the broker refuses the COMMIT
+	commitsRest // it commits the other messages, or gave no clear answer
 )
 
-// A rollbackCheck is a connection's knowledge of that. conn.mu guards answer.
+// A rollbackCheck is what a connection knows of how its broker treats such a COMMIT.
+// conn.mu guards answer.
 type rollbackCheck struct {
 	answer rollbackAnswer
 	done   chan struct{} // closed once answer is rollsBack or commitsRest
