@@ -126,3 +126,24 @@ func TestAFrozenBrokerIsNotDialledFirstOnceAPingHasFailed(t *testing.T) {
 	st.OK(t, f.Ping(t.Context()))
 	st.Equal(t, "connections", [2]int64{frozen.Stats().ConnectionsOpened, standby.Stats().ConnectionsOpened}, [2]int64{1, 1})
 }
+
+func TestOneUnansweredPingHasAllSilentConnectionsChecked(t *testing.T) {
+	for name, op := range map[string]mem.Op{"a confirmation": mem.Deliver, "a producer": mem.OpenProducer} {
+		t.Run("waiting for "+name, func(t *testing.T) {
+			st.InMemory(t, pool.Config{MinConnections: 3}, func(t *testing.T, r *st.Memory) {
+				st.OK(t, r.Factory.Ping(t.Context()))
+				st.Pass(time.Second)
+				frozen := func(ctx context.Context, c *mem.Conn) error {
+					if c.ID > 3 {
+						return nil
+					}
+					return mem.Hang(ctx, c)
+				}
+				r.Broker.Set(op, frozen)
+				r.Broker.Set(mem.Ping, frozen)
+				st.Is(t, r.Template.Send(st.Within(t, 100*time.Millisecond), st.Queue, pool.Message{}), context.DeadlineExceeded)
+				st.OK(t, r.Template.Send(st.Within(t, 2200*time.Millisecond), st.Queue, pool.Message{}))
+			})
+		})
+	}
+}

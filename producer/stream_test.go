@@ -96,3 +96,20 @@ func TestABrokenStreamFailsNoneOfTheSendsBehindIt(t *testing.T) {
 	st.OK(t, errors.Join(<-behind, <-behind))
 	st.Equal(t, "messages", r.Broker.Depth(st.Queue), 2)
 }
+
+func TestAStreamEndsWithItsContextWhileItsReaderBlocks(t *testing.T) {
+	for _, size := range []int64{10, int64(len(streamedBody))} {
+		st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+			stalled := stalledReader{make(chan struct{}), make(chan struct{})}
+			defer close(stalled.fail)
+			sent := st.Go(func() error {
+				return r.Template.SendStream(st.Within(t, time.Second), st.Queue, pool.Message{}, stalled, size)
+			})
+			st.Pass(time.Second)
+			st.Equal(t, "sends that have returned", len(sent), 1)
+			err := <-sent
+			st.Failed(t, err, pool.ErrNotSent, context.DeadlineExceeded)
+			st.Says(t, err, "read body")
+		})
+	}
+}

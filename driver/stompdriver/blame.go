@@ -67,7 +67,8 @@ func (c *conn) rejectLocked(p *pending, refusal error, body []byte) []verdict {
 	case rules != nil && p.kind != kindSubscribe && rules.mayHaveStored(refusal.Error(), body, to):
 		return c.settleLocked(nil, p, fault.Unknown(fault.BrokerError(refusal)))
 	case p.kind == kindGroup:
-		return c.splitLocked(p, refusal)
+		c.splitLocked(p)
+		return nil
 	case p.kind == kindRun:
 		// Only the run's last message was refused for certain.
 		certain := !p.sharesLastClaim

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
+
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 // A bodyReader reads the body of a stream, and gives up when its context or its connection ends,
@@ -37,44 +38,11 @@ func (r *bodyReader) readAtLeast(n int) ([]byte, error) {
 	return buf[:filled], nil
 }
 
-// read makes one call to Read on a goroutine of its own, and repeats a panic or a Goexit on the
-// caller's. If it gives up, that goroutine ends when Read does, and its result is dropped.
 func (r *bodyReader) read(p []byte) (int, error) {
-	select {
-	case <-r.ctx.Done():
-		return 0, r.ctx.Err()
-	case <-r.conn.ended: // not done: Close may be flushing messages that wait behind this stream
-		return 0, r.conn.Err()
-	default:
-	}
-	var (
-		n        int
-		err      error
-		returned bool
-		panicked any
-	)
-	started, ended := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(ended)
-		defer func() { panicked = recover() }()
-		close(started)
-		n, err = r.body.Read(p)
-		returned = true
-	}()
-	<-started // so that no Read is still to begin when SendStream has returned
-
-	select {
-	case <-ended:
-	case <-r.ctx.Done():
-		return 0, r.ctx.Err()
-	case <-r.conn.ended:
-		return 0, r.conn.Err()
-	}
-	switch {
-	case panicked != nil:
-		panic(panicked)
-	case !returned:
-		runtime.Goexit()
+	// It stops at ended and not at done, since Close may be flushing messages that wait behind this stream.
+	n, err := inflight.Reader{Context: r.ctx, Stop: r.conn.ended, Source: r.body}.Read(p)
+	if errors.Is(err, inflight.ErrStopped) {
+		err = r.conn.Err()
 	}
 	return n, err
 }

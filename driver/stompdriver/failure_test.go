@@ -30,19 +30,23 @@ func together(l valvedLink, g driver.Guarantee, bodies string) map[string]result
 	return results
 }
 
-func TestARefusedGroupIsNotSentAgainBehindLaterMessages(t *testing.T) {
+func TestLaterMessagesWaitForAGroupThatMayHaveToGoAgain(t *testing.T) {
 	b, refuse := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
 	onBody(b, "q2", testbroker.Action{Until: refuse, Refuse: "no room", StayOpen: true})
 	l := openValved(t, b.URL())
-	burst(l, "q", driver.Durable, 3) // so that a group of two may have others behind it
+	burst(l, "q", driver.Durable, 3) // so that a group of two is not the largest
 	noError(t, l.session.Flush(l.ctx))
 	results := together(l, driver.Durable, "q1 q2")
 	l.awaitWritten("q2")
-	later := l.post("q", text("q3", driver.Durable))
-	l.awaitWritten("q3")
+	for range 64 { // a full group, which has no reason to wait for more
+		results["later"] = l.post("q", text("x", driver.Durable))
+	}
+	l.post("other", text("o1", driver.Durable))
+	l.awaitWritten("o1")
 	close(refuse)
-	wantFailure(t, l.await(results["q1"]), driver.ErrNotSent, "rollback")
-	if noError(t, l.await(later)); stored(b, "q") != "0 1 2 q3" {
+	noError(t, l.await(results["q1"]))
+	wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
+	if noError(t, l.await(results["later"])); stored(b, "q") != "0 1 2 q1"+strings.Repeat(" x", 64) {
 		t.Errorf("the broker has %q", stored(b, "q"))
 	}
 }

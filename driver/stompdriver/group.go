@@ -1,14 +1,12 @@
 package stompdriver
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 const (
@@ -89,14 +87,13 @@ func (c *conn) nextStepLocked(o *outbox) (s step, allowed bool) {
 		return step{kind: kindSend, n: n}, true
 	}
 	s = step{kind: kindGroup, n: n, gathers: n == all && weight < maxGroupWeight}
-	// ActiveMQ never sets a COMMIT aside, so other messages may follow one without waiting for it.
 	if n == 1 && (!pipelined || all == 1 && o.inFlight == 0) {
 		s.kind = kindSend
 		return s, true
 	}
-	// A group that is larger than any before may be refused for its size, and must then go again
-	// before later messages do.
-	s.exclusive = n > o.largest
+	// If the group is refused, its pipelined messages must go again before later ones do. One that
+	// is larger than any before may be refused for its size, and so would those behind it.
+	s.exclusive = pipelined || n > o.largest
 	// An unanswered SEND may mean that the queue is full, and a group would then stop the connection.
 	return s, o.lone == 0 && c.rollback.answer != beingAsked
 }
@@ -248,23 +245,15 @@ func (h *history) noteRefused(p *pending) {
 }
 
 // splitLocked answers a refused COMMIT. Nothing was stored, and the broker does
-// not say whose fault that was, so each message goes again by itself. A
-// pipelined one cannot if a later one has been written.
-func (c *conn) splitLocked(g *pending, refusal error) (verdicts []verdict) {
+// not say whose fault that was, so each message goes again by itself.
+func (c *conn) splitLocked(g *pending) {
 	o := g.outbox
-	var again []queuedSend
 	for _, m := range g.members {
-		if m.session != nil && o.lastID != g.id {
-			verdicts = append(verdicts, verdict{claim: m.claim, err: fault.NotSent(fmt.Errorf("the broker refused the commit that it shared: %w", refusal))})
-			continue
-		}
-		again = append(again, m)
 		o.size += len(m.frame)
 		c.retained += len(m.frame)
 	}
-	o.waiting = slices.Insert(o.waiting, o.again, again...)
-	o.again += len(again)
-	g.count -= len(again) // those have yet to be answered
+	o.waiting = slices.Insert(o.waiting, o.again, g.members...)
+	o.again += len(g.members)
+	g.count = 0 // they have yet to be answered
 	c.closeLocked(g)
-	return verdicts
 }

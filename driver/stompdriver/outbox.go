@@ -36,11 +36,10 @@ type outbox struct {
 	size    int    // of the waiting frames
 	again   int    // how many at the front of waiting are from a refused group
 
-	inFlight  int    // receipts that the broker owes
-	lone      int    // those of them that a SEND asked for
-	exclusive int    // those of them that must come before more is written
-	lastID    uint64 // of the latest
-	returning int    // senders that a group has released, and that have not sent again
+	inFlight  int // receipts that the broker owes
+	lone      int // those of them that a SEND asked for
+	exclusive int // those of them that must come before more is written
+	returning int // senders that a group has released, and that have not sent again
 
 	queued, answered uint64        // messages, since the outbox was made
 	changed          chan struct{} // if not nil, closed when messages leave or are answered
@@ -174,7 +173,7 @@ func (o *outbox) announce() {
 // until it has come.
 func (c *conn) expectFromLocked(o *outbox, k kind, id uint64, exclusive bool) *pending {
 	p := c.expectLocked(k, id)
-	p.outbox, p.exclusive, o.lastID = o, exclusive, max(o.lastID, id)
+	p.outbox, p.exclusive = o, exclusive
 	o.count(p, 1)
 	return p
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
@@ -121,7 +122,9 @@ func (c *conn) onError(head *stompwire.Head, words error, body []byte) (verdicts
 	case p != nil:
 		verdicts = c.rejectLocked(p, words, body)
 	default:
-		c.lastWords, c.lastWordsAt = said, time.Now()
+		if !strings.Contains(said.Error(), rollbackCheckQueue) { // that refusal is expected, and explains nothing
+			c.lastWords, c.lastWordsAt = said, time.Now()
+		}
 		if survives {
 			verdicts, survives = c.blameLocked(said)
 		}

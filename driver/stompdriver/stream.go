@@ -86,7 +86,10 @@ func (p *producer) sendUnbuffered(ctx context.Context, t *driver.Transfer, size 
 		}
 	}
 	if err != nil {
-		return fault.NotSent(cmp.Or(ctx.Err(), err))
+		if !errors.Is(err, ctx.Err()) { // else it also says that the body's reader was to blame
+			err = cmp.Or(ctx.Err(), err)
+		}
+		return fault.NotSent(err)
 	}
 
 	// Until the last byte is written, the message is certainly not sent.

@@ -97,6 +97,7 @@ func (l *Loan) Producer(ctx context.Context, destination string) (*LoanProducer,
 func (l *Loan) producer(ctx context.Context, to driver.Destination) (*producer, error) {
 	pr, err := l.session.producers.get(ctx, to)
 	if err != nil {
+		l.session.conn.suspectIfLate(err)
 		return nil, err
 	}
 	pr.release(ctx)
@@ -110,7 +111,7 @@ func (lp *LoanProducer) Send(ctx context.Context, m *driver.Message) error {
 
 // SendStream is Send with a body that is read from r.
 func (lp *LoanProducer) SendStream(ctx context.Context, m *driver.Message, r io.Reader, size int64) error {
-	pc, err := streamed(m, r, size)
+	pc, err := streamed(ctx, m, r, size)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -27,6 +29,9 @@ const (
 	witnessTicks = 3
 	// After reportTicks a stall shows in the log and in Stats.
 	reportTicks = 20
+
+	// maxNamed bounds the destinations in the error of a cut.
+	maxNamed = 8
 )
 
 // A progress is what the monitor knows of the broker's answers on a connection. Pool.mu guards it.
@@ -114,7 +119,7 @@ func (p *Pool) observeLocked() (stalled []*route) {
 		p.observeConnLocked(c, answered, answeredDurable)
 	}
 	for _, r := range p.routes.byDestination {
-		if p.rerankLocked(r); r.reportable() && !r.reported {
+		if p.rerankLocked(r); r.reportable() && !r.reported && p.block.reason == nil {
 			stalled = append(stalled, r)
 		}
 		r.reported = r.reportable()
@@ -259,18 +264,22 @@ func (p *Pool) chargeStallLocked(c *conn) {
 // cutLocked closes c at once. The senders of its messages get an error, and later messages can
 // then go elsewhere without overtaking any.
 func (p *Pool) cutLocked(c *conn) {
+	var names []string
 	for r := range c.routes {
 		if r.rank == rankStalled {
 			r.cut, r.lost = harmMemory, harmMemory // a suspect at once
+			names = append(names, r.to.String())
 		}
 	}
+	if slices.Sort(names); len(names) > maxNamed {
+		names = append(names[:maxNamed], "...")
+	}
+	reason := fmt.Errorf("%w while others went on, so the pool closed it; the broker may be blocking one of %s", fault.ErrStalled, strings.Join(names, ", "))
 	p.judgeLocked(c)
 	p.retireLocked(c, byLoss)
 	p.workers.Go(func() {
 		ctx, cancel := context.WithCancelCause(context.Background())
-		cancel(errCut)
+		cancel(reason)
 		_ = guard(func() error { return c.driver.Close(ctx) }) // the watcher sees it end
 	})
 }
-
-var errCut = fmt.Errorf("%w while others went on, so the pool closed it; the broker may be blocking one of the destinations on it", fault.ErrStalled)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 // smallStream is the size up to which a streamed body is simply read, so that
@@ -38,7 +39,7 @@ func (s *stream) Read(p []byte) (int, error) {
 
 func newParcel(m *driver.Message) *parcel { return &parcel{Transfer: driver.Transfer{Message: *m}} }
 
-func streamed(m *driver.Message, r io.Reader, size int64) (*parcel, error) {
+func streamed(ctx context.Context, m *driver.Message, r io.Reader, size int64) (*parcel, error) {
 	pc := newParcel(m)
 	pc.stream = &stream{body: r, size: size}
 	var err error
@@ -50,7 +51,7 @@ func streamed(m *driver.Message, r io.Reader, size int64) (*parcel, error) {
 	case len(m.Body) > 0:
 		err = Invalid("the message has both a Body and a reader")
 	case size <= smallStream:
-		err = pc.readBody()
+		err = pc.readBody(ctx)
 	}
 	if err != nil {
 		return nil, fault.NotSent(err)
@@ -58,13 +59,13 @@ func streamed(m *driver.Message, r io.Reader, size int64) (*parcel, error) {
 	return pc, nil
 }
 
-func (pc *parcel) readBody() error {
+func (pc *parcel) readBody(ctx context.Context) error {
 	size := pc.stream.size
 	if size > driver.DefaultMaxMessageSize {
 		return fmt.Errorf("%w: this driver cannot stream, and %d bytes is too much to read into memory for it", driver.ErrTooLarge, size)
 	}
 	body := make([]byte, size)
-	if n, err := io.ReadFull(pc.stream, body); err != nil {
+	if n, err := io.ReadFull(inflight.Reader{Context: ctx, Source: pc.stream}, body); err != nil {
 		if n == 0 && err == io.EOF {
 			err = io.ErrUnexpectedEOF
 		}
@@ -106,7 +107,7 @@ func (pc *parcel) queue(ctx context.Context, dp driver.Producer, lost *losses) (
 	var streamer driver.Streamer
 	if pc.stream != nil {
 		if streamer, _ = dp.(driver.Streamer); streamer == nil {
-			if err := pc.readBody(); err != nil {
+			if err := pc.readBody(ctx); err != nil {
 				return nil, fault.NotSent(err)
 			}
 		}

@@ -51,7 +51,7 @@ func (s *Sender) SendPipelined(ctx context.Context, destination string, m *drive
 
 // SendStream is Send with a body that is read from r.
 func (s *Sender) SendStream(ctx context.Context, destination string, m *driver.Message, r io.Reader, size int64) error {
-	pc, err := streamed(m, r, size)
+	pc, err := streamed(ctx, m, r, size)
 	if err != nil {
 		return err
 	}
@@ -176,6 +176,7 @@ func (p *Pool) findPath(ctx context.Context, destination string, pc *parcel) (_ 
 		path.producer, err = l.producers.openUncached(ctx, to)
 	}
 	if err != nil {
+		l.conn.suspectIfLate(err)
 		path.route.end()
 		l.queueing.Leave()
 		return nil, l.driver.Err() != nil, err

@@ -240,10 +240,11 @@ func (p *Pool) probe(c *conn) {
 	}
 	c.failedProbe, p.reconnect.silent = true, c.driver
 	p.retireLocked(c, byProbe)
-	// What silenced this one has probably silenced the rest. Check them all at
-	// once, so that a caller does not wait for each in turn.
+	// What silenced this one has probably silenced the rest. Check those that
+	// are not at work all at once, so that a caller does not wait for each in turn.
 	for _, other := range p.conns {
-		if other.doubted.Load() {
+		if other.doubted.Load() || !other.answered && other.loans == 0 {
+			other.doubted.Store(true)
 			other.wantsProbe = true
 			other.wake()
 		}
