@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -90,7 +90,7 @@ func (c contest) run(b *testing.B) string {
 			start := time.Now()
 			sent, err := c.contenders[i].sendFor(turn)
 			elapsed := time.Since(start)
-			amqptest.Want(b, err)
+			testkit.Want(b, err)
 			if rounds >= c.warmUps {
 				rates[i] = append(rates[i], float64(sent)/elapsed.Seconds())
 			}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -20,7 +20,7 @@ import (
 // that message. The listener is stopped once it has dead-lettered the message or found that it cannot.
 func failOnce(t *testing.T, c driver.Connector, cfg consumer.Config) (seen pool.Message) {
 	t.Helper()
-	ctx, stop := context.WithCancel(amqptest.Context(t))
+	ctx, stop := context.WithCancel(testkit.Context(t))
 	defer stop()
 	// The log is the only event that follows both outcomes.
 	logger := zaptest.NewLogger(t, zaptest.WrapOptions(zap.Hooks(func(e zapcore.Entry) error {
@@ -29,14 +29,14 @@ func failOnce(t *testing.T, c driver.Connector, cfg consumer.Config) (seen pool.
 		}
 		return nil
 	})))
-	f := amqptest.Must(pool.New(c, pool.Config{Logger: logger}))
-	defer func() { amqptest.Want(t, f.Close(t.Context())) }()
+	f := testkit.Must(pool.New(c, pool.Config{Logger: logger}))
+	defer func() { testkit.Want(t, f.Close(t.Context())) }()
 
-	l := amqptest.Must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
+	l := testkit.Must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
 		seen = d.Message
 		return consumer.Permanent(errors.New("out of stock"))
 	}))
-	amqptest.Want(t, l.Run(ctx))
+	testkit.Want(t, l.Run(ctx))
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		t.Fatalf("the listener did not try to dead-letter a message: %+v", l.Stats())
 	}

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -47,11 +47,11 @@ func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 	for name, sample := range samples {
 		t.Run(name+" to JMS", func(t *testing.T) {
 			queue := realbroker.Name(t)
-			amqptest.Want(t, template.Send(amqptest.Context(t), queue, sample))
+			testkit.Want(t, template.Send(testkit.Context(t), queue, sample))
 			jms.do(t, "check", queue, name)
 		})
 		t.Run(name+" from JMS", func(t *testing.T) {
-			ctx, queue := amqptest.Context(t), realbroker.Name(t)
+			ctx, queue := testkit.Context(t), realbroker.Name(t)
 			jms.do(t, "send", queue, name)
 			d := receiveOne(ctx, t, f, queue)
 			wantSample(t, d.Message, sample)
@@ -65,9 +65,9 @@ func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 			_, err := jms.ask("answer", queue)
 			return err
 		})
-		reply, err := template.Request(amqptest.Context(t), queue, pool.Message{Body: []byte("ping"), Text: true})
-		amqptest.Want(t, answering.Wait())
-		amqptest.Want(t, err)
+		reply, err := template.Request(testkit.Context(t), queue, pool.Message{Body: []byte("ping"), Text: true})
+		testkit.Want(t, answering.Wait())
+		testkit.Want(t, err)
 		if string(reply.Body) != "PING" || !reply.Text {
 			t.Errorf("got %+v, want the text PING", reply)
 		}
@@ -114,10 +114,10 @@ func wantSample(t *testing.T, got, want pool.Message) {
 
 // answerInUpperCase runs a listener until the test ends.
 func answerInUpperCase(t *testing.T, f *pool.Factory, queue string) {
-	l := amqptest.Must(consumer.New(f, consumer.Config{Destination: queue}, func(ctx context.Context, d *consumer.Delivery) error {
+	l := testkit.Must(consumer.New(f, consumer.Config{Destination: queue}, func(ctx context.Context, d *consumer.Delivery) error {
 		return d.Reply(ctx, pool.Message{Body: []byte(strings.ToUpper(string(d.Body))), Text: true})
 	}))
 	var running errgroup.Group
 	running.Go(func() error { return l.Run(t.Context()) })
-	t.Cleanup(func() { amqptest.Want(t, running.Wait()) })
+	t.Cleanup(func() { testkit.Want(t, running.Wait()) })
 }

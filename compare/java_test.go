@@ -13,8 +13,8 @@ import (
 	"github.com/go-stomp/stomp/v3"
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -55,8 +55,8 @@ func (a *arena) goStomp(tb testing.TB, w workload, connections int) contender {
 	conns := make([]*stomp.Conn, connections)
 	for i := range conns {
 		conn, err := stomp.Dial("tcp", a.broker.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.HeartBeat(0, 0))
-		amqptest.Want(tb, err)
-		tb.Cleanup(func() { amqptest.Want(tb, conn.Disconnect()) })
+		testkit.Want(tb, err)
+		tb.Cleanup(func() { testkit.Want(tb, conn.Disconnect()) })
 		conns[i] = conn
 	}
 	options := map[pool.Guarantee][]func(*frame.Frame) error{
@@ -104,11 +104,11 @@ func TestRealContendersDeliverWhatTheyCount(t *testing.T) {
 	f, template := open(t, overSTOMP(a.broker))
 	for _, w := range javaWorkloads {
 		t.Run(w.String(), func(t *testing.T) {
-			ctx := amqptest.Context(t)
+			ctx := testkit.Context(t)
 			for _, c := range a.field(t, w) {
 				sent, err := c.sendFor(5 * time.Millisecond)
-				amqptest.Want(t, err)
-				amqptest.Want(t, template.Send(ctx, a.queue, pool.Message{Guarantee: min(w.guarantee, pool.Confirmed)}))
+				testkit.Want(t, err)
+				testkit.Want(t, template.Send(ctx, a.queue, pool.Message{Guarantee: min(w.guarantee, pool.Confirmed)}))
 				if got := countUpToMarker(ctx, t, f, a.queue, w); got != sent {
 					t.Errorf("%s (%s) counted %d messages, and the broker had %d", c.name, c.settings, sent, got)
 				}
@@ -120,13 +120,13 @@ func TestRealContendersDeliverWhatTheyCount(t *testing.T) {
 func countUpToMarker(ctx context.Context, t *testing.T, f *pool.Factory, queue string, w workload) int {
 	t.Helper()
 	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
-	amqptest.Want(t, err)
+	testkit.Want(t, err)
 	for n := 0; ; n++ {
 		d, err := c.Receive(ctx)
-		amqptest.Want(t, err)
-		amqptest.Want(t, d.Ack(ctx))
+		testkit.Want(t, err)
+		testkit.Want(t, d.Ack(ctx))
 		if len(d.Body) == 0 {
-			amqptest.Want(t, c.Close(ctx))
+			testkit.Want(t, c.Close(ctx))
 			return n
 		}
 		if string(d.Body) != string(tenBytes) || d.Text || (d.Guarantee == pool.Durable) != (w.guarantee == pool.Durable) {

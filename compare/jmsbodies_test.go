@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 // ActiveMQ shows these messages over STOMP without their bodies, so a copy would lose them.
@@ -50,7 +50,7 @@ func TestRealJMSBodiesAreCopiedWholeOverAMQP10(t *testing.T) {
 }
 
 func startQpidJMS(t *testing.T, broker *realbroker.Broker) *jvm {
-	address := amqptest.Must(url.Parse(broker.AMQP10URL()))
+	address := testkit.Must(url.Parse(broker.AMQP10URL()))
 	address.User = nil // Qpid JMS takes its login separately
 	return startJVM(t, "JmsBodies", address.String())
 }

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -21,22 +21,22 @@ func TestRealPropertiesPassBetweenGoAndJMS(t *testing.T) {
 
 	t.Run("to JMS", func(t *testing.T) {
 		queue := realbroker.Name(t)
-		amqptest.Want(t, template.Send(amqptest.Context(t), queue, purchase))
+		testkit.Want(t, template.Send(testkit.Context(t), queue, purchase))
 		jms.do(t, "check", queue, "")
 	})
 
 	t.Run("a JMS selector picks by Type", func(t *testing.T) {
-		ctx, queue := amqptest.Context(t), realbroker.Name(t)
-		amqptest.Want(t, template.Send(ctx, queue, pool.Message{Type: "purchase.returned"}))
-		amqptest.Want(t, template.Send(ctx, queue, purchase))
+		ctx, queue := testkit.Context(t), realbroker.Name(t)
+		testkit.Want(t, template.Send(ctx, queue, pool.Message{Type: "purchase.returned"}))
+		testkit.Want(t, template.Send(ctx, queue, purchase))
 		jms.do(t, "check", queue, "JMSType = 'purchase.made'")
 	})
 
 	t.Run("from JMS", func(t *testing.T) {
-		ctx, queue := amqptest.Context(t), realbroker.Name(t)
+		ctx, queue := testkit.Context(t), realbroker.Name(t)
 		var id string
 		var millis int64
-		amqptest.Must(fmt.Sscan(jms.do(t, "send", queue), &id, &millis))
+		testkit.Must(fmt.Sscan(jms.do(t, "send", queue), &id, &millis))
 		d := receiveOne(ctx, t, f, queue)
 		if made := time.UnixMilli(millis); d.MessageID != id || d.Type != purchase.Type || !d.Timestamp.Equal(made) {
 			t.Errorf("got %q, %q and %v; want %q, %q and %v", d.MessageID, d.Type, d.Timestamp, id, purchase.Type, made)

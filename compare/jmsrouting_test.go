@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -19,7 +19,7 @@ func TestRealGoAndJMSShareActiveMQsRouting(t *testing.T) {
 	goSends := func(t *testing.T, to, text string, m pool.Message) {
 		t.Helper()
 		m.Body, m.Text = []byte(text), true
-		amqptest.Want(t, template.Send(amqptest.Context(t), to, m))
+		testkit.Want(t, template.Send(testkit.Context(t), to, m))
 	}
 	javaGets := func(t *testing.T, queue, want string) {
 		t.Helper()
@@ -95,15 +95,15 @@ func TestRealGoAndJMSShareActiveMQsRouting(t *testing.T) {
 // subscribe keeps a consumer until the test ends, and returns a check of its next message's body.
 func subscribe(t *testing.T, f *pool.Factory, cfg pool.ConsumerConfig) func(want string) {
 	t.Helper()
-	ctx := amqptest.Context(t)
+	ctx := testkit.Context(t)
 	c, err := f.Consumer(ctx, cfg)
-	amqptest.Want(t, err)
-	t.Cleanup(func() { amqptest.Want(t, c.Close(context.Background())) })
+	testkit.Want(t, err)
+	t.Cleanup(func() { testkit.Want(t, c.Close(context.Background())) })
 	return func(want string) {
 		t.Helper()
 		d, err := c.Receive(ctx)
-		amqptest.Want(t, err)
-		amqptest.Want(t, d.Ack(ctx))
+		testkit.Want(t, err)
+		testkit.Want(t, d.Ack(ctx))
 		if string(d.Body) != want {
 			t.Errorf("Go got %q from %s, want %q", d.Body, cfg.Destination, want)
 		}

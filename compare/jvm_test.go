@@ -11,8 +11,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 // buildJava compiles the Maven project, and returns its class path.
@@ -34,16 +34,16 @@ type jvm struct {
 func startJVM(tb testing.TB, class, url string) *jvm {
 	tb.Helper()
 	classPath, err := buildJava()
-	amqptest.Want(tb, err)
+	testkit.Want(tb, err)
 	// The parallel collector is the one for throughput.
 	cmd := exec.Command("java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", classPath,
 		"brokerpool."+class, url, realbroker.User, realbroker.Password)
 	cmd.Stderr = os.Stderr
-	stdin, stdout := amqptest.Must(cmd.StdinPipe()), amqptest.Must(cmd.StdoutPipe())
-	amqptest.Want(tb, cmd.Start())
+	stdin, stdout := testkit.Must(cmd.StdinPipe()), testkit.Must(cmd.StdoutPipe())
+	testkit.Want(tb, cmd.Start())
 	tb.Cleanup(func() {
 		_ = stdin.Close()
-		amqptest.Want(tb, cmd.Wait())
+		testkit.Want(tb, cmd.Wait())
 	})
 	return &jvm{stdin, bufio.NewReader(stdout)}
 }
@@ -72,6 +72,6 @@ func (j *jvm) ask(order ...any) (string, error) {
 func (j *jvm) do(tb testing.TB, order ...any) string {
 	tb.Helper()
 	result, err := j.ask(order...)
-	amqptest.Want(tb, err)
+	testkit.Want(tb, err)
 	return result
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -20,27 +20,27 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // open returns a factory and a template, both on zero-value configs.
 func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template) {
 	tb.Helper()
-	f := amqptest.Must(pool.New(c, pool.Config{}))
-	tb.Cleanup(func() { amqptest.Want(tb, f.Close(context.Background())) })
-	return f, amqptest.Must(producer.New(f, producer.Config{}))
+	f := testkit.Must(pool.New(c, pool.Config{}))
+	tb.Cleanup(func() { testkit.Want(tb, f.Close(context.Background())) })
+	return f, testkit.Must(producer.New(f, producer.Config{}))
 }
 
 // receiveOne takes the next message from queue, on a consumer of its own.
 func receiveOne(ctx context.Context, t *testing.T, f *pool.Factory, queue string) *pool.Delivery {
 	t.Helper()
 	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
-	amqptest.Want(t, err)
+	testkit.Want(t, err)
 	d, err := c.Receive(ctx)
-	amqptest.Want(t, err)
-	amqptest.Want(t, d.Ack(ctx))
-	amqptest.Want(t, c.Close(ctx))
+	testkit.Want(t, err)
+	testkit.Want(t, d.Ack(ctx))
+	testkit.Want(t, c.Close(ctx))
 	return d
 }
 
 func overSTOMP(b *realbroker.Broker) driver.Connector {
-	return amqptest.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{}))
+	return testkit.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{}))
 }
 
 func overAMQP10(b *realbroker.Broker) driver.Connector {
-	return amqptest.Must(amqp10driver.New(b.AMQP10URL(), amqp10driver.Config{}))
+	return testkit.Must(amqp10driver.New(b.AMQP10URL(), amqp10driver.Config{}))
 }

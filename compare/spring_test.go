@@ -11,8 +11,8 @@ import (
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -22,8 +22,8 @@ const purchaseJSON = `{"number":17,"item":"Grüße"}`
 func springPurchase(t *testing.T, hasList bool) pool.Message {
 	var body bytes.Buffer
 	w := gzip.NewWriter(&body)
-	amqptest.Must(io.WriteString(w, purchaseJSON))
-	amqptest.Want(t, w.Close())
+	testkit.Must(io.WriteString(w, purchaseJSON))
+	testkit.Want(t, w.Close())
 	m := pool.Message{
 		// Spring lists the character set after the compression.
 		Body: body.Bytes(), ContentType: "application/json", ContentEncoding: "gzip, UTF-8",
@@ -51,7 +51,7 @@ func TestRealMessagesPassBetweenGoAndSpringAMQP(t *testing.T) {
 
 	for protocol, connector := range map[realbroker.Protocol]driver.Connector{
 		realbroker.STOMP:   overSTOMP(broker),
-		realbroker.AMQP091: amqptest.Must(amqp091driver.New(broker.AMQP091URL(), amqp091driver.Config{})),
+		realbroker.AMQP091: testkit.Must(amqp091driver.New(broker.AMQP091URL(), amqp091driver.Config{})),
 		realbroker.AMQP10:  overAMQP10(broker),
 	} {
 		hasList := protocol != realbroker.STOMP // RabbitMQ's STOMP plugin drops list headers
@@ -66,7 +66,7 @@ func TestRealMessagesPassBetweenGoAndSpringAMQP(t *testing.T) {
 			queue, purchase := newQueue(t), springPurchase(t, hasList)
 			purchase.ContentEncoding = "gzip"
 			_, template := open(t, connector)
-			amqptest.Want(t, template.Send(amqptest.Context(t), queue, purchase))
+			testkit.Want(t, template.Send(testkit.Context(t), queue, purchase))
 			spring.do(t, "check", queue, purchase.ContentEncoding, hasList)
 		})
 	}
@@ -75,9 +75,9 @@ func TestRealMessagesPassBetweenGoAndSpringAMQP(t *testing.T) {
 func wantPurchase(t *testing.T, got, want pool.Message) {
 	t.Helper()
 	r, err := gzip.NewReader(bytes.NewReader(got.Body))
-	amqptest.Want(t, err)
+	testkit.Want(t, err)
 	body, err := io.ReadAll(r)
-	amqptest.Want(t, err)
+	testkit.Want(t, err)
 	for field, pair := range map[string][2]any{
 		"Body":            {string(body), purchaseJSON},
 		"Guarantee":       {got.Guarantee, want.Guarantee},

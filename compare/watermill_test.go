@@ -10,8 +10,8 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -26,8 +26,8 @@ func watermillPublisher(tb testing.TB, w workload, url, queue string, channels i
 		return p
 	}}
 	p, err := wamqp.NewPublisher(cfg, watermill.NopLogger{})
-	amqptest.Want(tb, err)
-	tb.Cleanup(func() { amqptest.Want(tb, p.Close()) })
+	testkit.Want(tb, err)
+	tb.Cleanup(func() { testkit.Want(tb, p.Close()) })
 	m := message.NewMessage("", tenBytes)
 	return contender{name: "watermill-amqp", settings: fmt.Sprintf("channels=%d", channels), rival: true,
 		sendFor: w.sendingWith(func() error { return p.Publish(queue, m) }, nil)}
@@ -36,18 +36,18 @@ func watermillPublisher(tb testing.TB, w workload, url, queue string, channels i
 func BenchmarkWatermill(b *testing.B) {
 	url, queue := realbroker.Get(b, realbroker.RabbitMQ4).AMQP091URL(), realbroker.Name(b)
 	conn, err := amqp091.Dial(url)
-	amqptest.Want(b, err)
-	admin := amqptest.Must(conn.Channel())
-	amqptest.Must(admin.QueueDeclare(queue, true, false, false, false, nil))
+	testkit.Want(b, err)
+	admin := testkit.Must(conn.Channel())
+	testkit.Must(admin.QueueDeclare(queue, true, false, false, false, nil))
 	b.Cleanup(func() {
-		amqptest.Must(admin.QueueDelete(queue, false, false, false))
-		amqptest.Want(b, conn.Close())
+		testkit.Must(admin.QueueDelete(queue, false, false, false))
+		testkit.Want(b, conn.Close())
 	})
 
-	c := contest{workload: workload{pool.Durable, 64}, warmUps: 1, empty: func() { amqptest.Must(admin.QueuePurge(queue, false)) }}
+	c := contest{workload: workload{pool.Durable, 64}, warmUps: 1, empty: func() { testkit.Must(admin.QueuePurge(queue, false)) }}
 	for _, channels := range []int{16, 32, 64, 128} {
 		c.contenders = append(c.contenders, watermillPublisher(b, c.workload, url, queue, channels))
 	}
-	c.contenders = append(c.contenders, c.workload.brokerpool(b, amqptest.Must(amqp091driver.New(url, amqp091driver.Config{})), queue))
+	c.contenders = append(c.contenders, c.workload.brokerpool(b, testkit.Must(amqp091driver.New(url, amqp091driver.Config{})), queue))
 	printTable("watermill's best", c.run(b))
 }

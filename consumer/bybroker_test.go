@@ -8,16 +8,16 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestRealDeadLettersByRabbitMQ(t *testing.T) {
-	table := rt.Table{"are refused where it would discard them": func(r *rt.Rig) {
+	table := testkit.Table{"are refused where it would discard them": func(r *testkit.Rig) {
 		refused := []amqp.Table{
-			nil, rt.OfType("quorum"), {"x-dead-letter-exchange": ""}, {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "nowhere"},
+			nil, testkit.OfType("quorum"), {"x-dead-letter-exchange": ""}, {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "nowhere"},
 			{"x-dead-letter-exchange": "nowhere"},
 			{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": realbroker.Name(r)}, // too long for RabbitMQ to quote
 		}
@@ -30,14 +30,14 @@ func TestRealDeadLettersByRabbitMQ(t *testing.T) {
 		r.Fails(r.Start(r.Factory, consumer.Config{Destination: r.Topic, DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
 	}}
 	for _, queueType := range []string{"classic", "quorum"} {
-		table["go through a "+queueType+" queue's own exchange"] = func(r *rt.Rig) {
+		table["go through a "+queueType+" queue's own exchange"] = func(r *testkit.Rig) {
 			parked := r.Declare(nil)
 			r.Must(r.Channel().QueueBind(parked.Name, parked.Name, "amq.direct", false, nil))
 			r.Declare(amqp.Table{"x-queue-type": queueType, "x-dead-letter-exchange": "amq.direct", "x-dead-letter-routing-key": parked.Name})
 			rejectByBroker(r)
 			for _, want := range []string{"pulled", "handled"} {
 				d := r.Get(parked.Name)
-				rt.Equal(r, "dead letter", []any{string(d.Body), d.Headers["x-first-death-reason"]}, []any{want, "rejected"})
+				testkit.Expect(r, "dead letter", []any{string(d.Body), d.Headers["x-first-death-reason"]}, []any{want, "rejected"})
 			}
 			r.Holds(r.Queue)
 			r.Holds(r.DeadLetters)
@@ -48,7 +48,7 @@ func TestRealDeadLettersByRabbitMQ(t *testing.T) {
 
 // RabbitMQ's STOMP plugin gives no reason for about one refused declaration in two hundred.
 func TestDeclarationThatIsRefusedWithNoReasonIsMadeAgain(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{Server: "RabbitMQ/4.2.5"})
+	r := testkit.Embedded(t, testbroker.Config{Server: "RabbitMQ/4.2.5"})
 	var refused atomic.Bool
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) (a testbroker.Action) {
 		if f.Command == "ABORT" && !refused.Swap(true) {
@@ -61,8 +61,8 @@ func TestDeclarationThatIsRefusedWithNoReasonIsMadeAgain(t *testing.T) {
 }
 
 // rejectByBroker has the broker dead-letter the messages "pulled" and "handled".
-func rejectByBroker(r *rt.Rig) {
-	header := pool.Header{"test": rt.Name(r.Queue)}
+func rejectByBroker(r *testkit.Rig) {
+	header := pool.Header{"test": testkit.Name(r.Queue)}
 	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("pulled"), Header: header}))
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, DeadLetter: pool.ByBroker})
 	r.Must(r.Receive(c).Reject(r.Ctx, errBad))
@@ -76,17 +76,17 @@ func rejectByBroker(r *rt.Rig) {
 
 // brokersDeadLetters returns a consumer of the messages that the broker has dead-lettered, and
 // that have r.Queue's name in the header "test".
-func brokersDeadLetters(r *rt.Rig) *pool.Consumer {
+func brokersDeadLetters(r *testkit.Rig) *pool.Consumer {
 	queue := "/queue/DLQ"
 	if r.Is(realbroker.ActiveMQ) {
 		queue = "/queue/ActiveMQ.DLQ"
 	}
-	return r.Pull(pool.ConsumerConfig{Destination: queue, Selector: "test = '" + rt.Name(r.Queue) + "'"})
+	return r.Pull(pool.ConsumerConfig{Destination: queue, Selector: "test = '" + testkit.Name(r.Queue) + "'"})
 }
 
 func TestRealDeadLettersByJMSBrokers(t *testing.T) {
-	rt.Table{
-		"go to the broker's queue": func(r *rt.Rig) {
+	testkit.Table{
+		"go to the broker's queue": func(r *testkit.Rig) {
 			if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
 				r.Fails(r.Start(r.Factory, consumer.Config{DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
 				return
@@ -95,17 +95,17 @@ func TestRealDeadLettersByJMSBrokers(t *testing.T) {
 			c := brokersDeadLetters(r)
 			for _, want := range []string{"pulled", "handled"} {
 				d := r.Receive(c)
-				rt.Equal(r, "dead letter", string(d.Body), want)
+				testkit.Expect(r, "dead letter", string(d.Body), want)
 				r.Must(d.Ack(r.Ctx))
 			}
 			r.Holds(r.Queue)
 			r.Holds(r.DeadLetters)
 		},
-		"are copied where ActiveMQ would discard them": func(r *rt.Rig) {
+		"are copied where ActiveMQ would discard them": func(r *testkit.Rig) {
 			if !r.Is(realbroker.ActiveMQ) {
 				r.Skip("Artemis keeps them")
 			}
-			name := rt.Name(r.Queue)
+			name := testkit.Name(r.Queue)
 			for _, cfg := range []pool.ConsumerConfig{
 				{Destination: r.Topic}, {Destination: r.Topic, DurableName: name}, {Destination: "Consumer.A.VirtualTopic." + name},
 			} {

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/internal/engine"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 // A caution lets one worker at a time receive and handle: until the first message has
@@ -42,7 +41,7 @@ func (w *worker) receiveWithCaution(ctx context.Context) (m engine.Received, alo
 	if m, err = w.receive(ctx); err != nil {
 		return m, alone, err
 	}
-	suspect := m.Err == nil && prefetch.Suspect(m.Delivery)
+	suspect := m.Err == nil && m.Delivery.Suspect()
 	if c.lifted.Load() == suspect { // a store for each message would cost the workers a cache line
 		c.lifted.Store(!suspect)
 	}

@@ -7,7 +7,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/internal/engine"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 // Permanent marks a handler's error as one that no retry can mend, so that the
@@ -50,7 +49,7 @@ func (r *run) deadLetter(m engine.Received, why failure) {
 		retry()
 		return
 	}
-	prefetch.SetAside(m.Ack)
+	engine.Postpone(m.Ack)
 	r.tasks.Go(func() {
 		defer r.unmoved.Add(-weight)
 		retry()

@@ -15,17 +15,17 @@ import (
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestFailure(t *testing.T)     { failing().Run(t) }
 func TestRealFailure(t *testing.T) { failing().RunReal(t) }
 
-func failing() rt.Table {
-	table := rt.Table{
+func failing() testkit.Table {
+	table := testkit.Table{
 		"a permanent error goes to the chosen queue at once":               permanentError,
 		"stopping leaves a failed message with the broker":                 stopDuringRetry,
 		"a lost connection leaves a failed message with the broker":        cutDuringRetry,
@@ -37,7 +37,7 @@ func failing() rt.Table {
 	return table
 }
 
-func retriesInOrder(r *rt.Rig, level cachelevel.Level) {
+func retriesInOrder(r *testkit.Rig, level cachelevel.Level) {
 	tries := make(chan string, 10)
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, func(_ context.Context, d *consumer.Delivery) error {
 		try := fmt.Sprintf("%s%d", d.Body, d.Attempt)
@@ -51,14 +51,14 @@ func retriesInOrder(r *rt.Rig, level cachelevel.Level) {
 		return nil
 	})
 	r.Send(r.Queue, "a", "b")
-	rt.Equal(r, "attempts", rt.NextN(r, tries, 4), []string{"a1", "a2", "a3", "b1"})
+	testkit.Expect(r, "attempts", testkit.NextN(r, tries, 4), []string{"a1", "a2", "a3", "b1"})
 	l.Stop()
-	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
+	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
 	r.Holds(r.Queue)
 	r.Holds(r.DeadLetters)
 }
 
-func deadLettersOriginal(r *rt.Rig, level cachelevel.Level) {
+func deadLettersOriginal(r *testkit.Rig, level cachelevel.Level) {
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, func(_ context.Context, d *consumer.Delivery) error {
 		if string(d.Body) != "or\x00der" || d.Header.Get("region") != "eu" {
 			r.Errorf("attempt %d got %q with %v", d.Attempt, d.Body, d.Header)
@@ -74,7 +74,7 @@ func deadLettersOriginal(r *rt.Rig, level cachelevel.Level) {
 	l.Stop()
 	d := r.Take(r.DeadLetters)
 	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
-	rt.Equal(r, "dead letter", d.Message, pool.Message{
+	testkit.Expect(r, "dead letter", d.Message, pool.Message{
 		Body: []byte("or\x00der"), CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Durable,
 		Header: pool.Header{"region": "eu", pool.DeadLetterReason: "line: bad order", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "5"},
 	})
@@ -82,7 +82,7 @@ func deadLettersOriginal(r *rt.Rig, level cachelevel.Level) {
 	r.Holds(r.DeadLetters)
 }
 
-func permanentError(r *rt.Rig) {
+func permanentError(r *testkit.Rig) {
 	dead := r.NewQueue()
 	l := r.Listen(r.Factory, consumer.Config{DeadLetterDestination: dead, RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error {
 		return fmt.Errorf("parse: %w", consumer.Permanent(errBad))
@@ -93,23 +93,23 @@ func permanentError(r *rt.Rig) {
 	}
 	r.Must(r.Template.Send(r.Ctx, r.Queue, m))
 	d := r.Take(dead)
-	rt.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "1")
-	rt.Equal(r, "TTL", d.TTL, 0)
+	testkit.Expect(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "1")
+	testkit.Expect(r, "TTL", d.TTL, 0)
 	l.Stop()
 	r.Holds(r.Queue)
 }
 
-func stopDuringRetry(r *rt.Rig) {
+func stopDuringRetry(r *testkit.Rig) {
 	l := r.Listen(r.Factory, consumer.Config{RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error { return errBad })
 	r.Send(r.Queue, "a", "b")
 	l.Await("it has failed", func(s consumer.Stats) bool { return s.Failures == 1 })
 	l.Stop()
-	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
+	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
 	r.Holds(r.Queue, "a", "b")
 	r.Holds(r.DeadLetters)
 }
 
-func cutDuringRetry(r *rt.Rig) {
+func cutDuringRetry(r *testkit.Rig) {
 	f, tap := r.Tapped(stompdriver.Config{})
 	var failed atomic.Bool
 	l := r.Listen(f, consumer.Config{RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error {
@@ -127,7 +127,7 @@ func cutDuringRetry(r *rt.Rig) {
 	r.Holds(r.DeadLetters)
 }
 
-func topicFailureAfterCut(r *rt.Rig) {
+func topicFailureAfterCut(r *testkit.Rig) {
 	f, tap := r.Tapped(stompdriver.Config{})
 	cfg := consumer.Config{Destination: r.Topic, MaxAttempts: 2, RetryDelay: time.Millisecond}
 	r.Listen(f, cfg, func(context.Context, *consumer.Delivery) error {
@@ -136,21 +136,23 @@ func topicFailureAfterCut(r *rt.Rig) {
 	})
 	r.Send(r.Topic, "a")
 	d := r.Take("/queue/" + strings.TrimPrefix(r.Topic, "/topic/") + ".DLQ")
-	rt.Equal(r, "origin", d.Header.Get(pool.DeadLetterOrigin), r.Topic)
-	rt.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "2")
+	testkit.Expect(r, "origin", d.Header.Get(pool.DeadLetterOrigin), r.Topic)
+	testkit.Expect(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "2")
 }
 
 // limited returns a factory whose login may send only to allowed destinations.
-func limited(r *rt.Rig) *pool.Factory {
+func limited(r *testkit.Rig) *pool.Factory {
 	return r.NewFactory(pool.Config{}, stompdriver.Config{Credentials: func(context.Context) (driver.Credentials, error) {
 		return driver.Credentials{Username: realbroker.LimitedUser, Password: realbroker.LimitedPassword}, nil
 	}})
 }
 
-func allowedQueue(r *rt.Rig) string { return "/queue/" + realbroker.AllowedPrefix + realbroker.Name(r) }
+func allowedQueue(r *testkit.Rig) string {
+	return "/queue/" + realbroker.AllowedPrefix + realbroker.Name(r)
+}
 
 func TestRealFailedMove(t *testing.T) {
-	rt.Table{"leaves the message unacknowledged and lets others pass": func(r *rt.Rig) {
+	testkit.Table{"leaves the message unacknowledged and lets others pass": func(r *testkit.Rig) {
 		f, cfg := r.Factory, consumer.Config{Destination: allowedQueue(r), DeadLetterDestination: "/amq/queue/" + realbroker.Name(r)}
 		if !r.IsRabbitMQ() {
 			f, cfg.DeadLetterDestination = limited(r), "/queue/denied."+realbroker.Name(r)
@@ -159,7 +161,7 @@ func TestRealFailedMove(t *testing.T) {
 		l := r.Listen(f, cfg, rejectBad)
 		l.Await("the next is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
 		l.Stop()
-		rt.Equal(r, "moved", l.Stats().DeadLettered, 0)
+		testkit.Expect(r, "moved", l.Stats().DeadLettered, 0)
 		r.Holds(cfg.Destination, "bad")
 	}}.RunReal(t)
 }
@@ -172,7 +174,7 @@ func rejectBad(ctx context.Context, d *consumer.Delivery) error {
 }
 
 func TestRealDeletedQueues(t *testing.T) {
-	rt.Table{"are declared again": func(r *rt.Rig) {
+	testkit.Table{"are declared again": func(r *testkit.Rig) {
 		l := r.Listen(r.Factory, consumer.Config{}, reject)
 		r.Send(r.Queue, "a")
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
@@ -201,24 +203,24 @@ func TestMessageIsAcknowledgedOnlyAfterItsMoveIsConfirmed(t *testing.T) {
 	l := r.Listen(r.Factory, consumer.Config{}, reject)
 	r.Until("the copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 1 })
 	l.Cancel()
-	rt.Equal(r, "depth before the receipt", r.Embedded.Depth(r.Queue), 1)
+	testkit.Expect(r, "depth before the receipt", r.Embedded.Depth(r.Queue), 1)
 	close(confirm)
 	l.Stop()
-	rt.Equal(r, "depth after it", r.Embedded.Depth(r.Queue), 0)
+	testkit.Expect(r, "depth after it", r.Embedded.Depth(r.Queue), 0)
 }
 
 func TestFailedMoveIsRepeatedWithoutTheHandler(t *testing.T) {
-	table := rt.Table{}
-	atLevels(table, "until it works", func(r *rt.Rig, level cachelevel.Level) {
+	table := testkit.Table{}
+	atLevels(table, "until it works", func(r *testkit.Rig, level cachelevel.Level) {
 		onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
 		r.Must(r.Embedded.Put(r.Queue, []byte("bad")))
 		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, rejectBad)
 		awaitFrames(r, "SEND", 2)
-		rt.Equal(r, "depth", r.Embedded.Depth(r.Queue), 1)
+		testkit.Expect(r, "depth", r.Embedded.Depth(r.Queue), 1)
 		r.Embedded.SetInterceptor(nil)
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 		l.Stop()
-		rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
+		testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
 		r.Holds(r.DeadLetters, "bad")
 	}, cachelevel.None, cachelevel.Consumer)
 	table.Run(t)
@@ -265,7 +267,7 @@ func TestTopicsFailedMoveOutlastsItsSubscription(t *testing.T) {
 	r.Embedded.CutConnections()
 	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
 	r.Embedded.SetInterceptor(nil)
-	rt.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
+	testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
 }
 
 func TestDeadLetterKeepsAReplyAddressThatCouldNotBeSetHere(t *testing.T) {
@@ -273,13 +275,13 @@ func TestDeadLetterKeepsAReplyAddressThatCouldNotBeSetHere(t *testing.T) {
 	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), "reply-to", " padded", "region", "eu"))
 	r.Listen(r.Factory, consumer.Config{}, reject)
 	d := r.Take(r.DeadLetters)
-	rt.Equal(r, "dead letter", []string{string(d.Body), d.ReplyTo, d.Header.Get("region")}, []string{"bad", " padded", "eu"})
+	testkit.Expect(r, "dead letter", []string{string(d.Body), d.ReplyTo, d.Header.Get("region")}, []string{"bad", " padded", "eu"})
 }
 
 func TestMessageThatCannotBeCopiedIsLeftAndLogged(t *testing.T) {
 	r := embedded(t)
 	var headers []string
-	for _, name := range rt.Numbers(899) { // with those of a dead letter, more than may be sent
+	for _, name := range testkit.Numbers(899) { // with those of a dead letter, more than may be sent
 		headers = append(headers, name, "v")
 	}
 	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), headers...))
@@ -303,7 +305,7 @@ func TestErrorThatIsANilPointerIsDeadLettered(t *testing.T) {
 	r := embedded(t)
 	r.Send(r.Queue, "bad")
 	r.Listen(r.Factory, consumer.Config{MaxAttempts: 1}, func(context.Context, *consumer.Delivery) error { return (*pointerError)(nil) })
-	rt.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
+	testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
 }
 
 func TestPanicIsLoggedWithItsStack(t *testing.T) {
@@ -312,7 +314,7 @@ func TestPanicIsLoggedWithItsStack(t *testing.T) {
 	r.Send(r.Queue, "bad")
 	r.Listen(f, consumer.Config{MaxAttempts: 1},
 		func(context.Context, *consumer.Delivery) error { panic("boom") })
-	rt.Equal(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
+	testkit.Expect(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
 	if stack := fmt.Sprint(logs.FilterMessage("handler failed").All()[0].ContextMap()["stack"]); !strings.Contains(stack, t.Name()) {
 		t.Fatalf("the logged stack is %s", stack)
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -24,7 +24,7 @@ const large = 600 << 10
 func TestLargeMessages(t *testing.T)     { largeMessages.Run(t) }
 func TestRealLargeMessages(t *testing.T) { largeMessages.RunReal(t) }
 
-var largeMessages = rt.Table{
+var largeMessages = testkit.Table{
 	"arrive intact from a reader":                        largeArriveIntact,
 	"a reader that fails delivers nothing":               failedReaderDeliversNothing,
 	"one above the limit is delivered once and stays":    tooLargeStays,
@@ -39,7 +39,7 @@ func largeBody(seed int) []byte {
 	return body
 }
 
-func largeArriveIntact(r *rt.Rig) {
+func largeArriveIntact(r *testkit.Rig) {
 	const n = 6
 	l := r.Listen(r.Factory, consumer.Config{Concurrency: 5, PrefetchBytes: large}, func(_ context.Context, d *consumer.Delivery) error {
 		var w bytes.Buffer
@@ -57,25 +57,25 @@ func largeArriveIntact(r *rt.Rig) {
 	r.Holds(r.Queue)
 }
 
-func failedReaderDeliversNothing(r *rt.Rig) {
+func failedReaderDeliversNothing(r *testkit.Rig) {
 	err := r.Template.SendStream(r.Ctx, r.Queue, pool.Message{}, bytes.NewReader(make([]byte, large/2)), large)
 	r.Fails(err, pool.ErrNotSent)
 	r.Holds(r.Queue)
 }
 
-func tooLargeStays(r *rt.Rig) {
+func tooLargeStays(r *testkit.Rig) {
 	big := strings.Repeat("x", 5000)
 	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(big), Text: true}))
 	r.Send(r.Queue, big, "small")
 	handler, bodies := collect()
 	l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, handler)
-	rt.Equal(r, "body", rt.Next(r, bodies), "small")
+	testkit.Expect(r, "body", testkit.Next(r, bodies), "small")
 	l.Stop()
-	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 1, TooLarge: 2})
+	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 1, TooLarge: 2})
 	r.Holds(r.Queue, big, big)
 }
 
-func tooLargeBlocks(r *rt.Rig) {
+func tooLargeBlocks(r *testkit.Rig) {
 	f := r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000})
 	big := strings.Repeat("x", large)
 	r.Send(r.Queue, big, big, "small")
@@ -89,7 +89,7 @@ func tooLargeBlocks(r *rt.Rig) {
 // block. RabbitMQ then misses the heart-beats and drops the connection, which
 // must not happen to the next one as well.
 func TestRealSlowHandlerUnderALargeBacklog(t *testing.T) {
-	rt.Table{"gets its message acknowledged": func(r *rt.Rig) {
+	testkit.Table{"gets its message acknowledged": func(r *testkit.Rig) {
 		const n, beat = 30, time.Second
 		for i := range n {
 			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: make([]byte, large), Header: pool.Header{"n": i}}))
@@ -138,7 +138,7 @@ func TestBacklogOfLargeMessagesStaysWithTheBroker(t *testing.T) {
 	r.Until("the inbox is full", func() bool { return tap.BytesRead.Load() > (room+1)*large })
 	close(full)
 	l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == n })
-	rt.Equal(r, "sent on", r.Embedded.Depth(out), n)
+	testkit.Expect(r, "sent on", r.Embedded.Depth(out), n)
 }
 
 type countingWriter struct{ writes, bytes int }
@@ -151,7 +151,7 @@ func (w *countingWriter) Write(p []byte) (int, error) {
 
 // cost returns what the process allocates for each message that a listener
 // receives from a server which only replays one frame.
-func cost(t *testing.T, body []byte, n int, handler consumer.Handler) (allocations, allocated float64, tap *rt.Tap) {
+func cost(t *testing.T, body []byte, n int, handler consumer.Handler) (allocations, allocated float64, tap *testkit.Tap) {
 	r := embedded(t)
 	subscribed := make(chan string, 1)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
@@ -176,13 +176,13 @@ func cost(t *testing.T, body []byte, n int, handler consumer.Handler) (allocatio
 		return handler(ctx, d)
 	})
 	frame := fmt.Appendf(nil, "MESSAGE\nsubscription:%s\nmessage-id:ID\\cbroker-1\\c1\\c1\nack:ID\\cbroker-2\\c1\ndestination:%s\n"+
-		"persistent:true\ncontent-type:a/b\nregion:eu\ntenant:acme\ncontent-length:%d\n\n%s\x00", rt.Next(r, subscribed), r.Queue, len(body), body)
+		"persistent:true\ncontent-type:a/b\nregion:eu\ntenant:acme\ncontent-length:%d\n\n%s\x00", testkit.Next(r, subscribed), r.Queue, len(body), body)
 	conn := r.Embedded.Conns()[0]
 	// The acknowledgements stay unread, so the broker allocates nothing meanwhile.
 	defer conn.StallReading()()
 	conn.WriteRaw(bytes.Repeat(frame, warmUp+n))
 	close(start)
-	rt.Next(r, done)
+	testkit.Next(r, done)
 	l.Cancel()
 	return float64(after.Mallocs-before.Mallocs) / float64(n), float64(after.TotalAlloc-before.TotalAlloc) / float64(n), tap
 }

@@ -13,16 +13,16 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestListener(t *testing.T)     { listening().Run(t) }
 func TestRealListener(t *testing.T) { listening().RunReal(t) }
 
-func listening() rt.Table {
-	table := rt.Table{
+func listening() testkit.Table {
+	table := testkit.Table{
 		"a delivery has what was sent":                      deliveryHasWhatWasSent,
 		"deliveries that a handler keeps stay as they were": keptDeliveriesStayAsTheyWere,
 		"a sender's ack header is not the broker's":         foreignAckHeader,
@@ -41,9 +41,9 @@ func listening() rt.Table {
 	return table
 }
 
-func keptDeliveriesStayAsTheyWere(r *rt.Rig) {
+func keptDeliveriesStayAsTheyWere(r *testkit.Rig) {
 	messages := make([]pool.Message, 600)
-	for i, body := range rt.Numbers(len(messages)) {
+	for i, body := range testkit.Numbers(len(messages)) {
 		messages[i] = pool.Message{Body: []byte(body), CorrelationID: body, Header: pool.Header{"n": body}}
 		if r.Real != nil {
 			messages[i].Priority = new(4 + i%2)
@@ -55,15 +55,15 @@ func keptDeliveriesStayAsTheyWere(r *rt.Rig) {
 		return nil
 	})
 	r.Must(r.Template.SendBatch(r.Ctx, r.Queue, messages))
-	for _, d := range rt.NextN(r, kept, len(messages)) {
+	for _, d := range testkit.NextN(r, kept, len(messages)) {
 		i, err := strconv.Atoi(string(d.Body))
 		r.Must(err)
 		m := messages[i]
-		rt.Equal(r, "delivery", []any{d.CorrelationID, d.Header, d.Priority}, []any{m.CorrelationID, m.Header, m.Priority})
+		testkit.Expect(r, "delivery", []any{d.CorrelationID, d.Header, d.Priority}, []any{m.CorrelationID, m.Header, m.Priority})
 	}
 }
 
-func deliveryHasWhatWasSent(r *rt.Rig) {
+func deliveryHasWhatWasSent(r *testkit.Rig) {
 	got := make(chan consumer.Delivery, 1)
 	r.Listen(r.Factory, consumer.Config{}, func(_ context.Context, d *consumer.Delivery) error {
 		got <- *d
@@ -74,16 +74,16 @@ func deliveryHasWhatWasSent(r *rt.Rig) {
 		ContentType: "application/x-order", CorrelationID: "c1",
 	}
 	r.Must(r.Template.Send(r.Ctx, r.Queue, sent))
-	d := rt.Next(r, got)
+	d := testkit.Next(r, got)
 	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
-	rt.Equal(r, "message", d.Message, sent)
-	rt.Equal(r, "destination", d.Destination, r.Queue)
-	rt.Equal(r, "attempt", d.Attempt, 1)
-	rt.Equal(r, "redelivered", d.Redelivered, false)
+	testkit.Expect(r, "message", d.Message, sent)
+	testkit.Expect(r, "destination", d.Destination, r.Queue)
+	testkit.Expect(r, "attempt", d.Attempt, 1)
+	testkit.Expect(r, "redelivered", d.Redelivered, false)
 }
 
 // Clients that forward a message often copy all of its headers.
-func foreignAckHeader(r *rt.Rig) {
+func foreignAckHeader(r *testkit.Rig) {
 	handler, bodies := collect()
 	l := r.Listen(r.Factory, consumer.Config{Prefetch: 1}, handler)
 	addr, to := "", r.Queue
@@ -96,16 +96,16 @@ func foreignAckHeader(r *rt.Rig) {
 	r.Must(err)
 	r.Must(other.Send(to, "", []byte("first"), stomp.SendOpt.Receipt, stomp.SendOpt.Header("ack", "stale")))
 	r.Must(other.Disconnect())
-	rt.Equal(r, "body", rt.Next(r, bodies), "first")
+	testkit.Expect(r, "body", testkit.Next(r, bodies), "first")
 	r.Send(r.Queue, "second")
-	rt.Equal(r, "next body", rt.Next(r, bodies), "second")
+	testkit.Expect(r, "next body", testkit.Next(r, bodies), "second")
 	l.Stop()
 	r.Holds(r.Queue)
 }
 
-func levelKeepsWhatItSays(r *rt.Rig, level cachelevel.Level) {
+func levelKeepsWhatItSays(r *testkit.Rig, level cachelevel.Level) {
 	const n = 8
-	r.Send(r.Queue, rt.Numbers(n)...)
+	r.Send(r.Queue, testkit.Numbers(n)...)
 	f, tap := r.Tapped(stompdriver.Config{})
 	type sight struct {
 		body              string
@@ -116,7 +116,7 @@ func levelKeepsWhatItSays(r *rt.Rig, level cachelevel.Level) {
 		seen <- sight{string(d.Body), tap.Dials.Load(), tap.Subscribes.Load()}
 		return nil
 	})
-	for i, body := range rt.Numbers(n) {
+	for i, body := range testkit.Numbers(n) {
 		want := sight{body, 1, int64(i + 1)}
 		switch level {
 		case cachelevel.None:
@@ -124,43 +124,43 @@ func levelKeepsWhatItSays(r *rt.Rig, level cachelevel.Level) {
 		case cachelevel.Consumer:
 			want.subscribes = 1
 		}
-		rt.Equal(r, "delivery", rt.Next(r, seen), want)
+		testkit.Expect(r, "delivery", testkit.Next(r, seen), want)
 	}
 	l.Stop()
-	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: n, Handled: n})
-	rt.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
+	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: n, Handled: n})
+	testkit.Expect(r, "connections left", f.Stats().ConsumerConnections, 0)
 	r.Holds(r.Queue)
 }
 
-func workersHandleEachOnce(r *rt.Rig, level cachelevel.Level) {
+func workersHandleEachOnce(r *testkit.Rig, level cachelevel.Level) {
 	handler, bodies := collect()
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 2, MaxConcurrency: 4}, handler)
-	want := rt.Numbers(24)
+	want := testkit.Numbers(24)
 	r.Send(r.Queue, want...)
-	rt.Equal(r, "bodies", sorted(rt.NextN(r, bodies, len(want))), sorted(want))
+	testkit.Expect(r, "bodies", sorted(testkit.NextN(r, bodies, len(want))), sorted(want))
 	l.Stop()
-	rt.Equal(r, "extra deliveries", len(bodies), 0)
+	testkit.Expect(r, "extra deliveries", len(bodies), 0)
 	r.Holds(r.Queue)
 }
 
-func topicDeliversOnce(r *rt.Rig) {
-	var listeners []*rt.Running
+func topicDeliversOnce(r *testkit.Rig) {
+	var listeners []*testkit.Running
 	var all []<-chan string
 	for range 2 {
 		handler, bodies := collect()
 		listeners = append(listeners, r.Listen(r.Factory, consumer.Config{Destination: r.Topic, Concurrency: 4, MaxConcurrency: 8}, handler))
 		all = append(all, bodies)
 	}
-	want := rt.Numbers(20)
+	want := testkit.Numbers(20)
 	r.Send(r.Topic, want...)
 	for i, bodies := range all {
-		rt.Equal(r, "bodies", sorted(rt.NextN(r, bodies, len(want))), sorted(want))
+		testkit.Expect(r, "bodies", sorted(testkit.NextN(r, bodies, len(want))), sorted(want))
 		listeners[i].Stop()
-		rt.Equal(r, "extra deliveries", len(bodies), 0)
+		testkit.Expect(r, "extra deliveries", len(bodies), 0)
 	}
 }
 
-func selectorFilters(r *rt.Rig) {
+func selectorFilters(r *testkit.Rig) {
 	handler, bodies := collect()
 	l := r.Start(r.Factory, consumer.Config{Selector: "region = 'eu' AND total > 10"}, handler)
 	if !r.Is(realbroker.ActiveMQ, realbroker.Artemis) {
@@ -171,13 +171,13 @@ func selectorFilters(r *rt.Rig) {
 	for i, h := range []pool.Header{{"region": "us", "total": 50}, {"region": "eu", "total": 9}, {"region": "eu", "total": 50}} {
 		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(strconv.Itoa(i)), Header: h}))
 	}
-	rt.Equal(r, "body", rt.Next(r, bodies), "2")
+	testkit.Expect(r, "body", testkit.Next(r, bodies), "2")
 	l.Stop()
 	r.Holds(r.Queue, "0", "1")
 	r.Fails(r.Start(r.Factory, consumer.Config{Selector: "region = = ("}, handler).Wait(), pool.ErrRejected)
 }
 
-func durableMissesNothing(r *rt.Rig, level cachelevel.Level) {
+func durableMissesNothing(r *testkit.Rig, level cachelevel.Level) {
 	f := r.Factory
 	if r.Real == nil {
 		f = r.NewFactory(pool.Config{}, stompdriver.Config{Dialect: stompdriver.ActiveMQ})
@@ -188,22 +188,22 @@ func durableMissesNothing(r *rt.Rig, level cachelevel.Level) {
 	r.Send(r.Topic, "0", "1", "2")
 	l := r.Listen(f, cfg, handler)
 	r.Send(r.Topic, "3", "4")
-	rt.Equal(r, "bodies", rt.NextN(r, bodies, 5), rt.Numbers(5))
+	testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 5), testkit.Numbers(5))
 	l.Stop()
 
-	r.Send(r.Topic, rt.Numbers(5)...)
+	r.Send(r.Topic, testkit.Numbers(5)...)
 	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Topic, DurableName: cfg.DurableName})
 	r.Must(err)
 	r.Must(c.Unsubscribe(r.Ctx))
 	r.Send(r.Topic, "missed")
 	l = r.Listen(f, cfg, handler)
 	r.Send(r.Topic, "new")
-	rt.Equal(r, "first body after Unsubscribe", rt.Next(r, bodies), "new")
+	testkit.Expect(r, "first body after Unsubscribe", testkit.Next(r, bodies), "new")
 	l.Stop()
 }
 
 func TestRealSecondListenerOnADurableSubscription(t *testing.T) {
-	rt.Table{"shares it or takes over": func(r *rt.Rig) {
+	testkit.Table{"shares it or takes over": func(r *testkit.Rig) {
 		cfg := consumer.Config{Destination: r.Topic, DurableName: realbroker.Name(r)}
 		handler, bodies := collect()
 		first := r.Listen(r.Factory, cfg, handler)
@@ -213,28 +213,28 @@ func TestRealSecondListenerOnADurableSubscription(t *testing.T) {
 			first.Stop()
 		}
 		r.Must(second.Ready(r.Ctx))
-		r.Send(r.Topic, rt.Numbers(6)...)
-		rt.Equal(r, "bodies", sorted(rt.NextN(r, bodies, 6)), rt.Numbers(6))
+		r.Send(r.Topic, testkit.Numbers(6)...)
+		testkit.Expect(r, "bodies", sorted(testkit.NextN(r, bodies, 6)), testkit.Numbers(6))
 	}}.RunReal(t)
 }
 
-func workersGrowAndShrink(r *rt.Rig) {
+func workersGrowAndShrink(r *testkit.Rig) {
 	handler, bodies, gate := gated(r)
 	l := r.Listen(r.Factory, consumer.Config{MaxConcurrency: 6, WorkerIdleTimeout: 20 * time.Millisecond}, handler)
 	for range 2 {
-		r.Send(r.Queue, rt.Numbers(9)...)
-		rt.NextN(r, bodies, 6)
-		rt.Equal(r, "extra handlers", len(bodies), 0)
+		r.Send(r.Queue, testkit.Numbers(9)...)
+		testkit.NextN(r, bodies, 6)
+		testkit.Expect(r, "extra handlers", len(bodies), 0)
 		for range 9 {
 			gate <- struct{}{}
 		}
-		rt.NextN(r, bodies, 3)
+		testkit.NextN(r, bodies, 3)
 		l.Await("one worker is left", func(s consumer.Stats) bool { return s.Workers == 1 && s.Busy == 0 })
 	}
 }
 
-func handlerSendsThroughPoolOfOne(r *rt.Rig) {
-	want := rt.Numbers(12)
+func handlerSendsThroughPoolOfOne(r *testkit.Rig) {
+	want := testkit.Numbers(12)
 	for _, level := range []cachelevel.Level{cachelevel.None, cachelevel.Connection, cachelevel.Producer} {
 		f := r.NewFactory(pool.Config{CacheLevel: level, MaxConnections: 1, MaxSessionsPerConnection: 1}, stompdriver.Config{})
 		out := r.NewQueue()
@@ -248,8 +248,8 @@ func handlerSendsThroughPoolOfOne(r *rt.Rig) {
 	}
 }
 
-func stopDrains(r *rt.Rig, level cachelevel.Level) {
-	all := rt.Numbers(12)
+func stopDrains(r *testkit.Rig, level cachelevel.Level) {
+	all := testkit.Numbers(12)
 	r.Send(r.Queue, all...)
 	started, gate := make(chan string, len(all)), make(chan struct{})
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 3}, func(ctx context.Context, d *consumer.Delivery) error {
@@ -257,38 +257,38 @@ func stopDrains(r *rt.Rig, level cachelevel.Level) {
 		r.Hold(gate)
 		return ctx.Err()
 	})
-	running := rt.NextN(r, started, 3)
+	running := testkit.NextN(r, started, 3)
 	l.Cancel()
 	close(gate)
 	l.Stop()
 	l.Stop()
-	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
+	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
 	if r.Embedded != nil {
-		rt.Equal(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
+		testkit.Expect(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
 	}
 	r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return slices.Contains(running, body) })...)
 }
 
-func oldAckStaysOffNewConnection(r *rt.Rig) {
+func oldAckStaysOffNewConnection(r *testkit.Rig) {
 	f, tap := r.Tapped(stompdriver.Config{})
 	handler, bodies, gate := gated(r)
 	l := r.Listen(f, consumer.Config{}, handler)
 	r.Send(r.Queue, "a")
-	rt.Next(r, bodies)
+	testkit.Next(r, bodies)
 	tap.Cut()
 	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
 	close(gate)
-	rt.Equal(r, "body", rt.Next(r, bodies), "a")
+	testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
 	l.Stop()
-	rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
+	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
 	if r.Embedded != nil {
-		rt.Equal(r, "ACK frames", r.Embedded.Stats().Frames["ACK"], 1)
+		testkit.Expect(r, "ACK frames", r.Embedded.Stats().Frames["ACK"], 1)
 	}
 	r.Holds(r.Queue)
 }
 
 // A handler that drains can still send, and still make a request.
-func factoryCloseDrains(r *rt.Rig) {
+func factoryCloseDrains(r *testkit.Rig) {
 	service, out := r.NewQueue(), r.NewQueue()
 	r.Listen(r.Factory, consumer.Config{Destination: service}, func(ctx context.Context, d *consumer.Delivery) error {
 		return d.Reply(ctx, pool.Message{Body: []byte("reply")})
@@ -306,13 +306,13 @@ func factoryCloseDrains(r *rt.Rig) {
 		return d.Send(ctx, out, pool.Message{Body: reply.Body})
 	})
 	r.Send(r.Queue, "0", "1", "2")
-	rt.Next(r, started)
+	testkit.Next(r, started)
 	closed := make(chan error, 1)
 	go func() { closed <- f.Close(r.Ctx) }()
 	l.Await("intake has ended", func(s consumer.Stats) bool { return !s.Subscribed })
 	close(gate)
-	r.Must(rt.Next(r, closed))
-	rt.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
+	r.Must(testkit.Next(r, closed))
+	testkit.Expect(r, "connections left", f.Stats().ConsumerConnections, 0)
 	r.Fails(l.Wait(), pool.ErrClosed)
 	r.Fails(l.Run(r.Ctx), pool.ErrClosed)
 	r.Holds(out, "reply")

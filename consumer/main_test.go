@@ -11,8 +11,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -32,7 +32,7 @@ func collect() (consumer.Handler, <-chan string) {
 }
 
 // gated is collect with a handler that then waits for the gate.
-func gated(r *rt.Rig) (consumer.Handler, <-chan string, chan<- struct{}) {
+func gated(r *testkit.Rig) (consumer.Handler, <-chan string, chan<- struct{}) {
 	handler, bodies := collect()
 	gate := make(chan struct{})
 	return func(ctx context.Context, d *consumer.Delivery) error {
@@ -44,18 +44,18 @@ func gated(r *rt.Rig) (consumer.Handler, <-chan string, chan<- struct{}) {
 func reject(context.Context, *consumer.Delivery) error { return consumer.Permanent(errBad) }
 
 // atLevels adds a scenario to the table for each level, or for all of them.
-func atLevels(table rt.Table, name string, scenario func(*rt.Rig, cachelevel.Level), only ...cachelevel.Level) {
+func atLevels(table testkit.Table, name string, scenario func(*testkit.Rig, cachelevel.Level), only ...cachelevel.Level) {
 	if only == nil {
 		only = levels
 	}
 	for _, level := range only {
-		table[name+" at level "+level.String()] = func(r *rt.Rig) { scenario(r, level) }
+		table[name+" at level "+level.String()] = func(r *testkit.Rig) { scenario(r, level) }
 	}
 }
 
 // onFrames has the embedded broker apply an action to inbound frames of one
 // command, until the interceptor is replaced.
-func onFrames(r *rt.Rig, command string, action testbroker.Action) {
+func onFrames(r *testkit.Rig, command string, action testbroker.Action) {
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == command {
 			return action
@@ -64,11 +64,11 @@ func onFrames(r *rt.Rig, command string, action testbroker.Action) {
 	})
 }
 
-func awaitFrames(r *rt.Rig, command string, n int64) {
+func awaitFrames(r *testkit.Rig, command string, n int64) {
 	r.Helper()
 	r.Until(fmt.Sprint("the broker has read ", n, " ", command), func() bool { return r.Embedded.Stats().Frames[command] >= n })
 }
 
-func embedded(t *testing.T) *rt.Rig { return rt.Embedded(t, testbroker.Config{}) }
+func embedded(t *testing.T) *testkit.Rig { return testkit.Embedded(t, testbroker.Config{}) }
 
 func sorted(s []string) []string { return slices.Sorted(slices.Values(s)) }

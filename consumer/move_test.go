@@ -9,18 +9,18 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-func awaitMoves(l *rt.Running, n int64) {
+func awaitMoves(l *testkit.Running, n int64) {
 	l.Await("all are moved", func(s consumer.Stats) bool { return s.DeadLettered == n })
 }
 
 func TestRealMoves(t *testing.T) {
-	rt.Table{"share a connection": func(r *rt.Rig) {
-		bodies := rt.Numbers(500)
+	testkit.Table{"share a connection": func(r *testkit.Rig) {
+		bodies := testkit.Numbers(500)
 		r.Fill(r.Queue, bodies...)
 		f, tap := r.Tapped(stompdriver.Config{})
 		l := r.Listen(f, consumer.Config{Concurrency: 8}, reject)
@@ -35,85 +35,85 @@ func TestRealMoves(t *testing.T) {
 }
 
 func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
-	rt.Table{
+	testkit.Table{
 		"a quorum queue's is a quorum queue, and outlasts many looks": deadLettersOfQuorumQueue,
-		"a dead letter's origin takes it back to its queue alone": func(r *rt.Rig) {
-			q := r.Declare(rt.OfType("quorum"))
+		"a dead letter's origin takes it back to its queue alone": func(r *testkit.Rig) {
+			q := r.Declare(testkit.OfType("quorum"))
 			r.Must(r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
 			r.Publish("amq.direct", q.Name, amqp.Publishing{})
 			r.Publish("", q.Name, amqp.Publishing{})
 			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 2)
 			for range 2 {
-				rt.Equal(r, "origin", r.Get(r.DeadLetters).Headers[pool.DeadLetterOrigin], any(r.Queue))
+				testkit.Expect(r, "origin", r.Get(r.DeadLetters).Headers[pool.DeadLetterOrigin], any(r.Queue))
 			}
 		},
-		"a dead letter that is moved for being looked at keeps its reason": func(r *rt.Rig) {
+		"a dead letter that is moved for being looked at keeps its reason": func(r *testkit.Rig) {
 			q := r.Declare(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(20)})
 			r.Publish("", q.Name, amqp.Publishing{Headers: amqp.Table{pool.DeadLetterOrigin: "/queue/orders", pool.DeadLetterReason: "bad"}})
 			useUpDeliveries(r, q.Name, 15)
 			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 1)
 			h := r.Get(r.DeadLetters).Headers
-			rt.Equal(r, "notes", []any{h[pool.DeadLetterOrigin], h[pool.DeadLetterReason]}, []any{"/queue/orders", "bad"})
+			testkit.Expect(r, "notes", []any{h[pool.DeadLetterOrigin], h[pool.DeadLetterReason]}, []any{"/queue/orders", "bad"})
 		},
-		"a classic queue's is classic": func(r *rt.Rig) {
+		"a classic queue's is classic": func(r *testkit.Rig) {
 			r.Declare(nil)
 			failAll(r, r.Queue, "a")
-			_, err := r.Channel().QueueDeclare(rt.Name(r.DeadLetters), true, false, false, false, nil)
+			_, err := r.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, nil)
 			r.Must(err)
 		},
-		"one that exists is used as it is": func(r *rt.Rig) {
+		"one that exists is used as it is": func(r *testkit.Rig) {
 			for _, args := range []amqp.Table{
 				{"x-max-length": int32(100), "x-message-ttl": int32(600_000)},
 				{"x-queue-type": "quorum", "x-delivery-limit": int32(100), "x-overflow": "reject-publish"},
 			} {
 				r.Declare(nil)
-				_, err := r.Channel().QueueDeclare(rt.Name(r.DeadLetters), true, false, false, false, args)
+				_, err := r.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, args)
 				r.Must(err)
 				failAll(r, r.Queue, "a", "b")
 				r.Holds(r.DeadLetters, "a", "b")
 			}
 		},
-		"one that is deleted between two moves is declared again": func(r *rt.Rig) {
+		"one that is deleted between two moves is declared again": func(r *testkit.Rig) {
 			r.Declare(nil)
 			l, admin := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel()
 			for n := range int64(30) {
 				r.Send(r.Queue, "a")
 				awaitMoves(l, n+1)
-				held, err := admin.QueueDelete(rt.Name(r.DeadLetters), false, false, false)
+				held, err := admin.QueueDelete(testkit.Name(r.DeadLetters), false, false, false)
 				r.Must(err)
-				rt.Equal(r, "dead letters", held, 1)
+				testkit.Expect(r, "dead letters", held, 1)
 			}
 		},
-		"a queue with a name that the broker chose has one": func(r *rt.Rig) {
+		"a queue with a name that the broker chose has one": func(r *testkit.Rig) {
 			q, err := r.Channel().QueueDeclare("", true, false, false, false, nil)
 			r.Must(err)
 			failAll(r, "/amq/queue/"+q.Name, "a")
-			rt.Equal(r, "dead letter", string(r.Get("DLQ."+q.Name).Body), "a")
+			testkit.Expect(r, "dead letter", string(r.Get("DLQ."+q.Name).Body), "a")
 		},
-		"a queue with the longest name has one": func(r *rt.Rig) {
-			r.Queue += strings.Repeat("x", 255-len(rt.Name(r.Queue)))
+		"a queue with the longest name has one": func(r *testkit.Rig) {
+			r.Queue += strings.Repeat("x", 255-len(testkit.Name(r.Queue)))
 			f, logs := r.Logged()
 			r.Send(r.Queue, "a")
 			awaitMoves(r.Listen(f, consumer.Config{}, reject), 1)
 			queue, _ := logs.FilterMessageSnippet("moved").All()[0].ContextMap()["dead_letters"].(string)
-			rt.Equal(r, "dead letter", string(r.Get(queue).Body), "a")
+			testkit.Expect(r, "dead letter", string(r.Get(queue).Body), "a")
 		},
 	}.RunEach(t, rabbits...)
 }
 
 // failAll sends the bodies to a queue, and has a listener dead-letter them.
-func failAll(r *rt.Rig, queue string, bodies ...string) {
+func failAll(r *testkit.Rig, queue string, bodies ...string) {
 	r.Send(queue, bodies...)
 	l := r.Listen(r.Factory, consumer.Config{Destination: queue}, reject)
 	awaitMoves(l, int64(len(bodies)))
 	l.Stop()
 }
 
-func deadLettersOfQuorumQueue(r *rt.Rig) {
-	r.Declare(rt.OfType("quorum"))
+func deadLettersOfQuorumQueue(r *testkit.Rig) {
+	r.Declare(testkit.OfType("quorum"))
 	failAll(r, r.Queue, "a")
-	name := rt.Name(r.DeadLetters)
-	_, err := r.Channel().QueueDeclare(name, true, false, false, false, rt.OfType("classic"))
+	name := testkit.Name(r.DeadLetters)
+	_, err := r.Channel().QueueDeclare(name, true, false, false, false, testkit.OfType("classic"))
 	if err == nil || !strings.Contains(err.Error(), "inequivalent") {
 		r.Fatalf("declaring it as a classic queue gave %v", err)
 	}
@@ -137,18 +137,18 @@ func deadLettersOfQuorumQueue(r *rt.Rig) {
 	}
 	for range 3 {
 		c := r.Pull(pool.ConsumerConfig{Destination: r.DeadLetters})
-		rt.Equal(r, "dead letter", string(r.Receive(c).Body), "a")
+		testkit.Expect(r, "dead letter", string(r.Receive(c).Body), "a")
 		r.Must(c.Close(r.Ctx))
 	}
 }
 
 func TestRealDeadLetterNames(t *testing.T) {
-	rt.Table{
-		"a wildcard does not consume its own dead letters": func(r *rt.Rig) {
+	testkit.Table{
+		"a wildcard does not consume its own dead letters": func(r *testkit.Rig) {
 			if r.IsRabbitMQ() {
 				r.Skip("only topics have wildcards")
 			}
-			name, anyWords := rt.Name(r.Queue), ">"
+			name, anyWords := testkit.Name(r.Queue), ">"
 			if r.Is(realbroker.Artemis) {
 				anyWords = "#"
 			}
@@ -156,20 +156,20 @@ func TestRealDeadLetterNames(t *testing.T) {
 			r.Send(r.Queue+".eu", "a")
 			awaitMoves(l, 1)
 			r.Holds("/queue/DLQ."+name+"._", "a")
-			rt.Equal(r, "received", l.Stats().Received, 1)
+			testkit.Expect(r, "received", l.Stats().Received, 1)
 		},
-		"a topic with a wildcard has a queue": func(r *rt.Rig) {
+		"a topic with a wildcard has a queue": func(r *testkit.Rig) {
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic + ".*"}, reject)
 			r.Send(r.Topic+".eu", "a")
 			awaitMoves(l, 1)
 			r.Holds("/queue/"+strings.TrimPrefix(r.Topic, "/topic/")+"._.DLQ", "a")
-			rt.Equal(r, "received", l.Stats().Received, 1)
+			testkit.Expect(r, "received", l.Stats().Received, 1)
 		},
-		"a queue on an Artemis address keeps all of its traffic": func(r *rt.Rig) {
+		"a queue on an Artemis address keeps all of its traffic": func(r *testkit.Rig) {
 			if !r.Is(realbroker.Artemis) {
 				r.Skip("only Artemis has addresses")
 			}
-			address, name := r.Queue, rt.Name(r.NewQueue())
+			address, name := r.Queue, testkit.Name(r.NewQueue())
 			qualified := address + "::" + name
 			l := r.Listen(r.Factory, consumer.Config{Destination: qualified}, reject)
 			r.Send(qualified, "bad")
@@ -178,16 +178,16 @@ func TestRealDeadLetterNames(t *testing.T) {
 			if r.Protocol == realbroker.STOMP {
 				address = qualified // Artemis would add a queue with the address's name
 			}
-			r.Send(address, rt.Numbers(10)...)
-			r.Holds(qualified, rt.Numbers(10)...)
+			r.Send(address, testkit.Numbers(10)...)
+			r.Holds(qualified, testkit.Numbers(10)...)
 			r.Holds(r.Queue+"."+name+".DLQ", "bad")
 		},
 		"a queue that could lose or loop messages is refused": refusedDeadLetterQueues,
 	}.RunEach(t)
 }
 
-func refusedDeadLetterQueues(r *rt.Rig) {
-	name := rt.Name(r.Queue)
+func refusedDeadLetterQueues(r *testkit.Rig) {
+	name := testkit.Name(r.Queue)
 	pairs := [][2]string{{name + ".>", name + ".dead"}, {name, name + ".*"}, {name, "/temp-queue/x"}, {name + "," + name + "2", name + "2"}}
 	switch {
 	case r.IsRabbitMQ():

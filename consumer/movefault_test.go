@@ -15,17 +15,17 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 var errNoMoreConnections = errors.New("too many connections")
 
 func TestRealDeadLetterQueueIsDeclaredWhereTheMoveGoes(t *testing.T) {
-	r, other := rt.Real(t, realbroker.Get(t, realbroker.RabbitMQ)), rt.Real(t, realbroker.Get(t, realbroker.RabbitMQ4))
-	_, err := other.Channel().QueueDeclare(rt.Name(r.DeadLetters), true, false, false, false, amqp.Table{"x-overflow": "reject-publish"})
+	r, other := testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ)), testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ4))
+	_, err := other.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, amqp.Table{"x-overflow": "reject-publish"})
 	r.Must(err)
 	r.Send(r.Queue, "a")
 	// The first broker takes the subscription's connection and that of the moves, and no third.
@@ -45,10 +45,10 @@ func TestRealDeadLetterQueueIsDeclaredWhereTheMoveGoes(t *testing.T) {
 }
 
 func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
-	rt.Table{
-		"declare again the queue that takes a dead letter at its limit": func(r *rt.Rig) {
-			r.Declare(rt.OfType("quorum"))
-			l, admin, name := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel(), rt.Name(r.DeadLetters)
+	testkit.Table{
+		"declare again the queue that takes a dead letter at its limit": func(r *testkit.Rig) {
+			r.Declare(testkit.OfType("quorum"))
+			l, admin, name := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel(), testkit.Name(r.DeadLetters)
 			for n := range int64(2) {
 				r.Send(r.Queue, "a")
 				awaitMoves(l, n+1)
@@ -60,8 +60,8 @@ func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
 				}
 			}
 		},
-		"let Receive end while the queue's limit is asked for": func(r *rt.Rig) {
-			q := r.Declare(rt.OfType("quorum"))
+		"let Receive end while the queue's limit is asked for": func(r *testkit.Rig) {
+			q := r.Declare(testkit.OfType("quorum"))
 			r.Publish("", q.Name, amqp.Publishing{Headers: amqp.Table{pool.DeadLetterOrigin: "/queue/other"}})
 			useUpDeliveries(r, q.Name, 15)
 			ctx, giveUp := context.WithCancel(r.Ctx)
@@ -90,10 +90,10 @@ func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
 }
 
 func TestRealTopicsFailureIsCopiedOnceTheBrokerCannotTakeIt(t *testing.T) {
-	rt.Table{"after a lost connection": func(r *rt.Rig) {
+	testkit.Table{"after a lost connection": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		cfg := consumer.Config{Destination: r.Topic, DeadLetter: pool.ByBrokerUnchecked}
-		running := make(chan *rt.Running, 1)
+		running := make(chan *testkit.Running, 1)
 		l := r.Listen(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 			tap.Cut()
 			(<-running).Await("the loss is noticed", func(s consumer.Stats) bool { return !s.Subscribed || s.Resubscriptions > 0 })
@@ -101,7 +101,7 @@ func TestRealTopicsFailureIsCopiedOnceTheBrokerCannotTakeIt(t *testing.T) {
 		})
 		running <- l
 		r.Send(r.Topic, "a")
-		rt.Equal(r, "dead letter", string(r.Take("/queue/"+path.Base(r.Topic)+".DLQ").Body), "a")
+		testkit.Expect(r, "dead letter", string(r.Take("/queue/"+path.Base(r.Topic)+".DLQ").Body), "a")
 	}}.RunEach(t, realbroker.RabbitMQ4)
 }
 
@@ -122,8 +122,8 @@ func TestMovesGoOneAtATimeAfterOneHasCostTheConnection(t *testing.T) {
 	defer cancel()
 	r.Fails(bad.Reject(ctx, errBad), context.DeadlineExceeded)
 	close(confirm)
-	r.Must(rt.Next(r, moved))
-	rt.Equal(r, "dead letters", r.Embedded.Depth(r.DeadLetters), 2)
+	r.Must(testkit.Next(r, moved))
+	testkit.Expect(r, "dead letters", r.Embedded.Depth(r.DeadLetters), 2)
 }
 
 func TestMovesThatWaitForAConnectionShareOneTimeout(t *testing.T) {
@@ -137,7 +137,7 @@ func TestMovesThatWaitForAConnectionShareOneTimeout(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}})
 	const moves = 400 // one after another, they would outlast the test
-	r.Fill(r.Queue, rt.Numbers(moves)...)
+	r.Fill(r.Queue, testkit.Numbers(moves)...)
 	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, Prefetch: moves})
 	r.Must(err)
 	var rejects sync.WaitGroup

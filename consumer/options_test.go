@@ -6,13 +6,13 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestRealSubscriptionOptions(t *testing.T) {
-	rt.Table{
+	testkit.Table{
 		"an exclusive listener gets every message":               exclusiveListener,
 		"the listener of higher priority gets every message":     rankedListener,
 		"arguments reach the broker, or are refused":             subscriptionArguments,
@@ -24,7 +24,7 @@ func TestRealSubscriptionOptions(t *testing.T) {
 
 // takesAll starts a listener with cfg beside an ordinary one, and checks that it gets all of a
 // run of messages. The run is long enough for the window to change.
-func takesAll(r *rt.Rig, cfg consumer.Config) {
+func takesAll(r *testkit.Rig, cfg consumer.Config) {
 	handler, _ := collect()
 	r.Listen(r.Factory, consumer.Config{}, handler)
 	l := r.Listen(r.Factory, cfg, handler)
@@ -34,7 +34,7 @@ func takesAll(r *rt.Rig, cfg consumer.Config) {
 	}
 }
 
-func exclusiveListener(r *rt.Rig) {
+func exclusiveListener(r *testkit.Rig) {
 	cfg := consumer.Config{Exclusive: true}
 	switch {
 	case r.Is(realbroker.ActiveMQ):
@@ -44,17 +44,17 @@ func exclusiveListener(r *rt.Rig) {
 	case r.Protocol == realbroker.AMQP091:
 		handler, bodies := collect()
 		r.Listen(r.Factory, cfg, handler)
-		r.Fill(r.Queue, rt.Numbers(50)...)
-		rt.Equal(r, "bodies", rt.NextN(r, bodies, 50), rt.Numbers(50))
+		r.Fill(r.Queue, testkit.Numbers(50)...)
+		testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 50), testkit.Numbers(50))
 		r.Fails(r.Start(r.Factory, consumer.Config{}, handler).Wait(), pool.ErrRejected)
-		r.Declare(rt.OfType("quorum"))
+		r.Declare(testkit.OfType("quorum"))
 		fallthrough
 	default:
 		r.Fails(r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
 	}
 }
 
-func rankedListener(r *rt.Rig) {
+func rankedListener(r *testkit.Rig) {
 	cfg := consumer.Config{Priority: 5, FixedPrefetch: true}
 	if r.Protocol == realbroker.STOMP && r.Is(realbroker.RabbitMQ, realbroker.Artemis) {
 		r.Fails(r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
@@ -63,7 +63,7 @@ func rankedListener(r *rt.Rig) {
 	takesAll(r, cfg)
 }
 
-func subscriptionArguments(r *rt.Rig) {
+func subscriptionArguments(r *testkit.Rig) {
 	handler, bodies := collect()
 	switch {
 	case r.Protocol == realbroker.AMQP10:
@@ -74,27 +74,27 @@ func subscriptionArguments(r *rt.Rig) {
 			r.Fails(r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"x-cancel-on-ha-failover": "no"}}, handler).Wait(), pool.ErrRejected)
 			return
 		}
-		r.Declare(rt.OfType("stream"))
+		r.Declare(testkit.OfType("stream"))
 		for _, region := range []string{"us", "eu"} {
 			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(region), Header: pool.Header{"x-stream-filter-value": region}}))
 		}
 		r.Listen(r.Factory, consumer.Config{StreamStart: pool.StreamFirst(), Arguments: &pool.Header{"x-stream-filter": []string{"eu"}}}, handler)
-		rt.Equal(r, "first body", rt.Next(r, bodies), "eu")
+		testkit.Expect(r, "first body", testkit.Next(r, bodies), "eu")
 	case r.IsRabbitMQ():
 		r.Listen(r.Factory, consumer.Config{Arguments: &pool.Header{"x-queue-type": "quorum"}}, handler)
-		_, err := r.Channel().QueueDeclare(rt.Name(r.Queue), true, false, false, false, rt.OfType("quorum"))
+		_, err := r.Channel().QueueDeclare(testkit.Name(r.Queue), true, false, false, false, testkit.OfType("quorum"))
 		r.Must(err)
 	case r.Is(realbroker.ActiveMQ):
 		r.Listen(r.Factory, consumer.Config{Arguments: &pool.Header{"activemq.dispatchAsync": false}}, handler)
 		r.Send(r.Queue, "a")
-		rt.Equal(r, "body", rt.Next(r, bodies), "a")
+		testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
 		fallthrough
 	default:
 		r.Fails(r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"selector": "a = 1"}}, handler).Wait(), pool.ErrInvalid)
 	}
 }
 
-func ignoredOptions(r *rt.Rig) {
+func ignoredOptions(r *testkit.Rig) {
 	if r.IsRabbitMQ() {
 		r.Skip("a question mark is part of the name")
 	}
@@ -105,14 +105,14 @@ func ignoredOptions(r *rt.Rig) {
 	}
 }
 
-func exchangeBelowConsumerLevel(r *rt.Rig) {
+func exchangeBelowConsumerLevel(r *testkit.Rig) {
 	if !r.IsRabbitMQ() {
 		r.Skip("only RabbitMQ has exchanges")
 	}
 	r.Fails(r.Start(r.Factory, consumer.Config{Destination: "/exchange/amq.direct/k", CacheLevel: cachelevel.Session}, reject).Wait(), pool.ErrInvalid)
 }
 
-func prefixedSelector(r *rt.Rig) {
+func prefixedSelector(r *testkit.Rig) {
 	if r.IsRabbitMQ() {
 		r.Skip("RabbitMQ has no selectors")
 	}
@@ -122,5 +122,5 @@ func prefixedSelector(r *rt.Rig) {
 	// ActiveMQ caches its verdict on a selector, so each run has its own.
 	selector := "convert_string_expressions:amount > 100 OR test = '" + realbroker.Name(r) + "'"
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, Selector: selector})
-	rt.Equal(r, "amount", r.Receive(c).Header.Get("amount"), "150")
+	testkit.Expect(r, "amount", r.Receive(c).Header.Get("amount"), "150")
 }

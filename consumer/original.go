@@ -5,7 +5,7 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/brokerpool/brokerpool/internal/property"
+	"github.com/brokerpool/brokerpool/internal/scalar"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -32,7 +32,7 @@ func saveOriginal(m *pool.Message) *original {
 	o.body = append(o.body[:0], m.Body...)
 	if len(m.Header) > 0 {
 		maps.Copy(o.header, m.Header)
-		property.Unshare(o.header)
+		scalar.Unshare(o.header)
 	}
 	if m.Priority != nil {
 		o.priority = *m.Priority
@@ -48,7 +48,7 @@ func (o *original) release() {
 // restore gives m new copies, since the handler may have kept the old ones.
 func (o *original) restore(m *pool.Message) {
 	m.Body, m.Header = bytes.Clone(o.body), maps.Clone(o.header)
-	property.Unshare(m.Header)
+	scalar.Unshare(m.Header)
 	if m.Priority != nil {
 		m.Priority = new(o.priority)
 	}

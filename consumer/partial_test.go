@@ -7,15 +7,15 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 // uncopyable is a message that RabbitMQ delivers over STOMP, and that no SEND can carry.
 var uncopyable = amqp.Publishing{Body: []byte("bad"), ContentEncoding: "gzip", Headers: amqp.Table{"trace": "a\x00b"}}
 
-func wantPartialCopy(r *rt.Rig, d amqp.Delivery) {
+func wantPartialCopy(r *testkit.Rig, d amqp.Delivery) {
 	r.Helper()
 	h := pool.Header(d.Headers)
 	if string(d.Body) != "bad" || d.ContentEncoding != "gzip" || h.Get(pool.DeadLetterPartial) == "" || !strings.Contains(h.Get(pool.DeadLetterHeaders), `"trace":"a\x00b"`) {
@@ -24,9 +24,9 @@ func wantPartialCopy(r *rt.Rig, d amqp.Delivery) {
 }
 
 func TestRealMessageThatCannotBeCopied(t *testing.T) {
-	rt.Table{
-		"is copied in part before a quorum queue drops it, and is not acknowledged": func(r *rt.Rig) {
-			q := r.Declare(rt.OfType("quorum"))
+	testkit.Table{
+		"is copied in part before a quorum queue drops it, and is not acknowledged": func(r *testkit.Rig) {
+			q := r.Declare(testkit.OfType("quorum"))
 			r.Publish("", q.Name, uncopyable)
 			useUpDeliveries(r, q.Name, 15)
 			f, logs := r.Logged()
@@ -34,9 +34,9 @@ func TestRealMessageThatCannotBeCopied(t *testing.T) {
 			r.Until("it is logged", func() bool { return logs.FilterMessageSnippet("partial copy").Len() > 0 })
 			l.Stop()
 			wantPartialCopy(r, r.Get(r.DeadLetters))
-			rt.Equal(r, "the original's header", r.Get(q.Name).Headers["trace"], uncopyable.Headers["trace"])
+			testkit.Expect(r, "the original's header", r.Get(q.Name).Headers["trace"], uncopyable.Headers["trace"])
 		},
-		"is copied in part from a topic, which would not keep it": func(r *rt.Rig) {
+		"is copied in part from a topic, which would not keep it": func(r *testkit.Rig) {
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic, DeadLetterDestination: r.DeadLetters, Prefetch: 1}, reject)
 			for range 2 {
 				r.Publish("amq.topic", strings.TrimPrefix(r.Topic, "/topic/"), uncopyable)
@@ -48,7 +48,7 @@ func TestRealMessageThatCannotBeCopied(t *testing.T) {
 }
 
 // useUpDeliveries has a plain client look at the first message of a queue n times.
-func useUpDeliveries(r *rt.Rig, queue string, n int) {
+func useUpDeliveries(r *testkit.Rig, queue string, n int) {
 	ch := r.Channel()
 	r.Until("it has been delivered", func() bool {
 		d, ok, err := ch.Get(queue, false)

@@ -15,8 +15,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -55,7 +55,7 @@ func (y *tally) handler(work func(n int) time.Duration) consumer.Handler {
 	}
 }
 
-func (y *tally) await(r *rt.Rig, n int) {
+func (y *tally) await(r *testkit.Rig, n int) {
 	r.Helper()
 	r.Until(strconv.Itoa(n)+" messages are handled", func() bool {
 		y.mu.Lock()
@@ -78,10 +78,10 @@ func slowBetween(from, to int) func(int) time.Duration {
 }
 
 func TestRealQuorumQueueLosesNothing(t *testing.T) {
-	restarts := func(work time.Duration, stopAfter int) func(*rt.Rig) {
-		return func(r *rt.Rig) {
-			r.Declare(rt.OfType("quorum"))
-			all := rt.Numbers(300)
+	restarts := func(work time.Duration, stopAfter int) func(*testkit.Rig) {
+		return func(r *testkit.Rig) {
+			r.Declare(testkit.OfType("quorum"))
+			all := testkit.Numbers(300)
 			r.Fill(r.Queue, all...)
 			var y tally
 			for run := range 25 {
@@ -95,13 +95,13 @@ func TestRealQuorumQueueLosesNothing(t *testing.T) {
 				})
 				stop <- l.Cancel
 				r.Must(l.Wait())
-				rt.Equal(r, "dead letters in run "+strconv.Itoa(run), l.Stats().DeadLettered, 0)
+				testkit.Expect(r, "dead letters in run "+strconv.Itoa(run), l.Stats().DeadLettered, 0)
 			}
-			rt.Equal(r, "handled", len(y.distinct), 25*stopAfter)
+			testkit.Expect(r, "handled", len(y.distinct), 25*stopAfter)
 			r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return y.distinct[body] })...)
 		}
 	}
-	rt.Table{
+	testkit.Table{
 		"to restarts of a slow listener":  restarts(100*time.Millisecond, 1),
 		"to restarts of a quick listener": restarts(0, 8),
 	}.RunEach(t, realbroker.RabbitMQ4)
@@ -111,10 +111,10 @@ func TestRealConsumerTimeoutIsNotSpentOnWaiting(t *testing.T) {
 	for _, queueType := range []string{"quorum", "classic"} {
 		t.Run(queueType, func(t *testing.T) {
 			t.Parallel()
-			rt.Table{"with a slow handler": func(r *rt.Rig) {
+			testkit.Table{"with a slow handler": func(r *testkit.Rig) {
 				const n = 120
 				r.Declare(amqp.Table{"x-queue-type": queueType, "x-consumer-timeout": 1000})
-				r.Fill(r.Queue, rt.Numbers(n)...)
+				r.Fill(r.Queue, testkit.Numbers(n)...)
 				var y tally
 				l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(300*time.Millisecond)))
 				y.await(r, n)
@@ -128,10 +128,10 @@ func TestRealConsumerTimeoutIsNotSpentOnWaiting(t *testing.T) {
 }
 
 func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
-	rt.Table{
-		"slow work is shared with a listener that starts later": func(r *rt.Rig) {
+	testkit.Table{
+		"slow work is shared with a listener that starts later": func(r *testkit.Rig) {
 			const n = 100
-			r.Fill(r.Queue, rt.Numbers(n)...)
+			r.Fill(r.Queue, testkit.Numbers(n)...)
 			var y tally
 			handler := y.handler(each(100 * time.Millisecond))
 			first := r.Listen(r.Factory, consumer.Config{}, handler)
@@ -145,19 +145,19 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			}
 		},
 
-		"a queue keeps its order, and no message is marked as redelivered": func(r *rt.Rig) {
-			r.Fill(r.Queue, rt.Numbers(2000)...)
+		"a queue keeps its order, and no message is marked as redelivered": func(r *testkit.Rig) {
+			r.Fill(r.Queue, testkit.Numbers(2000)...)
 			var y tally
 			l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(0)))
 			y.await(r, 2000)
 			l.Stop()
-			rt.Equal(r, "bodies", y.bodies, rt.Numbers(2000))
-			rt.Equal(r, "redelivered", y.redelivered, 0)
-			rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+			testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(2000))
+			testkit.Expect(r, "redelivered", y.redelivered, 0)
+			testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 			r.Holds(r.Queue)
 		},
 
-		"a quick listener takes many, and no more than Prefetch": func(r *rt.Rig) {
+		"a quick listener takes many, and no more than Prefetch": func(r *testkit.Rig) {
 			const n, at, prefetch = 400, 300, 40
 			tap := stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, each(0))
 			r.Until("it holds many", func() bool { return tap.Marks.Load() > at+8 })
@@ -166,7 +166,7 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			}
 		},
 
-		"a listener that turns slow comes to hold few": func(r *rt.Rig) {
+		"a listener that turns slow comes to hold few": func(r *testkit.Rig) {
 			const n, at, prefetch = 500, 420, 100
 			stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, slowBetween(300, n))
 			if held := heldFrom(r, at); held > prefetch/3 {
@@ -174,30 +174,30 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			}
 		},
 
-		"FixedPrefetch takes many from the start": func(r *rt.Rig) {
+		"FixedPrefetch takes many from the start": func(r *testkit.Rig) {
 			tap := stuckAt(r, consumer.Config{Prefetch: 40, FixedPrefetch: true}, 100, 0, each(0))
 			r.Until("it holds many", func() bool { return tap.Marks.Load() > 8 })
 		},
 
-		"all workers are busy from the start, with messages of any size": func(r *rt.Rig) {
+		"all workers are busy from the start, with messages of any size": func(r *testkit.Rig) {
 			const workers = 16
-			bodies := rt.Numbers(2 * workers)
+			bodies := testkit.Numbers(2 * workers)
 			for i := range bodies[1:] {
 				bodies[i+1] += strings.Repeat(" ", 2000)
 			}
 			r.Fill(r.Queue, bodies...)
 			handler, started, gate := gated(r)
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, handler)
-			rt.NextN(r, started, workers)
+			testkit.NextN(r, started, workers)
 			close(gate)
 			l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == 2*workers })
 			l.Stop()
 			r.Holds(r.Queue)
 		},
 
-		"a Prefetch of one for each worker keeps all busy": func(r *rt.Rig) {
+		"a Prefetch of one for each worker keeps all busy": func(r *testkit.Rig) {
 			const workers, n = 6, 30
-			r.Fill(r.Queue, rt.Numbers(n)...)
+			r.Fill(r.Queue, testkit.Numbers(n)...)
 			handler, started, gate := gated(r)
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers, Prefetch: workers}, handler)
 			// Artemis counts in bytes over STOMP, and a message takes more than one unit.
@@ -205,35 +205,35 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
 				busy = workers / 2
 			}
-			rt.NextN(r, started, busy)
+			testkit.NextN(r, started, busy)
 			for range 4 {
 				gate <- struct{}{}
-				rt.Next(r, started)
+				testkit.Next(r, started)
 			}
 			close(gate)
 			l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == n })
 		},
 
-		"a topic's messages come once and in order": func(r *rt.Rig) {
+		"a topic's messages come once and in order": func(r *testkit.Rig) {
 			var y tally
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic}, y.handler(slowBetween(300, 330)))
-			r.Fill(r.Topic, rt.Numbers(1000)...)
+			r.Fill(r.Topic, testkit.Numbers(1000)...)
 			y.await(r, 1000)
 			l.Stop()
-			rt.Equal(r, "bodies", y.bodies, rt.Numbers(1000))
+			testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(1000))
 		},
 
-		"order holds as handlers turn slow and quick again": func(r *rt.Rig) { keepsOrder(r, 1) },
+		"order holds as handlers turn slow and quick again": func(r *testkit.Rig) { keepsOrder(r, 1) },
 
-		"many workers of changing pace handle each message once": func(r *rt.Rig) {
+		"many workers of changing pace handle each message once": func(r *testkit.Rig) {
 			const n = 3000
-			r.Fill(r.Queue, rt.Numbers(n)...)
+			r.Fill(r.Queue, testkit.Numbers(n)...)
 			var y tally
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, MaxConcurrency: 4}, y.handler(slowBetween(1000, 1200)))
 			y.await(r, n)
 			l.Stop()
-			rt.Equal(r, "calls", len(y.bodies), n)
-			rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+			testkit.Expect(r, "calls", len(y.bodies), n)
+			testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 			r.Holds(r.Queue)
 		},
 	}.RunEach(t)
@@ -241,11 +241,11 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 
 // stuckAt has a listener work through n messages, and returns once its handler is stuck at
 // the given one. The tap counts the messages that have come, whose bodies are all marked.
-func stuckAt(r *rt.Rig, cfg consumer.Config, n, at int, work func(int) time.Duration) *rt.Tap {
+func stuckAt(r *testkit.Rig, cfg consumer.Config, n, at int, work func(int) time.Duration) *testkit.Tap {
 	r.Helper()
-	bodies := rt.Numbers(n)
+	bodies := testkit.Numbers(n)
 	for i := range bodies {
-		bodies[i] += rt.Mark
+		bodies[i] += testkit.Mark
 	}
 	r.Fill(r.Queue, bodies...)
 	var y tally
@@ -258,13 +258,13 @@ func stuckAt(r *rt.Rig, cfg consumer.Config, n, at int, work func(int) time.Dura
 		}
 		return handle(ctx, d)
 	})
-	rt.Next(r, stuck)
+	testkit.Next(r, stuck)
 	return tap
 }
 
 // heldFrom returns how many messages a listener holds that is stuck at the given one: all
 // before the first that another consumer gets.
-func heldFrom(r *rt.Rig, at int) int {
+func heldFrom(r *testkit.Rig, at int) int {
 	r.Helper()
 	next, err := strconv.Atoi(strings.TrimSpace(string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1})).Body)))
 	r.Must(err)
@@ -273,14 +273,14 @@ func heldFrom(r *rt.Rig, at int) int {
 
 // keepsOrder has listeners share a queue, with handlers that change pace, and
 // checks that one handler runs at a time, in the queue's order.
-func keepsOrder(r *rt.Rig, listeners int) {
+func keepsOrder(r *testkit.Rig, listeners int) {
 	const burst, n = 1200, 1204
 	var y tally
-	var running []*rt.Running
+	var running []*testkit.Running
 	for range listeners {
 		running = append(running, r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(400, 460))))
 	}
-	r.Fill(r.Queue, rt.Numbers(burst)...)
+	r.Fill(r.Queue, testkit.Numbers(burst)...)
 	y.await(r, burst)
 	// A quorum queue forgets the acknowledgements that it has not written when their channel
 	// closes, and the other listener would get those messages again. Each of these waits for a write.
@@ -295,22 +295,22 @@ func keepsOrder(r *rt.Rig, listeners int) {
 			r.Errorf("a listener subscribed again %d times", lost)
 		}
 	}
-	rt.Equal(r, "handlers at once", y.mostRun, 1)
-	rt.Equal(r, "bodies", y.bodies, rt.Numbers(n))
+	testkit.Expect(r, "handlers at once", y.mostRun, 1)
+	testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(n))
 }
 
 func TestRealRabbitMQQueuesKeepTheirOrder(t *testing.T) {
-	table := rt.Table{"auto-delete": func(r *rt.Rig) { r.DeclareAutoDelete(); keepsOrder(r, 1) }}
-	table["quorum"] = func(r *rt.Rig) { r.Declare(rt.OfType("quorum")); keepsOrder(r, 1) }
+	table := testkit.Table{"auto-delete": func(r *testkit.Rig) { r.DeclareAutoDelete(); keepsOrder(r, 1) }}
+	table["quorum"] = func(r *testkit.Rig) { r.Declare(testkit.OfType("quorum")); keepsOrder(r, 1) }
 	for _, queueType := range []string{"classic", "quorum"} {
 		args := amqp.Table{"x-queue-type": queueType, "x-single-active-consumer": true}
-		table[queueType+" with a single active consumer"] = func(r *rt.Rig) { r.Declare(args); keepsOrder(r, 2) }
+		table[queueType+" with a single active consumer"] = func(r *testkit.Rig) { r.Declare(args); keepsOrder(r, 2) }
 	}
 	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
 func TestRealSingleActiveConsumerWithManyWorkers(t *testing.T) {
-	rt.Table{"runs in one listener at a time": func(r *rt.Rig) {
+	testkit.Table{"runs in one listener at a time": func(r *testkit.Rig) {
 		const n = 60
 		r.Declare(amqp.Table{"x-single-active-consumer": true})
 		var y tally
@@ -326,24 +326,24 @@ func TestRealSingleActiveConsumerWithManyWorkers(t *testing.T) {
 				return handle(ctx, d)
 			})
 		}
-		r.Fill(r.Queue, rt.Numbers(n)...)
+		r.Fill(r.Queue, testkit.Numbers(n)...)
 		y.await(r, n)
 		y.mu.Lock()
 		defer y.mu.Unlock()
-		rt.Equal(r, "handlers at once", y.mostRun, 4)
+		testkit.Expect(r, "handlers at once", y.mostRun, 4)
 	}}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
 func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
-	sendGroup := func(r *rt.Rig, bodies ...string) {
+	sendGroup := func(r *testkit.Rig, bodies ...string) {
 		for _, body := range bodies {
-			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body + rt.Mark), Header: pool.Header{"JMSXGroupID": "g"}}))
+			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body + testkit.Mark), Header: pool.Header{"JMSXGroupID": "g"}}))
 		}
 	}
-	rt.Table{
-		"with a quick worker": func(r *rt.Rig) {
+	testkit.Table{
+		"with a quick worker": func(r *testkit.Rig) {
 			const at = 200
-			sendGroup(r, rt.Numbers(300)...)
+			sendGroup(r, testkit.Numbers(300)...)
 			f, tap := r.Tapped(stompdriver.Config{})
 			seen := 0
 			r.Listen(f, consumer.Config{}, func(context.Context, *consumer.Delivery) error {
@@ -355,54 +355,54 @@ func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
 			r.Until("later messages have come", func() bool { return tap.Marks.Load() > at+8 })
 		},
 
-		"with several slow workers": func(r *rt.Rig) {
+		"with several slow workers": func(r *testkit.Rig) {
 			const workers = 4
-			sendGroup(r, rt.Numbers(1+workers)...)
+			sendGroup(r, testkit.Numbers(1+workers)...)
 			var y tally
 			r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(each(time.Second)))
 			y.await(r, 1+workers)
-			rt.Equal(r, "handlers at once", y.mostRun, workers)
+			testkit.Expect(r, "handlers at once", y.mostRun, workers)
 		},
 
-		"behind a message that is too large": func(r *rt.Rig) {
+		"behind a message that is too large": func(r *testkit.Rig) {
 			sendGroup(r, strings.Repeat("x", 2000), "small")
 			handler, bodies := collect()
 			r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, handler)
-			rt.Equal(r, "body", rt.Next(r, bodies), "small"+rt.Mark)
+			testkit.Expect(r, "body", testkit.Next(r, bodies), "small"+testkit.Mark)
 		},
 	}.RunReal(t, realbroker.ActiveMQ, realbroker.Artemis)
 }
 
 func TestRealMessagesLeftUnacknowledgedDoNotBlockTheRest(t *testing.T) {
-	rt.Table{"when they are too large": func(r *rt.Rig) {
+	testkit.Table{"when they are too large": func(r *testkit.Rig) {
 		big := strings.Repeat("x", 2000)
-		r.Fill(r.Queue, append([]string{big, big, big}, rt.Numbers(300)...)...)
+		r.Fill(r.Queue, append([]string{big, big, big}, testkit.Numbers(300)...)...)
 		var y tally
 		l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, y.handler(each(0)))
 		y.await(r, 300)
 		l.Stop()
-		rt.Equal(r, "handled", sorted(slices.Collect(maps.Keys(y.distinct))), sorted(rt.Numbers(300)))
-		rt.Equal(r, "too large", l.Stats().TooLarge, 3)
+		testkit.Expect(r, "handled", sorted(slices.Collect(maps.Keys(y.distinct))), sorted(testkit.Numbers(300)))
+		testkit.Expect(r, "too large", l.Stats().TooLarge, 3)
 		r.Holds(r.Queue, big, big, big)
 	}}.RunEach(t)
 }
 
 func TestRealArtemisQueueSettingsSurviveAChangeOfPrefetch(t *testing.T) {
-	rt.Table{
-		"purge-on-no-consumers": func(r *rt.Rig) {
+	testkit.Table{
+		"purge-on-no-consumers": func(r *testkit.Rig) {
 			r.Queue = "/queue/" + realbroker.PurgedPrefix + realbroker.Name(r)
 			keepsOrder(r, 1)
 		},
 
-		"max-consumers of one": func(r *rt.Rig) {
+		"max-consumers of one": func(r *testkit.Rig) {
 			const workers = 4
 			r.Queue = "/queue/" + realbroker.SinglePrefix + realbroker.Name(r)
-			r.Fill(r.Queue, rt.Numbers(500)...)
+			r.Fill(r.Queue, testkit.Numbers(500)...)
 			var y tally
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(slowBetween(0, 20)))
 			y.await(r, 500)
 			l.Stop()
-			rt.Equal(r, "handlers at once", y.mostRun, workers)
+			testkit.Expect(r, "handlers at once", y.mostRun, workers)
 			if lost := l.Stats().Resubscriptions; lost > 1 {
 				r.Errorf("it subscribed again %d times", lost)
 			}

@@ -11,8 +11,8 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -29,18 +29,18 @@ func TestReadyWaitsUntilTheBrokerHasSubscribed(t *testing.T) {
 	close(release)
 	r.Must(l.Ready(r.Ctx))
 	r.Send(r.Topic, "first")
-	rt.Equal(r, "body", rt.Next(r, bodies), "first")
+	testkit.Expect(r, "body", testkit.Next(r, bodies), "first")
 }
 
 func TestListenerResumesAfterEachRestart(t *testing.T) {
-	table := rt.Table{}
-	atLevels(table, "with one subscription", func(r *rt.Rig, level cachelevel.Level) {
+	table := testkit.Table{}
+	atLevels(table, "with one subscription", func(r *testkit.Rig, level cachelevel.Level) {
 		handler, bodies := collect()
 		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level}, handler)
-		for _, body := range rt.Numbers(3) {
+		for _, body := range testkit.Numbers(3) {
 			r.Must(r.Embedded.Restart())
 			r.Must(r.Embedded.Put(r.Queue, []byte(body)))
-			rt.Equal(r, "body", rt.Next(r, bodies), body)
+			testkit.Expect(r, "body", testkit.Next(r, bodies), body)
 			r.Until("it is acknowledged, and one subscription waits", func() bool {
 				return r.Embedded.Depth(r.Queue) == 0 && r.Embedded.Stats().Subscriptions == 1 && r.Embedded.Stats().ConnectionsOpen == 1
 			})
@@ -61,7 +61,7 @@ func TestListenerWaitsForABrokerThatIsDown(t *testing.T) {
 	r.Must(r.Embedded.Restart())
 	r.Must(l.Ready(r.Ctx))
 	r.Send(r.Queue, "a")
-	rt.Equal(r, "body", rt.Next(r, bodies), "a")
+	testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
 }
 
 func TestListenerFailsOver(t *testing.T) {
@@ -71,7 +71,7 @@ func TestListenerFailsOver(t *testing.T) {
 	first.Listen(first.NewFactory(pool.Config{}, stompdriver.Config{}), consumer.Config{}, handler)
 	second.Send(first.Queue, "a")
 	first.Embedded.Stop()
-	rt.Equal(first, "body", rt.Next(first, bodies), "a")
+	testkit.Expect(first, "body", testkit.Next(first, bodies), "a")
 }
 
 func TestListenerReplacesASilentConnection(t *testing.T) {
@@ -85,11 +85,11 @@ func TestListenerReplacesASilentConnection(t *testing.T) {
 }
 
 func TestFirstRefusalEndsRunAndLaterOnesDoNot(t *testing.T) {
-	refusals := map[error]func(r *rt.Rig, on bool){
-		pool.ErrLoginRefused: func(r *rt.Rig, on bool) {
+	refusals := map[error]func(r *testkit.Rig, on bool){
+		pool.ErrLoginRefused: func(r *testkit.Rig, on bool) {
 			r.Embedded.SetLogins(map[bool]map[string]string{true: {"other": "login"}}[on])
 		},
-		pool.ErrRejected: func(r *rt.Rig, on bool) {
+		pool.ErrRejected: func(r *testkit.Rig, on bool) {
 			onFrames(r, map[bool]string{true: "SUBSCRIBE"}[on], testbroker.Action{Refuse: "no"})
 		},
 	}
@@ -119,8 +119,8 @@ func TestListenerOutlivesIdleTimeoutAndLifetime(t *testing.T) {
 		r.Until("a younger connection has expired", func() bool { return f.Stats().Connections.Open == 0 })
 	}
 	r.Send(r.Queue, "a")
-	rt.Next(r, bodies)
-	rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+	testkit.Next(r, bodies)
+	testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 }
 
 func TestBlockedPublisherDoesNotStopTheListener(t *testing.T) {
@@ -133,17 +133,17 @@ func TestBlockedPublisherDoesNotStopTheListener(t *testing.T) {
 	go func() { sent <- template.Send(r.Ctx, out, pool.Message{Body: make([]byte, 8<<20)}) }()
 	handler, _ := collect()
 	r.Listen(f, consumer.Config{}, handler)
-	r.Send(r.Queue, rt.Numbers(10)...)
+	r.Send(r.Queue, testkit.Numbers(10)...)
 	r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
-	rt.Equal(r, "sends that finished", len(sent), 0)
+	testkit.Expect(r, "sends that finished", len(sent), 0)
 	release()
-	r.Must(rt.Next(r, sent))
+	r.Must(testkit.Next(r, sent))
 }
 
 func TestBacklogBeyondEveryBufferFlowsThroughAHandlerThatSends(t *testing.T) {
 	const n, prefetch = 3000, 256
 	r := embedded(t)
-	for _, body := range rt.Numbers(n) {
+	for _, body := range testkit.Numbers(n) {
 		r.Must(r.Embedded.Put(r.Queue, []byte(body)))
 	}
 	out, next := r.NewQueue(), 0
@@ -155,28 +155,28 @@ func TestBacklogBeyondEveryBufferFlowsThroughAHandlerThatSends(t *testing.T) {
 		return d.Send(ctx, out, d.Message)
 	})
 	r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
-	rt.Equal(r, "sent on", r.Embedded.Depth(out), n)
+	testkit.Expect(r, "sent on", r.Embedded.Depth(out), n)
 }
 
 func TestWorkersShrinkUnderATrickle(t *testing.T) {
 	r := embedded(t)
 	handler, bodies, gate := gated(r)
 	l := r.Listen(r.Factory, consumer.Config{MaxConcurrency: 8, WorkerIdleTimeout: 100 * time.Millisecond}, handler)
-	r.Send(r.Queue, rt.Numbers(8)...)
-	rt.NextN(r, bodies, 8)
+	r.Send(r.Queue, testkit.Numbers(8)...)
+	testkit.NextN(r, bodies, 8)
 	close(gate)
 	l.Await("few workers are left", func(s consumer.Stats) bool {
 		r.Send(r.Queue, "drop")
-		rt.Next(r, bodies)
+		testkit.Next(r, bodies)
 		return s.Workers <= 3
 	})
 }
 
 func TestNoMessageIsLostWhileConnectionsAreCut(t *testing.T) {
-	table := rt.Table{}
-	atLevels(table, "under several workers", func(r *rt.Rig, level cachelevel.Level) {
+	table := testkit.Table{}
+	atLevels(table, "under several workers", func(r *testkit.Rig, level cachelevel.Level) {
 		const n = 120
-		for _, body := range rt.Numbers(n) {
+		for _, body := range testkit.Numbers(n) {
 			r.Must(r.Embedded.Put(r.Queue, []byte(body)))
 		}
 		var seen sync.Map
@@ -190,12 +190,12 @@ func TestNoMessageIsLostWhileConnectionsAreCut(t *testing.T) {
 		})
 		r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
 		l.Stop()
-		for _, body := range rt.Numbers(n) {
+		for _, body := range testkit.Numbers(n) {
 			if _, ok := seen.Load(body); !ok {
 				r.Errorf("message %s was acknowledged and never handled", body)
 			}
 		}
-		rt.Equal(r, "frames that the broker refused", r.Embedded.Stats().Errors, 0)
+		testkit.Expect(r, "frames that the broker refused", r.Embedded.Stats().Errors, 0)
 	}, cachelevel.None, cachelevel.Session, cachelevel.Consumer)
 	table.Run(t)
 }

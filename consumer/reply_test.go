@@ -10,21 +10,21 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 // replyOnce returns the result of replying to the next message in r.Queue.
-func replyOnce(r *rt.Rig, f *pool.Factory) error {
+func replyOnce(r *testkit.Rig, f *pool.Factory) error {
 	results := make(chan error, 1)
 	l := r.Listen(f, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
 		results <- d.Reply(ctx, pool.Message{})
 		return nil
 	})
 	defer l.Stop()
-	return rt.Next(r, results)
+	return testkit.Next(r, results)
 }
 
 func TestRefusedReplyIsAnError(t *testing.T) {
@@ -37,8 +37,8 @@ func TestRefusedReplyIsAnError(t *testing.T) {
 }
 
 func TestRealReply(t *testing.T) {
-	rt.Table{
-		"to a requester that has gone is no error": func(r *rt.Rig) {
+	testkit.Table{
+		"to a requester that has gone is no error": func(r *testkit.Rig) {
 			requester := r.NewFactory(pool.Config{}, stompdriver.Config{})
 			ctx, giveUp := context.WithCancel(r.Ctx)
 			failed := make(chan error, 1)
@@ -50,7 +50,7 @@ func TestRealReply(t *testing.T) {
 			c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 			replyTo := r.Receive(c).ReplyTo
 			giveUp()
-			r.Fails(rt.Next(r, failed), context.Canceled)
+			r.Fails(testkit.Next(r, failed), context.Canceled)
 			r.Must(requester.Close(r.Ctx))
 			r.Must(c.Close(r.Ctx))
 			if r.IsRabbitMQ() { // over STOMP it drops a connection whose message meets a queue as that goes
@@ -61,7 +61,7 @@ func TestRealReply(t *testing.T) {
 			}
 			r.Must(replyOnce(r, r.Factory))
 		},
-		"to a queue that has been deleted declares it again": func(r *rt.Rig) {
+		"to a queue that has been deleted declares it again": func(r *testkit.Rig) {
 			if !r.IsRabbitMQ() || r.Protocol == realbroker.STOMP {
 				r.Skip("the broker does not say that it has gone")
 			}
@@ -69,12 +69,12 @@ func TestRealReply(t *testing.T) {
 			for range 2 {
 				r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{ReplyTo: answers}))
 				r.Must(replyOnce(r, r.Factory))
-				held, err := r.Channel().QueueDelete(rt.Name(answers), false, false, false)
+				held, err := r.Channel().QueueDelete(testkit.Name(answers), false, false, false)
 				r.Must(err)
-				rt.Equal(r, "replies", held, 1)
+				testkit.Expect(r, "replies", held, 1)
 			}
 		},
-		"to a full queue is an error": func(r *rt.Rig) {
+		"to a full queue is an error": func(r *testkit.Rig) {
 			if !r.IsRabbitMQ() {
 				r.Skip("a full queue blocks")
 			}
@@ -87,7 +87,7 @@ func TestRealReply(t *testing.T) {
 			}
 			r.Fails(replyOnce(r, r.Factory), want)
 		},
-		"that is not permitted is an error": func(r *rt.Rig) {
+		"that is not permitted is an error": func(r *testkit.Rig) {
 			if r.IsRabbitMQ() || r.Protocol != realbroker.STOMP {
 				r.Skip("there is no limited login")
 			}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -34,7 +34,7 @@ func TestRunReportsAHandlerThatIgnoresItsContext(t *testing.T) {
 	r.Send(r.Queue, "a")
 	handler, bodies, gate := gated(r)
 	l := r.Listen(r.Factory, consumer.Config{DrainTimeout: time.Millisecond}, handler)
-	rt.Next(r, bodies)
+	testkit.Next(r, bodies)
 	l.Cancel()
 	r.Fails(l.Wait(), context.DeadlineExceeded)
 	close(gate)
@@ -81,8 +81,8 @@ func TestStopWhileSubscribingEndsTheSubscriptionInGoodOrder(t *testing.T) {
 	l.Cancel()
 	close(release)
 	l.Stop()
-	rt.Equal(r, "UNSUBSCRIBE frames", r.Embedded.Stats().Frames["UNSUBSCRIBE"], 1)
-	rt.Equal(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
+	testkit.Expect(r, "UNSUBSCRIBE frames", r.Embedded.Stats().Frames["UNSUBSCRIBE"], 1)
+	testkit.Expect(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
 }
 
 func TestStopRacesWithALostConnectionAndALateReceipt(t *testing.T) {
@@ -97,7 +97,7 @@ func TestStopRacesWithALostConnectionAndALateReceipt(t *testing.T) {
 		l.Stop()
 		cutter.Wait()
 	}
-	rt.Equal(r, "connections left", r.Factory.Stats().ConsumerConnections, 0)
+	testkit.Expect(r, "connections left", r.Factory.Stats().ConsumerConnections, 0)
 }
 
 func TestListenerRunsOnceAtATimeAndThenAgain(t *testing.T) {
@@ -125,7 +125,7 @@ func TestFactoryCloseEndsWithItsContextUnderABusyListener(t *testing.T) {
 	f := r.NewFactory(pool.Config{}, stompdriver.Config{})
 	handler, bodies, gate := gated(r)
 	l := r.Listen(f, consumer.Config{}, handler)
-	rt.Next(r, bodies)
+	testkit.Next(r, bodies)
 	brief, cancel := context.WithTimeout(r.Ctx, 10*time.Millisecond)
 	defer cancel()
 	r.Fails(f.Close(brief), context.DeadlineExceeded)

@@ -9,81 +9,81 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestRealStream(t *testing.T) {
-	table := rt.Table{}
+	table := testkit.Table{}
 	for name, scenario := range streaming {
-		table[name] = func(r *rt.Rig) {
-			r.Declare(rt.OfType("stream"))
+		table[name] = func(r *testkit.Rig) {
+			r.Declare(testkit.OfType("stream"))
 			scenario(r)
 		}
 	}
 	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
-var streaming = rt.Table{
-	"all that is sent after Ready arrives in order": func(r *rt.Rig) {
+var streaming = testkit.Table{
+	"all that is sent after Ready arrives in order": func(r *testkit.Rig) {
 		r.Send(r.Queue, "old")
 		var y tally
 		l := r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(500, 520)))
-		r.Fill(r.Queue, rt.Numbers(1000)...)
+		r.Fill(r.Queue, testkit.Numbers(1000)...)
 		y.await(r, 1000)
 		l.Stop()
-		rt.Equal(r, "bodies", y.bodies, rt.Numbers(1000))
-		rt.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+		testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(1000))
+		testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 	},
 
-	"a message that is sent the moment it is ready arrives": func(r *rt.Rig) {
+	"a message that is sent the moment it is ready arrives": func(r *testkit.Rig) {
 		r.Send(r.Queue, "opens the sender's connection")
 		for i := range 100 {
 			handler, bodies := collect()
 			l := r.Listen(r.Factory, consumer.Config{StreamStart: [...]pool.StreamStart{{}, pool.StreamNext()}[i%2]}, handler)
 			r.Send(r.Queue, "first", "second")
-			rt.Equal(r, "body", rt.Next(r, bodies), "first")
+			testkit.Expect(r, "body", testkit.Next(r, bodies), "first")
 			l.Stop()
 		}
 	},
 
-	"many workers get each message once": func(r *rt.Rig) {
+	"many workers get each message once": func(r *testkit.Rig) {
 		var y tally
 		l := r.Listen(r.Factory, consumer.Config{Concurrency: 8}, y.handler(each(0)))
-		r.Fill(r.Queue, rt.Numbers(1000)...)
+		r.Fill(r.Queue, testkit.Numbers(1000)...)
 		y.await(r, 1000)
 		l.Stop()
-		rt.Equal(r, "calls", len(y.bodies), 1000)
+		testkit.Expect(r, "calls", len(y.bodies), 1000)
 	},
 
-	"a cut leaves no gap and repeats nothing": func(r *rt.Rig) {
+	"a cut leaves no gap and repeats nothing": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		handler, bodies, gate := gated(r)
 		r.Listen(f, consumer.Config{}, handler)
 		r.Send(r.Queue, "a")
-		rt.Equal(r, "body", rt.Next(r, bodies), "a")
+		testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
 		end := tap.Outage() // while the handler runs
 		r.Send(r.Queue, "b", "c", "d")
 		end()
 		close(gate)
-		rt.Equal(r, "bodies", rt.NextN(r, bodies, 3), []string{"b", "c", "d"})
+		testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 3), []string{"b", "c", "d"})
 	},
 
-	"a cut before the first message leaves no gap": func(r *rt.Rig) {
+	"a cut before the first message leaves no gap": func(r *testkit.Rig) {
 		for _, start := range []pool.StreamStart{{}, pool.StreamNext()} {
-			r.Declare(rt.OfType("stream"))
+			r.Declare(testkit.OfType("stream"))
 			f, tap := r.Tapped(stompdriver.Config{})
 			handler, bodies := collect()
 			r.Listen(f, consumer.Config{StreamStart: start}, handler)
 			end := tap.Outage()
 			r.Send(r.Queue, "a", "b", "c")
 			end()
-			rt.Equal(r, "bodies", rt.NextN(r, bodies, 3), []string{"a", "b", "c"})
+			testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 3), []string{"a", "b", "c"})
 		}
 	},
 
-	"a message whose retry a cut interrupts comes again": func(r *rt.Rig) {
+	"a message whose retry a cut interrupts comes again": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a", "b")
 		f, tap := r.Tapped(stompdriver.Config{})
 		handler, bodies := collect()
@@ -96,10 +96,10 @@ var streaming = rt.Table{
 			}
 			return handler(ctx, d)
 		})
-		rt.Equal(r, "bodies", rt.NextN(r, bodies, 2), []string{"a", "b"})
+		testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 2), []string{"a", "b"})
 	},
 
-	"it is read from its first message, an offset or a time": func(r *rt.Rig) {
+	"it is read from its first message, an offset or a time": func(r *testkit.Rig) {
 		r.Fill(r.Queue, "a", "b", "c")
 		at := time.Now().Truncate(time.Second).Add(time.Second)
 		time.Sleep(time.Until(at)) // the broker takes whole seconds
@@ -110,16 +110,16 @@ var streaming = rt.Table{
 				got <- d
 				return nil
 			})
-			d := rt.Next(r, got)
-			rt.Equal(r, "offset from "+start.String(), d.StreamOffset, &want)
-			rt.Equal(r, "body", string(d.Body), "abcd"[want:want+1])
+			d := testkit.Next(r, got)
+			testkit.Expect(r, "offset from "+start.String(), d.StreamOffset, &want)
+			testkit.Expect(r, "body", string(d.Body), "abcd"[want:want+1])
 		}
 	},
 
-	"a second Run goes on where the first stopped": func(r *rt.Rig) {
+	"a second Run goes on where the first stopped": func(r *testkit.Rig) {
 		for _, level := range []cachelevel.Level{cachelevel.Consumer, cachelevel.Session} {
-			r.Declare(rt.OfType("stream"))
-			r.Fill(r.Queue, rt.Numbers(30)...)
+			r.Declare(testkit.OfType("stream"))
+			r.Fill(r.Queue, testkit.Numbers(30)...)
 			var got []string
 			var stop context.CancelFunc
 			cfg := consumer.Config{Destination: r.Queue, StreamStart: pool.StreamFirst(), CacheLevel: level}
@@ -136,11 +136,11 @@ var streaming = rt.Table{
 				r.Must(l.Run(ctx))
 				cancel()
 			}
-			rt.Equal(r, "bodies", got, rt.Numbers(30))
+			testkit.Expect(r, "bodies", got, testkit.Numbers(30))
 		}
 	},
 
-	"a pull consumer gets again what it requeues or leaves unsettled": func(r *rt.Rig) {
+	"a pull consumer gets again what it requeues or leaves unsettled": func(r *testkit.Rig) {
 		r.Fill(r.Queue, "a", "b", "c", "d")
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, StreamStart: pool.StreamFirst()})
@@ -148,7 +148,7 @@ var streaming = rt.Table{
 		next := func(want string) *pool.Delivery {
 			r.Helper()
 			d := r.Receive(c)
-			rt.Equal(r, "body", string(d.Body), want)
+			testkit.Expect(r, "body", string(d.Body), want)
 			return d
 		}
 		r.Must(next("a").Requeue(r.Ctx))
@@ -159,37 +159,37 @@ var streaming = rt.Table{
 		tap.Cut()
 		r.Must(next("b").Ack(r.Ctx))
 		r.Send(r.Queue, "e")
-		rt.Equal(r, "offset", *next("e").StreamOffset, 4)
+		testkit.Expect(r, "offset", *next("e").StreamOffset, 4)
 	},
 }
 
 func TestRealQueueIsNotTakenForAStream(t *testing.T) {
-	rt.Table{
-		"when StreamStart is set": func(r *rt.Rig) {
+	testkit.Table{
+		"when StreamStart is set": func(r *testkit.Rig) {
 			r.Send(r.Queue, "a")
 			err := r.Start(r.Factory, consumer.Config{StreamStart: pool.StreamFirst()}, reject).Wait()
 			if !errors.Is(err, pool.ErrUnsupported) && !errors.Is(err, pool.ErrRejected) {
 				r.Fatalf("Run returned %v", err)
 			}
-			rt.Equal(r, "redelivered", r.Take(r.Queue).Redelivered, false)
+			testkit.Expect(r, "redelivered", r.Take(r.Queue).Redelivered, false)
 		},
 
-		"after a cut before its first message": func(r *rt.Rig) {
+		"after a cut before its first message": func(r *testkit.Rig) {
 			f, tap := r.Tapped(stompdriver.Config{})
 			handler, bodies := collect()
 			r.Listen(f, consumer.Config{}, handler)
 			end := tap.Outage()
 			r.Send(r.Queue, "a")
 			end()
-			rt.Equal(r, "body", rt.Next(r, bodies), "a")
+			testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
 		},
 
-		"when its messages were sent on from one": func(r *rt.Rig) {
+		"when its messages were sent on from one": func(r *testkit.Rig) {
 			if r.IsRabbitMQ() {
 				r.DeclareAutoDelete()
 			}
 			const n = 50
-			for _, body := range rt.Numbers(n) {
+			for _, body := range testkit.Numbers(n) {
 				r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body), Header: pool.Header{"x-stream-offset": 7}}))
 			}
 			handler, bodies := collect()
@@ -199,7 +199,7 @@ func TestRealQueueIsNotTakenForAStream(t *testing.T) {
 				}
 				return handler(ctx, d)
 			})
-			rt.Equal(r, "bodies", rt.NextN(r, bodies, n), rt.Numbers(n))
+			testkit.Expect(r, "bodies", testkit.NextN(r, bodies, n), testkit.Numbers(n))
 		},
 	}.RunEach(t)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/property"
+	"github.com/brokerpool/brokerpool/internal/scalar"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -36,7 +36,7 @@ func (t *transaction) replyLater(to string, m pool.Message) error {
 		return fault.NotSent(err)
 	}
 	m.Body, m.Header = bytes.Clone(m.Body), maps.Clone(m.Header)
-	property.Unshare(m.Header)
+	scalar.Unshare(m.Header)
 	if m.Priority != nil {
 		m.Priority = new(*m.Priority)
 	}

@@ -14,18 +14,18 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestTransacted(t *testing.T)     { transacting().Run(t) }
 func TestRealTransacted(t *testing.T) { transacting().RunReal(t) }
 
-func transacting() rt.Table {
-	table := rt.Table{}
-	atLevels(table, "only the attempt that succeeds sends", func(r *rt.Rig, level cachelevel.Level) {
+func transacting() testkit.Table {
+	table := testkit.Table{}
+	atLevels(table, "only the attempt that succeeds sends", func(r *testkit.Rig, level cachelevel.Level) {
 		out := r.NewQueue()
 		r.Send(r.Queue, "a", "b", "bad")
 		cfg := consumer.Config{Transacted: true, CacheLevel: level, Concurrency: 2, MaxAttempts: 2, RetryDelay: time.Millisecond}
@@ -38,7 +38,7 @@ func transacting() rt.Table {
 		})
 		if !r.HasTransactions() {
 			r.Fails(l.Wait(), pool.ErrUnsupported)
-			rt.Equal(r, "received", l.Stats().Received, 0)
+			testkit.Expect(r, "received", l.Stats().Received, 0)
 			r.Holds(r.Queue, "a", "b", "bad")
 			return
 		}
@@ -49,7 +49,7 @@ func transacting() rt.Table {
 		r.Holds(r.Queue)
 	}, cachelevel.Session, cachelevel.Consumer)
 
-	table["a lost connection takes the sends with it"] = func(r *rt.Rig) {
+	table["a lost connection takes the sends with it"] = func(r *testkit.Rig) {
 		if !r.HasTransactions() {
 			r.Skip("the broker has no such transactions")
 		}
@@ -63,12 +63,12 @@ func transacting() rt.Table {
 		r.Send(r.Queue, "a")
 		l.Await("it is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
 		l.Stop()
-		rt.Equal(r, "received", l.Stats().Received, 2)
+		testkit.Expect(r, "received", l.Stats().Received, 2)
 		r.Holds(out, "a")
 		r.Holds(r.Queue)
 	}
 
-	table["a requester that has gone does not fail the commit"] = func(r *rt.Rig) {
+	table["a requester that has gone does not fail the commit"] = func(r *testkit.Rig) {
 		if !r.HasTransactions() {
 			r.Skip("the broker has no such transactions")
 		}
@@ -85,21 +85,21 @@ func transacting() rt.Table {
 			_, err := leaver.Request(r.Ctx, r.Queue, pool.Message{})
 			left <- err
 		}()
-		rt.Next(r, started)
+		testkit.Next(r, started)
 		r.Must(leaver.Close(r.Ctx))
-		r.Fails(rt.Next(r, left), pool.ErrOutcomeUnknown)
+		r.Fails(testkit.Next(r, left), pool.ErrOutcomeUnknown)
 		close(gate)
 		reply, err := r.Template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("hello")})
 		r.Must(err)
-		rt.Equal(r, "reply", string(reply.Body), "hello")
+		testkit.Expect(r, "reply", string(reply.Body), "hello")
 		l.Stop()
-		rt.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
+		testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
 	}
 	return table
 }
 
 // refusedCommit has two transactions open when the broker refuses a send of one.
-func refusedCommit(r *rt.Rig, f *pool.Factory) {
+func refusedCommit(r *testkit.Rig, f *pool.Factory) {
 	in, out, denied := allowedQueue(r), allowedQueue(r), "/queue/denied."+realbroker.Name(r)
 	r.Send(in, "bad", "good")
 	var first [2]sync.Once
@@ -118,7 +118,7 @@ func refusedCommit(r *rt.Rig, f *pool.Factory) {
 		return errors.Join(d.Send(ctx, out, d.Message), d.Send(ctx, denied, d.Message))
 	})
 	l.Await("the culprit is moved", func(s consumer.Stats) bool { return s.DeadLettered > 0 })
-	rt.Equal(r, "output", string(r.Take(out).Body), "good")
+	testkit.Expect(r, "output", string(r.Take(out).Body), "good")
 	l.Stop()
 	d := r.Take(in + ".DLQ")
 	if reason := d.Header.Get(pool.DeadLetterReason); string(d.Body) != "bad" || !strings.Contains(reason, pool.ErrRejected.Error()) {
@@ -130,7 +130,7 @@ func refusedCommit(r *rt.Rig, f *pool.Factory) {
 }
 
 func TestRefusedCommitDeadLettersOnlyTheCulprit(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true})
+	r := testkit.Embedded(t, testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true})
 	// Like ActiveMQ, the broker refuses the send, and then its transaction.
 	type key struct {
 		conn int64
@@ -170,7 +170,7 @@ func TestRefusalThatEndsTheConnectionCountsAsAnAttempt(t *testing.T) {
 				return err
 			})
 			l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 || calls.Load() > 2 })
-			rt.Equal(r, "calls", calls.Load(), 2)
+			testkit.Expect(r, "calls", calls.Load(), 2)
 			if reason := r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "not authorized") {
 				t.Errorf("moved for %q", reason)
 			}
@@ -189,9 +189,9 @@ func TestLostConnectionDoesNotCountAsAnAttempt(t *testing.T) {
 		return nil
 	})
 	l.Await("it is settled", func(s consumer.Stats) bool { return s.Handled+s.DeadLettered == 1 })
-	rt.Equal(r, "dead letters", l.Stats().DeadLettered, 0)
+	testkit.Expect(r, "dead letters", l.Stats().DeadLettered, 0)
 }
 
 func TestRealRefusedCommit(t *testing.T) {
-	rt.Table{"dead-letters only the culprit": func(r *rt.Rig) { refusedCommit(r, limited(r)) }}.RunReal(t, realbroker.ActiveMQ)
+	testkit.Table{"dead-letters only the culprit": func(r *testkit.Rig) { refusedCommit(r, limited(r)) }}.RunReal(t, realbroker.ActiveMQ)
 }

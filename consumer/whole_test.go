@@ -11,8 +11,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -55,7 +55,7 @@ func ofDelivery(d amqp.Delivery) standard {
 
 // forwardAndFail has a handler send the one message in r.Queue on and then fail. It returns what
 // the handler saw, and the two queues that have a copy.
-func forwardAndFail(r *rt.Rig) (seen consumer.Delivery, copies []string) {
+func forwardAndFail(r *testkit.Rig) (seen consumer.Delivery, copies []string) {
 	next := r.NewQueue()
 	l := r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
 		seen = *d
@@ -81,53 +81,53 @@ func sendersOwn(h map[string]any) map[string]any {
 }
 
 func TestRealWholeMessagesOnRabbitMQ(t *testing.T) {
-	rt.Table{
-		"a plain client's properties reach the handler and its copies": func(r *rt.Rig) {
+	testkit.Table{
+		"a plain client's properties reach the handler and its copies": func(r *testkit.Rig) {
 			q := r.Declare(nil)
 			sent := order.publishing()
 			sent.ReplyTo = "answers"
 			r.Publish("", q.Name, sent)
 			seen, copies := forwardAndFail(r)
-			rt.Equal(r, "in the handler", ofMessage(seen.Message), order)
+			testkit.Expect(r, "in the handler", ofMessage(seen.Message), order)
 			for _, queue := range copies {
 				d := r.Get(queue)
-				rt.Equal(r, queue, ofDelivery(d), order)
-				rt.Equal(r, "reply-to", d.ReplyTo, sent.ReplyTo)
-				rt.Equal(r, "headers", sendersOwn(d.Headers), nil)
+				testkit.Expect(r, queue, ofDelivery(d), order)
+				testkit.Expect(r, "reply-to", d.ReplyTo, sent.ReplyTo)
+				testkit.Expect(r, "headers", sendersOwn(d.Headers), nil)
 			}
 		},
-		"our properties reach a plain client": func(r *rt.Rig) {
+		"our properties reach a plain client": func(r *testkit.Rig) {
 			m := order.message()
 			m.GroupID = "customer-7"
 			r.Must(r.Template.Send(r.Ctx, r.Queue, m))
 			d := r.Get(r.Queue)
-			rt.Equal(r, "properties", ofDelivery(d), order)
-			rt.Equal(r, "group", d.Headers["JMSXGroupID"], any("customer-7"))
+			testkit.Expect(r, "properties", ofDelivery(d), order)
+			testkit.Expect(r, "group", d.Headers["JMSXGroupID"], any("customer-7"))
 		},
-		"a received list goes on over STOMP as text": func(r *rt.Rig) {
+		"a received list goes on over STOMP as text": func(r *testkit.Rig) {
 			if r.Protocol == realbroker.STOMP {
 				r.Skip("it receives no lists")
 			}
 			r.Publish("", r.Declare(nil).Name, amqp.Publishing{Headers: amqp.Table{"x-route": []any{"shop", "depot"}}})
 			other := embedded(r.T)
 			r.Must(other.Template.Send(r.Ctx, other.Queue, r.Take(r.Queue).Message))
-			rt.Equal(r, "header", other.Take(other.Queue).Header.Get("x-route"), "[shop depot]")
+			testkit.Expect(r, "header", other.Take(other.Queue).Header.Get("x-route"), "[shop depot]")
 		},
 		"headers keep their types over AMQP": typedHeadersOnRabbitMQ,
-		"a delivery and its dead letter say how it was routed": func(r *rt.Rig) {
+		"a delivery and its dead letter say how it was routed": func(r *testkit.Rig) {
 			q := r.Declare(nil)
 			key := q.Name + "/50%"
 			r.Must(r.Channel().QueueBind(q.Name, key, "amq.direct", false, nil))
 			r.Publish("amq.direct", key, amqp.Publishing{})
 			seen, _ := forwardAndFail(r)
-			rt.Equal(r, "route", []string{seen.Exchange, seen.RoutingKey}, []string{"amq.direct", key})
+			testkit.Expect(r, "route", []string{seen.Exchange, seen.RoutingKey}, []string{"amq.direct", key})
 			h := r.Get(r.DeadLetters).Headers
-			rt.Equal(r, "headers", []any{h[pool.DeadLetterExchange], h[pool.DeadLetterRoutingKey]}, []any{"amq.direct", key})
+			testkit.Expect(r, "headers", []any{h[pool.DeadLetterExchange], h[pool.DeadLetterRoutingKey]}, []any{"amq.direct", key})
 		},
 	}.RunEach(t, rabbits...)
 }
 
-func typedHeadersOnRabbitMQ(r *rt.Rig) {
+func typedHeadersOnRabbitMQ(r *testkit.Rig) {
 	ours := pool.Header{"x-list": []string{"a", "b"}, "x-table": map[string]any{"n": int32(1)}, "bytes": []byte{0, 255}, "time": made}
 	err := r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: ours})
 	if r.Protocol == realbroker.STOMP {
@@ -140,28 +140,28 @@ func typedHeadersOnRabbitMQ(r *rt.Rig) {
 	if r.Protocol == realbroker.AMQP10 {
 		want["bytes"] = "\x00\xff" // RabbitMQ converts a binary to a string of AMQP 0-9-1
 	}
-	rt.Equal(r, "at a plain client", map[string]any(r.Get(r.Queue).Headers), want)
+	testkit.Expect(r, "at a plain client", map[string]any(r.Get(r.Queue).Headers), want)
 
-	r.Publish("", rt.Name(r.Queue), amqp.Publishing{Headers: plain})
+	r.Publish("", testkit.Name(r.Queue), amqp.Publishing{Headers: plain})
 	seen, copies := forwardAndFail(r)
-	rt.Equal(r, "list", seen.Header["x-list"], any([]any{"a", "b"}))
-	rt.Equal(r, "table", seen.Header["x-table"], any(map[string]any{"n": int32(1)}))
-	rt.Equal(r, "bytes", seen.Header["bytes"], any([]byte{0, 255}))
+	testkit.Expect(r, "list", seen.Header["x-list"], any([]any{"a", "b"}))
+	testkit.Expect(r, "table", seen.Header["x-table"], any(map[string]any{"n": int32(1)}))
+	testkit.Expect(r, "bytes", seen.Header["bytes"], any([]byte{0, 255}))
 	at, _ := seen.Header["time"].(time.Time)
-	rt.Equal(r, "time", at.Unix(), made.Unix())
+	testkit.Expect(r, "time", at.Unix(), made.Unix())
 	for _, queue := range copies {
-		rt.Equal(r, queue, sendersOwn(r.Get(queue).Headers), want)
+		testkit.Expect(r, queue, sendersOwn(r.Get(queue).Headers), want)
 	}
 }
 
 func TestRealWholeMessagesOverAMQP10(t *testing.T) {
-	table := rt.Table{"JMSXGroupID is the group-id": func(r *rt.Rig) {
+	table := testkit.Table{"JMSXGroupID is the group-id": func(r *testkit.Rig) {
 		if r.IsRabbitMQ() {
 			r.Skip("RabbitMQ has no groups")
 		}
 		for _, m := range []pool.Message{{GroupID: "g"}, {Header: pool.Header{"JMSXGroupID": "g"}}} {
 			r.Must(r.Template.Send(r.Ctx, r.Queue, m))
-			rt.Equal(r, "group-id", r.Get10(r.Queue).Properties.GroupID, new("g"))
+			testkit.Expect(r, "group-id", r.Get10(r.Queue).Properties.GroupID, new("g"))
 		}
 	}}
 	for name, body := range map[string]amqp10.Message{
@@ -170,12 +170,12 @@ func TestRealWholeMessagesOverAMQP10(t *testing.T) {
 		"a map":      {Value: map[string]any{"n": int32(7), "list": []any{"a", true}}},
 		"a sequence": {Sequence: [][]any{{int64(1), "two"}}},
 	} {
-		table["a plain client's message with "+name+" is whole in its copies"] = func(r *rt.Rig) { copiesOverAMQP10(r, body) }
+		table["a plain client's message with "+name+" is whole in its copies"] = func(r *testkit.Rig) { copiesOverAMQP10(r, body) }
 	}
 	table.RunEach(t, realbroker.Artemis, realbroker.RabbitMQ4)
 }
 
-func copiesOverAMQP10(r *rt.Rig, sent amqp10.Message) {
+func copiesOverAMQP10(r *testkit.Rig, sent amqp10.Message) {
 	if r.Protocol != realbroker.AMQP10 {
 		r.Skip("the broker converts the message")
 	}
@@ -194,17 +194,17 @@ func copiesOverAMQP10(r *rt.Rig, sent amqp10.Message) {
 	for _, queue := range copies {
 		got := r.Get10(queue)
 		got.Properties.To = nil
-		rt.Equal(r, "body", []any{got.Data, got.Value, got.Sequence}, []any{sent.Data, sent.Value, sent.Sequence})
-		rt.Equal(r, "properties", got.Properties, sent.Properties)
-		rt.Equal(r, "header", sendersOwn(got.ApplicationProperties), sent.ApplicationProperties)
-		rt.Equal(r, "priority", got.Header.Priority, 20)
-		rt.Equal(r, "annotation", got.Annotations["x-opt-tenant"], any("t"))
+		testkit.Expect(r, "body", []any{got.Data, got.Value, got.Sequence}, []any{sent.Data, sent.Value, sent.Sequence})
+		testkit.Expect(r, "properties", got.Properties, sent.Properties)
+		testkit.Expect(r, "header", sendersOwn(got.ApplicationProperties), sent.ApplicationProperties)
+		testkit.Expect(r, "priority", got.Header.Priority, 20)
+		testkit.Expect(r, "annotation", got.Annotations["x-opt-tenant"], any("t"))
 	}
 }
 
 func TestRealWholeMessagesOnArtemis(t *testing.T) {
-	rt.Table{
-		"a plain client's properties reach the handler and its copies": func(r *rt.Rig) {
+	testkit.Table{
+		"a plain client's properties reach the handler and its copies": func(r *testkit.Rig) {
 			want := order
 			want.priority = 7
 			r.Send10(r.Queue, &amqp10.Message{
@@ -216,32 +216,32 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 				},
 			})
 			seen, copies := forwardAndFail(r)
-			rt.Equal(r, "in the handler", ofMessage(seen.Message), want)
-			rt.Equal(r, "group", seen.GroupID, "g")
+			testkit.Expect(r, "in the handler", ofMessage(seen.Message), want)
+			testkit.Expect(r, "group", seen.GroupID, "g")
 			for _, queue := range copies {
 				got := r.Get10(queue)
 				p := got.Properties
-				rt.Equal(r, queue,
+				testkit.Expect(r, queue,
 					[]any{string(got.GetData()), p.MessageID, p.CorrelationID, p.Subject, p.ContentType, p.ContentEncoding, p.GroupID, got.ApplicationProperties["JMSXAppID"]},
 					[]any{want.body, want.id, want.correlationID, &want.kind, &want.contentType, &want.contentEncoding, new("g"), want.appID})
 			}
 		},
-		"a text stays a text, and bytes stay bytes": func(r *rt.Rig) {
+		"a text stays a text, and bytes stay bytes": func(r *testkit.Rig) {
 			for _, sent := range []amqp10.Message{{Value: "Grüße"}, {Data: [][]byte{[]byte("Grüße")}}} {
 				r.Send10(r.Queue, &sent)
 				seen, copies := forwardAndFail(r)
-				rt.Equal(r, "Text", seen.Text, sent.Value != nil)
+				testkit.Expect(r, "Text", seen.Text, sent.Value != nil)
 				for _, queue := range copies {
 					got := r.Get10(queue)
-					rt.Equal(r, "body", []any{got.Value, got.Data}, []any{sent.Value, sent.Data})
+					testkit.Expect(r, "body", []any{got.Value, got.Data}, []any{sent.Value, sent.Data})
 				}
 			}
 		},
-		"a body that Artemis's own client compressed is never acknowledged": func(r *rt.Rig) {
+		"a body that Artemis's own client compressed is never acknowledged": func(r *testkit.Rig) {
 			r.Send10(r.Queue, &amqp10.Message{Data: [][]byte{{1}}, ApplicationProperties: map[string]any{"_AMQ_LARGE_COMPRESSED": true, "_AMQ_LARGE_SIZE": int64(400_000)}})
 			c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 			d := r.Receive(c)
-			rt.Equal(r, "Partial is set", d.Partial != nil, true)
+			testkit.Expect(r, "Partial is set", d.Partial != nil, true)
 			if err := d.Reject(r.Ctx, errBad); r.Protocol == realbroker.STOMP {
 				r.Fails(err, pool.ErrUnsupported)
 			} else {
@@ -249,7 +249,7 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 			}
 			r.Holds(r.DeadLetters)
 		},
-		"a map that STOMP cannot show is never acknowledged": func(r *rt.Rig) {
+		"a map that STOMP cannot show is never acknowledged": func(r *testkit.Rig) {
 			if r.Protocol != realbroker.STOMP {
 				r.Skip("AMQP 1.0 shows it")
 			}
@@ -259,7 +259,7 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 			l := r.Listen(f, consumer.Config{}, reject)
 			r.Until("the move is refused", func() bool { return logs.FilterMessageSnippet("cannot move").Len() > 0 })
 			l.Stop()
-			rt.Equal(r, "body", r.Get10(r.Queue).Value, sent.Value)
+			testkit.Expect(r, "body", r.Get10(r.Queue).Value, sent.Value)
 			r.Holds(r.DeadLetters)
 		},
 	}.RunEach(t, realbroker.Artemis)

@@ -123,6 +123,28 @@ type Delivery struct {
 	Err error
 }
 
+// Suspect reports whether d has been delivered so often that it, or a message
+// near it, may be what crashes its consumers. Such messages should be taken one
+// at a time, so that only the culprit's count goes on rising. Any stop or crash
+// explains a second delivery, so this holds from the third.
+func (d *Delivery) Suspect() bool { return d.DeliveryCount >= 3 }
+
+// A Postponer is an [Acknowledger] whose consumer waits for messages to be
+// settled before it changes its prefetch.
+type Postponer interface {
+	// Postpone says that the message will stay unsettled for long, while nobody
+	// works on it, so the consumer should not wait for it.
+	Postpone()
+}
+
+// A Recycler is an [Acknowledger] that can be used for another message.
+type Recycler interface {
+	// Recycle says that the message was acknowledged outside a transaction, and
+	// that nothing refers to its Delivery or Acknowledger any more. The values
+	// in the Delivery's fields stay the caller's.
+	Recycle()
+}
+
 // A ReplyConsumer is a [Consumer] on a temporary queue.
 type ReplyConsumer interface {
 	Consumer
@@ -138,6 +160,14 @@ type DeliveryLimiter interface {
 	// DeliveryLimit returns the count at which it does, with its stock settings,
 	// or 0 if that does not apply to this subscription.
 	DeliveryLimit() int
+}
+
+// A Releaser is a [DeliveryLimiter] that can return prefetched messages to the
+// broker without raising their DeliveryCount.
+type Releaser interface {
+	// ReleasesPrefetched reports whether Close does so for every message that
+	// Receive has not returned.
+	ReleasesPrefetched() bool
 }
 
 // An Unsubscriber is a [Consumer] that can delete its durable subscription.

@@ -1,6 +1,9 @@
 package driver
 
-import "context"
+import (
+	"context"
+	"strings"
+)
 
 // A DeadLetterMode says who stores a message that has failed.
 type DeadLetterMode uint8
@@ -54,3 +57,18 @@ type LimitInspector interface {
 	// take several round trips.
 	Unlimited(ctx context.Context) bool
 }
+
+// DefaultDeadLetterQueue returns the queue "<name>.DLQ", where the dead letters of
+// from go unless its [DeadLetterer] names another. The name leaves out a native
+// path and options, and has "_" for each character that would make it a wildcard
+// or a list. Users keep messages under these names, so they never change.
+func DefaultDeadLetterQueue(from Destination) Destination {
+	name := from.Name
+	if from.Kind == Native {
+		name = name[strings.LastIndexByte(strings.TrimRight(name, "/"), '/')+1:]
+	}
+	name, _, _ = strings.Cut(name, "?")
+	return Destination{Kind: Queue, Name: noWildcards.Replace(name) + ".DLQ"}
+}
+
+var noWildcards = strings.NewReplacer("*", "_", ">", "_", "#", "_", ",", "_")

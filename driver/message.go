@@ -152,3 +152,9 @@ func (m *Message) Validate() error {
 	}
 	return m.Header.validate(properties)
 }
+
+// HasProperties reports whether m has a MessageID, Type, Timestamp, AppID,
+// ContentEncoding or GroupID.
+func (m *Message) HasProperties() bool {
+	return len(m.MessageID)|len(m.Type)|len(m.AppID)|len(m.ContentEncoding)|len(m.GroupID) != 0 || !m.Timestamp.IsZero()
+}

@@ -11,9 +11,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	"github.com/brokerpool/brokerpool/internal/receivetest"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -26,12 +25,12 @@ type alarmed struct {
 }
 
 func (a *alarmed) send(t *testing.T) error {
-	return a.template.Send(st.Within(t, 100*time.Millisecond), "alarmed", pool.Message{})
+	return a.template.Send(testkit.Within(t, 100*time.Millisecond), "alarmed", pool.Message{})
 }
 
 // until sends until holds, which is given each outcome, reports true.
 func (a *alarmed) until(t *testing.T, what string, holds func(error) bool) {
-	ctx := st.Within(t, 40*time.Second)
+	ctx := testkit.Within(t, 40*time.Second)
 	for err := a.send(t); !holds(err); err = a.send(t) {
 		if ctx.Err() != nil {
 			t.Errorf("still waiting for %s; the last send: %v", what, err)
@@ -44,15 +43,15 @@ func TestRealAMemoryAlarmIsNamedSteadily(t *testing.T) {
 	b := realbroker.Start(t, realbroker.RabbitMQ4, realbroker.Options{})
 	factories := make(map[string]*alarmed)
 	for _, p := range b.Protocols() {
-		connector, err := receivetest.Connector(p, b.URL(p), stompdriver.Config{})
-		st.OK(t, err)
+		connector, err := testkit.Connector(p, b.URL(p), stompdriver.Config{})
+		testkit.OK(t, err)
 		core, logs := observer.New(zap.InfoLevel)
 		f, err := pool.New(connector, pool.Config{Logger: zap.New(core)})
-		st.OK(t, err)
-		t.Cleanup(func() { _ = f.Close(st.Cancelled()) })
+		testkit.OK(t, err)
+		t.Cleanup(func() { _ = f.Close(testkit.Cancelled()) })
 		tp, err := producer.New(f, producer.Config{})
-		st.OK(t, err)
-		st.OK(t, tp.Send(t.Context(), "alarmed", pool.Message{}))
+		testkit.OK(t, err)
+		testkit.OK(t, tp.Send(t.Context(), "alarmed", pool.Message{}))
 		factories[string(p)] = &alarmed{f, tp, logs}
 	}
 	each := func(step func(name string, a *alarmed)) {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -25,21 +25,21 @@ func TestEachLevelKeepsWhatItNames(t *testing.T) {
 		cachelevel.Auto:       {tiers{1, 1, 1}, tiers{1, 1, 1}, tiers{0, 4, 4}},
 	}
 	for level, want := range want {
-		for way, send := range map[string]func(*st.Memory){
-			"loan":     func(r *st.Memory) { r.Use(st.Queue) },
-			"template": func(r *st.Memory) { _ = r.Send("x", pool.Durable) },
+		for way, send := range map[string]func(*testkit.Memory){
+			"loan":     func(r *testkit.Memory) { r.Use(testkit.Queue) },
+			"template": func(r *testkit.Memory) { _ = r.Send("x", pool.Durable) },
 		} {
 			t.Run(level.String()+"/"+way, func(t *testing.T) {
-				st.InMemory(t, pool.Config{CacheLevel: level}, func(t *testing.T, r *st.Memory) {
+				testkit.InMemory(t, pool.Config{CacheLevel: level}, func(t *testing.T, r *testkit.Memory) {
 					for range 5 {
 						send(r)
 					}
 					b, s := r.Broker, r.Factory.Stats()
-					st.Equal(t, "messages", len(b.Received(st.Queue)), 5)
-					st.Equal(t, "opened", tiers{b.Calls(mem.Connect), b.Calls(mem.OpenSession), b.Calls(mem.OpenProducer)}, want.opened)
-					st.Equal(t, "connections at the broker", len(b.Conns()), want.kept.connections)
-					st.Equal(t, "sessions closed", b.Calls(mem.CloseSession), want.opened.sessions-want.kept.sessions)
-					st.Equal(t, "Stats", s, pool.Stats{
+					testkit.Equal(t, "messages", len(b.Received(testkit.Queue)), 5)
+					testkit.Equal(t, "opened", tiers{b.Calls(mem.Connect), b.Calls(mem.OpenSession), b.Calls(mem.OpenProducer)}, want.opened)
+					testkit.Equal(t, "connections at the broker", len(b.Conns()), want.kept.connections)
+					testkit.Equal(t, "sessions closed", b.Calls(mem.CloseSession), want.opened.sessions-want.kept.sessions)
+					testkit.Equal(t, "Stats", s, pool.Stats{
 						Connections: pool.TierStats{Open: want.kept.connections, Opens: int64(want.opened.connections), Hits: int64(want.hits.connections), Waits: int64(want.opened.connections)},
 						Sessions:    pool.TierStats{Open: want.kept.sessions, Opens: int64(want.opened.sessions), Hits: int64(want.hits.sessions)},
 						Producers:   pool.TierStats{Open: want.kept.producers, Opens: int64(want.opened.producers), Hits: int64(want.hits.producers)},
@@ -51,34 +51,34 @@ func TestEachLevelKeepsWhatItNames(t *testing.T) {
 }
 
 func TestOnlyLevelNoneDialsAgainOnTheWire(t *testing.T) {
-	st.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := st.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
-		st.Equal(t, "connections after New", r.Broker.Stats().ConnectionsOpened, 0)
+	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
+		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
+		testkit.Equal(t, "connections after New", r.Broker.Stats().ConnectionsOpened, 0)
 		for range 5 {
-			r.Use(st.Queue)
+			r.Use(testkit.Queue)
 		}
 		want := int64(1)
 		if level == cachelevel.None {
 			want = 5
 		}
-		st.Equal(t, "connections", r.Broker.Stats().ConnectionsOpened, want)
-		st.Equal(t, "messages", r.Broker.Depth(st.Queue), 5)
+		testkit.Equal(t, "connections", r.Broker.Stats().ConnectionsOpened, want)
+		testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 5)
 	})
 }
 
 func TestLevelNoneNeverReusesAConnection(t *testing.T) {
-	st.InMemory(t, pool.Config{CacheLevel: cachelevel.None, MaxConnections: 3}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None, MaxConnections: 3}, func(t *testing.T, r *testkit.Memory) {
 		var wg sync.WaitGroup
 		for range 10 {
 			wg.Go(func() {
 				for range 20 {
-					r.Use(st.Queue)
+					r.Use(testkit.Queue)
 				}
 			})
 		}
 		wg.Wait()
-		st.Equal(t, "hits", r.Factory.Stats().Connections.Hits, 0)
-		st.Equal(t, "dials", r.Broker.Calls(mem.Connect), 200)
+		testkit.Equal(t, "hits", r.Factory.Stats().Connections.Hits, 0)
+		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 200)
 		if peak := r.Broker.Peak(); peak > 3 {
 			t.Fatalf("%d connections at once", peak)
 		}
@@ -86,98 +86,98 @@ func TestLevelNoneNeverReusesAConnection(t *testing.T) {
 }
 
 func TestLevelNoneClosesWhatWasDialledForACallerWhoLeft(t *testing.T) {
-	st.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(mem.Connect, mem.Delay(time.Second))
-		_, err := r.Factory.Session(st.Within(t, time.Millisecond))
-		st.Is(t, err, context.DeadlineExceeded)
-		st.Pass(time.Second)
-		st.Equal(t, "connections", len(r.Broker.Conns()), 0)
+		_, err := r.Factory.Session(testkit.Within(t, time.Millisecond))
+		testkit.Is(t, err, context.DeadlineExceeded)
+		testkit.Pass(time.Second)
+		testkit.Equal(t, "connections", len(r.Broker.Conns()), 0)
 	})
 }
 
 func TestBorrowersShareTheOneConnectionAllowed(t *testing.T) {
-	r := st.OnWire(t, pool.Config{MaxConnections: 1}, testbroker.Config{})
+	r := testkit.OnWire(t, pool.Config{MaxConnections: 1}, testbroker.Config{})
 	var wg sync.WaitGroup
 	for range 10 {
 		wg.Go(func() {
 			for range 10 {
-				r.Use(st.Queue)
+				r.Use(testkit.Queue)
 			}
 		})
 	}
 	wg.Wait()
-	st.Equal(t, "connections", r.Broker.Stats().ConnectionsOpened, 1)
-	st.Equal(t, "messages", r.Broker.Depth(st.Queue), 100)
+	testkit.Equal(t, "connections", r.Broker.Stats().ConnectionsOpened, 1)
+	testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 100)
 }
 
 func TestTheLeastRecentlyUsedProducerGivesWay(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxProducersPerSession: 2}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxProducersPerSession: 2}, func(t *testing.T, r *testkit.Memory) {
 		r.Use("A", "B", "C", "A")
-		st.Equal(t, "opened", r.Broker.Calls(mem.OpenProducer), 4)
-		st.Equal(t, "closed", r.Broker.Calls(mem.CloseProducer), 2)
+		testkit.Equal(t, "opened", r.Broker.Calls(mem.OpenProducer), 4)
+		testkit.Equal(t, "closed", r.Broker.Calls(mem.CloseProducer), 2)
 		r.Use("queue://C", "B", "/queue/C")
-		st.Equal(t, "Stats", r.Factory.Stats().Producers, pool.TierStats{Open: 2, Opens: 5, Hits: 2, Evictions: 3})
+		testkit.Equal(t, "Stats", r.Factory.Stats().Producers, pool.TierStats{Open: 2, Opens: 5, Hits: 2, Evictions: 3})
 	})
 }
 
 func TestAProducerHandleOutlivesItsEviction(t *testing.T) {
-	st.InMemoryAtEveryLevel(t, pool.Config{MaxProducersPerSession: 1}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxProducersPerSession: 1}, func(t *testing.T, r *testkit.Memory) {
 		s := r.Borrow()
 		a, b := r.Producer(s, "a"), r.Producer(s, "b")
 		for _, p := range []*pool.Producer{a, b, a} {
-			st.OK(t, p.Send(t.Context(), pool.Message{}))
+			testkit.OK(t, p.Send(t.Context(), pool.Message{}))
 		}
 		r.Return(s)
-		st.Equal(t, "messages", [2]int{len(r.Broker.Received("/queue/a")), len(r.Broker.Received("/queue/b"))}, [2]int{2, 1})
+		testkit.Equal(t, "messages", [2]int{len(r.Broker.Received("/queue/a")), len(r.Broker.Received("/queue/b"))}, [2]int{2, 1})
 	})
 }
 
 func TestADeadProducerAloneIsRebuilt(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		s := r.Borrow()
-		p := r.Producer(s, st.Queue)
+		p := r.Producer(s, testkit.Queue)
 		r.Broker.Set(mem.Send, func(context.Context, *mem.Conn) error {
 			r.Broker.Conns()[0].Sessions()[0].BreakProducers()
 			return nil
 		})
-		st.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, mem.ErrBroken)
+		testkit.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, mem.ErrBroken)
 		r.Broker.Set(mem.Send, nil)
-		st.OK(t, p.Send(t.Context(), pool.Message{}))
+		testkit.OK(t, p.Send(t.Context(), pool.Message{}))
 		r.Return(s)
-		st.Equal(t, "producers", r.Factory.Stats().Producers, pool.TierStats{Open: 1, Opens: 2, Evictions: 1})
-		st.Equal(t, "sessions", r.Broker.Calls(mem.OpenSession), 1)
+		testkit.Equal(t, "producers", r.Factory.Stats().Producers, pool.TierStats{Open: 1, Opens: 2, Evictions: 1})
+		testkit.Equal(t, "sessions", r.Broker.Calls(mem.OpenSession), 1)
 	})
 }
 
 func TestASessionThatDiedInTheCacheIsNotLent(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *st.Memory) {
-		r.Use(st.Queue)
+	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+		r.Use(testkit.Queue)
 		dead := r.Broker.Conns()[0].Sessions()[0]
 		dead.Break()
 		s := r.Borrow()
-		if st.Underlying(t, s) == dead {
+		if testkit.Underlying(t, s) == dead {
 			t.Fatal("the dead session was lent")
 		}
 		stats := r.Factory.Stats()
-		st.Equal(t, "sessions", stats.Sessions, pool.TierStats{Open: 1, Opens: 2, Evictions: 1})
-		st.Equal(t, "producers", stats.Producers, pool.TierStats{Opens: 1, Evictions: 1})
-		st.Equal(t, "most sessions at once", dead.Conn.Peak(), 1)
+		testkit.Equal(t, "sessions", stats.Sessions, pool.TierStats{Open: 1, Opens: 2, Evictions: 1})
+		testkit.Equal(t, "producers", stats.Producers, pool.TierStats{Opens: 1, Evictions: 1})
+		testkit.Equal(t, "most sessions at once", dead.Conn.Peak(), 1)
 	})
 }
 
 func TestStatsCountEachEvictionOnce(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *testkit.Memory) {
 		held := r.Borrow()
 		r.Producer(held, "held")
 		r.Use("cached", "cached too")
-		st.OK(t, r.Send("x", pool.Durable))
+		testkit.OK(t, r.Send("x", pool.Durable))
 		r.Broker.BreakAll()
 		synctest.Wait()
 		r.Return(held)
 		r.Use()
 		s := r.Factory.Stats()
-		st.Equal(t, "evictions", [3]int64{s.Connections.Evictions, s.Sessions.Evictions, s.Producers.Evictions}, [3]int64{1, 3, 4})
-		st.Equal(t, "open", [3]int{s.Connections.Open, s.Sessions.Open, s.Producers.Open}, [3]int{1, 1, 0})
+		testkit.Equal(t, "evictions", [3]int64{s.Connections.Evictions, s.Sessions.Evictions, s.Producers.Evictions}, [3]int64{1, 3, 4})
+		testkit.Equal(t, "open", [3]int{s.Connections.Open, s.Sessions.Open, s.Producers.Open}, [3]int{1, 1, 0})
 	})
 }
 
@@ -192,9 +192,9 @@ func TestNewNamesTheSettingThatIsWrong(t *testing.T) {
 		"ReconnectDelay":           {ReconnectDelay: time.Minute, MaxReconnectDelay: time.Second},
 	} {
 		_, err := pool.New(new(mem.Broker), cfg)
-		st.Is(t, err, pool.ErrInvalid)
-		st.Says(t, err, name)
+		testkit.Is(t, err, pool.ErrInvalid)
+		testkit.Says(t, err, name)
 	}
 	_, err := pool.New(nil, pool.Config{})
-	st.Is(t, err, pool.ErrInvalid)
+	testkit.Is(t, err, pool.ErrInvalid)
 }

@@ -10,17 +10,17 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestConsumer(t *testing.T)     { pulling.Run(t) }
 func TestRealConsumer(t *testing.T) { pulling.RunReal(t) }
 
-var pulling = rt.Table{
-	"Close hands back what is unsettled": func(r *rt.Rig) {
+var pulling = testkit.Table{
+	"Close hands back what is unsettled": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a", "b", "c")
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 		a, b := r.Receive(c), r.Receive(c)
@@ -36,12 +36,12 @@ var pulling = rt.Table{
 		r.Holds(r.Queue, "a", "c")
 	},
 
-	"Requeue delivers again": func(r *rt.Rig) {
+	"Requeue delivers again": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a")
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1})
 		for i := range 3 {
 			d := r.Receive(c)
-			rt.Equal(r, "delivery", fmt.Sprintf("%s %v", d.Body, d.Redelivered), fmt.Sprintf("a %v", i > 0))
+			testkit.Expect(r, "delivery", fmt.Sprintf("%s %v", d.Body, d.Redelivered), fmt.Sprintf("a %v", i > 0))
 			r.Must(d.Requeue(r.Ctx))
 		}
 		r.Must(r.Receive(c).Ack(r.Ctx))
@@ -49,24 +49,24 @@ var pulling = rt.Table{
 		r.Holds(r.Queue)
 	},
 
-	"Reject moves to the dead-letter queue": func(r *rt.Rig) {
+	"Reject moves to the dead-letter queue": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a")
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 		r.Must(r.Receive(c).Reject(r.Ctx, errors.New("no stock")))
 		r.Must(c.Close(r.Ctx))
 		d := r.Take(r.DeadLetters)
-		rt.Equal(r, "body", string(d.Body), "a")
-		rt.Equal(r, "header", d.Header, pool.Header{pool.DeadLetterReason: "no stock", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "1"})
+		testkit.Expect(r, "body", string(d.Body), "a")
+		testkit.Expect(r, "header", d.Header, pool.Header{pool.DeadLetterReason: "no stock", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "1"})
 		r.Holds(r.Queue)
 	},
 
-	"Prefetch leaves the rest to other consumers": func(r *rt.Rig) {
+	"Prefetch leaves the rest to other consumers": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a", "b", "c")
 		r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1}))
 		r.Holds(r.Queue, "b", "c")
 	},
 
-	"a lost connection ends old deliveries and brings them again": func(r *rt.Rig) {
+	"a lost connection ends old deliveries and brings them again": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a")
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
@@ -83,7 +83,7 @@ var pulling = rt.Table{
 		r.Holds(r.DeadLetters)
 	},
 
-	"a transaction acknowledges and sends together, or is refused": func(r *rt.Rig) {
+	"a transaction acknowledges and sends together, or is refused": func(r *testkit.Rig) {
 		r.Send(r.Queue, "a", "b")
 		c, out := r.Pull(pool.ConsumerConfig{Destination: r.Queue}), r.NewQueue()
 		if !r.HasTransactions() {
@@ -96,7 +96,7 @@ var pulling = rt.Table{
 			r.Must(err)
 			for _, want := range []string{"a", "b"} {
 				d := r.Receive(c)
-				rt.Equal(r, "body", string(d.Body), want)
+				testkit.Expect(r, "body", string(d.Body), want)
 				r.Must(tx.Send(r.Ctx, out, pool.Message{Body: fmt.Appendf(nil, "%s %v", d.Body, commit)}))
 				r.Must(tx.Ack(r.Ctx, d))
 				r.Fails(d.Ack(r.Ctx), pool.ErrInvalid)
@@ -113,7 +113,7 @@ var pulling = rt.Table{
 		r.Holds(r.Queue)
 	},
 
-	"Unsubscribe deletes a subscription that has a backlog": func(r *rt.Rig) {
+	"Unsubscribe deletes a subscription that has a backlog": func(r *testkit.Rig) {
 		f := r.Factory
 		if r.Real == nil {
 			f = r.NewFactory(pool.Config{}, stompdriver.Config{Dialect: stompdriver.ActiveMQ})
@@ -125,15 +125,15 @@ var pulling = rt.Table{
 		}
 		name := realbroker.Name(r)
 		r.Must(subscribe(name).Close(r.Ctx))
-		r.Send(r.Topic, rt.Numbers(300)...)
+		r.Send(r.Topic, testkit.Numbers(300)...)
 		r.Must(subscribe(name).Unsubscribe(r.Ctx))
 		c := subscribe(name)
 		r.Send(r.Topic, "new")
-		rt.Equal(r, "body", string(r.Receive(c).Body), "new")
+		testkit.Expect(r, "body", string(r.Receive(c).Body), "new")
 		r.Must(c.Unsubscribe(r.Ctx))
 	},
 
-	"messages above the limit give errors and then close the consumer": func(r *rt.Rig) {
+	"messages above the limit give errors and then close the consumer": func(r *testkit.Rig) {
 		big := strings.Repeat("x", 100)
 		r.Send(r.Queue, big, "small", big, big, big, "last")
 		f := r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 50})
@@ -150,8 +150,8 @@ var pulling = rt.Table{
 	},
 }
 
-func pullRig(t *testing.T, command string, action testbroker.Action) *rt.Rig {
-	r := rt.Embedded(t, testbroker.Config{})
+func pullRig(t *testing.T, command string, action testbroker.Action) *testkit.Rig {
+	r := testkit.Embedded(t, testbroker.Config{})
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == command {
 			return action
@@ -163,7 +163,7 @@ func pullRig(t *testing.T, command string, action testbroker.Action) *rt.Rig {
 
 func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 	const n = 300
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	ctx, stop := context.WithCancel(r.Ctx)
 	var receivers sync.WaitGroup
@@ -181,9 +181,9 @@ func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 			}
 		})
 	}
-	for _, body := range rt.Numbers(n) {
+	for _, body := range testkit.Numbers(n) {
 		r.Must(r.Embedded.Put(r.Queue, []byte(body)))
-		rt.Equal(r, "body", rt.Next(r, got), body)
+		testkit.Expect(r, "body", testkit.Next(r, got), body)
 	}
 }
 
@@ -192,7 +192,7 @@ func TestDeliveryStaysUnsettledWhenRejectFails(t *testing.T) {
 	r.Must(r.Embedded.Put(r.Queue, []byte("a")))
 	d := r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue}))
 	r.Fails(d.Reject(r.Ctx, nil), pool.ErrRejected)
-	rt.Equal(r, "depth", r.Embedded.Depth(r.Queue), 1)
+	testkit.Expect(r, "depth", r.Embedded.Depth(r.Queue), 1)
 	r.Embedded.SetInterceptor(nil)
 	r.Must(d.Reject(r.Ctx, nil))
 	r.Holds(r.DeadLetters, "a")
@@ -215,7 +215,7 @@ func TestFailedCommitBringsItsDeliveriesAgain(t *testing.T) {
 	ended, cancel := context.WithCancel(r.Ctx)
 	cancel()
 	_ = tx.Rollback(ended) // as a deferred one would be
-	rt.Equal(r, "body", string(r.Receive(c).Body), "a")
+	testkit.Expect(r, "body", string(r.Receive(c).Body), "a")
 }
 
 func TestEachCloseOfAConsumerEndsWithItsOwnContext(t *testing.T) {
@@ -227,12 +227,12 @@ func TestEachCloseOfAConsumerEndsWithItsOwnContext(t *testing.T) {
 	brief, cancel := context.WithTimeout(r.Ctx, time.Millisecond)
 	defer cancel()
 	r.Must(c.Close(brief))
-	r.Fails(rt.Next(r, first), context.Canceled)
+	r.Fails(testkit.Next(r, first), context.Canceled)
 	r.Must(r.Ctx.Err())
 }
 
 func TestFactoryCloseClosesItsConsumers(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	r.Send(r.Queue, "a", "b")
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	r.Must(r.Receive(c).Ack(r.Ctx))
@@ -244,8 +244,8 @@ func TestFactoryCloseClosesItsConsumers(t *testing.T) {
 	}()
 	r.Must(r.Factory.Close(r.Ctx))
 	got := r.Embedded.Destination(r.Queue)
-	rt.Equal(r, "depth and unacknowledged", [2]int{got.Depth, got.Unacked}, [2]int{1, 0})
-	r.Fails(rt.Next(r, waiting), pool.ErrClosed)
+	testkit.Expect(r, "depth and unacknowledged", [2]int{got.Depth, got.Unacked}, [2]int{1, 0})
+	r.Fails(testkit.Next(r, waiting), pool.ErrClosed)
 	_, err := r.Factory.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
 	r.Fails(err, pool.ErrClosed)
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
-	"github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -20,20 +20,20 @@ func TestConfigBeyondALimitIsRefusedWithThatLimit(t *testing.T) {
 	} {
 		f, err := pool.New(new(memdriver.Broker), cfg)
 		if err == nil {
-			st.OK(t, f.Close(t.Context()))
+			testkit.OK(t, f.Close(t.Context()))
 		}
 		if !errors.Is(err, pool.ErrInvalid) || !strings.Contains(err.Error(), limit) || len(err.Error()) > 200 {
 			t.Errorf("got %.300v, want a short error with %q", err, limit)
 		}
 	}
 	f, err := pool.New(new(memdriver.Broker), pool.Config{MinConnections: 4096, MaxLifetime: time.Millisecond})
-	st.OK(t, err)
-	st.OK(t, f.Close(t.Context()))
+	testkit.OK(t, err)
+	testkit.OK(t, f.Close(t.Context()))
 }
 
 func TestTinyMaxReconnectDelayDoesNotRedialInASpin(t *testing.T) {
 	cfg := pool.Config{MaxReconnectDelay: 2000, AcquireTimeout: 100 * time.Millisecond}
-	st.InMemory(t, cfg, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(memdriver.Connect, memdriver.Fail(errors.New("down")))
 		if r.Factory.Ping(t.Context()) == nil {
 			t.Fatal("a broker that is down answered")

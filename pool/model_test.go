@@ -12,8 +12,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -42,7 +42,7 @@ func (m *poolModel) capacity() int { return m.cfg.MaxConnections * m.cfg.MaxSess
 func (m *poolModel) borrow() {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &modelCaller{cancel: cancel}
-	c.done = st.Go(func() (err error) {
+	c.done = testkit.Go(func() (err error) {
 		c.session, err = m.f.Session(ctx)
 		return err
 	})
@@ -93,7 +93,7 @@ func (m *poolModel) apply(step string, pick int) {
 	case step == "settle" && !m.down:
 		m.checkProgress()
 	case step == "close" && pick < 10 && m.closed == nil:
-		m.closed = st.Go(func() error { return m.f.Close(context.Background()) })
+		m.closed = testkit.Go(func() error { return m.f.Close(context.Background()) })
 	}
 }
 
@@ -187,7 +187,7 @@ func TestThePoolAgreesWithItsModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			m := &poolModel{t: t, b: new(mem.Broker), seen: make(map[*mem.Conn]bool), cfg: pool.Config{
-				CacheLevel:               rapid.SampledFrom(st.Levels).Draw(t, "level"),
+				CacheLevel:               rapid.SampledFrom(testkit.Levels).Draw(t, "level"),
 				MaxConnections:           rapid.IntRange(1, 3).Draw(t, "connections"),
 				MaxSessionsPerConnection: 1,
 				AcquireTimeout:           -1,
@@ -202,7 +202,7 @@ func TestThePoolAgreesWithItsModel(t *testing.T) {
 			if m.f, err = pool.New(m.b, m.cfg); err != nil {
 				t.Fatal(err)
 			}
-			defer m.f.Close(st.Cancelled()) // it ends the goroutines of a failed run
+			defer m.f.Close(testkit.Cancelled()) // it ends the goroutines of a failed run
 			m.setDown(false)
 			for range rapid.IntRange(10, 80).Draw(t, "steps") {
 				m.apply(steps.Draw(t, "step"), rapid.IntRange(0, 99).Draw(t, "pick"))

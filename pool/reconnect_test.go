@@ -12,9 +12,9 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -36,14 +36,14 @@ func failDials(b *mem.Broker, err error) (times func() []time.Time) {
 }
 
 func TestCallersShareOneJitteredReconnect(t *testing.T) {
-	st.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		dials := failDials(r.Broker, mem.ErrBroken)
 		var callers []<-chan error
 		for range 300 {
-			callers = append(callers, st.Go(borrowAndReturn(t.Context(), r.Factory)))
+			callers = append(callers, testkit.Go(borrowAndReturn(t.Context(), r.Factory)))
 		}
-		st.Equal(t, "waiting", r.Factory.Stats().Waiting, 300)
-		st.Pass(20 * time.Second)
+		testkit.Equal(t, "waiting", r.Factory.Stats().Waiting, 300)
+		testkit.Pass(20 * time.Second)
 
 		at, seen := dials(), make(map[time.Duration]bool)
 		if n := r.Broker.Calls(mem.Connect); n < 12 || n > 25 {
@@ -56,19 +56,19 @@ func TestCallersShareOneJitteredReconnect(t *testing.T) {
 			}
 			seen[gap] = true
 		}
-		st.Equal(t, "distinct waits", len(seen) > 10, true)
-		st.Equal(t, "DialFailures", r.Factory.Stats().DialFailures, int64(r.Broker.Calls(mem.Connect)))
+		testkit.Equal(t, "distinct waits", len(seen) > 10, true)
+		testkit.Equal(t, "DialFailures", r.Factory.Stats().DialFailures, int64(r.Broker.Calls(mem.Connect)))
 
 		r.Broker.Set(mem.Connect, nil)
 		for _, done := range callers {
-			st.OK(t, <-done)
+			testkit.OK(t, <-done)
 		}
-		st.Equal(t, "log lines", [3]int{r.Logged("cannot connect"), r.Logged("connected to the broker again"), r.Logs.Len()}, [3]int{1, 1, 2})
+		testkit.Equal(t, "log lines", [3]int{r.Logged("cannot connect"), r.Logged("connected to the broker again"), r.Logs.Len()}, [3]int{1, 1, 2})
 	})
 }
 
 func TestDialsThatFailTogetherAreOneStepOfTheBackOff(t *testing.T) {
-	st.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *testkit.Memory) {
 		fail := make(chan struct{})
 		r.Broker.Set(mem.Connect, func(context.Context, *mem.Conn) error {
 			<-fail
@@ -76,12 +76,12 @@ func TestDialsThatFailTogetherAreOneStepOfTheBackOff(t *testing.T) {
 		})
 		var last <-chan error
 		for range 20 {
-			last = st.Go(borrowAndReturn(t.Context(), r.Factory))
+			last = testkit.Go(borrowAndReturn(t.Context(), r.Factory))
 		}
 		r.Broker.Set(mem.Connect, nil)
 		start := time.Now()
 		close(fail)
-		st.OK(t, <-last)
+		testkit.OK(t, <-last)
 		if took := time.Since(start); took > 70*time.Millisecond {
 			t.Fatalf("the second attempt came after %v", took)
 		}
@@ -89,134 +89,134 @@ func TestDialsThatFailTogetherAreOneStepOfTheBackOff(t *testing.T) {
 }
 
 func TestTheErrorOfAnOutageNamesItsLastCause(t *testing.T) {
-	st.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *st.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
 		failDials(r.Broker, errors.New("an earlier cause"))
-		withSlot, without := st.Go(borrowAndReturn(t.Context(), r.Factory)), st.Go(borrowAndReturn(t.Context(), r.Factory))
-		ping := st.Go(func() error { return r.Factory.Ping(t.Context()) })
+		withSlot, without := testkit.Go(borrowAndReturn(t.Context(), r.Factory)), testkit.Go(borrowAndReturn(t.Context(), r.Factory))
+		ping := testkit.Go(func() error { return r.Factory.Ping(t.Context()) })
 		failDials(r.Broker, mem.ErrBroken)
 		start := time.Now()
 		for _, err := range []error{<-withSlot, <-without, <-ping} {
-			st.Is(t, err, mem.ErrBroken)
-			st.Equal(t, "matches ErrExhausted", errors.Is(err, pool.ErrExhausted), false)
+			testkit.Is(t, err, mem.ErrBroken)
+			testkit.Equal(t, "matches ErrExhausted", errors.Is(err, pool.ErrExhausted), false)
 		}
-		st.Equal(t, "wait", time.Since(start), 30*time.Second)
+		testkit.Equal(t, "wait", time.Since(start), 30*time.Second)
 
-		st.Pass(time.Minute)
+		testkit.Pass(time.Minute)
 		dials := r.Broker.Calls(mem.Connect)
-		st.Pass(time.Hour)
-		st.Equal(t, "dials for nobody", r.Broker.Calls(mem.Connect), dials)
+		testkit.Pass(time.Hour)
+		testkit.Equal(t, "dials for nobody", r.Broker.Calls(mem.Connect), dials)
 	})
 }
 
 func TestARefusedLoginFailsAtOnceAndIsNotRemembered(t *testing.T) {
-	st.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		failDials(r.Broker, pool.ErrLoginRefused)
 		for range 20 {
-			_, err := r.Factory.Session(st.Within(t, 60*time.Millisecond))
-			st.Equal(t, "error", err, pool.ErrLoginRefused)
+			_, err := r.Factory.Session(testkit.Within(t, 60*time.Millisecond))
+			testkit.Equal(t, "error", err, pool.ErrLoginRefused)
 		}
-		st.Failed(t, r.Send("x", pool.Durable), pool.ErrNotSent, pool.ErrLoginRefused)
-		st.Equal(t, "connections", r.Factory.Stats().Connections.Open, 0)
+		testkit.Failed(t, r.Send("x", pool.Durable), pool.ErrNotSent, pool.ErrLoginRefused)
+		testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 0)
 		r.Broker.Set(mem.Connect, nil)
 		s := r.Borrow()
-		st.Equal(t, "connections", r.Factory.Stats().Connections.Open, 1)
+		testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 1)
 		r.Return(s)
 	})
 }
 
 func TestALoginThatTheBrokerLaterAdmitsWorks(t *testing.T) {
-	r := st.OnWire(t, pool.Config{}, testbroker.Config{Logins: map[string]string{"app": "secret"}})
-	st.Is(t, r.Factory.Ping(t.Context()), pool.ErrLoginRefused)
-	st.Equal(t, "connections", r.Factory.Stats().Connections.Open, 0)
+	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Logins: map[string]string{"app": "secret"}})
+	testkit.Is(t, r.Factory.Ping(t.Context()), pool.ErrLoginRefused)
+	testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 0)
 	r.Broker.SetLogins(nil)
-	st.OK(t, r.Factory.Ping(t.Context()))
-	st.Equal(t, "connections", r.Factory.Stats().Connections.Open, 1)
+	testkit.OK(t, r.Factory.Ping(t.Context()))
+	testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 1)
 }
 
 func TestARefusedLoginIsNotRepeatedForMinConnections(t *testing.T) {
-	st.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *testkit.Memory) {
 		r.Use()
 		failDials(r.Broker, pool.ErrLoginRefused)
 		r.Broker.BreakAll()
-		st.Pass(time.Hour)
-		st.Equal(t, "dials", r.Broker.Calls(mem.Connect), 2)
+		testkit.Pass(time.Hour)
+		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 2)
 	})
 }
 
 func TestADialOutlivesTheCallerWhoStartedIt(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(mem.Connect, mem.Delay(time.Second))
-		_, err := r.Factory.Session(st.Within(t, time.Millisecond))
-		st.Is(t, err, context.DeadlineExceeded)
-		r.Use(st.Queue)
-		st.Equal(t, "dials", r.Broker.Calls(mem.Connect), 1)
+		_, err := r.Factory.Session(testkit.Within(t, time.Millisecond))
+		testkit.Is(t, err, context.DeadlineExceeded)
+		r.Use(testkit.Queue)
+		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 1)
 	})
 }
 
 func TestOpeningASessionEndsWithItsCallersContext(t *testing.T) {
-	st.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *st.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(mem.OpenSession, mem.Hang)
-		_, err := r.Factory.Session(st.Within(t, time.Second))
-		st.Is(t, err, context.DeadlineExceeded)
+		_, err := r.Factory.Session(testkit.Within(t, time.Second))
+		testkit.Is(t, err, context.DeadlineExceeded)
 		r.Broker.Set(mem.OpenSession, nil)
-		r.Use(st.Queue)
+		r.Use(testkit.Queue)
 	})
 }
 
 func TestABrokenConnectionFailsItsLoanAndIsReplaced(t *testing.T) {
-	st.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
 		s := r.Borrow()
-		p := r.Producer(s, st.Queue)
+		p := r.Producer(s, testkit.Queue)
 		// Another message's refusal ended the connection; this one was never seen.
 		r.Broker.Conns()[0].Break(fault.Rejected(mem.ErrBroken))
 		synctest.Wait()
-		st.Equal(t, "log lines", r.Logged("connection lost"), 1)
-		st.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, mem.ErrBroken)
+		testkit.Equal(t, "log lines", r.Logged("connection lost"), 1)
+		testkit.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, mem.ErrBroken)
 		r.Return(s)
-		r.Use(st.Queue)
+		r.Use(testkit.Queue)
 	})
 }
 
 func TestIdleConnectionsThatWereKilledGiveWayToOneNew(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxSessionsPerConnection: 1}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
 		r.Return(r.Borrow(), r.Borrow(), r.Borrow())
 		r.Broker.BreakAll()
-		r.Use(st.Queue)
+		r.Use(testkit.Queue)
 		synctest.Wait()
-		st.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
-		st.Equal(t, "connections", len(r.Broker.Conns()), 1)
+		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
+		testkit.Equal(t, "connections", len(r.Broker.Conns()), 1)
 	})
 }
 
 func TestAWarmCacheSurvivesARestartOfTheBroker(t *testing.T) {
-	st.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := st.OnWire(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
+	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
+		r := testkit.OnWire(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
 		for range 3 {
-			r.Use(st.Queue)
-			st.OK(t, r.Send("x", pool.Durable))
-			st.OK(t, r.Broker.Restart())
+			r.Use(testkit.Queue)
+			testkit.OK(t, r.Send("x", pool.Durable))
+			testkit.OK(t, r.Broker.Restart())
 			// A send that races the news of the loss may honestly be unknown.
-			st.OK(t, r.Factory.Ping(t.Context()))
+			testkit.OK(t, r.Factory.Ping(t.Context()))
 			for r.Factory.Stats().Connections.Open > int(r.Broker.Stats().ConnectionsOpen) {
 				runtime.Gosched()
 			}
 		}
-		st.Equal(t, "messages", r.Broker.Depth(st.Queue), 6)
+		testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 6)
 	})
 }
 
 func TestABrokerThatDropsEveryConnectionCausesNoSpinAndNoFloodOfLogs(t *testing.T) {
-	st.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *testkit.Memory) {
 		r.Use()
 		r.Broker.Set(mem.Connect, func(_ context.Context, c *mem.Conn) error {
 			c.Break(mem.ErrBroken)
 			return nil
 		})
 		r.Broker.BreakAll()
-		st.Is(t, r.Factory.Ping(st.Within(t, 10*time.Second)), context.DeadlineExceeded)
+		testkit.Is(t, r.Factory.Ping(testkit.Within(t, 10*time.Second)), context.DeadlineExceeded)
 		if n := r.Broker.Calls(mem.Connect); n > 2*int(10*time.Second/(50*time.Millisecond)) {
 			t.Fatalf("%d dials in 10 s", n)
 		}
-		st.Equal(t, "log lines", r.Logs.Len(), 1)
+		testkit.Equal(t, "log lines", r.Logs.Len(), 1)
 	})
 }

@@ -9,29 +9,29 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestRealPullingFromAQuorumQueueLosesNothing(t *testing.T) {
-	rt.Table{
-		"when each consumer takes one message": func(r *rt.Rig) {
-			r.Declare(rt.OfType("quorum"))
-			all := rt.Numbers(300)
+	testkit.Table{
+		"when each consumer takes one message": func(r *testkit.Rig) {
+			r.Declare(testkit.OfType("quorum"))
+			all := testkit.Numbers(300)
 			r.Fill(r.Queue, all...)
 			for _, want := range all[:25] {
 				c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 				d := r.Receive(c)
-				rt.Equal(r, "body", string(d.Body), want)
+				testkit.Expect(r, "body", string(d.Body), want)
 				r.Must(d.Ack(r.Ctx))
 				r.Must(c.Close(r.Ctx))
 			}
 			r.Holds(r.Queue, all[25:]...)
 		},
 
-		"when each consumer takes none": func(r *rt.Rig) {
-			q := r.Declare(rt.OfType("quorum"))
+		"when each consumer takes none": func(r *testkit.Rig) {
+			q := r.Declare(testkit.OfType("quorum"))
 			r.Fill(r.Queue, "a", "b", "c")
 			for range 25 {
 				c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
@@ -45,7 +45,7 @@ func TestRealPullingFromAQuorumQueueLosesNothing(t *testing.T) {
 }
 
 func TestRealArtemisCountsNoDeliveryThatNobodyReceived(t *testing.T) {
-	rt.Table{"when each consumer takes none": func(r *rt.Rig) {
+	testkit.Table{"when each consumer takes none": func(r *testkit.Rig) {
 		if r.Protocol != realbroker.AMQP10 {
 			r.Skip("the protocol shows no count")
 		}
@@ -54,17 +54,17 @@ func TestRealArtemisCountsNoDeliveryThatNobodyReceived(t *testing.T) {
 			r.Must(r.Pull(pool.ConsumerConfig{Destination: r.Queue}).Close(r.Ctx))
 		}
 		d := r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue}))
-		rt.Equal(r, "body", string(d.Body), "a")
-		rt.Equal(r, "DeliveryCount", d.DeliveryCount, 1)
+		testkit.Expect(r, "body", string(d.Body), "a")
+		testkit.Expect(r, "DeliveryCount", d.DeliveryCount, 1)
 	}}.RunEach(t, realbroker.Artemis)
 }
 
 // counting makes r.Queue one whose broker counts deliveries, and returns the
 // default MaxDeliveries. It returns 0 if the protocol shows no count.
-func counting(r *rt.Rig) int {
+func counting(r *testkit.Rig) int {
 	switch {
 	case r.IsRabbitMQ():
-		r.Declare(rt.OfType("quorum"))
+		r.Declare(testkit.OfType("quorum"))
 		return 15
 	case r.Is(realbroker.Artemis) && r.Protocol == realbroker.AMQP10:
 		return 7
@@ -73,20 +73,20 @@ func counting(r *rt.Rig) int {
 }
 
 // requeue receives and requeues the queue's one message n times.
-func requeue(r *rt.Rig, c *pool.Consumer, n int, counted bool) {
+func requeue(r *testkit.Rig, c *pool.Consumer, n int, counted bool) {
 	r.Helper()
 	for i := 1; i <= n; i++ {
 		d, want := r.Receive(c), 0
 		if counted {
 			want = i
 		}
-		rt.Equal(r, "DeliveryCount", d.DeliveryCount, want)
+		testkit.Expect(r, "DeliveryCount", d.DeliveryCount, want)
 		r.Must(d.Requeue(r.Ctx))
 	}
 }
 
 func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
-	movedAfter := func(r *rt.Rig, cfg pool.ConsumerConfig, deliveries int) {
+	movedAfter := func(r *testkit.Rig, cfg pool.ConsumerConfig, deliveries int) {
 		r.Send(r.Queue, "a")
 		cfg.Destination = r.Queue
 		c := r.Pull(cfg)
@@ -97,21 +97,21 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 			next <- d
 		}()
 		d := r.Take(r.DeadLetters)
-		rt.Equal(r, "dead letter", string(d.Body), "a")
-		rt.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), strconv.Itoa(deliveries))
-		rt.Equal(r, "count that was sent on", d.Header.Get("x-delivery-count"), "")
+		testkit.Expect(r, "dead letter", string(d.Body), "a")
+		testkit.Expect(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), strconv.Itoa(deliveries))
+		testkit.Expect(r, "count that was sent on", d.Header.Get("x-delivery-count"), "")
 		if reason := d.Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "MaxDeliveries") {
 			r.Errorf("moved for %q", reason)
 		}
 		r.Send(r.Queue, "b")
-		b := rt.Next(r, next)
-		rt.Equal(r, "next", string(b.Body), "b")
+		b := testkit.Next(r, next)
+		testkit.Expect(r, "next", string(b.Body), "b")
 		r.Must(b.Ack(r.Ctx))
 		r.Must(c.Close(r.Ctx))
 		r.Holds(r.Queue)
 	}
-	rt.Table{
-		"is dead-lettered before the broker would drop it": func(r *rt.Rig) {
+	testkit.Table{
+		"is dead-lettered before the broker would drop it": func(r *testkit.Rig) {
 			if most := counting(r); most > 0 {
 				movedAfter(r, pool.ConsumerConfig{}, most)
 				return
@@ -120,14 +120,14 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 			requeue(r, r.Pull(pool.ConsumerConfig{Destination: r.Queue}), 30, false)
 		},
 
-		"is dead-lettered after MaxDeliveries": func(r *rt.Rig) {
+		"is dead-lettered after MaxDeliveries": func(r *testkit.Rig) {
 			if counting(r) == 0 {
 				r.Skip("the protocol shows no count")
 			}
 			movedAfter(r, pool.ConsumerConfig{MaxDeliveries: 3}, 3)
 		},
 
-		"is left to the broker if MaxDeliveries is negative": func(r *rt.Rig) {
+		"is left to the broker if MaxDeliveries is negative": func(r *testkit.Rig) {
 			most := counting(r)
 			r.Send(r.Queue, "a")
 			requeue(r, r.Pull(pool.ConsumerConfig{Destination: r.Queue, MaxDeliveries: -1}), most+2, most > 0)
@@ -136,22 +136,22 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 }
 
 func TestRealClassicQueueKeepsNoCount(t *testing.T) {
-	rt.Table{"whatever a sender's header says": func(r *rt.Rig) {
+	testkit.Table{"whatever a sender's header says": func(r *testkit.Rig) {
 		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"x-delivery-count": 99}}))
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 		d := r.Receive(c)
-		rt.Equal(r, "first count", d.DeliveryCount, 1)
+		testkit.Expect(r, "first count", d.DeliveryCount, 1)
 		r.Must(d.Ack(r.Ctx))
 		r.Send(r.Queue, "a")
 		r.Must(r.Receive(c).Requeue(r.Ctx))
-		rt.Equal(r, "second count", r.Receive(c).DeliveryCount, 0)
+		testkit.Expect(r, "second count", r.Receive(c).DeliveryCount, 0)
 	}}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
 func TestRealCallerCanPullManyBeforeItAcknowledges(t *testing.T) {
-	batches := func(r *rt.Rig) {
+	batches := func(r *testkit.Rig) {
 		const batch = 200
-		all := rt.Numbers(3 * batch)
+		all := testkit.Numbers(3 * batch)
 		r.Fill(r.Queue, all...)
 		// Over STOMP, Artemis counts a message as more than one unit of Prefetch.
 		cfg := pool.ConsumerConfig{Destination: r.Queue}
@@ -163,7 +163,7 @@ func TestRealCallerCanPullManyBeforeItAcknowledges(t *testing.T) {
 			var held []*pool.Delivery
 			for _, want := range all[:batch] {
 				d := r.Receive(c)
-				rt.Equal(r, "body", string(d.Body), want)
+				testkit.Expect(r, "body", string(d.Body), want)
 				held = append(held, d)
 			}
 			for _, d := range held {
@@ -172,20 +172,20 @@ func TestRealCallerCanPullManyBeforeItAcknowledges(t *testing.T) {
 		}
 		r.Must(c.Close(r.Ctx))
 	}
-	emptied := func(r *rt.Rig) { batches(r); r.Holds(r.Queue) }
-	rt.Table{"from a queue": emptied}.RunEach(t)
-	rt.Table{
+	emptied := func(r *testkit.Rig) { batches(r); r.Holds(r.Queue) }
+	testkit.Table{"from a queue": emptied}.RunEach(t)
+	testkit.Table{
 		// It may forget a burst of acknowledgements whose channel closes at once.
-		"from a quorum queue":           func(r *rt.Rig) { r.Declare(rt.OfType("quorum")); batches(r) },
-		"as the single active consumer": func(r *rt.Rig) { r.Declare(map[string]any{"x-single-active-consumer": true}); emptied(r) },
+		"from a quorum queue":           func(r *testkit.Rig) { r.Declare(testkit.OfType("quorum")); batches(r) },
+		"as the single active consumer": func(r *testkit.Rig) { r.Declare(map[string]any{"x-single-active-consumer": true}); emptied(r) },
 	}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
 func TestSubscribingOutlivesItsCaller(t *testing.T)     { impatience.Run(t) }
 func TestRealSubscribingOutlivesItsCaller(t *testing.T) { impatience.RunEach(t) }
 
-var impatience = rt.Table{
-	"Receive": func(r *rt.Rig) {
+var impatience = testkit.Table{
+	"Receive": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
 		r.Must(err)
@@ -197,7 +197,7 @@ var impatience = rt.Table{
 		})
 	},
 
-	"Request": func(r *rt.Rig) {
+	"Request": func(r *testkit.Rig) {
 		r.Send(r.Queue, "declares the queue")
 		f, tap := r.Tapped(stompdriver.Config{})
 		template := r.NewTemplate(f)
@@ -212,7 +212,7 @@ var impatience = rt.Table{
 
 // pollThrough calls poll with deadlines far shorter than a login: during an
 // outage, and then until it succeeds.
-func pollThrough(r *rt.Rig, tap *rt.Tap, endOutage func(), poll func(context.Context) error) {
+func pollThrough(r *testkit.Rig, tap *testkit.Tap, endOutage func(), poll func(context.Context) error) {
 	briefly := func() error {
 		ctx, cancel := context.WithTimeout(r.Ctx, time.Millisecond)
 		defer cancel()
@@ -222,7 +222,7 @@ func pollThrough(r *rt.Rig, tap *rt.Tap, endOutage func(), poll func(context.Con
 	for range 30 {
 		r.Fails(briefly(), context.DeadlineExceeded)
 	}
-	rt.Equal(r, "dials", tap.Stalled.Load(), 1)
+	testkit.Expect(r, "dials", tap.Stalled.Load(), 1)
 	endOutage()
 	r.Until("it succeeds", func() bool { return briefly() == nil })
 }

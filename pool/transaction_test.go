@@ -8,16 +8,16 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestASessionsTransactionStoresAllOrNothing(t *testing.T) {
-	st.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
+	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
 		ctx := t.Context()
-		r := st.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
+		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
 		var receipts atomic.Int64
 		r.Broker.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == "SEND" && f.Header.Get("receipt") != "" {
@@ -26,40 +26,40 @@ func TestASessionsTransactionStoresAllOrNothing(t *testing.T) {
 			return testbroker.Action{}
 		})
 		s := r.Borrow()
-		p := r.Producer(s, st.Queue)
+		p := r.Producer(s, testkit.Queue)
 		for _, step := range []struct {
 			body string
 			end  func(context.Context) error
 		}{{"rolled back", s.Rollback}, {"committed", s.Commit}, {"abandoned", s.Close}} {
-			st.OK(t, s.Begin(ctx))
-			st.OK(t, p.Send(ctx, st.Message(step.body, pool.Durable)))
-			st.OK(t, p.Send(ctx, st.Message(step.body, pool.BestEffort)))
-			st.OK(t, step.end(ctx))
+			testkit.OK(t, s.Begin(ctx))
+			testkit.OK(t, p.Send(ctx, testkit.Message(step.body, pool.Durable)))
+			testkit.OK(t, p.Send(ctx, testkit.Message(step.body, pool.BestEffort)))
+			testkit.OK(t, step.end(ctx))
 		}
-		st.Equal(t, "receipts asked for by sends", receipts.Load(), 0)
-		st.OK(t, r.Broker.Wait(ctx, func(s testbroker.Stats) bool { return s.Frames["ABORT"] == 2 && s.Transactions == 0 }))
-		r.Use(st.Queue)
-		st.Equal(t, "stored", st.Bodies(r.Broker, st.Queue), []string{"committed", "committed", "x"})
+		testkit.Equal(t, "receipts asked for by sends", receipts.Load(), 0)
+		testkit.OK(t, r.Broker.Wait(ctx, func(s testbroker.Stats) bool { return s.Frames["ABORT"] == 2 && s.Transactions == 0 }))
+		r.Use(testkit.Queue)
+		testkit.Equal(t, "stored", testkit.Bodies(r.Broker, testkit.Queue), []string{"committed", "committed", "x"})
 	})
 }
 
 func TestTransactionCallsOutOfTurnAreInvalid(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		s := r.Borrow()
-		st.Failed(t, s.Commit(t.Context()), pool.ErrNotSent, pool.ErrInvalid)
-		st.Is(t, s.Rollback(t.Context()), pool.ErrInvalid)
-		st.OK(t, s.Begin(t.Context()))
-		st.Is(t, s.Begin(t.Context()), pool.ErrInvalid)
-		st.OK(t, s.Commit(t.Context()))
+		testkit.Failed(t, s.Commit(t.Context()), pool.ErrNotSent, pool.ErrInvalid)
+		testkit.Is(t, s.Rollback(t.Context()), pool.ErrInvalid)
+		testkit.OK(t, s.Begin(t.Context()))
+		testkit.Is(t, s.Begin(t.Context()), pool.ErrInvalid)
+		testkit.OK(t, s.Commit(t.Context()))
 		r.Return(s)
-		st.Equal(t, "sessions kept", r.Factory.Stats().Sessions.Open, 1)
+		testkit.Equal(t, "sessions kept", r.Factory.Stats().Sessions.Open, 1)
 	})
 }
 
 func TestASessionRefusesATransactionThatWouldNotBeAtomic(t *testing.T) {
-	r := st.OnWire(t, pool.Config{}, testbroker.Config{Server: "RabbitMQ/3.10.8"})
+	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Server: "RabbitMQ/3.10.8"})
 	s := r.Borrow()
-	st.Is(t, s.Begin(t.Context()), pool.ErrUnsupported)
+	testkit.Is(t, s.Begin(t.Context()), pool.ErrUnsupported)
 	r.Return(s)
 }
 
@@ -70,30 +70,30 @@ func TestASessionWhoseTransactionEndedBadlyIsDestroyed(t *testing.T) {
 		"committed":   (*pool.Session).Commit,
 	} {
 		t.Run(name, func(t *testing.T) {
-			st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 				r.Broker.Set(mem.Rollback, mem.Fail(mem.ErrBroken))
 				r.Broker.Set(mem.Commit, mem.Fail(mem.ErrBroken))
 				s := r.Borrow()
-				st.OK(t, s.Begin(t.Context()))
-				st.Is(t, end(s, t.Context()), mem.ErrBroken)
+				testkit.OK(t, s.Begin(t.Context()))
+				testkit.Is(t, end(s, t.Context()), mem.ErrBroken)
 				r.Return(s)
 				synctest.Wait()
-				st.Equal(t, "sessions at the broker", len(r.Broker.Conns()[0].Sessions()), 0)
-				st.Equal(t, "sessions pooled", r.Factory.Stats().Sessions.Open, 0)
+				testkit.Equal(t, "sessions at the broker", len(r.Broker.Conns()[0].Sessions()), 0)
+				testkit.Equal(t, "sessions pooled", r.Factory.Stats().Sessions.Open, 0)
 			})
 		})
 	}
 }
 
 func TestAFailedCommitHasOneClass(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(mem.Commit, mem.Hang)
 		s := r.Borrow()
-		st.OK(t, s.Begin(t.Context()))
-		st.Failed(t, s.Commit(st.Within(t, time.Second)), pool.ErrOutcomeUnknown, context.DeadlineExceeded)
-		st.OK(t, s.Begin(t.Context()))
+		testkit.OK(t, s.Begin(t.Context()))
+		testkit.Failed(t, s.Commit(testkit.Within(t, time.Second)), pool.ErrOutcomeUnknown, context.DeadlineExceeded)
+		testkit.OK(t, s.Begin(t.Context()))
 		r.Broker.BreakAll()
-		st.Failed(t, s.Commit(t.Context()), pool.ErrNotSent, mem.ErrBroken)
+		testkit.Failed(t, s.Commit(t.Context()), pool.ErrNotSent, mem.ErrBroken)
 		r.Return(s)
 	})
 }

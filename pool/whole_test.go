@@ -5,13 +5,13 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestADriverIsGivenNothingThatItMayIgnore(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	c, err := stompdriver.New(r.URL, stompdriver.Config{})
 	r.Must(err)
 	f, err := pool.New(struct{ driver.Connector }{c}, pool.Config{})
@@ -25,5 +25,5 @@ func TestADriverIsGivenNothingThatItMayIgnore(t *testing.T) {
 
 	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Type: "received"}))
 	r.Must(template.Send(r.Ctx, r.Queue, r.Take(r.Queue).Message))
-	rt.Equal(r, "type of the message that was sent on", r.Take(r.Queue).Type, "received")
+	testkit.Expect(r, "type of the message that was sent on", r.Take(r.Queue).Type, "received")
 }

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -21,7 +21,7 @@ func TestOrderAndOutcomesHoldWhileDestinationsChangePlaces(t *testing.T) {
 	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			cfg := pool.Config{MaxConnections: 1 + int(seed%4), MaxLifetime: 3 * time.Second}
-			st.InMemory(t, cfg, func(t *testing.T, r *st.Memory) {
+			testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Memory) {
 				queues := numberedQueues(9)
 				var fault atomic.Pointer[mem.Hook]
 				fault.Store(new(mem.Delay(0)))
@@ -71,14 +71,14 @@ func TestOrderAndOutcomesHoldWhileDestinationsChangePlaces(t *testing.T) {
 							t.Fatalf("%s, message %s: arrived %v, error %v", to, m.body, arrived[m.body], m.err)
 						}
 					}
-					st.OK(t, r.Template.Send(st.Within(t, time.Second), to, pool.Message{}))
+					testkit.OK(t, r.Template.Send(testkit.Within(t, time.Second), to, pool.Message{}))
 				}
 				if peak := r.Broker.Peak(); peak > cfg.MaxConnections {
 					t.Errorf("%d connections at once", peak)
 				}
-				st.Pass(2 * time.Second)
-				st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
-				st.OK(t, r.Factory.Close(st.Within(t, time.Second)))
+				testkit.Pass(2 * time.Second)
+				testkit.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
+				testkit.OK(t, r.Factory.Close(testkit.Within(t, time.Second)))
 			})
 		})
 	}

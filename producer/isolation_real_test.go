@@ -13,9 +13,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -26,18 +26,18 @@ const hung = 40 * time.Second
 func onSTOMP(t *testing.T, url string) (*pool.Factory, *producer.Template) {
 	t.Helper()
 	connector, err := stompdriver.New(url, stompdriver.Config{})
-	st.OK(t, err)
+	testkit.OK(t, err)
 	f, err := pool.New(connector, pool.Config{})
-	st.OK(t, err)
-	t.Cleanup(func() { _ = f.Close(st.Cancelled()) })
+	testkit.OK(t, err)
+	t.Cleanup(func() { _ = f.Close(testkit.Cancelled()) })
 	tp, err := producer.New(f, producer.Config{})
-	st.OK(t, err)
+	testkit.OK(t, err)
 	return f, tp
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for ctx := st.Within(t, hung); !holds(); time.Sleep(10 * time.Millisecond) {
+	for ctx := testkit.Within(t, hung); !holds(); time.Sleep(10 * time.Millisecond) {
 		if ctx.Err() != nil {
 			t.Fatal("still waiting for", what)
 		}
@@ -47,7 +47,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // sendToTwelve sends to each of 12 queues from a goroutine of its own, and fails on any error.
 func sendToTwelve(t *testing.T, tp *producer.Template, prefix string, rounds int, send way) {
 	t.Helper()
-	ctx := st.Within(t, hung)
+	ctx := testkit.Within(t, hung)
 	var senders sync.WaitGroup
 	for _, name := range numberedQueues(12) {
 		senders.Go(func() {
@@ -69,7 +69,7 @@ func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 		sendToTwelve(t, tp, healthy, 1, oneByOne)
 
 		const senders, each = 8, 10
-		ctx, outcomes := st.Within(t, hung), make(chan error, senders*each)
+		ctx, outcomes := testkit.Within(t, hung), make(chan error, senders*each)
 		for range senders {
 			go func() {
 				for range each {
@@ -82,29 +82,29 @@ func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 		sendToTwelve(t, tp, healthy, 5, pipelined)
 
 		c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: full})
-		st.OK(t, err)
+		testkit.OK(t, err)
 		for range senders * each {
 			d, err := c.Receive(ctx)
-			st.OK(t, err)
-			st.OK(t, d.Ack(ctx))
+			testkit.OK(t, err)
+			testkit.OK(t, d.Ack(ctx))
 		}
 		for range senders * each {
-			st.OK(t, <-outcomes)
+			testkit.OK(t, <-outcomes)
 		}
-		st.OK(t, f.Close(ctx))
+		testkit.OK(t, f.Close(ctx))
 	}, realbroker.ActiveMQ)
 }
 
 func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		plain, err := amqp.Dial(b.AMQP091URL())
-		st.OK(t, err)
+		testkit.OK(t, err)
 		defer plain.Close()
 		ch, err := plain.Channel()
-		st.OK(t, err)
+		testkit.OK(t, err)
 		healthy, full := realbroker.Name(t), realbroker.Name(t)
 		_, err = ch.QueueDeclare(full, true, false, false, false, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
-		st.OK(t, err)
+		testkit.OK(t, err)
 
 		_, tp := onSTOMP(t, b.STOMPURL())
 		sendToTwelve(t, tp, healthy, 1, oneByOne)
@@ -121,7 +121,7 @@ func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {
 			}
 		})
 		eventually(t, "the queue to fill", func() bool { return failures.Load() >= 2 })
-		for ctx := st.Within(t, hung); failures.Load() < 20 && !t.Failed(); st.OK(t, ctx.Err()) {
+		for ctx := testkit.Within(t, hung); failures.Load() < 20 && !t.Failed(); testkit.OK(t, ctx.Err()) {
 			sendToTwelve(t, tp, healthy, 1, oneByOne)
 			sendToTwelve(t, tp, healthy, 1, pipelined)
 		}
@@ -129,7 +129,7 @@ func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {
 }
 
 func TestAStalledReaderHoldsUpNoOtherDestination(t *testing.T) {
-	r := st.OnWire(t, pool.Config{}, testbroker.Config{})
+	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{})
 	sendToTwelve(t, r.Template, "q", 1, oneByOne)
 	stalled := stalledReader{make(chan struct{}), make(chan struct{})}
 	streamed := make(chan error)
@@ -140,7 +140,7 @@ func TestAStalledReaderHoldsUpNoOtherDestination(t *testing.T) {
 	for _, send := range ways {
 		sendToTwelve(t, r.Template, "q", 3, send)
 	}
-	st.OK(t, r.Template.Flush(st.Within(t, hung)))
+	testkit.OK(t, r.Template.Flush(testkit.Within(t, hung)))
 	close(stalled.fail)
-	st.Failed(t, <-streamed, pool.ErrNotSent)
+	testkit.Failed(t, <-streamed, pool.ErrNotSent)
 }

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -29,7 +29,7 @@ type way func(ctx context.Context, tp *producer.Template, to string, bodies []st
 
 func oneByOne(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
 	for _, body := range bodies {
-		outcomes = append(outcomes, tp.Send(ctx, to, st.Message(body, pool.Durable)))
+		outcomes = append(outcomes, tp.Send(ctx, to, testkit.Message(body, pool.Durable)))
 	}
 	return outcomes
 }
@@ -37,7 +37,7 @@ func oneByOne(ctx context.Context, tp *producer.Template, to string, bodies []st
 func pipelined(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
 	var confirmations []*producer.Confirmation
 	for _, body := range bodies {
-		confirmations = append(confirmations, tp.SendAsync(ctx, to, st.Message(body, pool.Durable)))
+		confirmations = append(confirmations, tp.SendAsync(ctx, to, testkit.Message(body, pool.Durable)))
 	}
 	for _, c := range confirmations {
 		outcomes = append(outcomes, c.Wait(ctx))
@@ -48,7 +48,7 @@ func pipelined(ctx context.Context, tp *producer.Template, to string, bodies []s
 // bestEffort learns nothing of its messages, since Flush would wait for the bad queue's too.
 func bestEffort(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
 	for _, body := range bodies {
-		outcomes = append(outcomes, tp.Send(ctx, to, st.Message(body, pool.BestEffort)))
+		outcomes = append(outcomes, tp.Send(ctx, to, testkit.Message(body, pool.BestEffort)))
 	}
 	return outcomes
 }
@@ -65,12 +65,12 @@ type sent struct {
 // traffic is a sender for each of 12 healthy queues, which sends three messages every 25 ms and
 // has no deadline.
 type traffic struct {
-	rig  *st.Memory
+	rig  *testkit.Memory
 	stop func()
 	sent [12][]sent
 }
 
-func startTraffic(t *testing.T, r *st.Memory, send way) *traffic {
+func startTraffic(t *testing.T, r *testkit.Memory, send way) *traffic {
 	ctx, cancel := context.WithCancel(t.Context())
 	var senders sync.WaitGroup
 	tr := &traffic{rig: r, stop: func() { cancel(); senders.Wait() }}
@@ -97,7 +97,7 @@ func startTraffic(t *testing.T, r *st.Memory, send way) *traffic {
 func (tr *traffic) check(t *testing.T, from time.Time) {
 	t.Helper()
 	rounds := int(time.Since(from) / (30 * time.Millisecond))
-	st.Pass(100 * time.Millisecond)
+	testkit.Pass(100 * time.Millisecond)
 	until := time.Now().Add(-50 * time.Millisecond)
 	tr.stop()
 	for i, to := range numberedQueues(len(tr.sent)) {
@@ -121,7 +121,7 @@ func (tr *traffic) check(t *testing.T, from time.Time) {
 }
 
 // inOrder checks that a queue has its numbered messages in order, and returns them.
-func inOrder(t *testing.T, r *st.Memory, queue string) map[string]bool {
+func inOrder(t *testing.T, r *testkit.Memory, queue string) map[string]bool {
 	t.Helper()
 	arrived, last := make(map[string]bool), -1
 	for _, body := range r.Broker.Received(queue) {
@@ -136,7 +136,7 @@ func inOrder(t *testing.T, r *st.Memory, queue string) map[string]bool {
 
 // withBadQueue has the broker work through each connection in order, as ActiveMQ does, and call
 // bad for each message to badQueue.
-func withBadQueue(r *st.Memory, bad mem.Hook) {
+func withBadQueue(r *testkit.Memory, bad mem.Hook) {
 	r.Broker.Set(mem.Connect, mem.Delay(5*time.Millisecond))
 	r.Broker.Set(mem.Ping, mem.BehindMessages)
 	r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
@@ -146,7 +146,7 @@ func withBadQueue(r *st.Memory, bad mem.Hook) {
 
 // keepSending has goroutines send to badQueue every 10 ms, each time within the timeout. The
 // function that it returns ends them.
-func keepSending(t *testing.T, r *st.Memory, goroutines int, timeout time.Duration, send way) (stop func()) {
+func keepSending(t *testing.T, r *testkit.Memory, goroutines int, timeout time.Duration, send way) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var senders sync.WaitGroup
 	for range goroutines {
@@ -175,15 +175,15 @@ func TestABadQueueHarmsNoOtherAfterASecond(t *testing.T) {
 					for _, timeout := range []time.Duration{100 * time.Millisecond, time.Hour} {
 						name := fmt.Sprintf("%s/%d connections/healthy %s/bad %s within %v", fault, limit, healthyWay, badWay, timeout)
 						t.Run(name, func(t *testing.T) {
-							st.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *st.Memory) {
+							testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Memory) {
 								withBadQueue(r, hook)
 								tr := startTraffic(t, r, healthy)
 								defer tr.stop()
-								st.Pass(300 * time.Millisecond)
+								testkit.Pass(300 * time.Millisecond)
 								defer keepSending(t, r, 4, timeout, bad)()
-								st.Pass(time.Second)
+								testkit.Pass(time.Second)
 								from := time.Now()
-								st.Pass(1500 * time.Millisecond)
+								testkit.Pass(1500 * time.Millisecond)
 								tr.check(t, from)
 								if peak := r.Broker.Peak(); peak > limit {
 									t.Errorf("%d connections at once", peak)
@@ -198,42 +198,42 @@ func TestABadQueueHarmsNoOtherAfterASecond(t *testing.T) {
 }
 
 func TestOnlyTheSendersOfAFullQueueWaitAndThenSucceed(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		drained := make(chan struct{})
 		withBadQueue(r, mem.Until(drained))
 		var waiting []<-chan error
 		for range 8 {
-			waiting = append(waiting, st.Go(func() error { return r.Template.Send(t.Context(), badQueue, pool.Message{}) }))
+			waiting = append(waiting, testkit.Go(func() error { return r.Template.Send(t.Context(), badQueue, pool.Message{}) }))
 		}
-		st.Pass(time.Second)
+		testkit.Pass(time.Second)
 		tr := startTraffic(t, r, oneByOne)
-		st.Pass(100 * time.Millisecond) // for the dials
+		testkit.Pass(100 * time.Millisecond) // for the dials
 		from := time.Now()
-		st.Pass(10 * time.Second)
+		testkit.Pass(10 * time.Second)
 		tr.check(t, from)
-		st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 1)
-		st.Equal(t, "log lines", r.Logged("confirms nothing for a destination"), 1)
+		testkit.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 1)
+		testkit.Equal(t, "log lines", r.Logged("confirms nothing for a destination"), 1)
 
 		close(drained)
 		for _, call := range waiting {
-			st.OK(t, <-call)
+			testkit.OK(t, <-call)
 		}
-		st.Pass(time.Second)
-		st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
+		testkit.Pass(time.Second)
+		testkit.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
 	})
 }
 
 func TestAnErrorNamesTheDestinationThatHasStalled(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, mem.Hang)
 		c := r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
 		for _, err := range []error{
-			r.Template.Send(st.Within(t, time.Second), badQueue, pool.Message{}),
-			c.Wait(st.Within(t, time.Millisecond)),
-			r.Template.Flush(st.Within(t, time.Millisecond)),
+			r.Template.Send(testkit.Within(t, time.Second), badQueue, pool.Message{}),
+			c.Wait(testkit.Within(t, time.Millisecond)),
+			r.Template.Flush(testkit.Within(t, time.Millisecond)),
 		} {
-			st.Failed(t, err, pool.ErrOutcomeUnknown, context.DeadlineExceeded)
-			st.Says(t, err, badQueue, "flow control")
+			testkit.Failed(t, err, pool.ErrOutcomeUnknown, context.DeadlineExceeded)
+			testkit.Says(t, err, badQueue, "flow control")
 		}
 	})
 }
@@ -250,15 +250,15 @@ func TestAFloodOrLargeMessagesDelayNoOtherQueue(t *testing.T) {
 	} {
 		for healthyWay, healthy := range ways {
 			t.Run(name+"/healthy "+healthyWay, func(t *testing.T) {
-				st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+				testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 					withBadQueue(r, mem.Delay(c.takes))
 					tr := startTraffic(t, r, healthy)
 					defer tr.stop()
-					st.Pass(300 * time.Millisecond)
+					testkit.Pass(300 * time.Millisecond)
 					from := time.Now().Add(time.Second)
 					for time.Since(from) < time.Second {
-						st.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{c.message}, c.count)))
-						st.OK(t, r.Template.Flush(t.Context()))
+						testkit.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{c.message}, c.count)))
+						testkit.OK(t, r.Template.Flush(t.Context()))
 					}
 					tr.check(t, from)
 				})
@@ -270,19 +270,19 @@ func TestAFloodOrLargeMessagesDelayNoOtherQueue(t *testing.T) {
 func TestAPauseOfTheWholeBrokerFailsNoSend(t *testing.T) {
 	for name, send := range ways {
 		t.Run(name, func(t *testing.T) {
-			st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 				r.Broker.Set(mem.Ping, mem.BehindMessages)
 				tr := startTraffic(t, r, send)
 				defer tr.stop()
-				st.Pass(time.Second)
+				testkit.Pass(time.Second)
 				resumed := make(chan struct{})
 				r.Broker.Set(mem.Deliver, mem.Until(resumed))
-				st.Pass(10 * time.Second)
+				testkit.Pass(10 * time.Second)
 				close(resumed)
-				st.Pass(time.Second)
-				st.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
+				testkit.Pass(time.Second)
+				testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
 				s := r.Template.Stats()
-				st.Equal(t, "failures", s.NotSent+s.OutcomeUnknown+r.Factory.Stats().BestEffortFailures, 0)
+				testkit.Equal(t, "failures", s.NotSent+s.OutcomeUnknown+r.Factory.Stats().BestEffortFailures, 0)
 				tr.check(t, time.Now())
 			})
 		})
@@ -290,15 +290,15 @@ func TestAPauseOfTheWholeBrokerFailsNoSend(t *testing.T) {
 }
 
 func TestALoanAvoidsTheConnectionOfABadQueue(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, mem.Hang)
-		r.Use(st.Queue) // leaves a cached session on the connection that will stall
+		r.Use(testkit.Queue) // leaves a cached session on the connection that will stall
 		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
-		st.Pass(time.Second)
+		testkit.Pass(time.Second)
 		for range 3 {
 			start := time.Now()
-			r.Use(st.Queue)
-			st.OK(t, r.Factory.Ping(t.Context()))
+			r.Use(testkit.Queue)
+			testkit.OK(t, r.Factory.Ping(t.Context()))
 			if took := time.Since(start); took > 10*time.Millisecond {
 				t.Fatalf("a loan and a ping took %v", took)
 			}
@@ -307,28 +307,28 @@ func TestALoanAvoidsTheConnectionOfABadQueue(t *testing.T) {
 }
 
 func TestATemplateLeavesTheConnectionThatALoanHasStalled(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, mem.Hang)
 		tr := startTraffic(t, r, bestEffort)
 		defer tr.stop()
-		st.Pass(time.Second)
+		testkit.Pass(time.Second)
 		p := r.Producer(r.Borrow(), badQueue)
-		st.Go(func() error { return p.Send(t.Context(), pool.Message{}) })
-		st.Pass(time.Second)
+		testkit.Go(func() error { return p.Send(t.Context(), pool.Message{}) })
+		testkit.Pass(time.Second)
 		from := time.Now()
-		st.Pass(time.Second)
+		testkit.Pass(time.Second)
 		tr.check(t, from)
 	})
 }
 
 func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, closesConnection)
 		for range 2 {
-			st.Failed(t, r.Template.Send(t.Context(), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
+			testkit.Failed(t, r.Template.Send(t.Context(), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
 		}
-		st.Pass(2 * time.Minute)
-		st.Equal(t, "log lines", r.Logs.FilterFieldKey("sending_to").Len(), 1)
+		testkit.Pass(2 * time.Minute)
+		testkit.Equal(t, "log lines", r.Logs.FilterFieldKey("sending_to").Len(), 1)
 		used := make(map[int]int)
 		r.Broker.Set(mem.Deliver, func(_ context.Context, c *mem.Conn) error {
 			used[c.ID]++
@@ -337,34 +337,34 @@ func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
 		for range 2 {
 			clear(used)
 			for _, to := range append(numberedQueues(11), badQueue) {
-				st.OK(t, r.Template.Send(t.Context(), to, pool.Message{}))
-				st.Pass(10 * time.Millisecond)
+				testkit.OK(t, r.Template.Send(t.Context(), to, pool.Message{}))
+				testkit.Pass(10 * time.Millisecond)
 			}
 		}
 		for id, n := range used {
-			st.Equal(t, fmt.Sprint("queues on connection ", id), n, 6)
+			testkit.Equal(t, fmt.Sprint("queues on connection ", id), n, 6)
 		}
 	})
 }
 
 func TestAFloodIntoAFullQueueFreesTheQueuesThatItCaught(t *testing.T) {
 	for _, limit := range []int{2, 4} {
-		st.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *st.Memory) {
+		testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Memory) {
 			withBadQueue(r, mem.Hang)
 			tr := startTraffic(t, r, pipelined)
 			defer tr.stop()
-			st.Pass(time.Second)
-			st.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{{Guarantee: pool.BestEffort}}, 2000)))
-			st.Pass(3 * time.Second) // a broker may take two of those to read so many
+			testkit.Pass(time.Second)
+			testkit.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{{Guarantee: pool.BestEffort}}, 2000)))
+			testkit.Pass(3 * time.Second) // a broker may take two of those to read so many
 			from := time.Now()
-			st.Pass(time.Second)
+			testkit.Pass(time.Second)
 			tr.check(t, from)
 		})
 	}
 }
 
 func TestAQueueThatClosesAConnectionNowAndThenIsKeptApart(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		var seen atomic.Int64
 		withBadQueue(r, func(ctx context.Context, c *mem.Conn) error {
 			if seen.Add(1)%10 != 0 {
@@ -375,39 +375,39 @@ func TestAQueueThatClosesAConnectionNowAndThenIsKeptApart(t *testing.T) {
 		tr := startTraffic(t, r, bestEffort)
 		defer tr.stop()
 		defer keepSending(t, r, 1, time.Hour, oneByOne)()
-		st.Pass(3 * time.Second)
+		testkit.Pass(3 * time.Second)
 		from := time.Now()
-		st.Pass(3 * time.Second)
+		testkit.Pass(3 * time.Second)
 		tr.check(t, from)
 	})
 }
 
 func TestAnOldDialFailureSendsNobodyToASilentConnection(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, mem.Hang)
-		st.OK(t, r.Send("x", pool.Durable))
+		testkit.OK(t, r.Send("x", pool.Durable))
 		r.Broker.Set(mem.Connect, mem.Fail(mem.ErrBroken))
 		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
-		st.Pass(3 * time.Second)
+		testkit.Pass(3 * time.Second)
 		r.Broker.Set(mem.Connect, nil)
-		st.OK(t, r.Template.Send(st.Within(t, time.Millisecond), st.Queue, pool.Message{}))
+		testkit.OK(t, r.Template.Send(testkit.Within(t, time.Millisecond), testkit.Queue, pool.Message{}))
 	})
 }
 
 func TestSendersThatWaitForAFullQueueCostOthersNothing(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, mem.Hang)
 		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
-		st.Failed(t, r.Template.Send(st.Within(t, time.Second), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
-		st.OK(t, r.Send("x", pool.Durable))
+		testkit.Failed(t, r.Template.Send(testkit.Within(t, time.Second), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
+		testkit.OK(t, r.Send("x", pool.Durable))
 		for range 200 {
-			st.Go(func() error { return r.Template.Send(t.Context(), badQueue, pool.Message{}) })
+			testkit.Go(func() error { return r.Template.Send(t.Context(), badQueue, pool.Message{}) })
 		}
-		st.Pass(3 * time.Second)
+		testkit.Pass(3 * time.Second)
 		// Each waiter allocates when it is woken.
 		if n := testing.AllocsPerRun(100, func() {
-			st.OK(t, r.Send("x", pool.Durable))
-			st.Pass(perMessage)
+			testkit.OK(t, r.Send("x", pool.Durable))
+			testkit.Pass(perMessage)
 		}); n > 100 {
 			t.Errorf("%v allocations for each healthy send", n)
 		}
@@ -415,41 +415,41 @@ func TestSendersThatWaitForAFullQueueCostOthersNothing(t *testing.T) {
 }
 
 func TestAnOldPauseOrLargeMessageDoesNotHideAStall(t *testing.T) {
-	for name, earlier := range map[string]func(t *testing.T, r *st.Memory){
-		"pause": func(t *testing.T, r *st.Memory) {
+	for name, earlier := range map[string]func(t *testing.T, r *testkit.Memory){
+		"pause": func(t *testing.T, r *testkit.Memory) {
 			r.Broker.Set(mem.Deliver, mem.Delay(30*time.Second))
-			st.OK(t, r.Send("x", pool.Durable))
+			testkit.OK(t, r.Send("x", pool.Durable))
 		},
-		"large message": func(t *testing.T, r *st.Memory) {
+		"large message": func(t *testing.T, r *testkit.Memory) {
 			r.Broker.Set(mem.Deliver, mem.Delay(10*time.Millisecond))
 			t.Cleanup(keepSending(t, r, 4, time.Hour, oneByOne)) // so that the queue is never idle
-			st.OK(t, r.Template.Send(t.Context(), badQueue, pool.Message{Body: make([]byte, 4<<20)}))
+			testkit.OK(t, r.Template.Send(t.Context(), badQueue, pool.Message{Body: make([]byte, 4<<20)}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 				earlier(t, r)
-				st.Pass(2 * time.Minute)
+				testkit.Pass(2 * time.Minute)
 				withBadQueue(r, mem.Hang)
 				r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
-				st.Pass(1100 * time.Millisecond)
-				st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 1)
+				testkit.Pass(1100 * time.Millisecond)
+				testkit.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 1)
 			})
 		})
 	}
 }
 
 func TestStreamsLeaveAConnectionToOtherMessages(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Memory) {
 		withBadQueue(r, mem.Hang)
-		st.OK(t, r.Send("x", pool.Durable))
+		testkit.OK(t, r.Send("x", pool.Durable))
 		for _, to := range append([]string{badQueue}, numberedQueues(3)...) {
-			st.Go(func() error {
+			testkit.Go(func() error {
 				return r.Template.SendStream(t.Context(), to, pool.Message{}, strings.NewReader(streamedBody), int64(len(streamedBody)))
 			})
-			st.Pass(time.Second)
+			testkit.Pass(time.Second)
 		}
-		st.Equal(t, "streams that took the other connection", len(r.Broker.Received("/queue/0")), 0)
-		st.OK(t, r.Template.Send(st.Within(t, time.Second), "big", pool.Message{Body: make([]byte, 1<<20)}))
+		testkit.Equal(t, "streams that took the other connection", len(r.Broker.Received("/queue/0")), 0)
+		testkit.OK(t, r.Template.Send(testkit.Within(t, time.Second), "big", pool.Message{Body: make([]byte, 1<<20)}))
 	})
 }

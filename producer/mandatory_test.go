@@ -10,18 +10,18 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
 
 func TestRealSendsToExchanges(t *testing.T) {
-	rt.Table{
+	testkit.Table{
 		"a mandatory message that no queue takes is rejected":          mandatoryMessages,
 		"a mandatory direct reply is not rejected once it has arrived": mandatoryDirectReply,
 		"closing amid returned messages confirms none":                 closeAmidReturns,
-		"an exchange gets nothing but the messages": func(r *rt.Rig) {
+		"an exchange gets nothing but the messages": func(r *testkit.Rig) {
 			exchange, ch := realbroker.Name(r), r.Channel()
 			r.Must(ch.ExchangeDeclare(exchange, "x-recent-history", false, true, false, false, nil))
 			r.Send("/exchange/"+exchange+"/k", "a")
@@ -32,7 +32,7 @@ func TestRealSendsToExchanges(t *testing.T) {
 }
 
 // mandatoryMessages gives all the same ID, which is all that a returned message is known by.
-func mandatoryMessages(r *rt.Rig) {
+func mandatoryMessages(r *testkit.Rig) {
 	q := r.Declare(nil)
 	r.Must(r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
 	bound, m := "/exchange/amq.direct/"+q.Name, pool.Message{MessageID: "m-1", Mandatory: true}
@@ -52,10 +52,10 @@ func mandatoryMessages(r *rt.Rig) {
 		}
 	}
 	senders.Wait()
-	rt.Equal(r, "stored", q.State().Messages, 50)
+	testkit.Expect(r, "stored", q.State().Messages, 50)
 }
 
-func mandatoryDirectReply(r *rt.Rig) {
+func mandatoryDirectReply(r *testkit.Rig) {
 	if r.Protocol != realbroker.AMQP091 {
 		r.Skip("direct reply-to is of AMQP 0-9-1")
 	}
@@ -70,10 +70,10 @@ func mandatoryDirectReply(r *rt.Rig) {
 		return
 	}
 	r.Must(err)
-	rt.Next(r, replies)
+	testkit.Next(r, replies)
 }
 
-func closeAmidReturns(r *rt.Rig) {
+func closeAmidReturns(r *testkit.Rig) {
 	if r.Protocol != realbroker.AMQP091 {
 		r.Skip("returns are of AMQP 0-9-1")
 	}
@@ -97,12 +97,12 @@ func closeAmidReturns(r *rt.Rig) {
 }
 
 func TestRealOversizedHeader(t *testing.T) {
-	rt.Table{"is refused, and the largest that is not arrives": func(r *rt.Rig) {
+	testkit.Table{"is refused, and the largest that is not arrives": func(r *testkit.Rig) {
 		for size := 1 << 20; ; size -= size / 50 {
 			value := strings.Repeat("x", size)
 			err := r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"h": value}})
 			if err == nil {
-				rt.Equal(r, "bytes that arrive", len(r.Take(r.Queue).Header.Get("h")), size)
+				testkit.Expect(r, "bytes that arrive", len(r.Take(r.Queue).Header.Get("h")), size)
 				return
 			}
 			r.Fails(err, pool.ErrTooLarge, pool.ErrNotSent)

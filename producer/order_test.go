@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -43,7 +43,7 @@ func sendNumbered(t *testing.T, tp *producer.Template, n int, between func(), re
 			queues = append(queues, to)
 			wg.Go(func() {
 				for _, body := range want {
-					if err := send(to, st.Message(body, g)); err != nil {
+					if err := send(to, testkit.Message(body, g)); err != nil {
 						t.Error(to, err)
 						return
 					}
@@ -53,10 +53,10 @@ func sendNumbered(t *testing.T, tp *producer.Template, n int, between func(), re
 		}
 	}
 	wg.Wait()
-	st.OK(t, tp.Flush(ctx))
-	st.Equal(t, "Stats", tp.Stats(), producer.Stats{Sent: int64(n * len(queues))})
+	testkit.OK(t, tp.Flush(ctx))
+	testkit.Equal(t, "Stats", tp.Stats(), producer.Stats{Sent: int64(n * len(queues))})
 	for _, to := range queues {
-		st.Equal(t, to, received(to), want)
+		testkit.Equal(t, to, received(to), want)
 	}
 }
 
@@ -64,7 +64,7 @@ func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
 	for _, limit := range []int{1, 4} {
 		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
 			cfg := pool.Config{MaxConnections: limit, MaxLifetime: 100 * time.Millisecond, MaxProducersPerSession: 2}
-			st.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *st.Memory) {
+			testkit.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *testkit.Memory) {
 				// Some connections are far slower than others, so that a message on a
 				// new one would overtake.
 				r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
@@ -83,36 +83,36 @@ func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
 func TestOrderHoldsOnTheWireWhileConnectionsExpire(t *testing.T) {
 	for _, limit := range []int{1, 4} {
 		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
-			st.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
+			testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
 				n := 300
 				if level == cachelevel.None {
 					n = 10
 				}
-				r := st.OnWire(t, pool.Config{CacheLevel: level, MaxConnections: limit, MaxLifetime: 10 * time.Millisecond}, testbroker.Config{})
-				sendNumbered(t, r.Template, n, runtime.Gosched, func(to string) []string { return st.Bodies(r.Broker, to) })
+				r := testkit.OnWire(t, pool.Config{CacheLevel: level, MaxConnections: limit, MaxLifetime: 10 * time.Millisecond}, testbroker.Config{})
+				sendNumbered(t, r.Template, n, runtime.Gosched, func(to string) []string { return testkit.Bodies(r.Broker, to) })
 			})
 		})
 	}
 }
 
 func TestADestinationStaysOnItsConnectionUntilItHasDrained(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Memory) {
 		drain := make(chan struct{})
 		r.Broker.Set(mem.Deliver, mem.Until(drain).On(1))
-		st.OK(t, r.Send("1", pool.BestEffort))
-		st.Pass(time.Minute)
-		st.Failed(t, r.Template.Send(st.Within(t, time.Second), st.Queue, pool.Message{}), pool.ErrNotSent, context.DeadlineExceeded)
-		second := st.Go(func() error { return r.Send("2", pool.BestEffort) })
-		st.Pending(t, second)
+		testkit.OK(t, r.Send("1", pool.BestEffort))
+		testkit.Pass(time.Minute)
+		testkit.Failed(t, r.Template.Send(testkit.Within(t, time.Second), testkit.Queue, pool.Message{}), pool.ErrNotSent, context.DeadlineExceeded)
+		second := testkit.Go(func() error { return r.Send("2", pool.BestEffort) })
+		testkit.Pending(t, second)
 		close(drain)
-		st.OK(t, <-second)
-		st.OK(t, r.Template.Flush(t.Context()))
-		st.Equal(t, "received", r.Broker.Received(st.Queue), []string{"1", "2"})
+		testkit.OK(t, <-second)
+		testkit.OK(t, r.Template.Flush(t.Context()))
+		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"1", "2"})
 	})
 }
 
 func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(mem.Connect, mem.Delay(10*time.Millisecond))
 		r.Broker.Set(mem.CloseConn, mem.Delay(100*time.Millisecond))
 		const rounds = 100
@@ -120,9 +120,9 @@ func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
 		for range rounds {
 			for range 40 {
 				for i := range 16 {
-					st.OK(t, r.Template.Send(t.Context(), strconv.Itoa(i), pool.Message{}))
+					testkit.OK(t, r.Template.Send(t.Context(), strconv.Itoa(i), pool.Message{}))
 				}
-				st.Pass(50 * time.Millisecond)
+				testkit.Pass(50 * time.Millisecond)
 			}
 			if s := r.Factory.Stats(); len(r.Broker.Conns()) >= s.Sessions.Open {
 				spread++
@@ -135,15 +135,15 @@ func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
 }
 
 func TestOneDestinationUsesOneConnection(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		r.Broker.Set(mem.OpenProducer, mem.Delay(time.Second))
 		var wg sync.WaitGroup
 		for range 100 {
 			wg.Go(func() { _ = r.Send("x", pool.Durable) })
 		}
 		wg.Wait()
-		st.Equal(t, "messages", len(r.Broker.Received(st.Queue)), 100)
-		st.Equal(t, "opened", [3]int{r.Broker.Calls(mem.Connect), r.Broker.Calls(mem.OpenSession), r.Broker.Calls(mem.OpenProducer)}, [3]int{1, 1, 1})
-		st.Equal(t, "waits for the producer", r.Factory.Stats().Producers.Waits, 99)
+		testkit.Equal(t, "messages", len(r.Broker.Received(testkit.Queue)), 100)
+		testkit.Equal(t, "opened", [3]int{r.Broker.Calls(mem.Connect), r.Broker.Calls(mem.OpenSession), r.Broker.Calls(mem.OpenProducer)}, [3]int{1, 1, 1})
+		testkit.Equal(t, "waits for the producer", r.Factory.Stats().Producers.Waits, 99)
 	})
 }

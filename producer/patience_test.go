@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	mem "github.com/brokerpool/brokerpool/internal/memdriver"
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	mem "github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -19,13 +19,13 @@ import (
 // Keeping destinations apart must then cost no send.
 
 // withDelivery is withBadQueue with one hook for all messages.
-func withDelivery(r *st.Memory, deliver mem.Hook) {
+func withDelivery(r *testkit.Memory, deliver mem.Hook) {
 	withBadQueue(r, deliver)
 	r.Broker.Set(mem.Deliver, deliver)
 }
 
 // sendSteadily sends to each queue, one message at a time, until stop is called. None may fail.
-func sendSteadily(t *testing.T, r *st.Memory, queues []string, gap time.Duration) (stop func()) {
+func sendSteadily(t *testing.T, r *testkit.Memory, queues []string, gap time.Duration) (stop func()) {
 	var over atomic.Bool
 	var senders sync.WaitGroup
 	for _, to := range queues {
@@ -58,16 +58,16 @@ func TestABacklogIsNoStall(t *testing.T) {
 	for _, limit := range []int{1, 2, 4} {
 		for _, g := range []pool.Guarantee{pool.Durable, pool.BestEffort} {
 			t.Run(fmt.Sprint(limit, " connections/", g), func(t *testing.T) {
-				st.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *st.Memory) {
+				testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Memory) {
 					withDelivery(r, mem.Delay(time.Millisecond))
 					defer sendSteadily(t, r, []string{"/queue/quiet"}, 25*time.Millisecond)()
-					st.Pass(time.Second)
+					testkit.Pass(time.Second)
 					batch := make([]pool.Message, 1000)
 					for i := range batch {
 						batch[i].Guarantee = g
 					}
 					atOnce(t, numberedQueues(3*limit), func(to string) error { return r.Template.SendBatch(t.Context(), to, batch) })
-					st.OK(t, r.Template.Flush(t.Context()))
+					testkit.OK(t, r.Template.Flush(t.Context()))
 				})
 			})
 		}
@@ -75,42 +75,42 @@ func TestABacklogIsNoStall(t *testing.T) {
 }
 
 func TestABrokerWhoseSpeedVariesFailsNoSend(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withDelivery(r, func(ctx context.Context, c *mem.Conn) error {
 			random := rand.New(rand.NewPCG(uint64(c.ID), uint64(time.Now().UnixNano())))
 			return mem.Delay(min(time.Duration(random.ExpFloat64()*float64(100*time.Millisecond)), 600*time.Millisecond))(ctx, c)
 		})
 		defer sendSteadily(t, r, numberedQueues(1), 0)()
-		st.Pass(3 * time.Second)
+		testkit.Pass(3 * time.Second)
 		defer sendSteadily(t, r, numberedQueues(12), 200*time.Millisecond)()
-		st.Pass(time.Minute)
+		testkit.Pass(time.Minute)
 	})
 }
 
 // TCP's retransmission timers bring connections back at different times.
 func TestAPauseThatEndsUnevenlyFailsNoSend(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withDelivery(r, mem.Delay(time.Millisecond))
 		defer sendSteadily(t, r, numberedQueues(12), 25*time.Millisecond)()
-		st.Pass(time.Second)
+		testkit.Pass(time.Second)
 		end := time.Now().Add(3 * time.Second)
 		r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
 			return mem.Delay(time.Until(end.Add(time.Duration(c.ID)*time.Second)))(ctx, c)
 		})
-		st.Pass(10 * time.Second)
+		testkit.Pass(10 * time.Second)
 	})
 }
 
 func TestLargeMessagesOnASlowLinkAreNoStall(t *testing.T) {
-	st.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Memory) {
 		withDelivery(r, func(ctx context.Context, c *mem.Conn) error {
-			if mem.Destination(ctx) == st.Queue {
+			if mem.Destination(ctx) == testkit.Queue {
 				return nil
 			}
 			return mem.Delay(3*time.Second)(ctx, c)
 		})
-		defer sendSteadily(t, r, []string{st.Queue}, 25*time.Millisecond)()
-		st.Pass(time.Second)
+		defer sendSteadily(t, r, []string{testkit.Queue}, 25*time.Millisecond)()
+		testkit.Pass(time.Second)
 		atOnce(t, []string{"a", "a", "a", "b", "b", "b"}, func(to string) error {
 			return r.Template.Send(t.Context(), to, pool.Message{Body: make([]byte, 1<<20)})
 		})
@@ -118,43 +118,45 @@ func TestLargeMessagesOnASlowLinkAreNoStall(t *testing.T) {
 }
 
 func TestARestartOfTheBrokerSlowsNoDestination(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withDelivery(r, mem.Hang)
 		queues := numberedQueues(200)
 		for _, to := range queues {
 			r.Template.SendAsync(t.Context(), to, pool.Message{})
 		}
-		st.Pass(10 * time.Millisecond)
+		testkit.Pass(10 * time.Millisecond)
 		r.Broker.BreakAll()
 		r.Broker.Set(mem.Deliver, nil)
 		r.Broker.Set(mem.Send, mem.Delay(20*time.Millisecond))
-		st.Pass(time.Second)
-		atOnce(t, queues, func(to string) error { return r.Template.Send(st.Within(t, 50*time.Millisecond), to, pool.Message{}) })
+		testkit.Pass(time.Second)
+		atOnce(t, queues, func(to string) error {
+			return r.Template.Send(testkit.Within(t, 50*time.Millisecond), to, pool.Message{})
+		})
 	})
 }
 
 func TestNobodyWaitsLongForADialBesideAWorkingConnection(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
-		st.OK(t, r.Send("x", pool.Durable))
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+		testkit.OK(t, r.Send("x", pool.Durable))
 		r.Broker.Set(mem.Connect, func(ctx context.Context, c *mem.Conn) error {
 			return errors.Join(mem.Delay(10*time.Second)(ctx, c), mem.ErrBroken)
 		})
 		start := time.Now()
-		st.OK(t, r.Template.Send(t.Context(), "big", pool.Message{Body: make([]byte, 1<<20)}))
-		st.OK(t, r.Send("x", pool.Durable))
-		st.OK(t, r.Factory.Ping(t.Context()))
-		r.Use(st.Queue)
-		st.Equal(t, "time", time.Since(start), 200*time.Millisecond)
+		testkit.OK(t, r.Template.Send(t.Context(), "big", pool.Message{Body: make([]byte, 1<<20)}))
+		testkit.OK(t, r.Send("x", pool.Durable))
+		testkit.OK(t, r.Factory.Ping(t.Context()))
+		r.Use(testkit.Queue)
+		testkit.Equal(t, "time", time.Since(start), 200*time.Millisecond)
 	})
 }
 
 func TestASendLeftOnAnOldConnectionIsNoStallOfTheNew(t *testing.T) {
-	st.InMemory(t, pool.Config{}, func(t *testing.T, r *st.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
 		withDelivery(r, mem.Hook(mem.Hang).On(1))
-		st.Go(func() error { return r.Send("left", pool.Durable) })
-		st.Failed(t, r.Template.Send(st.Within(t, 100*time.Millisecond), st.Queue, pool.Message{}), pool.ErrOutcomeUnknown)
-		st.OK(t, r.Send("x", pool.Durable))
-		st.Pass(5 * time.Second)
-		st.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
+		testkit.Go(func() error { return r.Send("left", pool.Durable) })
+		testkit.Failed(t, r.Template.Send(testkit.Within(t, 100*time.Millisecond), testkit.Queue, pool.Message{}), pool.ErrOutcomeUnknown)
+		testkit.OK(t, r.Send("x", pool.Durable))
+		testkit.Pass(5 * time.Second)
+		testkit.Equal(t, "stalled destinations", r.Factory.Stats().StalledDestinations, 0)
 	})
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -26,11 +26,11 @@ func TestRealRequest(t *testing.T) { requesting.RunReal(t) }
 // A requestEcho replies with each request's body. It holds the request "slow"
 // until its gate is closed.
 type requestEcho struct {
-	*rt.Running
+	*testkit.Running
 	holding, gate chan struct{}
 }
 
-func newRequestEcho(r *rt.Rig) requestEcho {
+func newRequestEcho(r *testkit.Rig) requestEcho {
 	e := requestEcho{holding: make(chan struct{}, 10), gate: make(chan struct{})}
 	e.Running = r.Listen(r.Factory, consumer.Config{Concurrency: 8, MaxAttempts: 1}, func(ctx context.Context, d *consumer.Delivery) error {
 		if string(d.Body) == "slow" {
@@ -43,25 +43,25 @@ func newRequestEcho(r *rt.Rig) requestEcho {
 }
 
 // slow makes the request that is held, and returns once it is.
-func (e requestEcho) slow(ctx context.Context, r *rt.Rig, t *producer.Template) <-chan error {
+func (e requestEcho) slow(ctx context.Context, r *testkit.Rig, t *producer.Template) <-chan error {
 	result := make(chan error, 1)
 	go func() {
 		_, err := t.Request(ctx, r.Queue, pool.Message{Body: []byte("slow")})
 		result <- err
 	}()
-	rt.Next(r, e.holding)
+	testkit.Next(r, e.holding)
 	return result
 }
 
-func requestEchoed(r *rt.Rig, t *producer.Template, body string) {
+func requestEchoed(r *testkit.Rig, t *producer.Template, body string) {
 	r.Helper()
 	if reply, err := t.Request(r.Ctx, r.Queue, pool.Message{Body: []byte(body)}); err != nil || string(reply.Body) != body {
 		r.Errorf("request %.20q: reply %.20q, %v", body, reply.Body, err)
 	}
 }
 
-var requesting = rt.Table{
-	"many in flight share one connection and get their own replies": func(r *rt.Rig) {
+var requesting = testkit.Table{
+	"many in flight share one connection and get their own replies": func(r *testkit.Rig) {
 		newRequestEcho(r)
 		f, tap := r.Tapped(stompdriver.Config{})
 		templates := []*producer.Template{r.NewTemplate(f), r.NewTemplate(f)}
@@ -75,70 +75,70 @@ var requesting = rt.Table{
 		}
 		callers.Wait()
 		requestEchoed(r, templates[0], strings.Repeat("x", 600<<10))
-		rt.Equal(r, "connections of two templates", tap.Dials.Load(), 2)
-		rt.Equal(r, "replies", templates[1].Stats().Replies, 300)
+		testkit.Expect(r, "connections of two templates", tap.Dials.Load(), 2)
+		testkit.Expect(r, "replies", templates[1].Stats().Replies, 300)
 	},
 
-	"a late reply is dropped": func(r *rt.Rig) {
+	"a late reply is dropped": func(r *testkit.Rig) {
 		echo := newRequestEcho(r)
 		ctx, cancel := context.WithCancel(r.Ctx)
 		defer cancel()
 		slow := echo.slow(ctx, r, r.Template)
 		requestEchoed(r, r.Template, "overtakes")
 		cancel()
-		r.Fails(rt.Next(r, slow), pool.ErrOutcomeUnknown, context.Canceled)
+		r.Fails(testkit.Next(r, slow), pool.ErrOutcomeUnknown, context.Canceled)
 		close(echo.gate)
 		requestEchoed(r, r.Template, "next")
 		r.Until("the late reply has come", func() bool { return r.Template.Stats().LateReplies == 1 })
 	},
 
-	"a requester that has gone is no failure of the handler": func(r *rt.Rig) {
+	"a requester that has gone is no failure of the handler": func(r *testkit.Rig) {
 		echo := newRequestEcho(r)
 		leaver := r.NewTemplate(r.Factory)
 		slow := echo.slow(r.Ctx, r, leaver)
 		r.Must(leaver.Close(r.Ctx))
-		r.Fails(rt.Next(r, slow), pool.ErrOutcomeUnknown)
+		r.Fails(testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		_, err := leaver.Request(r.Ctx, r.Queue, pool.Message{})
 		r.Fails(err, pool.ErrNotSent, pool.ErrClosed)
 		close(echo.gate)
 		requestEchoed(r, r.Template, "next")
 		echo.Stop()
-		rt.Equal(r, "figures", echo.Stats(), consumer.Stats{Received: 2, Handled: 2})
+		testkit.Expect(r, "figures", echo.Stats(), consumer.Stats{Received: 2, Handled: 2})
 	},
 
-	"a lost connection fails those that wait and not the next": func(r *rt.Rig) {
+	"a lost connection fails those that wait and not the next": func(r *testkit.Rig) {
 		echo := newRequestEcho(r)
 		f, tap := r.Tapped(stompdriver.Config{})
 		template := r.NewTemplate(f)
 		slow := echo.slow(r.Ctx, r, template)
 		tap.Cut()
-		r.Fails(rt.Next(r, slow), pool.ErrOutcomeUnknown)
+		r.Fails(testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		close(echo.gate)
 		requestEchoed(r, template, "next")
 	},
 
-	"level None keeps no reply queue": func(r *rt.Rig) {
+	"level None keeps no reply queue": func(r *testkit.Rig) {
 		newRequestEcho(r)
 		f := r.NewFactory(pool.Config{CacheLevel: cachelevel.None}, stompdriver.Config{})
 		template := r.NewTemplate(f)
-		for _, body := range rt.Numbers(3) {
+		for _, body := range testkit.Numbers(3) {
 			requestEchoed(r, template, body)
 		}
 		r.Until("no connection is left", func() bool { return f.Stats().ConsumerConnections == 0 })
 	},
 
-	"Reply serves a requester that names its own queue": func(r *rt.Rig) {
+	"Reply serves a requester that names its own queue": func(r *testkit.Rig) {
 		newRequestEcho(r)
 		replies := r.NewQueue()
 		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("a"), ReplyTo: replies, CorrelationID: "c1"}))
-		rt.Equal(r, "correlation id", r.Take(replies).CorrelationID, "c1")
+		testkit.Expect(r, "correlation id", r.Take(replies).CorrelationID, "c1")
 		r.Send(r.Queue, "no ReplyTo")
-		rt.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "no ReplyTo")
+		testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "no ReplyTo")
 	},
 }
 
 func TestRequestWithNoResponderEndsAtRequestTimeout(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	template, err := producer.New(r.Factory, producer.Config{RequestTimeout: 20 * time.Millisecond})
 	r.Must(err)
 	_, err = template.Request(context.WithoutCancel(r.Ctx), r.Queue, pool.Message{})
@@ -148,7 +148,7 @@ func TestRequestWithNoResponderEndsAtRequestTimeout(t *testing.T) {
 func TestOversizedRepliesDoNotEndTheReplySubscription(t *testing.T)     { oversizedReplies.Run(t) }
 func TestRealOversizedRepliesDoNotEndTheReplySubscription(t *testing.T) { oversizedReplies.RunEach(t) }
 
-var oversizedReplies = rt.Table{"however many come": func(r *rt.Rig) {
+var oversizedReplies = testkit.Table{"however many come": func(r *testkit.Rig) {
 	r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
 		return d.Reply(ctx, pool.Message{Body: bytes.Repeat(d.Body, 100)})
 	})
@@ -160,11 +160,11 @@ var oversizedReplies = rt.Table{"however many come": func(r *rt.Rig) {
 	}
 	_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("s")})
 	r.Must(err)
-	rt.Equal(r, "dials", tap.Dials.Load(), 1)
+	testkit.Expect(r, "dials", tap.Dials.Load(), 1)
 }}
 
 func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	newRequestEcho(r)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if string(f.Body) == "refused" {
@@ -179,7 +179,7 @@ func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
 }
 
 func TestRequestRefusesWhatItCannotSend(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	for _, m := range []pool.Message{{ReplyTo: "q"}, {CorrelationID: "c"}, {TTL: -1}} {
 		_, err := r.Template.Request(r.Ctx, r.Queue, m)
 		r.Fails(err, pool.ErrNotSent, pool.ErrInvalid)
@@ -190,11 +190,11 @@ func TestRequestRefusesWhatItCannotSend(t *testing.T) {
 }
 
 func TestIdleReplyQueueIsClosedAndMadeAgain(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	newRequestEcho(r)
 	f := r.NewFactory(pool.Config{IdleTimeout: time.Millisecond}, stompdriver.Config{})
 	template := r.NewTemplate(f)
-	for _, body := range rt.Numbers(3) {
+	for _, body := range testkit.Numbers(3) {
 		requestEchoed(r, template, body)
 		r.Until("it is closed", func() bool { return f.Stats().ConsumerConnections == 0 })
 	}
@@ -202,7 +202,7 @@ func TestIdleReplyQueueIsClosedAndMadeAgain(t *testing.T) {
 
 // Artemis can deadlock on a client that leaves between its DISCONNECT and the receipt.
 func TestFactoryCloseLetsTheReplyConnectionDisconnect(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	newRequestEcho(r)
 	f, tap := r.Tapped(stompdriver.Config{})
 	requestEchoed(r, r.NewTemplate(f), "a")
@@ -214,7 +214,7 @@ func TestFactoryCloseLetsTheReplyConnectionDisconnect(t *testing.T) {
 	})
 	before := r.Embedded.Stats().Frames["DISCONNECT"]
 	r.Must(f.Close(r.Ctx))
-	rt.Equal(r, "DISCONNECT frames", r.Embedded.Stats().Frames["DISCONNECT"]-before, tap.Dials.Load())
+	testkit.Expect(r, "DISCONNECT frames", r.Embedded.Stats().Frames["DISCONNECT"]-before, tap.Dials.Load())
 }
 
 // A requestBrittleConn fails one write after broken is set.
@@ -231,7 +231,7 @@ func (c requestBrittleConn) Write(p []byte) (int, error) {
 }
 
 func TestRequestThatWasNeverWrittenUsesAnotherConnection(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	newRequestEcho(r)
 	var broken atomic.Bool
 	template := r.NewTemplate(r.NewFactory(pool.Config{}, stompdriver.Config{
@@ -244,5 +244,5 @@ func TestRequestThatWasNeverWrittenUsesAnotherConnection(t *testing.T) {
 	requestEchoed(r, template, "first")
 	broken.Store(true)
 	requestEchoed(r, template, "second")
-	rt.Equal(r, "requests stored", r.Embedded.Destination(r.Queue).Received, 2)
+	testkit.Expect(r, "requests stored", r.Embedded.Destination(r.Queue).Received, 2)
 }

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"testing"
 
-	st "github.com/brokerpool/brokerpool/internal/sendtest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -32,7 +32,7 @@ func liveHeapBytes() int64 {
 
 // sendFromCrowd shares n messages out among the goroutines, and those among the queues.
 func sendFromCrowd(tb testing.TB, goroutines, n int, queues []string, send func(context.Context, string, pool.Message) error) {
-	ctx, m := tb.Context(), st.Message("0123456789", pool.Confirmed)
+	ctx, m := tb.Context(), testkit.Message("0123456789", pool.Confirmed)
 	var wg sync.WaitGroup
 	for g := range goroutines {
 		wg.Go(func() {
@@ -62,14 +62,14 @@ func sendOnALoan(f *pool.Factory) func(context.Context, string, pool.Message) er
 }
 
 func TestASendAllocatesNothing(t *testing.T) {
-	if st.Race {
+	if testkit.Race {
 		t.Skip("the race detector allocates")
 	}
 	for _, tc := range []struct {
 		guarantee pool.Guarantee
 		queues    int
 	}{{pool.BestEffort, 1}, {pool.BestEffort, 5}, {pool.Confirmed, 1}} {
-		r := st.OnWire(t, pool.Config{}, testbroker.Config{Discard: true})
+		r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Discard: true})
 		ctx, queues, i := t.Context(), numberedQueues(tc.queues), 0
 		m := pool.Message{Body: []byte("0123456789"), Header: pool.Header{"region": "eu", "n": 7}, Guarantee: tc.guarantee}
 		// The average is rounded down, which leaves out the broker's share.
@@ -79,19 +79,19 @@ func TestASendAllocatesNothing(t *testing.T) {
 				t.Fatal(err)
 			}
 		})
-		st.Equal(t, fmt.Sprintf("allocations of %v to %d queues", tc.guarantee, tc.queues), allocations, 0)
+		testkit.Equal(t, fmt.Sprintf("allocations of %v to %d queues", tc.guarantee, tc.queues), allocations, 0)
 	}
 }
 
 func TestMemoryDoesNotGrowWithMessagesOrDestinations(t *testing.T) {
-	r := st.OnWire(t, pool.Config{}, testbroker.Config{Discard: true})
+	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Discard: true})
 	sent := 0
 	heapAfter := func(n int) int64 {
 		for range n {
 			sent++
-			st.OK(t, r.Template.Send(t.Context(), strconv.Itoa(sent), st.Message("0123456789", pool.BestEffort)))
+			testkit.OK(t, r.Template.Send(t.Context(), strconv.Itoa(sent), testkit.Message("0123456789", pool.BestEffort)))
 			if sent%1000 == 0 {
-				st.OK(t, r.Template.Flush(t.Context())) // so that the bounded buffers are equally full
+				testkit.OK(t, r.Template.Flush(t.Context())) // so that the bounded buffers are equally full
 			}
 		}
 		return liveHeapBytes()
@@ -101,14 +101,14 @@ func TestMemoryDoesNotGrowWithMessagesOrDestinations(t *testing.T) {
 	if grown := heapAfter(300_000) - before; grown > 1_800_000 {
 		t.Fatalf("the heap grew by %d bytes", grown)
 	}
-	st.Equal(t, "producers", r.Factory.Stats().Producers.Open, 4*64)
+	testkit.Equal(t, "producers", r.Factory.Stats().Producers.Open, 4*64)
 }
 
 func TestTenThousandGoroutinesShareFourConnections(t *testing.T) {
 	const goroutines = 10_000
 	for _, way := range []string{"template", "loans"} {
 		t.Run(way, func(t *testing.T) {
-			r := st.OnWire(t, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
+			r := testkit.OnWire(t, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
 			send, queues := r.Template.Send, numberedQueues(64)
 			if way == "loans" {
 				send = sendOnALoan(r.Factory)
@@ -122,11 +122,11 @@ func TestTenThousandGoroutinesShareFourConnections(t *testing.T) {
 			}
 
 			at, s := r.Broker.Stats(), r.Factory.Stats()
-			st.Equal(t, "messages", at.Received, 3*goroutines)
+			testkit.Equal(t, "messages", at.Received, 3*goroutines)
 			if at.ConnectionsOpened > 4 || s.Sessions.Open > 4*64 || s.Loans+s.Waiting > 0 {
 				t.Fatalf("%d connections were opened; %+v", at.ConnectionsOpened, s)
 			}
-			st.OK(t, r.Factory.Close(t.Context()))
+			testkit.OK(t, r.Factory.Close(t.Context()))
 		})
 	}
 }
@@ -140,7 +140,7 @@ func BenchmarkTenThousandGoroutines(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/messages=%d/destinations=%d", way, size.messages, size.queues), func(b *testing.B) {
 				queues := numberedQueues(size.queues)
 				before := liveHeapBytes()
-				r := st.OnWire(b, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
+				r := testkit.OnWire(b, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
 				send := r.Template.Send
 				if way == "loans" {
 					send = sendOnALoan(r.Factory)
@@ -148,7 +148,7 @@ func BenchmarkTenThousandGoroutines(b *testing.B) {
 				for b.Loop() {
 					sendFromCrowd(b, 10_000, size.messages, queues, send)
 				}
-				st.Equal(b, "messages", r.Broker.Stats().Received, int64(b.N*size.messages))
+				testkit.Equal(b, "messages", r.Broker.Stats().Received, int64(b.N*size.messages))
 				b.ReportMetric(float64(b.Elapsed())/float64(b.N*size.messages), "ns/msg")
 				b.ReportMetric(float64(liveHeapBytes()-before)/1e6, "MB-kept")
 				runtime.KeepAlive(queues)

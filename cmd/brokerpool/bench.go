@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/brokerpool/brokerpool/internal/bench"
-	"github.com/brokerpool/brokerpool/internal/settings/settingsflag"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/bench"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/settingsflag"
 )
 
 func init() { commands = append(commands, newBenchCommand) }

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/brokerpool/brokerpool/internal/htmlreport"
-	"github.com/brokerpool/brokerpool/internal/report"
-	"github.com/brokerpool/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/htmlreport"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
 )
 
 // runFlags are those that bench and tune share: where to run, and how to report.

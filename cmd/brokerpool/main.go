@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/brokerpool/brokerpool/internal/bounded"
-	"github.com/brokerpool/brokerpool/internal/report"
-	"github.com/brokerpool/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // Exit codes.
@@ -62,7 +62,7 @@ const maxErrorBytes = 4096
 
 func oneLine(err error) string {
 	joined := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
-	return bounded.Text(strings.Join(strings.Fields(report.Printable(joined)), " "), maxErrorBytes)
+	return fault.Shorten(strings.Join(strings.Fields(report.Printable(joined)), " "), maxErrorBytes)
 }
 
 func newRootCommand() *cobra.Command {

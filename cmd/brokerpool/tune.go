@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/brokerpool/brokerpool/internal/settings/settingsflag"
-	"github.com/brokerpool/brokerpool/internal/tune"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/settingsflag"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/tune"
 )
 
 func init() { commands = append(commands, newTuneCommand) }

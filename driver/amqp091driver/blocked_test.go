@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
 )
 
 func TestBlockIsSeenHoweverItsFrameIsSplit(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func connectWithChannels(t *testing.T, channelMax int) *amqptest.Client {

@@ -6,7 +6,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
 	"github.com/brokerpool/brokerpool/driver/drivertest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func TestRealConformance(t *testing.T) {

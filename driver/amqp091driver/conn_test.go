@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
 )
 
 // connectionMethod returns a frame with a method of the class connection.

@@ -14,9 +14,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/address"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // Config configures a [Connector]. The zero value suits production.
@@ -61,8 +60,8 @@ type Config struct {
 	DeclareQueues bool
 }
 
-func (c *Config) dialing() failover.Config {
-	return failover.Config{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
+func (c *Config) dialing() dial.Config {
+	return dial.Config{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
 }
 
 func (c *Config) settings() (amqpbase.Settings, error) {
@@ -74,7 +73,7 @@ func (c *Config) settings() (amqpbase.Settings, error) {
 // A Connector dials RabbitMQ for a pool. It is safe for concurrent use.
 type Connector struct {
 	settings    amqpbase.Settings
-	dialer      *failover.Dialer // nil for Wrap
+	dialer      *dial.Dialer // nil for Wrap
 	credentials func(context.Context) (driver.Credentials, error)
 
 	wrapped        func(context.Context) (*amqp.Connection, error)
@@ -88,7 +87,7 @@ func New(url string, cfg Config) (*Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	dialer, err := failover.New(url, address.AMQP091, cfg.dialing())
+	dialer, err := dial.NewDialer(url, dial.AMQP091, cfg.dialing())
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +131,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		return c.connectWrapped(ctx, opts)
 	}
 	c.dialer.Demote(opts.Silent)
-	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (driver.Conn, error) {
+	return dial.Connect(ctx, c.dialer, func(ctx context.Context, a *dial.Attempt) (driver.Conn, error) {
 		raw, err := a.Dial(ctx)
 		if err != nil {
 			return nil, err
@@ -178,7 +177,7 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 	return cn, nil
 }
 
-func (c *Connector) clientConfig(e address.Endpoint) amqp.Config {
+func (c *Connector) clientConfig(e dial.Endpoint) amqp.Config {
 	properties := amqp.NewConnectionProperties()
 	var heartBeat time.Duration
 	if d := cmp.Or(e.AMQP.HeartBeat, c.settings.HeartBeat); d > 0 {
@@ -204,7 +203,7 @@ func refusesLogin(err error) bool {
 }
 
 // diagnose says why a handshake failed.
-func diagnose(socket *amqpbase.Socket, e address.Endpoint, err error) error {
+func diagnose(socket *amqpbase.Socket, e dial.Endpoint, err error) error {
 	greeting, broken := socket.Diagnosis()
 	var reply *amqp.Error
 	switch {

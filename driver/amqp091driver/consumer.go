@@ -11,9 +11,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 )
 
 // A consumer is a subscription on a channel of its own.
@@ -258,8 +258,8 @@ func (a *acknowledger) settle(how amqpbase.Settlement) error {
 	return nil
 }
 
-// SetAside is for prefetch.SetAside.
-func (a *acknowledger) SetAside() { a.consumer.resizer.SetAside(&a.ticket) }
+// Postpone implements driver.Postponer.
+func (a *acknowledger) Postpone() { a.consumer.resizer.Postpone(&a.ticket) }
 
 // Send implements prefetch.Settlement. A write that fails closes the channel, which
 // Receive reports.

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 )
 
 // IsQueue implements driver.DeadLetterer.

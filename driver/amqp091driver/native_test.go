@@ -10,9 +10,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -7,9 +7,9 @@ import (
 	"strconv"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 // A basicConsume is one window's consumer on the channel. RabbitMQ fixes its prefetch

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 // An onDone runs a function when Done is first called.

@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 

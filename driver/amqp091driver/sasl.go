@@ -6,27 +6,27 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/address"
+	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // mechanisms returns those that e allows, in order of preference.
-func mechanisms(e address.Endpoint) []address.Mechanism {
+func mechanisms(e dial.Endpoint) []dial.Mechanism {
 	if len(e.AMQP.Mechanisms) == 0 {
-		return []address.Mechanism{address.Plain}
+		return []dial.Mechanism{dial.Plain}
 	}
 	return e.AMQP.Mechanisms
 }
 
 // authentications returns e's mechanisms for a client with these properties. The
 // client uses the first that the broker offers.
-func authentications(e address.Endpoint, properties amqp.Table) (all []amqp.Authentication) {
+func authentications(e dial.Endpoint, properties amqp.Table) (all []amqp.Authentication) {
 	login := cmp.Or(e.Credentials, driver.Credentials{Username: "guest", Password: "guest"})
 	for _, m := range mechanisms(e) {
 		var auth amqp.Authentication
 		switch m {
-		case address.External:
+		case dial.External:
 			auth = &amqp.ExternalAuth{}
-		case address.AMQPlain:
+		case dial.AMQPlain:
 			auth = &amqp.AMQPlainAuth{Username: login.Username, Password: login.Password}
 		default:
 			auth = &amqp.PlainAuth{Username: login.Username, Password: login.Password}

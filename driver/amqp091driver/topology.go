@@ -3,7 +3,7 @@ package amqp091driver
 import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 )
 
 // findQueue returns nil if the queue exists.

@@ -10,10 +10,10 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/deadname"
-	"github.com/brokerpool/brokerpool/internal/jmsname"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // activeMQ is the dialect of ActiveMQ Classic. It follows the JMS mapping, except that it
@@ -118,7 +118,7 @@ func (activeMQ) IsQueue(d driver.Destination) bool { return d.Kind == driver.Que
 
 func (a activeMQ) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
 	if !a.IsQueue(wanted) {
-		return wanted, deadname.NotAQueue(wanted)
+		return wanted, fault.NotAQueue(wanted)
 	}
 	return jmsname.ActiveMQ.DeadLetterQueue(from, wanted)
 }

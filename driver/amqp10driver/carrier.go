@@ -10,7 +10,7 @@ import (
 
 	"github.com/Azure/go-amqp"
 
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 )
 
 // By default RabbitMQ allows 64 sessions on a connection and 256 links on a session.

@@ -8,7 +8,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
 	"github.com/brokerpool/brokerpool/driver/drivertest"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func TestRealConformance(t *testing.T) {

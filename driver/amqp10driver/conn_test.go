@@ -5,7 +5,7 @@ import (
 
 	"github.com/Azure/go-amqp"
 
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 

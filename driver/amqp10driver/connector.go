@@ -14,9 +14,8 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/address"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // Config configures a [Connector]. The zero value suits production.
@@ -61,8 +60,8 @@ type Config struct {
 	DeclareQueues bool
 }
 
-func (c *Config) dialing() failover.Config {
-	return failover.Config{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
+func (c *Config) dialing() dial.Config {
+	return dial.Config{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
 }
 
 func (c *Config) settings() (amqpbase.Settings, error) {
@@ -74,7 +73,7 @@ func (c *Config) settings() (amqpbase.Settings, error) {
 // A Connector dials an AMQP 1.0 broker for a pool. It is safe for concurrent use.
 type Connector struct {
 	settings    amqpbase.Settings
-	dialer      *failover.Dialer // nil for Wrap
+	dialer      *dial.Dialer // nil for Wrap
 	credentials func(context.Context) (driver.Credentials, error)
 
 	qpidHosts *sync.Map // has the hosts whose latest connection was to Qpid; nil for Wrap
@@ -91,7 +90,7 @@ func New(url string, cfg Config) (*Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	dialer, err := failover.New(url, address.AMQP10, cfg.dialing())
+	dialer, err := dial.NewDialer(url, dial.AMQP10, cfg.dialing())
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +137,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 		return c.connectWrapped(ctx, opts)
 	}
 	c.dialer.Demote(opts.Silent)
-	return failover.Connect(ctx, c.dialer, func(ctx context.Context, a *failover.Attempt) (cn driver.Conn, err error) {
+	return dial.Connect(ctx, c.dialer, func(ctx context.Context, a *dial.Attempt) (cn driver.Conn, err error) {
 		// Given several mechanisms, the client would follow the broker's order of
 		// preference. So each is tried alone, on a new socket.
 		for _, m := range mechanisms(a.Endpoint) {
@@ -151,7 +150,7 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 }
 
 // handshake dials once. bare is for hostname.
-func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, m address.Mechanism, bare bool, opts driver.ConnectOptions) (driver.Conn, error) {
+func (c *Connector) handshake(ctx context.Context, a *dial.Attempt, m dial.Mechanism, bare bool, opts driver.ConnectOptions) (driver.Conn, error) {
 	raw, err := a.Dial(ctx)
 	if err != nil {
 		return nil, err
@@ -199,7 +198,7 @@ func (c *Connector) connectWrapped(ctx context.Context, opts driver.ConnectOptio
 	return cn, nil
 }
 
-func (c *Connector) clientOptions(e address.Endpoint, m address.Mechanism, bare bool, opts driver.ConnectOptions) *amqp.ConnOptions {
+func (c *Connector) clientOptions(e dial.Endpoint, m dial.Mechanism, bare bool, opts driver.ConnectOptions) *amqp.ConnOptions {
 	o := &amqp.ConnOptions{ContainerID: opts.ClientID, SASLType: saslType(m, e.Credentials), MaxSessions: e.AMQP.ChannelMax, IdleTimeout: -1}
 	o.HostName = hostname(e, bare)
 	if d := cmp.Or(e.AMQP.HeartBeat, c.settings.HeartBeat); d > 0 {
@@ -222,7 +221,7 @@ func refusesLogin(err error) bool {
 }
 
 // diagnose says why a handshake failed.
-func diagnose(socket *amqpbase.Socket, e address.Endpoint, err error) error {
+func diagnose(socket *amqpbase.Socket, e dial.Endpoint, err error) error {
 	const saslHeader, plainHeader = "AMQP\x03\x01\x00\x00", "AMQP\x00\x01\x00\x00"
 	switch greeting, _ := socket.Diagnosis(); {
 	case refusesLogin(err):

@@ -11,9 +11,9 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 )
 
 const selectorFilter = "apache.org:selector-filter:string"
@@ -165,8 +165,8 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 // DeliveryLimit implements driver.DeliveryLimiter.
 func (c *consumer) DeliveryLimit() int { return c.source.deliveryLimit }
 
-// ForgivesUnreceived tells the pool that Close costs a delivery only to what Receive has returned.
-func (c *consumer) ForgivesUnreceived() bool { return c.source.forgives }
+// ReleasesPrefetched implements driver.Releaser.
+func (c *consumer) ReleasesPrefetched() bool { return c.source.forgives }
 
 func (c *consumer) ReplyTo() string {
 	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, strings.TrimPrefix(c.receiver.Address(), c.source.replyPrefix))

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 )
 
 // IsQueue implements driver.DeadLetterer.

@@ -7,7 +7,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 )
 
 // A dialect is what AMQP 1.0 leaves to the broker: addresses, topology and the

@@ -14,12 +14,11 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/deadname"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/jmsname"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 // jms is the dialect of Artemis, and of any broker that follows the JMS mapping of
@@ -177,7 +176,7 @@ func (*jms) IsQueue(d driver.Destination) bool {
 
 func (j *jms) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
 	if !j.IsQueue(wanted) {
-		return wanted, deadname.NotAQueue(wanted)
+		return wanted, fault.NotAQueue(wanted)
 	}
 	return jmsname.Artemis.DeadLetterQueue(from, wanted)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 

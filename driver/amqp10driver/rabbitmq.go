@@ -11,10 +11,10 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 )
 
 // rabbitMQ is the dialect of RabbitMQ 4, where a link leads only to a queue or an

@@ -8,7 +8,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqptest"
+	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
 )
 
 // The errors are those of the brokers' sources: RabbitMQ 4.3, and ActiveMQ and Artemis set to

@@ -7,25 +7,25 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/address"
+	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // mechanisms returns those that e allows, in order of preference.
-func mechanisms(e address.Endpoint) []address.Mechanism {
+func mechanisms(e dial.Endpoint) []dial.Mechanism {
 	switch {
 	case len(e.AMQP.Mechanisms) > 0:
 		return e.AMQP.Mechanisms
 	case e.Credentials == driver.Credentials{}:
-		return []address.Mechanism{address.Anonymous}
+		return []dial.Mechanism{dial.Anonymous}
 	}
-	return []address.Mechanism{address.Plain}
+	return []dial.Mechanism{dial.Plain}
 }
 
-func saslType(m address.Mechanism, login driver.Credentials) amqp.SASLType {
+func saslType(m dial.Mechanism, login driver.Credentials) amqp.SASLType {
 	switch m {
-	case address.External:
+	case dial.External:
 		return amqp.SASLTypeExternal("")
-	case address.Anonymous:
+	case dial.Anonymous:
 		return amqp.SASLTypeAnonymous()
 	}
 	login = cmp.Or(login, driver.Credentials{Username: "guest", Password: "guest"})

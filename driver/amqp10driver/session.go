@@ -10,7 +10,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 

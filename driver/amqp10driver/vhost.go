@@ -10,9 +10,8 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/address"
-	"github.com/brokerpool/brokerpool/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // errOtherHostname says that the broker wants its virtual host written in the other way.
@@ -23,7 +22,7 @@ var errOtherHostname = errors.New("the broker reads the name of a virtual host d
 // The name goes in the open frame's hostname, before the broker has said what it is. Qpid wants
 // it bare. RabbitMQ wants "vhost:" before it, and takes anything else for its default virtual
 // host. So a connection that was opened in the wrong way is dropped unused, and dialled again.
-func (c *Connector) open(ctx context.Context, a *failover.Attempt, m address.Mechanism, opts driver.ConnectOptions) (driver.Conn, error) {
+func (c *Connector) open(ctx context.Context, a *dial.Attempt, m dial.Mechanism, opts driver.ConnectOptions) (driver.Conn, error) {
 	_, bare := c.qpidHosts.Load(a.Endpoint.Host)
 	cn, err := c.handshake(ctx, a, m, bare, opts)
 	if errors.Is(err, errOtherHostname) {
@@ -38,7 +37,7 @@ func (c *Connector) open(ctx context.Context, a *failover.Attempt, m address.Mec
 	return cn, err
 }
 
-func hostname(e address.Endpoint, bare bool) string {
+func hostname(e dial.Endpoint, bare bool) string {
 	switch {
 	case e.VirtualHost == "":
 		host, _, _ := net.SplitHostPort(e.Host)

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/recorder"
+	"github.com/brokerpool/brokerpool/driver/internal/recorder"
 )
 
 var consumerOptionChecks = []check{

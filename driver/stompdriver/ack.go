@@ -9,8 +9,8 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 var errSettled = invalid("the message has already been acknowledged or requeued")
@@ -65,15 +65,15 @@ func (m *message) settleLocked(command string) {
 	}
 }
 
-// RecycleDelivery is for engine.Received.Recycle. What m's fields refer to is not reused.
-func (m *message) RecycleDelivery() {
+// Recycle implements driver.Recycler.
+func (m *message) Recycle() {
 	if !m.held {
 		m.consumer.spares.put(m)
 	}
 }
 
-// SetAside is for prefetch.SetAside.
-func (m *message) SetAside() { m.consumer.resizer.SetAside(&m.ticket) }
+// Postpone implements driver.Postponer.
+func (m *message) Postpone() { m.consumer.resizer.Postpone(&m.ticket) }
 
 // Send implements prefetch.Settlement. If the connection has ended, Receive says so.
 func (m *message) Send() {
@@ -158,7 +158,7 @@ type ackID struct{ id, subscription string }
 
 func (m *message) ackID() ackID {
 	a := ackID{m.messageID, m.ticket.Window().ID}
-	if m.consumer.conn.escaping == stompwire.Escaping12 {
+	if m.consumer.conn.escaping == stomp.Escaping12 {
 		a.id = cmp.Or(m.ack, a.id)
 	}
 	return a
@@ -174,15 +174,15 @@ func (k *consumer) appendAck(b []byte, command string, a ackID, transaction uint
 	if moveAck := k.conn.dialect.moveAck; moveAck != nil && a.subscription != k.live[0].ID {
 		a = ackID{moveAck(a.id, a.subscription, k.live[0].ID), k.live[0].ID}
 	}
-	b = stompwire.AppendCommand(b, command)
-	if e == stompwire.Escaping12 {
-		b = stompwire.AppendField(b, e, frame.Id, a.id)
+	b = stomp.AppendCommand(b, command)
+	if e == stomp.Escaping12 {
+		b = stomp.AppendField(b, e, frame.Id, a.id)
 	} else {
-		b = stompwire.AppendField(b, e, frame.MessageId, a.id)
-		b = stompwire.AppendField(b, e, frame.Subscription, a.subscription)
+		b = stomp.AppendField(b, e, frame.MessageId, a.id)
+		b = stomp.AppendField(b, e, frame.Subscription, a.subscription)
 	}
 	if transaction != 0 {
 		b = appendID(b, frame.Transaction, transaction)
 	}
-	return stompwire.AppendBody(b, "")
+	return stomp.AppendBody(b, "")
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/jmsname"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -108,7 +108,7 @@ var activeMQ = dialect{
 	maxSubscriptions: 1000,
 }
 
-func activeMQRelease(v stompsock.Version) release {
+func activeMQRelease(v stomp.Version) release {
 	r := release{groupCommit: v.AtLeast(5, 14, 0)}
 	if v.AtLeast(6, 2, 8) || v.Major == 5 && v.AtLeast(5, 19, 9) {
 		r.maxFrame = 10 << 20 // in the configuration that it ships with

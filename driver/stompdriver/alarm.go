@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // Under a memory or disk alarm RabbitMQ stops reading each connection that publishes, and STOMP has
@@ -81,7 +81,7 @@ func (c *conn) watchForAlarm() {
 	if !heartBeat || w.blocked.Load() || c.owed.Load() == 0 && !w.writing.Load() {
 		return
 	}
-	now, delivered := time.Now(), w.sent.Load()-int64(stompsock.Unacknowledged(c.socket.Raw))
+	now, delivered := time.Now(), w.sent.Load()-int64(stomp.Unacknowledged(c.socket.Raw))
 
 	c.mu.Lock()
 	ping := false

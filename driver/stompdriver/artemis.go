@@ -11,8 +11,8 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/jmsname"
-	"github.com/brokerpool/brokerpool/internal/property"
+	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
 )
 
 const (

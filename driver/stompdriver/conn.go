@@ -12,11 +12,10 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -33,19 +32,19 @@ var errConnClosed = fmt.Errorf("connection is %w", driver.ErrClosed)
 // A conn is one STOMP connection. It has two goroutines: the writer, and the
 // reader, which outlives the writer and then settles all that is still pending.
 type conn struct {
-	socket  *failover.Socket
+	socket  *dial.Socket
 	cfg     *Config
 	aliases *sync.Map                            // the Connector's
 	redial  func(context.Context) (*conn, error) // makes another to the same broker
-	source  stompsock.Source
-	frames  *stompwire.Reader
+	source  stomp.Source
+	frames  *stomp.Reader
 
 	// Set by start, from CONNECTED.
 	dialect  *dialect
-	escaping stompwire.Escaping
+	escaping stomp.Escaping
 	maxBody  int
 	server   string // the broker's name and version
-	version  stompsock.Version
+	version  stomp.Version
 	release  // as adjusted by cfg
 
 	err   atomic.Pointer[error] // why the conn takes no more work
@@ -75,11 +74,11 @@ type conn struct {
 	subscriptions int
 }
 
-func newConn(socket *failover.Socket, cfg *Config) *conn {
+func newConn(socket *dial.Socket, cfg *Config) *conn {
 	c := &conn{
 		socket:  socket,
 		cfg:     cfg,
-		source:  stompsock.Source{Conn: socket},
+		source:  stomp.Source{Conn: socket},
 		maxBody: cmp.Or(cfg.MaxMessageSize, driver.DefaultMaxMessageSize),
 		done:    make(chan struct{}),
 		ended:   make(chan struct{}),
@@ -90,11 +89,11 @@ func newConn(socket *failover.Socket, cfg *Config) *conn {
 	c.pending, c.outboxes = make(map[uint64]*pending), make(map[outboxKey]*outbox)
 	// A head that is too large for us would end each consumer's connection in
 	// turn, so these are well above what we send.
-	c.frames = stompwire.NewReader(&c.source, stompwire.Limits{HeadBytes: 1 << 20, Fields: 8192, BodyBytes: c.maxBody})
+	c.frames = stomp.NewReader(&c.source, stomp.Limits{HeadBytes: 1 << 20, Fields: 8192, BodyBytes: c.maxBody})
 	return c
 }
 
-func (c *conn) start(d *dialect, version stompsock.Version, escaping stompwire.Escaping, beats stompsock.HeartBeats) {
+func (c *conn) start(d *dialect, version stomp.Version, escaping stomp.Escaping, beats stomp.HeartBeats) {
 	c.dialect, c.version, c.escaping = d, version, escaping
 	if d.release != nil {
 		c.release = d.release(version)
@@ -107,7 +106,7 @@ func (c *conn) start(d *dialect, version stompsock.Version, escaping stompwire.E
 	c.frames.SetEscaping(escaping)
 	c.source.Silence = beats.Silence
 	if d.nagle {
-		if c.source.BeforeRead = stompsock.QuickAck(c.socket.Raw); c.source.BeforeRead == nil {
+		if c.source.BeforeRead = stomp.QuickAck(c.socket.Raw); c.source.BeforeRead == nil {
 			c.source.BeforeRead = c.nudge
 		}
 	}
@@ -225,7 +224,7 @@ func (c *conn) disconnect(ctx context.Context) error {
 		return c.failure
 	}
 	answer := c.requestLocked(kindRequest, func(b []byte, receipt uint64) []byte {
-		return stompwire.AppendBody(appendID(stompwire.AppendCommand(b, frame.DISCONNECT), frame.Receipt, receipt), "")
+		return stomp.AppendBody(appendID(stomp.AppendCommand(b, frame.DISCONNECT), frame.Receipt, receipt), "")
 	})
 	c.unlockAndWake()
 	return answer.wait(ctx)

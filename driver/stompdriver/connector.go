@@ -12,8 +12,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/address"
-	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // Config adjusts a [Connector]. The zero value is fit for production, and a
@@ -80,7 +79,7 @@ const maxHeartBeat = 24 * time.Hour
 
 // A Connector dials STOMP brokers. It never prints a password.
 type Connector struct {
-	dialer *failover.Dialer
+	dialer *dial.Dialer
 	cfg    Config
 
 	// rawLogin records that the broker wanted a backslash in CONNECT unescaped.
@@ -105,12 +104,12 @@ func New(addr string, cfg Config) (*Connector, error) {
 		return nil, invalid("MaxMessageSize %d is negative", cfg.MaxMessageSize)
 	case cfg.MaxHeaders < 0:
 		return nil, invalid("MaxHeaders %d is negative", cfg.MaxHeaders)
-	case len(cfg.VirtualHost) > address.MaxVirtualHost:
-		return nil, invalid("VirtualHost is longer than %d bytes", address.MaxVirtualHost)
+	case len(cfg.VirtualHost) > dial.MaxVirtualHost:
+		return nil, invalid("VirtualHost is longer than %d bytes", dial.MaxVirtualHost)
 	case strings.ContainsAny(cfg.VirtualHost, unsendable):
 		return nil, invalid("VirtualHost %q holds a line break or a NUL", cfg.VirtualHost)
 	}
-	dialer, err := failover.New(addr, address.STOMP, failover.Config{
+	dialer, err := dial.NewDialer(addr, dial.STOMP, dial.Config{
 		TLS: cfg.TLS, Dial: cfg.Dial, Credentials: cfg.Credentials, ConnectTimeout: cfg.ConnectTimeout,
 	})
 	if err != nil {
@@ -133,8 +132,8 @@ func (c *Connector) Connect(ctx context.Context, opts driver.ConnectOptions) (dr
 	return conn, nil
 }
 
-func (c *Connector) connect(ctx context.Context, d *failover.Dialer, opts driver.ConnectOptions) (*conn, error) {
-	return failover.Connect(ctx, d, func(ctx context.Context, a *failover.Attempt) (*conn, error) {
+func (c *Connector) connect(ctx context.Context, d *dial.Dialer, opts driver.ConnectOptions) (*conn, error) {
+	return dial.Connect(ctx, d, func(ctx context.Context, a *dial.Attempt) (*conn, error) {
 		return c.handshake(ctx, a, opts)
 	})
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 var errConsumerClosed = fmt.Errorf("consumer is %w", driver.ErrClosed)
@@ -60,7 +60,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	}
 	if sub.Replies {
 		sub.Destination = driver.Destination{Kind: driver.Native, Name: "/temp-queue/" + rand.Text()}
-	} else if c.escaping == stompwire.NoEscaping && !d.individualAcks10 {
+	} else if c.escaping == stomp.NoEscaping && !d.individualAcks10 {
 		return nil, unsupported("STOMP 1.0 cannot acknowledge one message without all those before it")
 	}
 	k := &consumer{conn: c, sub: sub, from: sub.Destination.String()}
@@ -133,12 +133,12 @@ var errSecondConsumer = unsupported("a connection carries one consumer at a time
 
 // appendSubscription appends SUBSCRIBE or UNSUBSCRIBE, with a receipt unless that is 0.
 func (c *conn) appendSubscription(b []byte, command, id string, fields []field, receipt uint64) []byte {
-	b = stompwire.AppendField(stompwire.AppendCommand(b, command), c.escaping, frame.Id, id)
+	b = stomp.AppendField(stomp.AppendCommand(b, command), c.escaping, frame.Id, id)
 	b = c.appendFields(b, fields)
 	if receipt != 0 {
 		b = appendID(b, frame.Receipt, receipt)
 	}
-	return stompwire.AppendBody(b, "")
+	return stomp.AppendBody(b, "")
 }
 
 func (k *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {

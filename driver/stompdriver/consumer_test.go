@@ -7,19 +7,19 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	rt "github.com/brokerpool/brokerpool/internal/receivetest"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // A receiving is a driver-level consumer on a rig's queue.
 type receiving struct {
-	*rt.Rig
+	*testkit.Rig
 	conn     driver.Conn
 	session  driver.Session
 	consumer driver.Consumer
 }
 
-func newReceiving(r *rt.Rig, cfg stompdriver.Config, prefetch int) receiving {
+func newReceiving(r *testkit.Rig, cfg stompdriver.Config, prefetch int) receiving {
 	r.Helper()
 	connector, err := stompdriver.New(r.URL, cfg)
 	r.Must(err)
@@ -46,7 +46,7 @@ func (x receiving) next() (*driver.Delivery, driver.Acknowledger) {
 // receivingRaw returns a consumer, and a way to write it a MESSAGE of which
 // rest is all that follows the subscription header.
 func receivingRaw(t *testing.T, cfg stompdriver.Config) (x receiving, write func(rest string)) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	ids := make(chan string, 1)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "SUBSCRIBE" {
@@ -55,17 +55,17 @@ func receivingRaw(t *testing.T, cfg stompdriver.Config) (x receiving, write func
 		return testbroker.Action{}
 	})
 	x = newReceiving(r, cfg, 10)
-	head := "MESSAGE\nsubscription:" + rt.Next(r, ids) + "\n"
+	head := "MESSAGE\nsubscription:" + testkit.Next(r, ids) + "\n"
 	return x, func(rest string) { r.Embedded.Conns()[0].WriteRaw([]byte(head + rest)) }
 }
 
 func TestUnreadBacklog(t *testing.T)     { receivingBacklog.Run(t) }
 func TestRealUnreadBacklog(t *testing.T) { receivingBacklog.RunReal(t) }
 
-var receivingBacklog = rt.Table{
-	"holds up neither receipts nor Close": func(r *rt.Rig) {
+var receivingBacklog = testkit.Table{
+	"holds up neither receipts nor Close": func(r *testkit.Rig) {
 		var bodies []string
-		for _, n := range rt.Numbers(40) {
+		for _, n := range testkit.Numbers(40) {
 			bodies = append(bodies, n+strings.Repeat("x", 200))
 		}
 		r.Send(r.Queue, bodies...)
@@ -79,7 +79,7 @@ var receivingBacklog = rt.Table{
 }
 
 func TestClosingAConsumerAfterItsConnectionIsAnError(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	r.Send(r.Queue, "a")
 	x := newReceiving(r, stompdriver.Config{}, 10)
 	_, ack := x.next()
@@ -90,7 +90,7 @@ func TestClosingAConsumerAfterItsConnectionIsAnError(t *testing.T) {
 }
 
 func TestClosingAConsumerDoesNotHideWhyItsConnectionEnded(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	r.Send(r.Queue, "a")
 	x := newReceiving(r, stompdriver.Config{}, 10)
 	_, ack := x.next()
@@ -102,7 +102,7 @@ func TestClosingAConsumerDoesNotHideWhyItsConnectionEnded(t *testing.T) {
 }
 
 func TestMessageIsAcknowledgedOnceUnlessItsTransactionRollsBack(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	r.Send(r.Queue, "a")
 	x := newReceiving(r, stompdriver.Config{}, 10)
 	_, ack := x.next()
@@ -125,7 +125,7 @@ func TestMessageWithAnEmptyOrRepeatedHeaderNameIsReceived(t *testing.T) {
 	x, write := receivingRaw(t, stompdriver.Config{})
 	write("message-id:1\nack:1\n:nameless\nregion:eu\nregion:us\n\nbody\x00")
 	d, _ := x.next()
-	rt.Equal(x.Rig, "message", d.Message, driver.Message{Body: []byte("body"), Header: driver.Header{"region": "eu"}, Text: true, Guarantee: driver.Confirmed})
+	testkit.Expect(x.Rig, "message", d.Message, driver.Message{Body: []byte("body"), Header: driver.Header{"region": "eu"}, Text: true, Guarantee: driver.Confirmed})
 }
 
 func TestClaimOfAHugeBodyAllocatesNothingForIt(t *testing.T) {
@@ -159,7 +159,7 @@ func TestEndlessHeadEndsTheSubscription(t *testing.T) {
 }
 
 func TestMessageFromAWildcardQueueNamesItsOwnQueue(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, testbroker.Config{})
 	r.Queue = "/queue/orders.*"
 	r.Embedded.SetOutboundInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "MESSAGE" {
@@ -169,11 +169,11 @@ func TestMessageFromAWildcardQueueNamesItsOwnQueue(t *testing.T) {
 	})
 	r.Send(r.Queue, "a")
 	d, _ := newReceiving(r, stompdriver.Config{}, 1).next()
-	rt.Equal(r, "destination", d.Destination, "/queue/orders.eu")
+	testkit.Expect(r, "destination", d.Destination, "/queue/orders.eu")
 }
 
 func TestOnRabbitMQAMessageForACancelledWindowIsRequeued(t *testing.T) {
-	r := rt.Embedded(t, testbroker.Config{Server: asRabbitMQ4})
+	r := testkit.Embedded(t, testbroker.Config{Server: asRabbitMQ4})
 	frames := make(chan *testbroker.Frame, 2)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "SUBSCRIBE" || f.Command == "NACK" {
@@ -182,9 +182,9 @@ func TestOnRabbitMQAMessageForACancelledWindowIsRequeued(t *testing.T) {
 		return testbroker.Action{Drop: f.Command == "NACK"}
 	})
 	x := newReceiving(r, stompdriver.Config{}, 10)
-	id := rt.Next(r, frames).Header.Get("id")
+	id := testkit.Next(r, frames).Header.Get("id")
 	r.Embedded.Conns()[0].WriteRaw([]byte("MESSAGE\nsubscription:" + id + "\nack:T_" + id + "@@session@@9\n\n\x00" +
 		"ERROR\nmessage:Subscription not found\n\nThere is no current subscription with tag 'T_77'.\x00"))
-	rt.Equal(r, "requeued", rt.Next(r, frames).Header.Get("id"), "T_"+id+"@@session@@10")
+	testkit.Expect(r, "requeued", testkit.Next(r, frames).Header.Get("id"), "T_"+id+"@@session@@10")
 	r.Must(x.conn.Ping(r.Ctx))
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/deadname"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // deadLetterRules is the part of a dialect that concerns dead letters.
@@ -36,7 +36,7 @@ func (s *session) IsQueue(d driver.Destination) bool {
 // DeadLetterQueue implements driver.DeadLetterer.
 func (s *session) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
 	if !s.IsQueue(wanted) && wanted != (driver.Destination{}) {
-		return wanted, deadname.NotAQueue(wanted)
+		return wanted, fault.NotAQueue(wanted)
 	}
 	return s.conn.dialect.deadLetters.queue(from, wanted)
 }

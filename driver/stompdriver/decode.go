@@ -12,14 +12,14 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // onMessage hands a MESSAGE to the consumer. One for a subscription that has
 // ended is skipped: the broker takes it back.
-func (c *conn) onMessage(head *stompwire.Head) error {
+func (c *conn) onMessage(head *stomp.Head) error {
 	k := c.consumer.Load()
 	var w *prefetch.Window
 	if k != nil {
@@ -44,7 +44,7 @@ func (c *conn) onMessage(head *stompwire.Head) error {
 	m := k.decode(head)
 	var err error
 	if m.Body, err = c.frames.ReadBody(); err != nil {
-		tooLarge, ok := errors.AsType[*stompwire.BodyTooLargeError](err)
+		tooLarge, ok := errors.AsType[*stomp.BodyTooLargeError](err)
 		if !ok {
 			return err
 		}
@@ -73,7 +73,7 @@ func (c *conn) onMessage(head *stompwire.Head) error {
 
 // skipMessage passes over a MESSAGE that no consumer awaits. One of any size can still be on its
 // way to a subscription that has ended, so only a connection that has had none refuses it.
-func (c *conn) skipMessage(head *stompwire.Head) error {
+func (c *conn) skipMessage(head *stomp.Head) error {
 	if head.ContentLength <= c.maxBody {
 		return nil
 	}
@@ -82,12 +82,12 @@ func (c *conn) skipMessage(head *stompwire.Head) error {
 	if c.subscriptions > 0 {
 		return nil
 	}
-	return &stompwire.BodyTooLargeError{Size: head.ContentLength, Limit: c.maxBody}
+	return &stomp.BodyTooLargeError{Size: head.ContentLength, Limit: c.maxBody}
 }
 
 // frameSize returns the length of a frame, less its escapes, given how much of its
 // body was kept.
-func frameSize(head *stompwire.Head, body int) int {
+func frameSize(head *stomp.Head, body int) int {
 	size := len(head.Command) + len("\n\n\x00") + max(head.ContentLength, body)
 	for _, f := range head.Fields {
 		size += len(f.Name) + len(":\n") + len(f.Value)
@@ -96,7 +96,7 @@ func frameSize(head *stompwire.Head, body int) int {
 }
 
 // decode reads a MESSAGE's headers. All its strings share one allocation.
-func (k *consumer) decode(head *stompwire.Head) *message {
+func (k *consumer) decode(head *stomp.Head) *message {
 	var all strings.Builder
 	size := 0
 	for _, f := range head.Fields {
@@ -194,7 +194,7 @@ func (k *consumer) finish(m *message) {
 	property.MarkReceived(&m.Message)
 }
 
-func (k *consumer) decodeOther(m *message, f stompwire.Field, keep func([]byte) string) {
+func (k *consumer) decodeOther(m *message, f stomp.Field, keep func([]byte) string) {
 	d := k.conn.dialect
 	if instead, reserved := d.reserved[string(f.Name)]; reserved {
 		if string(f.Name) == timestampHeader {

@@ -8,8 +8,8 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // A Dialect is one broker's variety of STOMP.
@@ -78,7 +78,7 @@ type dialect struct {
 	// escaped header line. Zero is no limit.
 	maxShort, maxLine int
 	// release, if set, returns what depends on the broker's version, which is zero if it is unknown.
-	release func(stompsock.Version) release
+	release func(stomp.Version) release
 
 	// reserved maps each header that an application may not set to what it
 	// should use instead. None of them shows in a delivery's Header, and nor do

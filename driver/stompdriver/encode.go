@@ -11,9 +11,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/property"
 	"github.com/brokerpool/brokerpool/internal/scalar"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // These limits are below those of all the known brokers, which answer a head
@@ -29,7 +28,7 @@ const (
 func (p *producer) appendProperties(b []byte, m *driver.Message, size int64) (_ []byte, err error) {
 	c, d := p.conn, p.conn.dialect
 	if !m.Text || !d.textOmitsLength || int64(len(m.Body)) != size || bytes.IndexByte(m.Body, 0) >= 0 || !utf8.Valid(m.Body) {
-		b = stompwire.AppendIntField(b, frame.ContentLength, size)
+		b = stomp.AppendIntField(b, frame.ContentLength, size)
 	}
 	// Never "persistent:false", with which RabbitMQ declares an exclusive queue.
 	if m.Guarantee == driver.Durable {
@@ -48,7 +47,7 @@ func (p *producer) appendProperties(b []byte, m *driver.Message, size int64) (_ 
 	if m.Mandatory && !p.certain {
 		return nil, unsupported("Mandatory: %s confirms a message for this destination even if no queue takes it", d.name)
 	}
-	standard := m.Original != nil || property.Any(m)
+	standard := m.Original != nil || m.HasProperties()
 	if standard {
 		if b, err = c.appendStandardProperties(b, m); err != nil {
 			return nil, err
@@ -69,21 +68,21 @@ func (c *conn) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
 		case d.maxPriority == 0:
 			return nil, unsupported("%s has no Priority", d.name)
 		}
-		b = stompwire.AppendIntField(b, priorityHeader, int64(*m.Priority))
+		b = stomp.AppendIntField(b, priorityHeader, int64(*m.Priority))
 	}
 	if m.TTL > 0 {
 		if d.expiry == nil {
 			return nil, unsupported("%s has no TTL", d.name)
 		}
 		name, value := d.expiry(m.TTL)
-		b = stompwire.AppendIntField(b, name, value)
+		b = stomp.AppendIntField(b, name, value)
 	}
 	if m.Delay > 0 {
 		name, err := d.delay(c.cfg)
 		if err != nil {
 			return nil, err
 		}
-		b = stompwire.AppendIntField(b, name, millis(m.Delay))
+		b = stomp.AppendIntField(b, name, millis(m.Delay))
 	}
 	return b, nil
 }
@@ -164,7 +163,7 @@ func (c *conn) appendChecked(b []byte, name, value string) ([]byte, error) {
 	}
 	start := len(b)
 	if len(value) <= maxHeadSize {
-		b = stompwire.AppendField(b, c.escaping, name, value)
+		b = stomp.AppendField(b, c.escaping, name, value)
 	}
 	limit := maxHeadSize
 	if c.dialect.maxLine > 0 {

@@ -11,9 +11,8 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/failover"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // unsendable is what no broker takes in a CONNECT header.
@@ -24,7 +23,7 @@ const clientIDHeader = "client-id"
 // handshake logs in. The specification says that CONNECT is not escaped, but
 // ActiveMQ and RabbitMQ unescape it, and which broker this is shows only
 // afterwards. A raw colon suits them all; for a backslash it tries both ways.
-func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, opts driver.ConnectOptions) (*conn, error) {
+func (c *Connector) handshake(ctx context.Context, a *dial.Attempt, opts driver.ConnectOptions) (*conn, error) {
 	login := a.Endpoint.Credentials
 	fields := []field{
 		{frame.Host, cmp.Or(c.cfg.VirtualHost, a.Endpoint.VirtualHost, "/")},
@@ -55,34 +54,34 @@ func (c *Connector) handshake(ctx context.Context, a *failover.Attempt, opts dri
 }
 
 func connectFrame(fields []field, escape bool, cfg Config) []byte {
-	b := stompwire.AppendCommand(nil, frame.CONNECT)
-	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.AcceptVersion, "1.0,1.1,1.2")
+	b := stomp.AppendCommand(nil, frame.CONNECT)
+	b = stomp.AppendField(b, stomp.NoEscaping, frame.AcceptVersion, "1.0,1.1,1.2")
 	receive := cfg.HeartBeat
 	if d := dialects[cfg.Dialect]; d == nil || d.blocksSilently {
 		receive = min(receive, alarmBeat)
 	}
-	b = stompwire.AppendField(b, stompwire.NoEscaping, frame.HeartBeat, stompsock.Offer(cfg.HeartBeat, receive))
+	b = stomp.AppendField(b, stomp.NoEscaping, frame.HeartBeat, stomp.Offer(cfg.HeartBeat, receive))
 	for _, f := range fields {
 		if escape {
 			f.value = strings.ReplaceAll(f.value, `\`, `\\`)
 		}
 		if f.value != "" {
-			b = stompwire.AppendField(b, stompwire.NoEscaping, f.name, f.value)
+			b = stomp.AppendField(b, stomp.NoEscaping, f.name, f.value)
 		}
 	}
-	return stompwire.AppendBody(b, "")
+	return stomp.AppendBody(b, "")
 }
 
 // login returns a connection that has been started.
-func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []byte) (*conn, error) {
+func (c *Connector) login(ctx context.Context, a *dial.Attempt, connect []byte) (*conn, error) {
 	conn, connected, err := c.open(ctx, a, connect)
 	if err != nil {
 		return nil, err
 	}
-	product, version := stompsock.Identify(conn.server)
+	product, version := stomp.Identify(conn.server)
 	if c.cfg.Dialect == Auto && conn.server == "" && artemisSession.MatchString(connected.session) {
 		if known, ok := c.unnamed.Load(a.Endpoint.Host); ok {
-			product = known.(stompsock.Product)
+			product = known.(stomp.Product)
 		} else {
 			var lasting bool
 			product, lasting, err = conn.askWhichProduct()
@@ -99,7 +98,7 @@ func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []by
 	}
 	d := dialects[cmp.Or(c.cfg.Dialect, Dialect(product), Plain)]
 	if dialects[Dialect(product)] != d {
-		version = stompsock.Version{} // it is a proxy's, or another product's
+		version = stomp.Version{} // it is a proxy's, or another product's
 	}
 	conn.aliases, conn.redial = &c.aliases, c.redialer(a)
 	conn.rollback = c.rollbackAnswers.checkFor(a.Endpoint.Host, connected.session)
@@ -110,12 +109,12 @@ func (c *Connector) login(ctx context.Context, a *failover.Attempt, connect []by
 // A connectedFrame is what CONNECTED says, apart from the broker's name.
 type connectedFrame struct {
 	session  string
-	escaping stompwire.Escaping
-	beats    stompsock.HeartBeats
+	escaping stomp.Escaping
+	beats    stomp.HeartBeats
 }
 
 // open dials, writes CONNECT and reads the answer.
-func (c *Connector) open(ctx context.Context, a *failover.Attempt, connect []byte) (_ *conn, _ *connectedFrame, err error) {
+func (c *Connector) open(ctx context.Context, a *dial.Attempt, connect []byte) (_ *conn, _ *connectedFrame, err error) {
 	socket, err := a.Dial(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -131,26 +130,26 @@ func (c *Connector) open(ctx context.Context, a *failover.Attempt, connect []byt
 	conn := newConn(socket, &c.cfg)
 	head, err := conn.frames.ReadHead()
 	switch {
-	case errors.Is(err, stompwire.ErrNotSTOMP):
+	case errors.Is(err, stomp.ErrNotSTOMP):
 		return nil, nil, fmt.Errorf("%w address: %w", driver.ErrInvalid, err)
 	case err != nil:
 		return nil, nil, fmt.Errorf("read the answer to CONNECT: %w", err)
 	case head.Command == frame.ERROR:
-		words, _ := stompsock.ReadWords(conn.frames, head)
+		words, _ := stomp.ReadErrorText(conn.frames, head)
 		return nil, nil, refusal(words)
 	case head.Command != frame.CONNECTED:
 		return nil, nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
 	}
 
-	beats, err := stompsock.Negotiate(c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
+	beats, err := stomp.Negotiate(c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
 	if err != nil {
 		return nil, nil, err
 	}
 	conn.server = string(head.Get(frame.Server))
-	return conn, &connectedFrame{string(head.Get(frame.Session)), stompwire.EscapingFor(string(head.Get(frame.Version))), beats}, nil
+	return conn, &connectedFrame{string(head.Get(frame.Session)), stomp.EscapingFor(string(head.Get(frame.Version))), beats}, nil
 }
 
-func (c *Connector) redialer(a *failover.Attempt) func(context.Context) (*conn, error) {
+func (c *Connector) redialer(a *dial.Attempt) func(context.Context) (*conn, error) {
 	same := a.Dialer()
 	return func(ctx context.Context) (*conn, error) { return c.connect(ctx, same, driver.ConnectOptions{}) }
 }

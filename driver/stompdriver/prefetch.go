@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/prefetch"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 )
 
 var errWorn = errors.New("the connection has had so many subscriptions that it is replaced, to free what the broker keeps for each")

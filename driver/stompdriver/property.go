@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // Headers that carry a property on more than one broker.
@@ -118,11 +118,11 @@ func (c *conn) appendStandardProperties(b []byte, m *driver.Message) (_ []byte, 
 	switch {
 	case err != nil, m.Timestamp.IsZero():
 	case p.assignsTimestamp, p.timestampUnit == 0:
-		b = stompwire.AppendIntField(b, ownTimestampHeader, m.Timestamp.UnixMilli())
+		b = stomp.AppendIntField(b, ownTimestampHeader, m.Timestamp.UnixMilli())
 	case p.timestampUnit == time.Second:
-		b = stompwire.AppendIntField(b, timestampHeader, m.Timestamp.Unix())
+		b = stomp.AppendIntField(b, timestampHeader, m.Timestamp.Unix())
 	default:
-		b = stompwire.AppendIntField(b, timestampHeader, m.Timestamp.UnixMilli())
+		b = stomp.AppendIntField(b, timestampHeader, m.Timestamp.UnixMilli())
 	}
 	return b, err
 }

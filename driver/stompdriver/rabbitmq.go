@@ -11,10 +11,10 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/property"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
+	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -111,7 +111,7 @@ var rabbitMQ = dialect{
 }
 
 // rabbitMQRelease has limits past which the connection closes with no ERROR.
-func rabbitMQRelease(v stompsock.Version) (r release) {
+func rabbitMQRelease(v stomp.Version) (r release) {
 	if v.Major >= 4 {
 		r.maxFrame = 4 << 20
 	}

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // RabbitMQ confirms a SEND that no queue takes, and its STOMP plugin declares a queue only the
@@ -118,7 +118,7 @@ func (s *session) ensureQueue(ctx context.Context, name string, arguments func()
 		s.closed.Store(true) // the pool then makes another connection
 		return nil, errSessionClosed
 	}
-	if fits && c.escaping == stompwire.Escaping12 && len(spelling) <= rabbitMQShort && dropsLineBreaks.MatchString(c.server) {
+	if fits && c.escaping == stomp.Escaping12 && len(spelling) <= rabbitMQShort && dropsLineBreaks.MatchString(c.server) {
 		return d.Arguments, c.post(func(b []byte) []byte { return c.appendDeclareLocked(b, spelling, d) })
 	}
 	if err := c.declare(ctx, name, d); !rabbitroute.Differs(err) {

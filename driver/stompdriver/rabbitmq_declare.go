@@ -10,10 +10,10 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/rabbitroute"
 	"github.com/brokerpool/brokerpool/internal/scalar"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // rabbitMQQueueName returns the name of the queue d, as the STOMP plugin reads it.
@@ -34,14 +34,14 @@ func rabbitMQExisting(d driver.Destination) driver.Destination {
 func (c *conn) appendDeclareLocked(b []byte, queue string, d rabbitroute.Declaration) []byte {
 	id := c.nextIDLocked()
 	b = appendTxFrame(b, frame.BEGIN, id, 0)
-	b = c.appendFields(stompwire.AppendCommand(b, frame.SEND), []field{
+	b = c.appendFields(stomp.AppendCommand(b, frame.SEND), []field{
 		{frame.Destination, rabbitMQPath(driver.Destination{Kind: driver.Queue, Name: queue})},
 		{"durable", strconv.FormatBool(d.Durable)}, {"auto-delete", strconv.FormatBool(d.AutoDelete)},
 	})
 	for name, value := range d.Arguments {
-		b = stompwire.AppendField(b, c.escaping, name, scalar.Text(value))
+		b = stomp.AppendField(b, c.escaping, name, scalar.Text(value))
 	}
-	b = stompwire.AppendBody(appendID(b, frame.Transaction, id), "")
+	b = stomp.AppendBody(appendID(b, frame.Transaction, id), "")
 	return appendTxFrame(b, frame.ABORT, id, 0)
 }
 
@@ -76,9 +76,9 @@ func (c *conn) ask(ctx context.Context, frames func(other *conn, b []byte, recei
 // that does not exist follows, whose receipt does.
 func (c *conn) declare(ctx context.Context, queue string, d rabbitroute.Declaration) error {
 	return c.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
-		b = stompwire.AppendCommand(other.appendDeclareLocked(b, queue, d), frame.SEND)
-		b = stompwire.AppendField(b, other.escaping, frame.Destination, "/amq/queue/brokerpool.nowhere."+rand.Text())
-		return stompwire.AppendBody(appendID(b, frame.Receipt, receipt), "")
+		b = stomp.AppendCommand(other.appendDeclareLocked(b, queue, d), frame.SEND)
+		b = stomp.AppendField(b, other.escaping, frame.Destination, "/amq/queue/brokerpool.nowhere."+rand.Text())
+		return stomp.AppendBody(appendID(b, frame.Receipt, receipt), "")
 	})
 }
 

@@ -13,9 +13,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 var errBrokerClosed = errors.New("the broker closed the connection")
@@ -39,7 +37,7 @@ func (c *conn) readLoop() error {
 			verdicts = c.onReceipt(verdicts[:0], head)
 		case head.Command == frame.ERROR:
 			var words string
-			words, err = stompsock.ReadWords(c.frames, head)
+			words, err = stomp.ReadErrorText(c.frames, head)
 			var body []byte
 			if err == nil {
 				body, _ = c.frames.PeekBody() // it fails only for one that is too large to keep
@@ -48,7 +46,7 @@ func (c *conn) readLoop() error {
 				c.deliver(c.onError(head, errors.New(words), body))
 			}
 		default:
-			err = fmt.Errorf("%w: unexpected %s from the broker", stompwire.ErrMalformed, head.Command)
+			err = fmt.Errorf("%w: unexpected %s from the broker", stomp.ErrMalformed, head.Command)
 		}
 		switch {
 		case errors.Is(err, io.EOF):
@@ -60,7 +58,7 @@ func (c *conn) readLoop() error {
 }
 
 // answeredLocked returns what the frame's receipt-id refers to, or nil.
-func (c *conn) answeredLocked(head *stompwire.Head) *pending {
+func (c *conn) answeredLocked(head *stomp.Head) *pending {
 	id, err := strconv.ParseUint(string(head.Get(frame.ReceiptId)), 10, 64)
 	if err != nil || id > c.written {
 		return nil
@@ -68,7 +66,7 @@ func (c *conn) answeredLocked(head *stompwire.Head) *pending {
 	return c.pending[id]
 }
 
-func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
+func (c *conn) onReceipt(verdicts []verdict, head *stomp.Head) []verdict {
 	c.alarm.noteReceipt()
 	c.mu.Lock()
 	switch p := c.answeredLocked(head); {
@@ -99,9 +97,9 @@ func (c *conn) onReceipt(verdicts []verdict, head *stompwire.Head) []verdict {
 
 // onError gives an ERROR to the frame that it names. One that names none is
 // never guessed at: all that it might mean get an unknown outcome.
-func (c *conn) onError(head *stompwire.Head, words error, body []byte) (verdicts []verdict) {
+func (c *conn) onError(head *stomp.Head, words error, body []byte) (verdicts []verdict) {
 	if k := c.consumer.Load(); k != nil && k.adding.Load() && c.dialect.limitsConsumers {
-		words = fmt.Errorf("%w: %w", prefetch.ErrNeedsFixed, words)
+		words = fmt.Errorf("%w: %w", fault.ErrNeedsFixedPrefetch, words)
 	}
 	if missingDestination.MatchString(words.Error()) {
 		words = fault.Mark(words, driver.ErrDestinationGone)

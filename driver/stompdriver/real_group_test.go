@@ -9,7 +9,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func TestRealActiveMQThatCommitsOverARefusalConfirmsNoRefusedMessage(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func limitedURL(b *realbroker.Broker) string {

@@ -9,7 +9,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // When ActiveMQ refuses a SEND that is in a transaction and asks for no receipt, it normally refuses
@@ -71,7 +71,7 @@ func (c *conn) askAboutRollbackLocked() {
 	b := appendTxFrame(c.batch.buf, frame.BEGIN, p.id, 0)
 	// A broker that creates the queue (allowTempAutoCreationOnSend) drops the message as expired.
 	b = c.appendFields(append(b, sendLine...), []field{{frame.Destination, "/remote-temp-queue/" + rollbackCheckQueue}, {expiresHeader, "1"}})
-	b = stompwire.AppendBody(appendID(b, frame.Transaction, p.id), "")
+	b = stomp.AppendBody(appendID(b, frame.Transaction, p.id), "")
 	c.batch.buf = appendTxFrame(b, frame.COMMIT, p.id, p.id)
 }
 

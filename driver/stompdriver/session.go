@@ -8,7 +8,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/inflight"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 var errSessionClosed = fmt.Errorf("session is %w", driver.ErrClosed)
@@ -50,7 +50,7 @@ func (s *session) Declare(_ context.Context, d driver.Destination) error {
 // appendFields appends the fields.
 func (c *conn) appendFields(b []byte, fields []field) []byte {
 	for _, f := range fields {
-		b = stompwire.AppendField(b, c.escaping, f.name, f.value)
+		b = stomp.AppendField(b, c.escaping, f.name, f.value)
 	}
 	return b
 }
@@ -61,5 +61,5 @@ func withValues(fields []field) []field {
 }
 
 func appendID(b []byte, name string, id uint64) []byte {
-	return stompwire.AppendIntField(b, name, int64(id))
+	return stomp.AppendIntField(b, name, int64(id))
 }

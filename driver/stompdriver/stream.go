@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/failover"
+	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -19,7 +19,7 @@ const streamChunk = 256 << 10
 
 var (
 	frameEnd       = []byte{0}
-	errStreamBroke = fault.Mark(errors.New("a large message was abandoned midway"), failover.ErrAbandoned)
+	errStreamBroke = fault.Mark(errors.New("a large message was abandoned midway"), dial.ErrAbandoned)
 )
 
 // SendStream implements driver.Streamer. The connection is free for others until the body's first

@@ -11,7 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 var errTxEnded = invalid("the transaction has ended, or belongs to another connection")
@@ -231,9 +231,9 @@ func (t *tx) forget(committed bool) {
 
 // appendTxFrame appends BEGIN, COMMIT or ABORT, with a receipt unless that is 0.
 func appendTxFrame(b []byte, command string, id, receipt uint64) []byte {
-	b = appendID(stompwire.AppendCommand(b, command), frame.Transaction, id)
+	b = appendID(stomp.AppendCommand(b, command), frame.Transaction, id)
 	if receipt != 0 {
 		b = appendID(b, frame.Receipt, receipt)
 	}
-	return stompwire.AppendBody(b, "")
+	return stomp.AppendBody(b, "")
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompsock"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // With disableStompServerHeader, Artemis does not name itself. Spoken to in plain STOMP, it would
@@ -21,23 +21,23 @@ var artemisSession = regexp.MustCompile(`^[0-9a-f]{8}$`)
 // askWhichProduct commits a transaction that was never begun, which Artemis refuses with an error
 // code of its own. c has not been started, and is of no use afterwards. lasting is false if the
 // broker only closed the connection, which may have had another reason.
-func (c *conn) askWhichProduct() (product stompsock.Product, lasting bool, err error) {
+func (c *conn) askWhichProduct() (product stomp.Product, lasting bool, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("the broker does not name itself, and asking failed; set stompdriver.Config.Dialect: %w", err)
 		}
 	}()
 	if _, err := c.socket.Write(appendTxFrame(nil, frame.COMMIT, 1, 1)); err != nil {
-		return stompsock.Unknown, false, err
+		return stomp.Unknown, false, err
 	}
 	head, err := c.frames.ReadHead()
 	switch {
 	case errors.Is(err, io.EOF):
-		return stompsock.Unknown, false, nil
+		return stomp.Unknown, false, nil
 	case err != nil:
-		return stompsock.Unknown, false, err
+		return stomp.Unknown, false, err
 	case head.Command == frame.ERROR && strings.HasPrefix(string(head.Get(frame.Message)), "AMQ339"):
-		return stompsock.Artemis, true, nil
+		return stomp.Artemis, true, nil
 	}
-	return stompsock.Unknown, true, nil
+	return stomp.Unknown, true, nil
 }

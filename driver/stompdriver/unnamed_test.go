@@ -7,8 +7,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/realbroker"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func TestABrokerWithNoServerHeaderIsArtemisOnlyIfItAnswersAsArtemisDoes(t *testing.T) {

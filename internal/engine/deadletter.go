@@ -10,7 +10,6 @@ import (
 	"unicode"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/deadname"
 )
 
 // The headers that a dead letter gains. Package pool exports and documents them.
@@ -43,7 +42,7 @@ type plainDeadLetterer struct{ driver.Session }
 func (plainDeadLetterer) IsQueue(d driver.Destination) bool { return d.Kind != driver.Topic }
 
 func (plainDeadLetterer) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
-	return cmp.Or(wanted, deadname.Default(from)), nil
+	return cmp.Or(wanted, driver.DefaultDeadLetterQueue(from)), nil
 }
 
 func (s plainDeadLetterer) OpenDeadLetters(ctx context.Context, _, queue driver.Destination) (driver.Producer, error) {

@@ -228,7 +228,14 @@ func (r *Receiver) Close(ctx context.Context) (err error) {
 // Recycle lets the driver use m.Delivery and m.Ack for another message. The caller has
 // acknowledged m outside a transaction, and has given neither of the two to the application.
 func (m Received) Recycle() {
-	if r, ok := m.Ack.(interface{ RecycleDelivery() }); ok {
-		r.RecycleDelivery()
+	if r, ok := m.Ack.(driver.Recycler); ok {
+		r.Recycle()
+	}
+}
+
+// Postpone tells a driver.Postponer that its message will stay unsettled for long.
+func Postpone(ack driver.Acknowledger) {
+	if p, ok := ack.(driver.Postponer); ok {
+		p.Postpone()
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 const (
@@ -50,7 +49,7 @@ func (r *Receiver) admit(ctx context.Context, m Received) bool {
 			return false
 		}
 	}
-	if prefetch.Suspect(m.Delivery) {
+	if m.Delivery.Suspect() {
 		if n, ok := r.logs.suspect.Allow(); ok {
 			r.log.Warn("a message keeps coming back, and the broker may drop it at its delivery limit",
 				zap.String("id", m.ID), zap.Int("delivery_count", m.DeliveryCount), zap.Int64("times", n))
@@ -93,7 +92,7 @@ func (r *Receiver) startMove(m Received, callerGone <-chan struct{}) <-chan bool
 		}
 		moved := r.move(ctx, m)
 		if !moved {
-			prefetch.SetAside(m.Ack)
+			Postpone(m.Ack)
 		}
 		s.firstTries.End(firstTry)
 		close(tried)
@@ -117,7 +116,7 @@ func (r *Receiver) move(ctx context.Context, m Received) bool {
 	reason := overLimit{earlier, m.Sub.maxDeliveries}
 	move, err := m.DeadLetter(ctx, reason, earlier)
 	if errors.Is(err, ErrNoWholeCopy) && m.storePartial(ctx, reason, earlier, err) == nil {
-		prefetch.SetAside(m.Ack)
+		Postpone(m.Ack)
 		if n, ok := r.logs.move.Allow(); ok {
 			r.log.Error("stored a partial copy of a message that the broker may drop at its delivery limit; it stays unacknowledged",
 				zap.Int("delivery_count", m.DeliveryCount), zap.Error(err), zap.Int64("times", n))
@@ -147,8 +146,8 @@ func (r *Receiver) move(ctx context.Context, m Received) bool {
 
 // countsUnreceived reports whether closing c costs a delivery to a message that Receive has not returned.
 func countsUnreceived(c driver.Consumer) bool {
-	f, ok := c.(interface{ ForgivesUnreceived() bool })
-	return deliveryLimit(c) > 0 && (!ok || !f.ForgivesUnreceived())
+	f, ok := c.(driver.Releaser)
+	return deliveryLimit(c) > 0 && (!ok || !f.ReleasesPrefetched())
 }
 
 // finishMoves lets the moves that are under way end before s does. A subscription that

@@ -8,8 +8,8 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/deadname"
-	"github.com/brokerpool/brokerpool/internal/property"
+	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
 // Defaults for a subscription's prefetch.
@@ -161,9 +161,9 @@ func (c ConsumerConfig) deadLetters(from driver.Destination) (dead driver.Destin
 	case err != nil:
 		err = fmt.Errorf("config DeadLetterDestination: %w", err)
 	case dead.Kind == driver.Topic:
-		err = deadname.NotAQueue(dead)
+		err = fault.NotAQueue(dead)
 	case dead == from:
-		err = deadname.Mixes(from, dead)
+		err = fault.SharesTraffic(from, dead)
 	}
 	return dead, err
 }
@@ -178,7 +178,7 @@ func (c ConsumerConfig) arguments() (*driver.Header, error) {
 		return nil, fmt.Errorf("config Arguments: %w", err)
 	}
 	m.Header = maps.Clone(m.Header)
-	property.Unshare(m.Header)
+	scalar.Unshare(m.Header)
 	return &m.Header, nil
 }
 

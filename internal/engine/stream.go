@@ -10,7 +10,6 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 // A sourceKind says whether a destination is a stream. An offset on a message does not
@@ -249,8 +248,8 @@ func (a *streamAck) Ack(ctx context.Context, tx driver.Tx) error {
 	return nil
 }
 
-// SetAside is for prefetch.SetAside.
-func (a *streamAck) SetAside() { prefetch.SetAside(a.credit) }
+// Postpone implements driver.Postponer.
+func (a *streamAck) Postpone() { Postpone(a.credit) }
 
 // Requeue subscribes again, since a stream delivers nothing twice to one subscription.
 func (a *streamAck) Requeue(context.Context) error {

@@ -12,7 +12,6 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 // subscribeGrace is how long a subscription that is being made gets once its Receiver
@@ -125,7 +124,7 @@ func (r *subscriber) noteEnd(s *Subscription) {
 	if s.cause == nil {
 		return
 	}
-	r.fixed = r.fixed || errors.Is(s.cause, prefetch.ErrNeedsFixed)
+	r.fixed = r.fixed || errors.Is(s.cause, fault.ErrNeedsFixedPrefetch)
 	if !r.source.Replies && !Permanent(s.cause) && !r.stopped.begun() {
 		r.log.Warn("subscription lost", zap.Error(s.cause))
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/inflight"
-	"github.com/brokerpool/brokerpool/internal/prefetch"
 )
 
 var errSubscriptionEnded = fmt.Errorf("subscription is %w, and what it left unsettled is delivered again", driver.ErrClosed)
@@ -101,7 +100,7 @@ func (s *Subscription) receive(ctx context.Context) (Received, error) {
 	}
 	if d.Err != nil {
 		d.Err = fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
-		prefetch.SetAside(ack)
+		Postpone(ack)
 		if s.parked.Add(1) >= int64(s.prefetch) {
 			return Received{}, fmt.Errorf("%w; such messages fill the prefetch, so no other can come", d.Err)
 		}

@@ -4,13 +4,12 @@ import (
 	"fmt"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/property"
 )
 
 // checkCarried refuses what a driver that is no WholeCarrier may ignore. A received message
 // passes with its properties, since the driver that filled them in knows them.
 func (p *Pool) checkCarried(m *driver.Message) error {
-	if m.Mandatory || m.Original == nil && property.Any(m) {
+	if m.Mandatory || m.Original == nil && m.HasProperties() {
 		return p.mayIgnore("MessageID, Type, Timestamp, AppID, ContentEncoding, GroupID and Mandatory")
 	}
 	return nil

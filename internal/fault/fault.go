@@ -98,3 +98,7 @@ var ErrStillAlive = errors.New("the broker still sends heart-beats")
 // ErrRedial marks a refused subscription that the driver will ask for in another way, if it is
 // tried again on a new connection.
 var ErrRedial = errors.New("try again on a new connection")
+
+// ErrNeedsFixedPrefetch ends a consumer whose queue allows no change of prefetch.
+// The next one should have FixedPrefetch.
+var ErrNeedsFixedPrefetch = errors.New("this queue allows no change of prefetch, so all of Prefetch is taken from now on")

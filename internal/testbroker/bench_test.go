@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // These benchmarks use ready-made frames on a bare socket, to find the broker's own ceiling.
@@ -65,11 +65,11 @@ func BenchmarkDeliverAndAck(b *testing.B) {
 	producer.do(frame.DISCONNECT)
 	c := connect(b, broker)
 	var acks []byte
-	c.reader = stompwire.NewReader(readerFunc(func(p []byte) (int, error) {
+	c.reader = stomp.NewReader(readerFunc(func(p []byte) (int, error) {
 		c.writeRaw(acks)
 		acks = acks[:0]
 		return c.conn.Read(p)
-	}), stompwire.Limits{})
+	}), stomp.Limits{})
 	b.ReportAllocs()
 	b.ResetTimer()
 	c.write(frame.SUBSCRIBE, "", frame.Id, "s", frame.Destination, "q", frame.Ack, individual)
@@ -78,8 +78,8 @@ func BenchmarkDeliverAndAck(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		acks = stompwire.AppendCommand(acks, frame.ACK)
-		acks = stompwire.AppendBody(stompwire.AppendField(acks, c.escaping, frame.Id, h.Get(frame.Ack)), "")
+		acks = stomp.AppendCommand(acks, frame.ACK)
+		acks = stomp.AppendBody(stomp.AppendField(acks, c.escaping, frame.Id, h.Get(frame.Ack)), "")
 	}
 	acks = append(acks, c.encode(frame.DISCONNECT, "", frame.Receipt, "r")...)
 	c.receipt("r")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // Consumers move messages from one queue to another in transactions, and abort,
@@ -68,7 +68,7 @@ func moveSome(b *Broker, random *rand.Rand) bool {
 	}
 	defer conn.Close()
 	wire := "CONNECT\naccept-version:1.2\n\n\x00SUBSCRIBE\nid:s\ndestination:in\nack:client-individual\nprefetch-count:5\n\n\x00"
-	for r := stompwire.NewReader(conn, stompwire.Limits{}); ; {
+	for r := stomp.NewReader(conn, stomp.Limits{}); ; {
 		if random.IntN(20) == 0 {
 			_, _ = conn.Write([]byte(wire[:random.IntN(len(wire)+1)]))
 			return true

@@ -13,7 +13,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 	"go.uber.org/goleak"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -73,8 +73,8 @@ func wantStored(t testing.TB, b *Broker, dest string, want ...string) {
 type client struct {
 	t        testing.TB
 	conn     net.Conn
-	reader   *stompwire.Reader
-	escaping stompwire.Escaping
+	reader   *stomp.Reader
+	escaping stomp.Escaping
 	early    []*Frame // messages that arrived ahead of a receipt
 }
 
@@ -84,7 +84,7 @@ func dial(t testing.TB, b *Broker) *client {
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
-	return &client{t: t, conn: conn, reader: stompwire.NewReader(conn, stompwire.Limits{})}
+	return &client{t: t, conn: conn, reader: stomp.NewReader(conn, stomp.Limits{})}
 }
 
 // connect logs in with STOMP 1.2, unless the header says otherwise.
@@ -92,7 +92,7 @@ func connect(t testing.TB, b *Broker, header ...string) *client {
 	t.Helper()
 	c := dial(t, b)
 	c.write(frame.CONNECT, "", append(header, frame.AcceptVersion, "1.2")...)
-	c.escaping = stompwire.EscapingFor(c.expect(frame.CONNECTED).Header.Get(frame.Version))
+	c.escaping = stomp.EscapingFor(c.expect(frame.CONNECTED).Header.Get(frame.Version))
 	c.reader.SetEscaping(c.escaping)
 	return c
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // lingerTimeout bounds how long a connection that is ending waits for its client.
@@ -37,7 +37,7 @@ type Conn struct {
 
 	// Only the reader goroutine uses these.
 	source    io.Reader // the stream, perhaps through a delay line
-	reader    *stompwire.Reader
+	reader    *stomp.Reader
 	connected bool
 	idle      bool // between frames
 	refused   bool // the last reply is a fatal ERROR
@@ -48,7 +48,7 @@ type Conn struct {
 	routes    routeCache
 
 	// The reader sets this under Broker.mu.
-	escaping stompwire.Escaping
+	escaping stomp.Escaping
 
 	// Broker.mu guards these.
 	out          outbox
@@ -120,15 +120,15 @@ func (c *Conn) serve() {
 		c.b.wg.Go(func() { <-c.done; line.close() })
 		c.source = line
 	}
-	c.reader = stompwire.NewReader(readerFunc(c.readInput), stompwire.Limits{BodyBytes: c.b.cfg.MaxBodyBytes})
-	c.reader.SetEscaping(stompwire.NoEscaping)
+	c.reader = stomp.NewReader(readerFunc(c.readInput), stomp.Limits{BodyBytes: c.b.cfg.MaxBodyBytes})
+	c.reader.SetEscaping(stomp.NoEscaping)
 
 	var err error
 	for err == nil {
 		err = c.serveFrame()
 	}
-	if _, tooLarge := errors.AsType[*stompwire.BodyTooLargeError](err); tooLarge ||
-		errors.Is(err, stompwire.ErrNotSTOMP) || errors.Is(err, stompwire.ErrMalformed) || errors.Is(err, stompwire.ErrHeadTooLarge) {
+	if _, tooLarge := errors.AsType[*stomp.BodyTooLargeError](err); tooLarge ||
+		errors.Is(err, stomp.ErrNotSTOMP) || errors.Is(err, stomp.ErrMalformed) || errors.Is(err, stomp.ErrHeadTooLarge) {
 		_ = c.refuse(&refusal{text: err.Error(), then: hangUp}, nil)
 	}
 	c.finish()
@@ -167,7 +167,7 @@ func (c *Conn) serveFrame() error {
 
 // request is a frame from the client.
 type request struct {
-	*stompwire.Head
+	*stomp.Head
 	body    []byte // the request's own from largeBody bytes on; a smaller one ends with the frame
 	size    int    // of the body
 	skipped bool   // the body was not read, since nobody would get it

@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -54,7 +54,7 @@ func (c *Conn) connect(req *request) error {
 		b.clientIDs[id], c.clientID = struct{}{}, id
 	}
 
-	c.connected, c.escaping = true, stompwire.EscapingFor(version)
+	c.connected, c.escaping = true, stomp.EscapingFor(version)
 	c.reader.SetEscaping(c.escaping)
 	if beats.fromClient > 0 {
 		c.silence.Store(int64(max(3*beats.fromClient, minSilence)))
@@ -64,12 +64,12 @@ func (c *Conn) connect(req *request) error {
 		b.wg.Go(func() { c.beat(beats.toClient) })
 	}
 
-	out := stompwire.AppendCommand(c.replies, frame.CONNECTED)
-	out = stompwire.AppendField(out, stompwire.NoEscaping, frame.Version, version)
-	out = stompwire.AppendField(out, stompwire.NoEscaping, frame.Server, b.cfg.Server)
-	out = stompwire.AppendField(out, stompwire.NoEscaping, frame.HeartBeat, cmp.Or(beats.answer, "0,0"))
-	out = stompwire.AppendIntField(out, frame.Session, c.id)
-	c.replies = stompwire.AppendBody(out, "")
+	out := stomp.AppendCommand(c.replies, frame.CONNECTED)
+	out = stomp.AppendField(out, stomp.NoEscaping, frame.Version, version)
+	out = stomp.AppendField(out, stomp.NoEscaping, frame.Server, b.cfg.Server)
+	out = stomp.AppendField(out, stomp.NoEscaping, frame.HeartBeat, cmp.Or(beats.answer, "0,0"))
+	out = stomp.AppendIntField(out, frame.Session, c.id)
+	c.replies = stomp.AppendBody(out, "")
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // Frame is go-stomp's frame. Its headers are unescaped, but for those of CONNECT and CONNECTED.
@@ -68,7 +68,7 @@ func (fn Interceptor) orNil() *Interceptor {
 	return &fn
 }
 
-func readFrame(r *stompwire.Reader, h *stompwire.Head) (*Frame, error) {
+func readFrame(r *stomp.Reader, h *stomp.Head) (*Frame, error) {
 	f := frame.New(h.Command)
 	for _, field := range h.Fields {
 		f.Header.Add(string(field.Name), string(field.Value))
@@ -80,10 +80,10 @@ func readFrame(r *stompwire.Reader, h *stompwire.Head) (*Frame, error) {
 
 // requestFrom copies f.
 func requestFrom(f *Frame) *request {
-	h := &stompwire.Head{Command: f.Command}
+	h := &stomp.Head{Command: f.Command}
 	for i := range f.Header.Len() {
 		name, value := f.Header.GetAt(i)
-		h.Fields = append(h.Fields, stompwire.Field{Name: []byte(name), Value: []byte(value)})
+		h.Fields = append(h.Fields, stomp.Field{Name: []byte(name), Value: []byte(value)})
 	}
 	return &request{Head: h, body: bytes.Clone(f.Body), size: len(f.Body)}
 }
@@ -107,7 +107,7 @@ func (c *Conn) pause(delay time.Duration, until <-chan struct{}) bool {
 	return true
 }
 
-func (c *Conn) interceptInbound(intercept Interceptor, h *stompwire.Head) error {
+func (c *Conn) interceptInbound(intercept Interceptor, h *stomp.Head) error {
 	f, err := readFrame(c.reader, h)
 	if err != nil {
 		return err
@@ -175,7 +175,7 @@ func (c *Conn) replyLater(reply []byte, a Action) {
 
 // interceptOutbound parses a batch back into frames. That is slow, but leaves
 // the delivery path with no trace of interception.
-func (c *Conn) interceptOutbound(intercept Interceptor, batch *output, e stompwire.Escaping) error {
+func (c *Conn) interceptOutbound(intercept Interceptor, batch *output, e stomp.Escaping) error {
 	var frames bytes.Buffer
 	at := 0
 	for _, in := range batch.inserts {
@@ -201,8 +201,8 @@ func (c *Conn) interceptOutbound(intercept Interceptor, batch *output, e stompwi
 	return c.interceptFrames(intercept, &frames, e)
 }
 
-func (c *Conn) interceptFrames(intercept Interceptor, frames io.Reader, e stompwire.Escaping) error {
-	r := stompwire.NewReader(frames, stompwire.Limits{HeadBytes: math.MaxInt, Fields: math.MaxInt, BodyBytes: math.MaxInt})
+func (c *Conn) interceptFrames(intercept Interceptor, frames io.Reader, e stomp.Escaping) error {
+	r := stomp.NewReader(frames, stomp.Limits{HeadBytes: math.MaxInt, Fields: math.MaxInt, BodyBytes: math.MaxInt})
 	r.SetEscaping(e)
 	for {
 		h, err := r.ReadHead()
@@ -222,7 +222,7 @@ func (c *Conn) interceptFrames(intercept Interceptor, frames io.Reader, e stompw
 	}
 }
 
-func (c *Conn) interceptFrame(intercept Interceptor, f *Frame, e stompwire.Escaping) error {
+func (c *Conn) interceptFrame(intercept Interceptor, f *Frame, e stomp.Escaping) error {
 	a := intercept(c, f)
 	var wire []byte
 	cut := a.CutAfter
@@ -247,17 +247,17 @@ func (c *Conn) interceptFrame(intercept Interceptor, f *Frame, e stompwire.Escap
 	return err
 }
 
-func encode(f *Frame, e stompwire.Escaping) []byte {
+func encode(f *Frame, e stomp.Escaping) []byte {
 	switch f.Command {
 	case HeartBeat:
 		return []byte{'\n'}
 	case frame.CONNECTED:
-		e = stompwire.NoEscaping
+		e = stomp.NoEscaping
 	}
-	wire := stompwire.AppendCommand(nil, f.Command)
+	wire := stomp.AppendCommand(nil, f.Command)
 	for i := range f.Header.Len() {
 		name, value := f.Header.GetAt(i)
-		wire = stompwire.AppendField(wire, e, name, value)
+		wire = stomp.AppendField(wire, e, name, value)
 	}
-	return stompwire.AppendBody(wire, f.Body)
+	return stomp.AppendBody(wire, f.Body)
 }

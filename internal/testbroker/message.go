@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -35,7 +35,7 @@ func byID(x, y *message) int { return cmp.Compare(x.id, y.id) }
 
 // newMessage copies a SEND. Its reply-to is replaced if replyTo is set. scratch is reused.
 func (b *Broker) newMessage(d *destination, req *request, replyTo string, scratch *[]byte) *message {
-	head := stompwire.AppendField((*scratch)[:0], stompwire.Escaping12, frame.Destination, d.label)
+	head := stomp.AppendField((*scratch)[:0], stomp.Escaping12, frame.Destination, d.label)
 	for _, f := range req.Fields {
 		switch string(f.Name) {
 		case frame.Destination, frame.Receipt, frame.Transaction, frame.MessageId, frame.Subscription, frame.Ack, headerRedelivered:
@@ -45,7 +45,7 @@ func (b *Broker) newMessage(d *destination, req *request, replyTo string, scratc
 				f.Value = []byte(replyTo)
 			}
 		}
-		head = stompwire.AppendField(head, stompwire.Escaping12, f.Name, f.Value)
+		head = stomp.AppendField(head, stomp.Escaping12, f.Name, f.Value)
 	}
 	*scratch = head
 
@@ -60,21 +60,21 @@ func (b *Broker) newMessage(d *destination, req *request, replyTo string, scratc
 }
 
 // fields decodes m.head.
-func (m *message) fields() []stompwire.Field {
+func (m *message) fields() []stomp.Field {
 	wire := slices.Concat([]byte(frame.MESSAGE+"\n"), m.head, []byte("\n"))
-	h, err := stompwire.NewReader(bytes.NewReader(wire), stompwire.Limits{HeadBytes: math.MaxInt, Fields: math.MaxInt}).ReadHead()
+	h, err := stomp.NewReader(bytes.NewReader(wire), stomp.Limits{HeadBytes: math.MaxInt, Fields: math.MaxInt}).ReadHead()
 	if err != nil {
 		return nil // an interceptor has spoilt the content-length
 	}
 	return h.Fields
 }
 
-func (m *message) appendHead(dst []byte, e stompwire.Escaping) []byte {
-	if e == stompwire.Escaping12 || bytes.IndexByte(m.head, '\\') < 0 {
+func (m *message) appendHead(dst []byte, e stomp.Escaping) []byte {
+	if e == stomp.Escaping12 || bytes.IndexByte(m.head, '\\') < 0 {
 		return append(dst, m.head...)
 	}
 	for _, f := range m.fields() {
-		dst = stompwire.AppendField(dst, e, f.Name, f.Value)
+		dst = stomp.AppendField(dst, e, f.Name, f.Value)
 	}
 	return dst
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // errDisconnect is the outcome of a DISCONNECT: a receipt, then the end.
@@ -65,20 +65,20 @@ func (c *Conn) refuse(r *refusal, receipt []byte) error {
 	return errHangUp
 }
 
-func appendReceipt(dst []byte, e stompwire.Escaping, id []byte) []byte {
+func appendReceipt(dst []byte, e stomp.Escaping, id []byte) []byte {
 	dst = append(dst, frame.RECEIPT+"\n"...)
-	return stompwire.AppendBody(stompwire.AppendField(dst, e, frame.ReceiptId, id), "")
+	return stomp.AppendBody(stomp.AppendField(dst, e, frame.ReceiptId, id), "")
 }
 
-func appendError(dst []byte, e stompwire.Escaping, text string, receipt []byte) []byte {
-	dst = stompwire.AppendCommand(dst, frame.ERROR)
-	dst = stompwire.AppendField(dst, e, frame.Message, text)
+func appendError(dst []byte, e stomp.Escaping, text string, receipt []byte) []byte {
+	dst = stomp.AppendCommand(dst, frame.ERROR)
+	dst = stomp.AppendField(dst, e, frame.Message, text)
 	if receipt != nil {
-		dst = stompwire.AppendField(dst, e, frame.ReceiptId, receipt)
+		dst = stomp.AppendField(dst, e, frame.ReceiptId, receipt)
 	}
-	dst = stompwire.AppendField(dst, e, frame.ContentType, "text/plain")
-	dst = stompwire.AppendIntField(dst, frame.ContentLength, int64(len(text)))
-	return stompwire.AppendBody(dst, text)
+	dst = stomp.AppendField(dst, e, frame.ContentType, "text/plain")
+	dst = stomp.AppendIntField(dst, frame.ContentLength, int64(len(text)))
+	return stomp.AppendBody(dst, text)
 }
 
 // flush syncs what the frames so far have stored, announces their effects and

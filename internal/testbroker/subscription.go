@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -50,7 +50,7 @@ func (c *Conn) durableKey(name []byte) durableKey {
 
 // subscriptionID falls back on the destination, as STOMP 1.0 allows.
 func (c *Conn) subscriptionID(req *request) []byte {
-	if id := req.Get(frame.Id); id != nil || c.escaping != stompwire.NoEscaping {
+	if id := req.Get(frame.Id); id != nil || c.escaping != stomp.NoEscaping {
 		return id
 	}
 	return req.Get(frame.Destination)
@@ -95,7 +95,7 @@ func (c *Conn) subscribe(req *request) error {
 	s.serial = c.lastSub
 	c.ackPrefix = fmt.Appendf(c.ackPrefix[:0], "%d-", c.id)
 	s.ackField = fmt.Appendf(nil, "%s:%s%d-", frame.Ack, c.ackPrefix, s.serial)
-	s.prefix = stompwire.AppendField(stompwire.AppendCommand(nil, frame.MESSAGE), c.escaping, frame.Subscription, id)
+	s.prefix = stomp.AppendField(stomp.AppendCommand(nil, frame.MESSAGE), c.escaping, frame.Subscription, id)
 	c.subs = append(c.subs, s)
 	c.out.delivering = true
 	c.b.stats.Subscriptions++
@@ -207,7 +207,7 @@ func (s *subscription) deliver(m *message, again bool) {
 
 	buf := c.out.buf
 	buf = append(buf, s.prefix...)
-	buf = stompwire.AppendIntField(buf, frame.MessageId, int64(m.id))
+	buf = stomp.AppendIntField(buf, frame.MessageId, int64(m.id))
 	if s.ackMode == frame.AckAuto {
 		q.settle(m, accepted)
 	} else {
@@ -220,7 +220,7 @@ func (s *subscription) deliver(m *message, again bool) {
 	}
 	buf = m.appendHead(buf, c.escaping)
 	if len(m.body) < largeBody {
-		c.out.buf = stompwire.AppendBody(buf, m.body)
+		c.out.buf = stomp.AppendBody(buf, m.body)
 	} else {
 		buf = append(buf, '\n')
 		c.out.buf = buf

@@ -6,8 +6,8 @@ import (
 
 	"github.com/go-stomp/stomp/v3"
 
-	"github.com/brokerpool/brokerpool/internal/realbroker"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
 

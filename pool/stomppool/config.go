@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/engine"
-	"github.com/brokerpool/brokerpool/internal/failover"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -59,6 +59,6 @@ func (c Config) withDefaults() Config {
 		c.Dial = new(net.Dialer).DialContext
 	}
 	c.TLS = c.TLS.Clone()
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, failover.DefaultConnectTimeout)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, dial.DefaultConnectTimeout)
 	return c
 }

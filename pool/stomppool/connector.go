@@ -13,10 +13,9 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/engine"
-	"github.com/brokerpool/brokerpool/internal/failover"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // minSilence keeps a pause of the broker or of this process from counting as
@@ -56,7 +55,7 @@ func (c *connector) Connect(ctx context.Context, _ driver.ConnectOptions) (drive
 }
 
 func (c *connector) open(ctx context.Context) (*link, error) {
-	raw, err := failover.Await(ctx, func(ctx context.Context) (net.Conn, error) {
+	raw, err := dial.Await(ctx, func(ctx context.Context) (net.Conn, error) {
 		return c.cfg.Dial(ctx, c.at.network, c.at.address)
 	}, func(late net.Conn) {
 		if late != nil {
@@ -92,8 +91,8 @@ func (c *connector) handshake(raw net.Conn) (*link, error) {
 	l := newLink(c, socket)
 	head, err := l.frames.ReadHead()
 	switch {
-	case errors.Is(err, stompwire.ErrNotSTOMP):
-		return nil, failover.Scrub(err, c.password())
+	case errors.Is(err, stomp.ErrNotSTOMP):
+		return nil, dial.Scrub(err, c.password())
 	case err != nil:
 		return nil, err // as it is, since callers of go-stomp compare it with io.EOF
 	case head.Command == frame.ERROR:
@@ -104,16 +103,16 @@ func (c *connector) handshake(raw net.Conn) (*link, error) {
 	if l.beats, err = c.heartBeats(string(head.Get(frame.HeartBeat))); err != nil {
 		return nil, err
 	}
-	product, _ := stompsock.Identify(string(head.Get(frame.Server)))
+	product, _ := stomp.Identify(string(head.Get(frame.Server)))
 	l.dialect = dialects[product]
 	l.connected = appendHead(nil, head, frame.HeartBeat)
 	return l, nil
 }
 
-func (c *connector) secure(raw net.Conn) (*failover.Socket, error) {
+func (c *connector) secure(raw net.Conn) (*dial.Socket, error) {
 	cfg := c.cfg.TLS.Clone()
 	if cfg == nil {
-		return &failover.Socket{Conn: raw, Raw: raw}, nil
+		return &dial.Socket{Conn: raw, Raw: raw}, nil
 	}
 	if cfg.ServerName == "" {
 		cfg.ServerName, _, _ = net.SplitHostPort(c.at.address)
@@ -122,7 +121,7 @@ func (c *connector) secure(raw net.Conn) (*failover.Socket, error) {
 	if err := conn.Handshake(); err != nil {
 		return nil, fmt.Errorf("TLS handshake with %v: %w", c.at, err)
 	}
-	return &failover.Socket{Conn: conn, Raw: raw}, nil
+	return &dial.Socket{Conn: conn, Raw: raw}, nil
 }
 
 // connectFrame returns the client's CONNECT, with the peer's address for a host
@@ -134,23 +133,23 @@ func (c *connector) connectFrame(peer net.Addr) []byte {
 			host = ip
 		}
 	}
-	named := stompwire.AppendField([]byte{'\n'}, stompwire.Escaping12, frame.Host, host)
-	return stompwire.AppendBody(bytes.Replace(c.connect().text, []byte("\nhost:"+peerHost+"\n"), named, 1), "")
+	named := stomp.AppendField([]byte{'\n'}, stomp.Escaping12, frame.Host, host)
+	return stomp.AppendBody(bytes.Replace(c.connect().text, []byte("\nhost:"+peerHost+"\n"), named, 1), "")
 }
 
 // heartBeats works out the link's duties from what the client offered.
-func (c *connector) heartBeats(answer string) (stompsock.HeartBeats, error) {
+func (c *connector) heartBeats(answer string) (stomp.HeartBeats, error) {
 	// An offer that does not parse is none: it is for the broker to object.
 	sends, wants, _ := frame.ParseHeartBeat(strings.ReplaceAll(string(c.connect().get(frame.HeartBeat)), " ", ""))
-	out, outErr := stompsock.Negotiate(sends, answer)
-	in, err := stompsock.Negotiate(wants, answer)
+	out, outErr := stomp.Negotiate(sends, answer)
+	in, err := stomp.Negotiate(wants, answer)
 	if outErr != nil {
 		err = outErr
 	}
 	if in.Silence > 0 {
 		in.Silence = max(in.Silence, minSilence)
 	}
-	return stompsock.HeartBeats{Send: out.Send, Silence: in.Silence}, err
+	return stomp.HeartBeats{Send: out.Send, Silence: in.Silence}, err
 }
 
 var unescaper = strings.NewReplacer(`\\`, `\`, `\c`, ":", `\n`, "\n", `\r`, "\r")
@@ -169,11 +168,11 @@ type brokerError struct {
 
 func (e *brokerError) Error() string { return "the broker sent ERROR: " + e.words }
 
-func (c *connector) readError(frames *stompwire.Reader, head *stompwire.Head) *brokerError {
+func (c *connector) readError(frames *stomp.Reader, head *stomp.Head) *brokerError {
 	e := &brokerError{receiptID: bytes.Clone(head.Get(frame.ReceiptId))}
 	e.head = appendHead(nil, head, frame.ReceiptId, frame.ContentLength)
-	words, err := stompsock.ReadWords(frames, head)
-	e.words = unescaper.Replace(failover.ScrubText(words, c.password()))
+	words, err := stomp.ReadErrorText(frames, head)
+	e.words = unescaper.Replace(dial.ScrubText(words, c.password()))
 	if err == nil {
 		e.body, _ = frames.ReadBody() // the head is worth having without it
 	}
@@ -188,11 +187,11 @@ func (e *brokerError) withoutPassword(connect *request) *brokerError {
 	clean.head = nil
 	for line := range bytes.Lines(e.head) {
 		if name, value, ok := bytes.Cut(line, []byte{':'}); ok {
-			line = fmt.Appendf(nil, "%s:%s\n", name, failover.ScrubText(string(value[:len(value)-1]), password))
+			line = fmt.Appendf(nil, "%s:%s\n", name, dial.ScrubText(string(value[:len(value)-1]), password))
 		}
 		clean.head = append(clean.head, line...)
 	}
-	clean.body = []byte(failover.ScrubText(string(e.body), password))
+	clean.body = []byte(dial.ScrubText(string(e.body), password))
 	return &clean
 }
 
@@ -200,23 +199,23 @@ func (e *brokerError) withoutPassword(connect *request) *brokerError {
 func (e *brokerError) appendTo(b, id []byte) []byte {
 	b = append(b, e.head...)
 	if id != nil {
-		b = stompwire.AppendField(b, stompwire.NoEscaping, frame.ReceiptId, id)
+		b = stomp.AppendField(b, stomp.NoEscaping, frame.ReceiptId, id)
 	}
-	b = stompwire.AppendIntField(b, frame.ContentLength, int64(len(e.body)))
-	return stompwire.AppendBody(b, e.body)
+	b = stomp.AppendIntField(b, frame.ContentLength, int64(len(e.body)))
+	return stomp.AppendBody(b, e.body)
 }
 
 // ownError returns an ERROR frame for a fault that the transport found.
 func ownError(cause error) *brokerError {
 	words := "stomppool: " + cause.Error()
-	head := stompwire.AppendField(stompwire.AppendCommand(nil, frame.ERROR), stompwire.Escaping12, frame.Message, words)
+	head := stomp.AppendField(stomp.AppendCommand(nil, frame.ERROR), stomp.Escaping12, frame.Message, words)
 	return &brokerError{words: words, head: head}
 }
 
 // appendHead encodes a head that was read without unescaping. It leaves out the
 // named headers, and any without a name, at which go-stomp's reader would fail.
-func appendHead(b []byte, h *stompwire.Head, omit ...string) []byte {
-	b = stompwire.AppendCommand(b, h.Command)
+func appendHead(b []byte, h *stomp.Head, omit ...string) []byte {
+	b = stomp.AppendCommand(b, h.Command)
 fields:
 	for _, f := range h.Fields {
 		for _, name := range omit {
@@ -225,7 +224,7 @@ fields:
 			}
 		}
 		if len(f.Name) > 0 {
-			b = stompwire.AppendField(b, stompwire.NoEscaping, f.Name, f.Value)
+			b = stomp.AppendField(b, stomp.NoEscaping, f.Name, f.Value)
 		}
 	}
 	return b

@@ -7,7 +7,7 @@ import (
 	"github.com/go-stomp/stomp/v3"
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompsock"
+	wire "github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const clientIDHeader = "client-id"
@@ -31,9 +31,9 @@ type dialect struct {
 	tiesQueue func(*request) bool
 }
 
-var dialects = map[stompsock.Product]dialect{
-	stompsock.ActiveMQ: {nagle: true, lateErrors: true},
-	stompsock.RabbitMQ: {confirmsAfterCommit: true, tiesQueue: rabbitMQTiesQueue},
+var dialects = map[wire.Product]dialect{
+	wire.ActiveMQ: {nagle: true, lateErrors: true},
+	wire.RabbitMQ: {confirmsAfterCommit: true, tiesQueue: rabbitMQTiesQueue},
 }
 
 // leavesState reports whether a SEND leaves something on its connection that

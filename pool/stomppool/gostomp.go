@@ -9,7 +9,7 @@ import (
 	"github.com/go-stomp/stomp/v3"
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	wire "github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -124,8 +124,8 @@ func (t *transport) failDisconnect(conn *stomp.Conn, failure error) bool {
 		e = ownError(failure)
 	}
 	message := func(b []byte) []byte {
-		b = stompwire.AppendCommand(b, frame.MESSAGE)
-		b = stompwire.AppendField(b, stompwire.NoEscaping, frame.Subscription, t.receipt)
+		b = wire.AppendCommand(b, frame.MESSAGE)
+		b = wire.AppendField(b, wire.NoEscaping, frame.Subscription, t.receipt)
 		return append(b, e.appendTo(nil, nil)[len(frame.ERROR)+1:]...)
 	}
 	// go-stomp logs the destination when the subscription ends.

@@ -13,9 +13,8 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/failover"
-	"github.com/brokerpool/brokerpool/internal/stompsock"
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // lastWords is how long a broker has to answer a farewell, or to say why it has
@@ -29,7 +28,7 @@ var errSpent = fmt.Errorf("connection is %w", driver.ErrClosed)
 type borrower interface {
 	// receive takes a RECEIPT or a MESSAGE, and reports whether more frames are
 	// expected. It may wait for the client, until the link is done.
-	receive(l *link, h *stompwire.Head, body []byte) (more bool)
+	receive(l *link, h *stomp.Head, body []byte) (more bool)
 	// lost is the last call.
 	lost(cause error)
 }
@@ -38,15 +37,15 @@ type borrower interface {
 // pool's [driver.Conn], and keeps up the heart-beats, on loan or not.
 type link struct {
 	connector *connector
-	socket    *failover.Socket
-	source    stompsock.Source
-	frames    *stompwire.Reader
+	socket    *dial.Socket
+	source    stomp.Source
+	frames    *stomp.Reader
 	out       outbox
 
 	// From the handshake.
 	connected []byte // CONNECTED's head, without heart-beat
 	dialect   dialect
-	beats     stompsock.HeartBeats
+	beats     stomp.HeartBeats
 
 	lastReceipt atomic.Int64
 	leaving     atomic.Bool // DISCONNECT is sent, so the socket's end is no loss
@@ -63,17 +62,17 @@ type link struct {
 	err      error
 }
 
-func newLink(c *connector, socket *failover.Socket) *link {
+func newLink(c *connector, socket *dial.Socket) *link {
 	l := &link{
 		connector: c,
 		socket:    socket,
-		source:    stompsock.Source{Conn: socket},
+		source:    stomp.Source{Conn: socket},
 		out:       outbox{filled: newSignal(), drained: newSignal()},
 		answered:  newSignal(),
 		done:      make(chan struct{}),
 	}
-	l.frames = stompwire.NewReader(&l.source, stompwire.Limits{BodyBytes: c.cfg.MaxMessageSize})
-	l.frames.SetEscaping(stompwire.NoEscaping) // headers are passed on, not interpreted
+	l.frames = stomp.NewReader(&l.source, stomp.Limits{BodyBytes: c.cfg.MaxMessageSize})
+	l.frames.SetEscaping(stomp.NoEscaping) // headers are passed on, not interpreted
 	// Ids that reach consumers, and are copied by them, should not meet their like.
 	l.lastReceipt.Store(rand.Int64N(1 << 40))
 	return l
@@ -142,7 +141,7 @@ func (l *link) relay() error {
 	l.source.Silence = l.beats.Silence
 	more := false
 	if l.dialect.nagle {
-		if ack := stompsock.QuickAck(l.socket.Raw); ack != nil {
+		if ack := stomp.QuickAck(l.socket.Raw); ack != nil {
 			// When nothing more is expected, the next frame out does the job for free.
 			l.source.BeforeRead = func() {
 				if more {
@@ -233,7 +232,7 @@ func (l *link) appendReceipt(b []byte) []byte {
 // send queues a frame of the transport's own, with a receipt. Its head ends
 // with a line feed.
 func (l *link) send(head string) {
-	l.out.put(true, func(b []byte) []byte { return stompwire.AppendBody(l.appendReceipt(append(b, head...)), "") })
+	l.out.put(true, func(b []byte) []byte { return stomp.AppendBody(l.appendReceipt(append(b, head...)), "") })
 	l.out.filled.raise()
 }
 

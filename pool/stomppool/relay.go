@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // handle acts on the head of a frame.
@@ -100,7 +100,7 @@ func (t *transport) borrow(ctx context.Context, connect *request) error {
 		if b = append(b, l.connected...); t.gostomp != nil {
 			b = append(b, goStompHeartBeat...)
 		}
-		return stompwire.AppendBody(b, "")
+		return stomp.AppendBody(b, "")
 	})
 	if t.failure != nil || fired(t.closed) {
 		t.endLocked()
@@ -109,8 +109,8 @@ func (t *transport) borrow(ctx context.Context, connect *request) error {
 }
 
 // receive implements borrower.
-func (t *transport) receive(l *link, h *stompwire.Head, body []byte) (more bool) {
-	pass := func(b []byte) []byte { return stompwire.AppendBody(appendHead(b, h), body) }
+func (t *transport) receive(l *link, h *stomp.Head, body []byte) (more bool) {
+	pass := func(b []byte) []byte { return stomp.AppendBody(appendHead(b, h), body) }
 	t.mu.Lock()
 	theirs := h.Command == frame.MESSAGE || t.ledger.confirm(h.Get(frame.ReceiptId))
 	switch {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3/frame"
 
-	"github.com/brokerpool/brokerpool/internal/stompwire"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // linger is how long the broker may be silent about the frames of a client that
@@ -43,8 +43,8 @@ func (t *transport) endLocked() {
 func (t *transport) answerDisconnectLocked() {
 	if t.receipt != nil {
 		t.in.put(func(b []byte) []byte {
-			b = stompwire.AppendCommand(b, frame.RECEIPT)
-			return stompwire.AppendBody(stompwire.AppendField(b, stompwire.NoEscaping, frame.ReceiptId, t.receipt), "")
+			b = stomp.AppendCommand(b, frame.RECEIPT)
+			return stomp.AppendBody(stomp.AppendField(b, stomp.NoEscaping, frame.ReceiptId, t.receipt), "")
 		})
 	}
 	t.in.end(io.EOF)
@@ -178,9 +178,9 @@ func asFrame(failure error) *brokerError {
 		return e
 	}
 	_, byClient := errors.AsType[clientError](failure)
-	_, tooLarge := errors.AsType[*stompwire.BodyTooLargeError](failure)
-	if byClient || tooLarge || errors.Is(failure, stompwire.ErrHeadTooLarge) ||
-		errors.Is(failure, stompwire.ErrMalformed) || errors.Is(failure, stompwire.ErrNotSTOMP) {
+	_, tooLarge := errors.AsType[*stomp.BodyTooLargeError](failure)
+	if byClient || tooLarge || errors.Is(failure, stomp.ErrHeadTooLarge) ||
+		errors.Is(failure, stomp.ErrMalformed) || errors.Is(failure, stomp.ErrNotSTOMP) {
 		return ownError(failure)
 	}
 	return nil

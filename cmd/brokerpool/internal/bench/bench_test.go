@@ -1,0 +1,234 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func small(url string) Options {
+	return Options{Target: target.Options{URL: url}, Duration: 2 * time.Millisecond, Messages: 12}
+}
+
+func runOne(t *testing.T, name string, o Options) report.Report {
+	t.Helper()
+	reports, err := Run(t.Context(), name, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := reports[0]
+	if r.Scenario != name || r.Conclusion == "" || len(r.Charts) == 0 || len(r.Rows) == 0 {
+		t.Fatalf("incomplete report: %+v", r)
+	}
+	for _, row := range r.Rows {
+		if rate, _ := row["msgs_per_sec"].(float64); rate <= 0 {
+			t.Errorf("no rate in %v", row)
+		}
+		want := row["sent"]
+		if name == "sessions" && o.Target.URL != "" {
+			want = nil
+		}
+		if row["received"] != want {
+			t.Errorf("want received %v in %v", want, row)
+		}
+		for key := range row {
+			if !slices.ContainsFunc(r.Columns, func(c report.Column) bool { return c.Key == key }) {
+				t.Errorf("field %q has no column", key)
+			}
+		}
+	}
+	return r
+}
+
+func startBroker(t *testing.T) *testbroker.Broker {
+	t.Helper()
+	b, err := testbroker.Start(testbroker.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = b.Close() })
+	return b
+}
+
+// The keys are a promise to programs: add to these, but never change one.
+func TestScenariosKeepTheirShape(t *testing.T) {
+	const counts = " sent received seconds"
+	shapes := map[string]struct {
+		rows int
+		keys string
+	}{
+		"sessions":    {7 * 6, "level every msgs_per_sec min_msgs_per_sec max_msgs_per_sec sessions whole_sessions"},
+		"flow":        {4*5 + 1, "client factory_level listener_level msgs_per_sec cut_off"},
+		"large":       {3, "client copy msgs_per_sec mb_per_sec peak_heap_mb"},
+		"durability":  {3*3*2 + 5, "store client guarantee senders group_commit shared_factory msgs_per_sec p50_ms p99_ms"},
+		"paging":      {2 * 3, "page_sync phase backlog msgs_per_sec p50_ms p99_ms"},
+		"concurrency": {3 * 4 * 4, "added_latency_ms payload_bytes senders msgs_per_sec p50_ms p99_ms"},
+	}
+	for _, s := range Scenarios() {
+		t.Run(s.Name, func(t *testing.T) {
+			t.Parallel()
+			r, want := runOne(t, s.Name, small("")), shapes[s.Name]
+			var keys []string
+			for _, c := range r.Columns {
+				keys = append(keys, c.Key)
+			}
+			if got := strings.Join(keys, " "); got != want.keys+counts || len(r.Rows) != want.rows {
+				t.Errorf("%d rows of %q, want %d of %q", len(r.Rows), got, want.rows, want.keys+counts)
+			}
+		})
+	}
+}
+
+func TestSessionsAreWholeOrSaidNotToBe(t *testing.T) {
+	t.Parallel()
+	r := runOne(t, "sessions", small(""))
+	var levels []string
+	for _, row := range r.Rows {
+		levels = append(levels, row["level"].(string))
+		whole := row["sent"] == row["sessions"].(int64)*row["every"].(int64)
+		noted := strings.Contains(strings.Join(r.Notes, " "), fmt.Sprintf("%v at N=%v", row["level"], row["every"]))
+		if row["whole_sessions"] != whole || !whole && !noted {
+			t.Errorf("row %v, notes %q", row, r.Notes)
+		}
+	}
+	want := []string{"none", "connection", "session", "producer", "go-stomp-redial", "go-stomp-held", "stomppool"}
+	if got := slices.Compact(levels); !slices.Equal(got, want) {
+		t.Errorf("levels = %v, want %v", got, want)
+	}
+}
+
+func TestNoDifferenceIsClaimedWithinTheNoise(t *testing.T) {
+	at := func(level string, rates ...int64) *sessionCell {
+		c := &sessionCell{contender: contender{level: level}}
+		for _, rate := range rates {
+			c.add(sessionRound{sample: sample{sent: rate, elapsed: time.Second}})
+		}
+		return c
+	}
+	for want, c := range map[string][2]*sessionCell{
+		"a tie with close":                   {at("", 105), at("close", 100)},
+		"too unsteady to tell from unsteady": {at("", 150, 250), at("unsteady", 40, 160)},
+		"2.0x the rate of far":               {at("", 190, 210), at("far", 90, 110)},
+	} {
+		if got := c[0].versus(c[1]); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestFlowMovesEverythingThroughOneSession(t *testing.T) {
+	t.Parallel()
+	o := small("")
+	o.Duration, o.Pool = maxDuration, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}
+	for _, row := range runOne(t, "flow", o).Rows {
+		if row["sent"] != int64(o.Messages) || row["cut_off"] != false {
+			t.Errorf("not every message was moved: %v", row)
+		}
+	}
+}
+
+func TestALostOrDamagedMessageFailsTheRun(t *testing.T) {
+	// Each spoils the first message that has a body.
+	divert := func(f *testbroker.Frame) { f.Header.Set(frame.Destination, "/topic/nowhere") }
+	damage := func(f *testbroker.Frame) { f.Body[len(f.Body)/2]++ }
+	for name, c := range map[string]struct {
+		spoil func(*testbroker.Frame)
+		want  string
+	}{
+		"durability":  {divert, "1 are missing"},
+		"paging":      {divert, "1 are missing"},
+		"large":       {damage, "wrong checksum"},
+		"concurrency": {damage, "differs from its request"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b, first := startBroker(t), make(chan struct{}, 1)
+			first <- struct{}{}
+			b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+				if len(f.Body) > 0 && closed(first) {
+					c.spoil(f)
+				}
+				return testbroker.Action{}
+			})
+			if _, err := Run(t.Context(), name, small(b.URL())); err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("err = %v, want %q", err, c.want)
+			}
+		})
+	}
+}
+
+func TestLedgerNoticesRepeatsAndStrangers(t *testing.T) {
+	var l ledger
+	body := l.stamp(make([]byte, stampSize))
+	if l.find(body); l.balance() != nil {
+		t.Fatal(l.balance())
+	}
+	for _, body := range [][]byte{body, []byte("short"), []byte("never issued")} {
+		l.find(body)
+	}
+	if err := l.balance(); err == nil || !strings.Contains(err.Error(), "1 came twice; 2 came that were never sent") {
+		t.Errorf("balance = %v", err)
+	}
+}
+
+func TestAnInterruptedRunLeavesNoBacklog(t *testing.T) {
+	for _, name := range []string{"flow", "large", "durability", "paging"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := startBroker(t)
+			ctx, interrupt := context.WithCancel(t.Context())
+			defer interrupt()
+			b.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action {
+				if b.Stats().Received >= 5 {
+					interrupt()
+				}
+				return testbroker.Action{}
+			})
+			o := small(b.URL())
+			o.Duration, o.Messages = maxDuration, 100
+			if _, err := Run(ctx, name, o); !errors.Is(err, context.Canceled) {
+				t.Errorf("err = %v, want it cancelled", err)
+			}
+			if s := b.Stats(); s.Acked != s.Received {
+				t.Errorf("%d messages were queued, and %d taken away", s.Received, s.Acked)
+			}
+		})
+	}
+}
+
+func TestRealBrokersRunEveryScenario(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		// Between them, the brokers cover each plain client in each of its dialects.
+		urls := []string{b.STOMPURL()}
+		amqp10 := strings.Replace(b.AMQP10URL(), "amqp:", "amqp10:", 1)
+		switch b.Kind {
+		case realbroker.RabbitMQ:
+			urls = append(urls, b.AMQP091URL())
+		case realbroker.RabbitMQ4:
+			urls = []string{amqp10}
+		case realbroker.Artemis:
+			urls = append(urls, amqp10)
+		}
+		for _, url := range urls {
+			scheme, _, _ := strings.Cut(url, ":")
+			for _, s := range Scenarios() {
+				t.Run(scheme+"/"+s.Name, func(t *testing.T) { runOne(t, s.Name, small(url)) })
+			}
+		}
+	})
+}

@@ -1,0 +1,167 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+const (
+	flowMessages = 10_000
+	flowSize     = 100
+	flowPrefetch = 256
+)
+
+// A mover passes messages on until intake ends. It calls start before it
+// subscribes, and moved after each message.
+type mover func(ctx, intake context.Context, start, moved func()) error
+
+// A pipe is the two queues of the flow scenario. What a slow cell leaves in the
+// first is the next one's input.
+type pipe struct {
+	*run
+	in, out  string
+	messages int64
+	workers  int
+	ledger   ledger
+}
+
+func flow(ctx context.Context, r *run) (report.Report, error) {
+	p := &pipe{run: r, in: r.broker.Queue("a"), out: r.broker.Queue("b"), messages: r.backlog(flowMessages, flowMessages)}
+	p.workers = int(min(manySenders, p.messages))
+	client := plainClientFor(r.broker)
+	listenerLevels := append(slices.Clone(factoryLevels), cachelevel.Consumer)
+	out := report.Report{
+		Settings: []report.Setting{
+			{Key: "workload", Value: fmt.Sprintf("%d workers take %s messages of %d bytes from a queue, send each to another "+
+				"as confirmed, not persistent, and then acknowledge it", p.workers, count(p.messages), flowSize)},
+			{Key: "varied", Value: "the cache levels; the factory's overrides the pool's"},
+		},
+		Columns: columns([]report.Column{
+			{Key: "client", Heading: "client"}, {Key: "factory_level", Heading: "factory"}, {Key: "listener_level", Heading: "listener"},
+		}, report.Column{Key: "cut_off", Heading: "cut off"}),
+		Notes: []string{
+			"A row that was cut off ran out of time first. The clock runs from subscribing to the last confirmation.",
+			client.name + " holds one subscription, and a sending connection for each worker, so that no confirmation waits for another. " +
+				"It dials them off the clock.",
+			"Sent is what the workers passed on, and received what the second queue held. Every message was found exactly once.",
+		},
+	}
+	chart := report.Chart{
+		Title: "Messages a second, by the listener's level", Kind: report.Bar,
+		X: report.Axis{Label: "listener level"}, Y: report.Axis{Label: "msg/s", Log: true},
+	}
+	r.Progress.Start(len(factoryLevels)*len(listenerLevels) + 2)
+
+	var rates []float64
+	measure := func(label string, move mover, row report.Row, series, group string) error {
+		s, err := cell(ctx, r, label, func(ctx context.Context) (sample, error) { return p.measure(ctx, move) })
+		row["cut_off"] = s.sent < p.messages
+		out.Rows, rates = append(out.Rows, s.row(row)), append(rates, s.rate())
+		chart.Add(series, report.Point{Label: group, Y: s.rate()})
+		return err
+	}
+	for _, factory := range factoryLevels {
+		for _, listener := range listenerLevels {
+			row := report.Row{"client": poolClient, "factory_level": factory.String(), "listener_level": listener.String()}
+			label := fmt.Sprintf("factory %v, listener %v", factory, listener)
+			if err := measure(label, p.pooled(factory, listener), row, "factory "+factory.String(), listener.String()); err != nil {
+				return out, err
+			}
+		}
+	}
+	if err := measure(client.name, p.plain(client), report.Row{"client": client.name}, client.name, cachelevel.Consumer.String()); err != nil {
+		return out, err
+	}
+	if _, err := cell(ctx, r, "checking", func(ctx context.Context) (int64, error) { return r.audit(ctx, p.in, &p.ledger) }); err != nil {
+		return out, err
+	}
+
+	nothing, everything, plain := rates[0], rates[len(rates)-2], rates[len(rates)-1]
+	out.Charts = []report.Chart{chart}
+	out.Conclusion = fmt.Sprintf("With everything cached the flow makes %s: %s nothing cached (%s), and %s %s held open (%s).",
+		perSecond(everything), versus(everything, nothing), perSecond(nothing), versus(everything, plain), client.name, perSecond(plain))
+	return out, nil
+}
+
+func (p *pipe) measure(ctx context.Context, move mover) (s sample, err error) {
+	body := make([]byte, flowSize)
+	if err := p.fill(ctx, p.in, p.messages-p.ledger.outstanding(), func() []byte { return p.ledger.stamp(body) }); err != nil {
+		return s, err
+	}
+
+	intake, stop := context.WithCancel(ctx)
+	defer stop()
+	var (
+		start time.Time
+		mu    sync.Mutex
+	)
+	err = move(ctx, intake, func() { start = time.Now() }, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		s.sent, s.elapsed = s.sent+1, time.Since(start)
+		if s.sent == p.messages || s.elapsed >= p.cellTime {
+			stop()
+		}
+	})
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return s, err
+	}
+	s.received, err = p.broker.Drain(ctx, p.out, p.ledger.find)
+	return s, cmp.Or(err, agree(s.sent, s.received))
+}
+
+func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
+	cfg := consumer.Config{Destination: p.in, Concurrency: p.workers, CacheLevel: listener}
+	if listener == cachelevel.Consumer {
+		cfg.Prefetch = flowPrefetch
+	}
+	return func(ctx, intake context.Context, start, moved func()) error {
+		return p.withFactory(ctx, p.atLevel(factory), func(f *pool.Factory) error {
+			start()
+			return listen(intake, f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
+				err := d.Send(ctx, p.out, pool.Message{Body: d.Body, Guarantee: pool.Confirmed})
+				if err == nil {
+					moved()
+				}
+				return err
+			})
+		})
+	}
+}
+
+func (p *pipe) plain(client plainClient) mover {
+	return func(ctx, intake context.Context, start, moved func()) error {
+		return client.withConns(ctx, 1+p.workers, func(conns []plainConn) error {
+			senders, err := sendersOn(ctx, conns[1:], p.out, pool.Confirmed)
+			if err != nil {
+				return err
+			}
+			start()
+			receiver, err := conns[0].receiver(ctx, p.in, flowPrefetch)
+			if err != nil {
+				return err
+			}
+			workers, intake := errgroup.WithContext(intake)
+			for _, sender := range senders {
+				workers.Go(func() error {
+					return receiver.each(intake, func(body []byte) error {
+						defer moved()
+						return sender.send(ctx, body)
+					})
+				})
+			}
+			return workers.Wait()
+		})
+	}
+}

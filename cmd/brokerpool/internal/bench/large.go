@@ -1,0 +1,230 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math/rand/v2"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+const (
+	largeSize      = 600_000
+	largeBatch     = 100
+	largeConsumers = 5
+	largePrefetch  = 4
+)
+
+// A copier hands a body to a writer.
+type copier func(io.Writer) error
+
+// A reader receives from a queue until intake ends. It gives take each body, and
+// its way of copying it.
+type reader func(ctx, intake context.Context, queue string, take func([]byte, copier) error) error
+
+type largeSample struct {
+	sample
+	peakHeap int64
+}
+
+func large(ctx context.Context, r *run) (out report.Report, err error) {
+	if !r.embedded() {
+		return largeOn(ctx, r)
+	}
+	// The backlog goes to a file, or it would hide the consumers' memory.
+	err = r.on(ctx, testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{MemoryLimit: largeSize}}, func(r *run) error {
+		out, err = largeOn(ctx, r)
+		return err
+	})
+	out.Notes = append(out.Notes, "The embedded broker keeps the backlog in a file, but its messages in flight count toward the heap.")
+	return out, err
+}
+
+func largeOn(ctx context.Context, r *run) (report.Report, error) {
+	client, batch := plainClientFor(r.broker), min(r.backlog(largeBatch, largeBatch), largeBatch)
+	out := report.Report{
+		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf("%d consumers, each with a connection and a prefetch of %d, "+
+			"copy %d KB bodies into a checksum; batches of %d are queued off the clock", largeConsumers, largePrefetch, largeSize/1000, batch)}},
+		Columns: columns([]report.Column{{Key: "client", Heading: "client"}, {Key: "copy", Heading: "copy"}},
+			report.Column{Key: "mb_per_sec", Heading: "MB/s"}, report.Column{Key: "peak_heap_mb", Heading: "peak heap MB", Decimals: 1}),
+		Notes: []string{
+			"Every message was found exactly once, with the right checksum.",
+			"Peak heap is that of the whole process, garbage included. A MB is a million bytes.",
+		},
+		Charts: []report.Chart{
+			{Title: "Throughput", Kind: report.Bar, Y: report.Axis{Label: "MB/s"}},
+			{Title: "Peak heap", Kind: report.Bar, Y: report.Axis{Label: "MB"}},
+		},
+	}
+	rows := []struct {
+		client, copy string
+		read         reader
+	}{
+		{poolClient, "bulk", r.listeners(copyInBulk)},
+		{poolClient, "byte-at-a-time", r.listeners(copyByByte)},
+		{client.name, "bulk", plainReaders(client)},
+	}
+	r.Progress.Start(len(rows))
+	var speeds []float64
+	for _, row := range rows {
+		label := row.client + ", " + row.copy
+		s, err := cell(ctx, r, label, func(ctx context.Context) (largeSample, error) { return r.readBatches(ctx, batch, row.read) })
+		if err != nil {
+			return out, err
+		}
+		speed, heap := s.rate()*largeSize/1e6, float64(s.peakHeap)/1e6
+		speeds = append(speeds, speed)
+		out.Rows = append(out.Rows, s.row(report.Row{"client": row.client, "copy": row.copy, "mb_per_sec": speed, "peak_heap_mb": heap}))
+		out.Charts[0].Add("MB/s", report.Point{Label: label, Y: speed})
+		out.Charts[1].Add("MB", report.Point{Label: label, Y: heap})
+	}
+	out.Conclusion = fmt.Sprintf("Copying in bulk makes %s MB/s: %s copying a byte at a time, and %s %s.",
+		report.Number(speeds[0], 0), versus(speeds[0], speeds[1]), versus(speeds[0], speeds[2]), client.name)
+	return out, nil
+}
+
+func (r *run) readBatches(ctx context.Context, batch int64, read reader) (s largeSample, err error) {
+	queue, l := r.broker.Queue("a"), new(ledger)
+	body := make([]byte, largeSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
+
+	for begun := time.Now(); s.sent == 0 || time.Since(begun) < r.cellTime; s.sent += batch {
+		if err := r.fill(ctx, queue, batch, func() []byte { return seal(l.stamp(body)) }); err != nil {
+			return s, err
+		}
+		var taken atomic.Int64
+		intake, stop := context.WithCancel(ctx)
+		peak := watchHeap()
+		start := time.Now()
+		err := read(ctx, intake, queue, func(body []byte, copyTo copier) error {
+			l.find(body)
+			if taken.Add(1) == batch {
+				defer stop()
+			}
+			return checkSeal(copyTo)
+		})
+		s.elapsed += time.Since(start)
+		s.peakHeap, s.received = max(s.peakHeap, peak()), s.received+taken.Load()
+		stop()
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return s, err
+		}
+	}
+	_, err = r.audit(ctx, queue, l)
+	return s, err
+}
+
+// seal ends body with the CRC-32 of the rest, which makes that of the whole a constant.
+func seal(body []byte) []byte {
+	rest := body[:len(body)-crc32.Size]
+	return binary.LittleEndian.AppendUint32(rest, crc32.ChecksumIEEE(rest))
+}
+
+func checkSeal(copyTo copier) error {
+	const sealed = 0x2144df1c
+	sum := crc32.NewIEEE()
+	if err := copyTo(sum); err != nil {
+		return err
+	}
+	if sum.Sum32() != sealed {
+		return errors.New("a body arrived with the wrong checksum")
+	}
+	return nil
+}
+
+func copyInBulk(w io.Writer, d *consumer.Delivery) error {
+	_, err := d.WriteTo(w)
+	return err
+}
+
+func copyByByte(w io.Writer, d *consumer.Delivery) error {
+	for i := range d.Body {
+		if _, err := w.Write(d.Body[i : i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) listeners(copyBody func(io.Writer, *consumer.Delivery) error) reader {
+	return func(ctx, intake context.Context, queue string, take func([]byte, copier) error) error {
+		return r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
+			consumers, intake := errgroup.WithContext(intake)
+			for range largeConsumers {
+				consumers.Go(func() error {
+					return listen(intake, f, consumer.Config{Destination: queue, Prefetch: largePrefetch}, func(_ context.Context, d *consumer.Delivery) error {
+						return take(d.Body, func(w io.Writer) error { return copyBody(w, d) })
+					})
+				})
+			}
+			return consumers.Wait()
+		})
+	}
+}
+
+func plainReaders(client plainClient) reader {
+	return func(ctx, intake context.Context, queue string, take func([]byte, copier) error) error {
+		return client.withConns(ctx, largeConsumers, func(conns []plainConn) error {
+			consumers, intake := errgroup.WithContext(intake)
+			for _, conn := range conns {
+				consumers.Go(func() error {
+					receiver, err := conn.receiver(ctx, queue, largePrefetch)
+					if err != nil {
+						return err
+					}
+					return receiver.each(intake, func(body []byte) error {
+						return take(body, func(w io.Writer) error {
+							_, err := w.Write(body)
+							return err
+						})
+					})
+				})
+			}
+			return consumers.Wait()
+		})
+	}
+}
+
+// watchHeap collects the garbage, and then samples the heap until peak is called.
+func watchHeap() (peak func() int64) {
+	runtime.GC()
+	var (
+		most     uint64
+		watching sync.WaitGroup
+		done     = make(chan struct{})
+	)
+	watching.Go(func() {
+		heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+		tick := time.NewTicker(time.Millisecond)
+		defer tick.Stop()
+		for last := false; !last; {
+			select {
+			case <-tick.C:
+			case <-done:
+				last = true
+			}
+			metrics.Read(heap)
+			most = max(most, heap[0].Value.Uint64())
+		}
+	})
+	return func() int64 {
+		close(done)
+		watching.Wait()
+		return int64(most)
+	}
+}

@@ -1,0 +1,133 @@
+package bench
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+)
+
+// poorFit is the error above which a fit gets a warning.
+const poorFit = 0.3
+
+func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
+	client := plainClientFor(r.broker)
+	out := report.Report{
+		Settings: []report.Setting{
+			{Key: "workload", Value: fmt.Sprintf("one goroutine sends %d-byte best-effort messages to a topic with no consumers, "+
+				"with a new session and producer every N; the clock stops when the broker has them all", len(sessionBody))},
+			{Key: "varied", Value: "the cache level, which overrides the pool's"},
+		},
+		Columns: columns([]report.Column{{Key: "level", Heading: "level"}, {Key: "every", Heading: "N"}},
+			report.Column{Key: "min_msgs_per_sec"}, report.Column{Key: "max_msgs_per_sec"},
+			report.Column{Key: "sessions"}, report.Column{Key: "whole_sessions"}),
+		Pivot: &report.Pivot{Title: "Messages a second", Down: "level", Across: "every", Value: "msgs_per_sec"},
+		Notes: []string{plainRowsNote(client)},
+	}
+	chart := report.Chart{
+		Title: "Messages a second, by messages per session",
+		X:     report.Axis{Label: "messages per session", Log: true},
+		Y:     report.Axis{Label: "msg/s", Log: true},
+	}
+	fits := report.Table{Key: "fits", Title: "Fit of rate(N) = N / (N*t + s)", Columns: []report.Column{
+		{Key: "level", Heading: "level"},
+		{Key: "session_cost_us", Heading: "s: new session, us", Decimals: 2},
+		{Key: "message_cost_us", Heading: "t: message, us", Decimals: 2},
+		{Key: "every_for_95_percent", Heading: "N for 95% of full speed"},
+		{Key: "worst_error_percent", Heading: "worst error, %"},
+	}}
+	var cutShort, poorFits []string
+	for _, row := range grid {
+		for _, c := range row {
+			fields := c.row(report.Row{
+				"level": c.level, "every": c.every, "sessions": c.sessions, "whole_sessions": c.whole(),
+				"min_msgs_per_sec": c.slowest, "max_msgs_per_sec": c.fastest,
+			})
+			if !r.embedded() {
+				delete(fields, "received")
+			}
+			if !c.whole() {
+				cutShort = append(cutShort, fmt.Sprintf("%s at N=%d", c.level, c.every))
+			}
+			out.Rows = append(out.Rows, fields)
+			chart.Add(c.level, report.Point{X: float64(c.every), Y: c.rate()})
+		}
+		seen := observations(row)
+		m := fit(seen)
+		if m.worstError(seen) > poorFit {
+			poorFits = append(poorFits, row[0].level)
+		}
+		fits.Rows = append(fits.Rows, report.Row{
+			"level": row[0].level, "session_cost_us": m.perSession * 1e6, "message_cost_us": m.perMessage * 1e6,
+			"every_for_95_percent": m.nearFullSpeed(), "worst_error_percent": 100 * m.worstError(seen),
+		})
+	}
+	if r.embedded() {
+		out.Notes = append(out.Notes, "The broker counted every message that was sent.")
+	} else {
+		out.Notes = append(out.Notes, "A real broker does not say how many messages a topic dropped, so received is null in JSON and empty in CSV. "+
+			"Each cell ends with a round trip behind its last message, and fails on any refusal.")
+	}
+	if len(cutShort) > 0 {
+		out.Notes = append(out.Notes, "A session took too long, and was ended early, for "+list(cutShort)+
+			". The fit uses its real length; a longer --duration lets it finish.")
+	}
+	if len(poorFits) > 0 {
+		out.Notes = append(out.Notes, "The fit is only a rough guide for "+list(poorFits)+
+			": the machine was busy, or the costs there are not fixed. A longer --duration steadies the rates.")
+	}
+	out.Tables, out.Charts, out.Conclusion = []report.Table{fits}, []report.Chart{chart}, sessionsConclusion(client, grid)
+	return out
+}
+
+func observations(row []*sessionCell) (seen []observation) {
+	for _, c := range row {
+		seen = append(seen, observation{n: float64(c.sent) / float64(c.sessions), rate: c.rate()})
+	}
+	return seen
+}
+
+func plainRowsNote(client plainClient) string {
+	if client.senderName == "" {
+		return fmt.Sprintf("%[1]s-redial dials and disconnects every N messages, and %[1]s-held keeps one connection throughout. "+
+			"%s is the redialling program with only its dial changed.", client.name, dropInLevel)
+	}
+	return fmt.Sprintf("Every N messages, %[1]s-redial opens a connection and %[1]s-%[2]s a %[2]s. %[1]s-held keeps both throughout. "+
+		"None of them asks for confirmations.", client.name, client.senderName)
+}
+
+// versus claims no difference where the two cells' rounds overlap.
+func (c *sessionCell) versus(other *sessionCell) string {
+	if !tied(c.rate(), other.rate()) && c.slowest <= other.fastest && other.slowest <= c.fastest {
+		return "too unsteady to tell from " + other.level
+	}
+	return versus(c.rate(), other.rate()) + " " + other.level
+}
+
+func sessionsConclusion(client plainClient, grid [][]*sessionCell) string {
+	first := func(level string) *sessionCell {
+		if i := slices.IndexFunc(grid, func(row []*sessionCell) bool { return row[0].level == level }); i >= 0 {
+			return grid[i][0]
+		}
+		return nil
+	}
+	none, cached := grid[0][0], grid[len(factoryLevels)-1][0]
+	var b strings.Builder
+	fmt.Fprintf(&b, "With a new session for every message, level producer makes %s: %s, and %s.",
+		perSecond(cached.rate()), cached.versus(none), cached.versus(first(client.name+"-held")))
+
+	var steps []string
+	for i := 1; i < len(factoryLevels); i++ {
+		steps = append(steps, grid[i][0].level+" is "+grid[i][0].versus(grid[i-1][0]))
+	}
+	fmt.Fprintf(&b, " Step by step, %s.", list(steps))
+	if m := fit(observations(grid[0])); m.perMessage > 0 {
+		fmt.Fprintf(&b, " Without caching, a session costs %s ms and must carry %s messages to reach 95%% of full speed.",
+			report.Number(m.perSession*1e3, 2), report.Number(m.nearFullSpeed(), 0))
+	}
+	if dropIn := first(dropInLevel); dropIn != nil {
+		fmt.Fprintf(&b, " The drop-in is %s.", dropIn.versus(first(client.name+"-redial")))
+	}
+	return b.String()
+}

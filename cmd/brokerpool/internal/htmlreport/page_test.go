@@ -1,0 +1,126 @@
+package htmlreport
+
+import (
+	"bytes"
+	"encoding/xml"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+	"pgregory.net/rapid"
+
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// everywhere returns a report with text in each place that holds any.
+func everywhere(text string) report.Report {
+	columns, rows := []report.Column{{Key: "k", Heading: text}}, []report.Row{{"k": text}}
+	r := report.Report{
+		Scenario: text, Title: text, Conclusion: text, Notes: []string{text}, Snippet: text,
+		Columns: columns, Rows: rows, Tables: []report.Table{{Title: text, Columns: columns, Rows: rows}},
+		Settings: []report.Setting{{Key: text, Value: text}}, Hardware: report.Hardware{CPU: text, Cores: 2},
+	}
+	for _, kind := range []report.ChartKind{report.Line, report.Bar} {
+		c := report.Chart{Title: text, Kind: kind, X: report.Axis{Label: text}, Y: report.Axis{Label: text, Log: true}}
+		c.Add(text, report.Point{X: 1, Y: 20, Label: text})
+		c.Add(text, report.Point{X: 2, Y: 30000, Label: "b"})
+		c.Add("other", report.Point{X: 2, Y: math.NaN()})
+		r.Charts = append(r.Charts, c)
+	}
+	return r
+}
+
+func render(t *testing.T, reports ...report.Report) []byte {
+	t.Helper()
+	var page bytes.Buffer
+	if err := Write(&page, reports...); err != nil {
+		t.Fatal(err)
+	}
+	return page.Bytes()
+}
+
+const markup = `"'></title></svg></pre><script>x()</script>&amp;` + "\x00\x1b"
+
+func TestTextNeverBecomesMarkup(t *testing.T) {
+	tags := func(text string) []string {
+		page := render(t, everywhere(text), everywhere(text))
+		return regexp.MustCompile(`</?\w+| [\w-]+="`).FindAllString(string(page), -1)
+	}
+	if !slices.Equal(tags("plain"), tags(markup)) {
+		t.Error("text changed the page's elements or attributes")
+	}
+}
+
+func TestPageNeedsNothingElse(t *testing.T) {
+	page := string(render(t, everywhere("plain")))
+	if found := regexp.MustCompile(`<script|<link|<img|src=|url\(|@import|href="[^#d]|https?:|ZgotmplZ|NaN`).FindString(page); found != "" {
+		t.Errorf("the page holds %q", found)
+	}
+	for _, want := range []string{"<table>", "plain (log scale)", ">10k<", "2 cores"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("the page lacks %q", want)
+		}
+	}
+}
+
+func TestEachChartIsAlsoAWellFormedSVGFile(t *testing.T) {
+	r := everywhere(markup)
+	r.Charts = append(r.Charts, report.Chart{Title: "empty, so left out"})
+	charts, err := Charts(render(t, r))
+	if err != nil || len(charts) != 2 {
+		t.Fatalf("got %d charts, %v; want 2", len(charts), err)
+	}
+	for _, chart := range charts {
+		var svg struct {
+			XMLName xml.Name `xml:"http://www.w3.org/2000/svg svg"`
+			Title   string   `xml:"title"`
+		}
+		if err := xml.Unmarshal(chart, &svg); err != nil || svg.Title != report.Printable(markup) {
+			t.Errorf("got the title %q, %v", svg.Title, err)
+		}
+	}
+}
+
+func TestAnAxisIsLogarithmicOnlyOverADecadeOfPositiveValues(t *testing.T) {
+	for _, c := range []struct {
+		values, ticks []float64
+	}{
+		{[]float64{450, 230000}, []float64{100, 1000, 10000, 100000}},
+		{[]float64{450, 900}, []float64{0, 200, 400, 600, 800, 1000}},
+		{[]float64{0, 20}, []float64{0, 5, 10, 15, 20}},
+	} {
+		if got := valueScale(c.values, true).ticks; !slices.Equal(got, c.ticks) {
+			t.Errorf("%v has the ticks %v; want %v", c.values, got, c.ticks)
+		}
+	}
+}
+
+func TestEveryValueLiesOnItsAxis(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var values []float64
+		for _, n := range rapid.SliceOfN(rapid.Int64Range(0, 1e15), 1, 5).Draw(t, "millionths") {
+			values = append(values, float64(n)/1e6)
+		}
+		log := rapid.Bool().Draw(t, "log")
+		for _, s := range []scale{valueScale(values, log), stepScale(values, log)} {
+			for _, v := range slices.Concat(values, s.ticks) {
+				if at := s.at(v); !(at > -1e-9 && at < 1+1e-9) || len(s.ticks) > 11 {
+					t.Fatalf("%v lies at %v on %+v", v, at, s)
+				}
+			}
+		}
+	})
+}
+
+func TestShortKeepsThreeDigits(t *testing.T) {
+	for v, want := range map[float64]string{0: "0", 0.2504: "0.25", 950: "950", 999.7: "1k", 12480: "12.5k", 2e6: "2M"} {
+		if got := short(v); got != want {
+			t.Errorf("%v is %q; want %q", v, got, want)
+		}
+	}
+}

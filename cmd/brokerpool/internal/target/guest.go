@@ -1,0 +1,187 @@
+package target
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/stomp"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+const (
+	cleanTimeout = time.Minute
+	// stallTimeout is how long a drain waits for any one step.
+	stallTimeout = 20 * time.Second
+	markerHeader = "brokerpool-end-of-queue"
+)
+
+// Topic returns a topic that only this Target uses: the same one for the same
+// purpose, which is a word of letters, digits and hyphens.
+func (t *Target) Topic(purpose string) string { return "/topic/" + t.prefix + "topic-" + purpose }
+
+// Queue is like Topic, and Close cleans the queue up. Some brokers keep the
+// empty queue, so use few purposes.
+func (t *Target) Queue(purpose string) string {
+	queue := "/queue/" + t.prefix + purpose
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !slices.Contains(t.queues, queue) {
+		t.queues = append(t.queues, queue)
+	}
+	return queue
+}
+
+// Drain empties a queue that nobody else is using any more. It calls each, if
+// not nil, with every body, and returns how many there were.
+func (t *Target) Drain(ctx context.Context, queue string, each func(body []byte)) (n int64, err error) {
+	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: connectTimeout})
+	if err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("the broker was silent for %v", stallTimeout)) })
+	defer stalled.Stop()
+
+	// The end is known by a marker, not by a pause. It takes two, since ActiveMQ
+	// keeps persistent messages and others in separate lines. A full queue may
+	// hold them up, so they are sent while it drains.
+	marker, guarantees := rand.Text(), []pool.Guarantee{pool.Durable, pool.Confirmed}
+	g, running := errgroup.WithContext(ctx)
+	g.Go(func() error { return sendMarkers(running, f, queue, marker, guarantees) })
+	g.Go(func() error {
+		c, err := f.Consumer(running, pool.ConsumerConfig{Destination: queue, Prefetch: 1000})
+		if err != nil {
+			return err
+		}
+		for due := len(guarantees); due > 0; {
+			d, err := c.Receive(running)
+			if err != nil {
+				return err
+			}
+			stalled.Reset(stallTimeout)
+			switch d.Header.Get(markerHeader) { // an interrupted drain leaves other markers
+			case marker:
+				due--
+			case "":
+				if n++; each != nil {
+					each(d.Body)
+				}
+			}
+			if err := d.Ack(running); err != nil {
+				return err
+			}
+		}
+		return c.Close(running)
+	})
+	err = g.Wait()
+	if closing := f.Close(ctx); err == nil {
+		err = closing
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return n, fmt.Errorf("drain %s: %w", queue, err)
+	}
+	return n, nil
+}
+
+func sendMarkers(ctx context.Context, f *pool.Factory, queue, marker string, guarantees []pool.Guarantee) error {
+	s, err := f.Session(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = s.Close(ctx) }() // every send was confirmed
+	p, err := s.Producer(ctx, queue)
+	for i := 0; err == nil && i < len(guarantees); i++ {
+		err = p.Send(ctx, pool.Message{Header: pool.Header{markerHeader: marker}, Guarantee: guarantees[i]})
+	}
+	return err
+}
+
+// A CleanUpError says that Close may have left messages on the broker.
+type CleanUpError struct {
+	prefix string
+	cause  error
+}
+
+func (e *CleanUpError) Error() string {
+	return fmt.Sprintf("messages may remain in the queues %s*: %v", e.prefix, e.cause)
+}
+
+func (e *CleanUpError) Unwrap() error { return e.cause }
+
+// Close stops the embedded broker. On a real one it deletes the queues, or
+// drains them where the protocol cannot delete. It takes up to a minute for that
+// even if ctx has ended, so that an interrupted run leaves no backlog either.
+func (t *Target) Close(ctx context.Context) error {
+	if t.embedded != nil {
+		return t.embedded.Close()
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanTimeout)
+	defer cancel()
+	t.mu.Lock()
+	queues := t.queues
+	t.queues = nil
+	t.mu.Unlock()
+
+	var g errgroup.Group
+	for _, queue := range queues {
+		g.Go(func() error {
+			// A login that may not delete a queue may still read it.
+			if err := t.delete(ctx, queue); err == nil {
+				return nil
+			}
+			_, err := t.Drain(ctx, queue, nil)
+			return err
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return &CleanUpError{prefix: t.prefix, cause: err}
+	}
+	return nil
+}
+
+func (t *Target) delete(ctx context.Context, queue string) error {
+	name := strings.TrimPrefix(queue, "/queue/")
+	switch {
+	case t.Product() != stomp.RabbitMQ:
+		return errors.ErrUnsupported
+	case t.protocol == dial.STOMP:
+		return t.deleteAsSubscription(ctx, name)
+	}
+	// RabbitMQ speaks 0-9-1 wherever it speaks AMQP 1.0.
+	conn, err := t.DialAMQP091(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ch, err := conn.Channel()
+	if err == nil {
+		_, err = ch.QueueDelete(name, false, false, false)
+	}
+	return err
+}
+
+// deleteAsSubscription uses the one way that RabbitMQ has to delete a queue over
+// STOMP: a durable subscription is a queue of its name, and can be removed.
+func (t *Target) deleteAsSubscription(ctx context.Context, name string) error {
+	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: connectTimeout})
+	if err != nil {
+		return err
+	}
+	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: t.Topic("unused"), DurableName: name, Prefetch: 1})
+	if err == nil {
+		err = c.Unsubscribe(ctx)
+	}
+	return errors.Join(err, f.Close(ctx))
+}

@@ -1,0 +1,189 @@
+package target
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must[T any](t *testing.T) func(T, error) T {
+	return func(v T, err error) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return v
+	}
+}
+
+func startBroker(t *testing.T, cfg testbroker.Config) *testbroker.Broker {
+	b := must[*testbroker.Broker](t)(testbroker.Start(cfg))
+	t.Cleanup(func() { _ = b.Close() })
+	return b
+}
+
+// fill queues three persistent messages and three others.
+func fill(t *testing.T, target *Target, queue string) {
+	f := must[*pool.Factory](t)(pool.New(target.Connector(), pool.Config{}))
+	template := must[*producer.Template](t)(producer.New(f, producer.Config{}))
+	batch := make([]pool.Message, 6)
+	for i := range 3 {
+		batch[i].Guarantee = pool.Confirmed
+	}
+	if err := errors.Join(template.SendBatch(t.Context(), queue, batch), f.Close(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestOpenNamesTheFaultAndNotThePassword(t *testing.T) {
+	guarded, down := startBroker(t, testbroker.Config{Logins: map[string]string{"app": "right"}}), startBroker(t, testbroker.Config{})
+	down.Stop()
+	secure := "stomp+ssl://app:hunter2@" + down.Addr()
+	for want, o := range map[string]Options{
+		"login refused":            {URL: "stomp://app:hunter2@" + guarded.Addr()},
+		down.Addr():                {URL: "stomp://app:hunter2@" + down.Addr()},
+		"unknown scheme":           {URL: "http://app:hunter2@" + down.Addr()},
+		"--latency must":           {Latency: -time.Second},
+		"cannot go with --url":     {URL: guarded.URL(), Latency: time.Second},
+		"need a --url with TLS":    {TLS: TLSFiles{CA: "ca.pem"}},
+		"go together":              {URL: secure, TLS: TLSFiles{Cert: "client.pem"}},
+		"holds no PEM certificate": {URL: secure, TLS: TLSFiles{CA: "target.go"}},
+	} {
+		_, err := Open(t.Context(), o)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("err = %v, want %q", err, want)
+		}
+	}
+}
+
+func TestTheFirstBrokerThatAnswersIsUsed(t *testing.T) {
+	down := startBroker(t, testbroker.Config{})
+	up := startBroker(t, testbroker.Config{Server: "Acme/2", Logins: map[string]string{"app": "p@ss"}, VirtualHosts: []string{"a b/c"}})
+	down.Stop()
+	target := must[*Target](t)(Open(t.Context(), Options{URL: "failover:(" + down.URL() + ",stomp://app:p%40ss@" + up.Addr() + "/a%20b%2Fc)"}))
+	if got, want := target.String(), "Acme/2 at "+up.URL()+"/a%20b%2Fc (STOMP)"; got != want {
+		t.Errorf("String = %q, want %q", got, want)
+	}
+}
+
+func TestAMQPOptionsAreRefusedBeforeAnyDial(t *testing.T) {
+	b := startBroker(t, testbroker.Config{})
+	b.Stop()
+	plain, secure := "amqp://app:hunter2@"+b.Addr(), "amqps://app:hunter2@"+b.Addr()
+	for url, want := range map[string]string{
+		plain + "?heartbeat=5":                                 "option heartbeat",
+		plain + "?heartbeat=0":                                 "option heartbeat",
+		plain + "?connection_timeout=0":                        "option connection_timeout",
+		plain + "?channel_max=8":                               "option channel_max",
+		plain + "?auth_mechanism=plain":                        "option auth_mechanism",
+		secure + "?cacertfile=ca.pem":                          "use --tls-ca",
+		secure + "?certfile=c.pem&keyfile=k.pem":               "use --tls-cert and --tls-key",
+		secure + "?server_name_indication=broker":              "option server_name_indication",
+		"amqp10://" + b.Addr() + "?heartbeat=5":                "option heartbeat",
+		"failover:(" + plain + "," + plain + "?channel_max=8)": "option channel_max",
+		"failover:(" + plain + "," + plain + ")?heartbeat=5":   "option heartbeat",
+	} {
+		_, err := Open(t.Context(), Options{URL: url})
+		if err == nil || !strings.HasPrefix(err.Error(), "--url: ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: err = %v, want %q", url, err, want)
+		}
+	}
+}
+
+func TestReconnectDelaysReachTheConnector(t *testing.T) {
+	b := startBroker(t, testbroker.Config{})
+	for query, want := range map[string][2]time.Duration{
+		"":                      {},
+		"?maxReconnectDelay=2s": {0, 2 * time.Second},
+		"?initialReconnectDelay=500us&maxReconnectDelay=90000": {500 * time.Microsecond, 90 * time.Second},
+	} {
+		target := must[*Target](t)(Open(t.Context(), Options{URL: "failover:(" + b.URL() + ")" + query}))
+		if first, longest := target.Connector().(driver.Pacer).ReconnectDelays(); first != want[0] || longest != want[1] {
+			t.Errorf("%q: the delays are %v and %v, want %v", query, first, longest, want)
+		}
+	}
+}
+
+func TestRandomizeMayChooseAnyBroker(t *testing.T) {
+	first, second := startBroker(t, testbroker.Config{}), startBroker(t, testbroker.Config{})
+	url := "failover:(" + first.URL() + "," + second.URL() + ")?randomize=true"
+	for range 100 { // a fair choice fails once in 2^100 runs
+		if must[*Target](t)(Open(t.Context(), Options{URL: url})).Host() == second.Addr() {
+			return
+		}
+	}
+	t.Error("the first broker was chosen every time")
+}
+
+func testCleanUp(t *testing.T, o Options) {
+	target, other := must[*Target](t)(Open(t.Context(), o)), must[*Target](t)(Open(t.Context(), o))
+	queue, bystander := target.Queue("a"), other.Queue("a")
+	fill(t, target, queue)
+	fill(t, other, bystander)
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := target.Close(ended); err != nil {
+		t.Fatal(err)
+	}
+	target.Queue("a") // looking at the queue makes it again
+	for queue, want := range map[string]int64{queue: 0, bystander: 6} {
+		if n, err := other.Drain(t.Context(), queue, nil); n != want || err != nil {
+			t.Errorf("%s held %d messages, %v; want %d", queue, n, err, want)
+		}
+	}
+	if err := errors.Join(target.Close(ended), other.Close(ended)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestCloseEmptiesItsOwnQueuesAfterAnInterruption(t *testing.T) {
+	testCleanUp(t, Options{URL: startBroker(t, testbroker.Config{}).URL()})
+}
+
+func TestRealCloseEmptiesItsOwnQueues(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		for _, url := range []string{b.STOMPURL(), b.AMQP091URL(), strings.Replace(b.AMQP10URL(), "amqp:", "amqp10:", 1)} {
+			if url != "" {
+				testCleanUp(t, Options{URL: url})
+			}
+		}
+	})
+}
+
+func TestRealRabbitMQQueuesAreDeleted(t *testing.T) {
+	b := realbroker.Get(t, realbroker.RabbitMQ4)
+	observer := must[*Target](t)(Open(t.Context(), Options{URL: b.AMQP091URL()}))
+	conn, err := observer.DialAMQP091(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	for _, url := range []string{b.STOMPURL(), b.AMQP091URL(), strings.Replace(b.AMQP10URL(), "amqp:", "amqp10:", 1)} {
+		target := must[*Target](t)(Open(t.Context(), Options{URL: url}))
+		queue := target.Queue("a")
+		fill(t, target, queue)
+		if err := target.Close(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		ch, err := conn.Channel()
+		if err == nil {
+			_, err = ch.QueueDeclarePassive(strings.TrimPrefix(queue, "/queue/"), true, false, false, false, nil)
+		}
+		if err == nil || !strings.Contains(err.Error(), "NOT_FOUND") {
+			t.Errorf("%v: looking for the queue gave %v", target, err)
+		}
+	}
+}

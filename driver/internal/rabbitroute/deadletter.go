@@ -1,0 +1,97 @@
+package rabbitroute
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/deadname"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+// IsQueue is that of driver.DeadLetterer.
+func IsQueue(d driver.Destination) bool {
+	r, err := Of(d)
+	return err == nil && r.Kind != Exchange
+}
+
+// DeadLetterQueue is that of driver.DeadLetterer.
+func DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
+	if wanted == (driver.Destination{}) {
+		queue := driver.DefaultDeadLetterQueue(from)
+		if strings.HasPrefix(queue.Name, "amq.") || isTemporary(queue.Name) { // a client may not declare those
+			queue = deadname.Prefixed(from)
+		}
+		return deadname.Fit(queue, MaxName), nil
+	}
+	source, err := Of(from)
+	if err != nil {
+		return wanted, err
+	}
+	switch dead, err := Of(wanted); {
+	case err != nil:
+		return wanted, fmt.Errorf("config DeadLetterDestination: %w", err)
+	case !dead.Mandatory():
+		return wanted, fault.NotAQueue(wanted)
+	case source.Kind != Exchange && source.Key == dead.Key:
+		return wanted, fault.SharesTraffic(from, wanted)
+	}
+	return wanted, nil
+}
+
+// DeadLetterArguments returns the arguments for a new dead-letter queue, given those of its
+// source. Unless the source is known to be a classic queue it may be replicated, and gets a
+// quorum queue with no delivery limit. RabbitMQ 3 sets none, and would take -1 for one.
+func DeadLetterArguments(source Arguments, version3 bool) Arguments {
+	switch {
+	case source.Type() == Classic:
+		return nil
+	case version3:
+		return Arguments{QueueTypeArgument: Quorum}
+	}
+	return Arguments{QueueTypeArgument: Quorum, DeliveryLimitArgument: int64(-1)}
+}
+
+// ErrOwnQueue refuses driver.ByBroker for a subscription to a topic or an exchange.
+var ErrOwnQueue = noDeadLetterExchange("the subscription's own queue", nil)
+
+// ErrNotByBroker refuses to reject a message under driver.ByCopy.
+var ErrNotByBroker = fmt.Errorf("%w: if the queue has a dead-letter exchange, set DeadLetter to ByBroker", driver.ErrUnsupported)
+
+// noDeadLetterExchange refuses driver.ByBroker. cause, if set, kept the queue's arguments
+// from being read.
+func noDeadLetterExchange(queue string, cause error) error {
+	problem := "has no " + DeadLetterExchangeArgument + " that leads to another queue"
+	if cause != nil {
+		problem = fmt.Sprintf("does not show its arguments (%v)", cause)
+	}
+	return fmt.Errorf("%w: DeadLetter is ByBroker, and %s %s, so RabbitMQ may discard what is rejected; if a policy gives it a dead-letter exchange, use ByBrokerUnchecked",
+		driver.ErrUnsupported, queue, problem)
+}
+
+// CheckDeadLetterExchange refuses driver.ByBroker unless the named queue has a dead-letter
+// exchange that exists. inspected is the error from reading its arguments. find returns an
+// error that matches driver.ErrDestinationGone if a route leads nowhere.
+func CheckDeadLetterExchange(queue string, args Arguments, inspected error, find func(Route) error) error {
+	if args.Type() == "stream" {
+		return fmt.Errorf("%w: DeadLetter is ByBroker, and %q is a stream, which dead-letters nothing; use ByCopy", driver.ErrUnsupported, queue)
+	}
+	exchange, hasExchange := args[DeadLetterExchangeArgument].(string)
+	key, hasKey := args[DeadLetterKeyArgument].(string)
+	// With no key of its own, the default exchange would return a message to its queue, or drop it.
+	if !hasExchange || exchange == "" && !hasKey {
+		if inspected != nil && !isRefusal(inspected) {
+			return inspected
+		}
+		return noDeadLetterExchange(fmt.Sprintf("queue %q", queue), inspected)
+	}
+	to := Route{Kind: Exchange, Exchange: exchange}
+	if exchange == "" {
+		to = Route{Kind: ExistingQueue, Key: key}
+	}
+	err := find(to)
+	if isGone(err) {
+		return fmt.Errorf("%w: DeadLetter is ByBroker, and RabbitMQ would discard what queue %q rejects: %s", driver.ErrUnsupported, queue, err.Error())
+	}
+	return Unanswered(err)
+}

@@ -1,0 +1,166 @@
+// Package address parses broker addresses as people write them: a host, a URL,
+// or a list of either in the forms of ActiveMQ's failover transport.
+//
+// Errors match driver.ErrInvalid and never show a part of a password. A password
+// with an unescaped delimiter spills into what looks like a host, a port or an
+// option, so errors quote only a scheme or the name of an option, and text that
+// could be read in two ways is refused.
+package dial
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// Limits on an address. The first leaves room for a list with a token as each password.
+const (
+	maxAddress     = 256 << 10
+	maxBrokers     = 256
+	maxHost        = 255  // as in DNS
+	maxOptionValue = 4096 // the longest path on Linux
+)
+
+// MaxVirtualHost limits the bytes of a virtual host's name.
+const MaxVirtualHost = 1024
+
+// An Endpoint is one broker.
+type Endpoint struct {
+	// Host is host:port.
+	Host string
+	TLS  bool
+	// VirtualHost is "" if the address names none.
+	VirtualHost string
+	Credentials driver.Credentials
+	// AMQP holds the list's options, overridden by the broker's own.
+	AMQP AMQPOptions
+}
+
+// String names the endpoint, without its login.
+func (e Endpoint) String() string {
+	s := e.Host
+	if e.VirtualHost != "" {
+		s += "/" + url.PathEscape(e.VirtualHost)
+	}
+	if e.TLS {
+		s += " (TLS)"
+	}
+	return s
+}
+
+// A List is a parsed address: one or more brokers, and how to go through them.
+type List struct {
+	Endpoints []Endpoint
+	// Randomize asks for a random order instead of the written one.
+	Randomize bool
+	// The first and the longest wait between attempts, or zero if unset.
+	ReconnectDelay, MaxReconnectDelay time.Duration
+}
+
+// Parse reads s as the address of brokers that speak p.
+func Parse(s string, p Protocol) (List, error) {
+	list, err := parse(s, p)
+	if err != nil {
+		return List{}, invalid(err)
+	}
+	return list, nil
+}
+
+// Detect returns the protocol that the first scheme in s names, or STOMP if
+// there is none. It does not check the rest of the address.
+func Detect(s string) (Protocol, error) {
+	members, _, err := split(s)
+	if err != nil {
+		return 0, invalid(err)
+	}
+	for _, m := range members {
+		if name, _ := cutScheme(m); name != "" {
+			return schemes[name].protocol, nil
+		}
+	}
+	return STOMP, nil
+}
+
+func invalid(err error) error { return fmt.Errorf("%w: address: %w", driver.ErrInvalid, err) }
+
+func parse(s string, p Protocol) (List, error) {
+	members, options, err := split(s)
+	if err != nil {
+		return List{}, err
+	}
+	var list List
+	// A member's error comes first, since the "options" may be the rest of its password.
+	shared, badOption := list.setOptions(options, p)
+	var guarded bool // an earlier member has TLS or a login
+	for i, m := range members {
+		e, err := parseEndpoint(m, p, shared)
+		if name, _ := cutScheme(m); err == nil && name == "" && guarded {
+			err = errors.New("it has no scheme, and would not inherit TLS or a login; write each broker in full")
+		}
+		if err != nil {
+			if len(members) > 1 {
+				err = fmt.Errorf("broker %d of %d: %w", i+1, len(members), err)
+			}
+			return List{}, err
+		}
+		guarded = guarded || e.TLS || e.Credentials != driver.Credentials{}
+		list.Endpoints = append(list.Endpoints, e)
+	}
+	return list, badOption
+}
+
+// split takes a list apart. Whatever precedes the last @ may be a password, so
+// the list's own punctuation is looked for only behind it.
+func split(s string) (members []string, options string, err error) {
+	if len(s) > maxAddress {
+		return nil, "", fmt.Errorf("it is longer than %d KiB", maxAddress>>10)
+	}
+	s = strings.TrimSpace(s)
+	const prefix = "failover:"
+	if len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix) {
+		s = strings.TrimSpace(strings.TrimPrefix(s[len(prefix):], "//"))
+	}
+	s, bracketed := strings.CutPrefix(s, "(")
+	safe := strings.LastIndexByte(s, '@') + 1
+	var tail string
+	if bracketed {
+		var closed, ok bool
+		if tail, options, closed = strings.Cut(s[safe:], ")"); !closed {
+			return nil, "", errors.New("the list has no closing parenthesis, or an @ follows it")
+		}
+		if options, ok = strings.CutPrefix(strings.TrimSpace(options), "?"); !ok && options != "" {
+			if strings.Contains(tail, "(") {
+				return nil, "", errors.New("a list cannot hold another list")
+			}
+			return nil, "", errors.New("only ?options may follow the list's closing parenthesis")
+		}
+	} else {
+		tail, options, _ = strings.Cut(s[safe:], "?")
+	}
+	s = s[:safe] + tail
+
+	start := 0
+	for i := range len(s) {
+		if s[i] != ',' {
+			continue
+		}
+		if i < safe {
+			name, _ := cutScheme(strings.TrimSpace(s[i+1:]))
+			if _, known := schemes[name]; !known {
+				return nil, "", errors.New("a comma comes before an @; write it as %2C in a login, or give each broker of the list its scheme")
+			}
+		}
+		if !bracketed && strings.Contains(s[start:i], "?") {
+			return nil, "", errors.New("a ? comes before a comma; write it as %3F in a login, or put the list in parentheses")
+		}
+		if members = append(members, strings.TrimSpace(s[start:i])); len(members) == maxBrokers {
+			return nil, "", fmt.Errorf("the list has more than %d brokers", maxBrokers)
+		}
+		start = i + 1
+	}
+	return append(members, strings.TrimSpace(s[start:])), options, nil
+}

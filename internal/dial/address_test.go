@@ -1,0 +1,179 @@
+package dial
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestParseReadsOneBroker(t *testing.T) {
+	login := func(user, password string) driver.Credentials {
+		return driver.Credentials{Username: user, Password: password}
+	}
+	for _, tc := range []struct {
+		protocol  Protocol
+		spellings []string
+		want      Endpoint
+	}{
+		{STOMP, []string{"h", "h:61613", "stomp://h", "TCP://h:61613", "stomp+nio://h/", " Stomp://h\n", "failover:h", "(h)"}, Endpoint{Host: "h:61613"}},
+		{STOMP, []string{"stomp+ssl://h", "stomp+nio+ssl://h", "ssl://h", "stomps://h"}, Endpoint{Host: "h:61614", TLS: true}},
+		{STOMP, []string{"h:61614"}, Endpoint{Host: "h:61614"}},
+		{STOMP, []string{"[::1]:61613", "[::1]"}, Endpoint{Host: "[::1]:61613"}},
+		{STOMP, []string{"[fe80::1%25eth0]", "[fe80::1%eth0]"}, Endpoint{Host: "[fe80::1%eth0]:61613"}},
+		{STOMP, []string{"stomp://a%40b:p%2F%2C+@h/v%201"}, Endpoint{Host: "h:61613", VirtualHost: "v 1", Credentials: login("a@b", "p/,+")}},
+		{STOMP, []string{"u:p@:(w)@h", "failover:(tcp://u:p@:(w)@h)"}, Endpoint{Host: "h:61613", Credentials: login("u", "p@:(w)")}},
+		{AMQP091, []string{"amqp://u:p@h/%2f", "amqp://u:p@h//"}, Endpoint{Host: "h:5672", VirtualHost: "/", Credentials: login("u", "p")}},
+		{AMQP091, []string{"amqps://h", "amqp+ssl://h"}, Endpoint{Host: "h:5671", TLS: true}},
+		{AMQP10, []string{"h", "amqp://h", "amqp10://h"}, Endpoint{Host: "h:5672"}},
+		{AMQP10, []string{"amqps://h", "amqp+ssl://h", "amqp10s://h", "amqp10+ssl://h"}, Endpoint{Host: "h:5671", TLS: true}},
+	} {
+		for _, s := range tc.spellings {
+			got, err := Parse(s, tc.protocol)
+			if want := (List{Endpoints: []Endpoint{tc.want}}); err != nil || !reflect.DeepEqual(got, want) {
+				t.Errorf("Parse(%q) = %#v, %v; want %#v", s, got, err, want)
+			}
+		}
+	}
+}
+
+func TestParseReadsLists(t *testing.T) {
+	both := []Endpoint{{Host: "a:61613"}, {Host: "b:1"}}
+	for s, want := range map[string]List{
+		"a,b:1":                          {Endpoints: both},
+		"( a , b:1 )":                    {Endpoints: both},
+		"failover:a,b:1":                 {Endpoints: both},
+		"FAILOVER://(tcp://a,tcp://b:1)": {Endpoints: both},
+		"a,b:1?randomize=true":           {Endpoints: both, Randomize: true},
+		"failover:(a,b:1)?randomize=false&initialReconnectDelay=100&maxReconnectDelay=30s": {
+			Endpoints: both, ReconnectDelay: 100 * time.Millisecond, MaxReconnectDelay: 30 * time.Second,
+		},
+		"(tcp://u:p@a, ssl://v:q@b/x)": {Endpoints: []Endpoint{
+			{Host: "a:61613", Credentials: driver.Credentials{Username: "u", Password: "p"}},
+			{Host: "b:61614", TLS: true, VirtualHost: "x", Credentials: driver.Credentials{Username: "v", Password: "q"}},
+		}},
+	} {
+		if got, err := Parse(s, STOMP); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("Parse(%q) = %#v, %v; want %#v", s, got, err, want)
+		}
+	}
+}
+
+func TestParseNamesTheCause(t *testing.T) {
+	for s, want := range map[string]string{
+		"":                                    "no host",
+		"a,,b":                                "broker 2 of 3: there is no host",
+		"http://h":                            `unknown scheme "http"`,
+		"amqp://h":                            "is for AMQP 0-9-1",
+		"h:0":                                 "port",
+		"h:65536":                             "port",
+		"stomp://user:secret":                 "port",
+		"::1":                                 "brackets",
+		"[::1":                                "brackets",
+		"a b":                                 "the host may hold",
+		"(a,b":                                "closing parenthesis",
+		"(a,b)c":                              "only ?options",
+		"h#x":                                 "#",
+		"ssl://a,b":                           "would not inherit",
+		"u:secret%zz@h":                       "%25",
+		"u:secret%00@h":                       "control character",
+		"u:12/secret@h":                       "%2F",
+		"u:12,secret@h":                       "%2C",
+		"h?password=a&secret":                 `option "password"`,
+		"h?jms.useAsyncSend=true":             `option "jms.useAsyncSend"`,
+		"(tcp://a?wireFormat.tight=true,b)":   `option "wireFormat.tight"`,
+		"h?randomize=maybe":                   "randomize",
+		"h?maxReconnectDelay=-1":              "maxReconnectDelay",
+		"h?maxReconnectDelay=999999999999999": "maxReconnectDelay",
+		"h?initialReconnectDelay=2&maxReconnectDelay=1": "is above",
+	} {
+		_, err := Parse(s, STOMP)
+		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("Parse(%q): %v; want ErrInvalid with %q", s, err, want)
+		}
+	}
+}
+
+func TestDetectGoesByTheScheme(t *testing.T) {
+	for s, want := range map[string]Protocol{
+		"h:5672": STOMP, "ssl://h": STOMP, "AMQPS://u:p@h": AMQP091, "amqp10+ssl://h": AMQP10, "failover:(amqp10://a,amqp10://b)": AMQP10,
+	} {
+		if got, err := Detect(s); got != want || err != nil {
+			t.Errorf("Detect(%q) = %v, %v; want %v", s, got, err, want)
+		}
+	}
+	if _, err := Detect("(a"); !errors.Is(err, driver.ErrInvalid) {
+		t.Errorf("Detect of an unclosed list: %v", err)
+	}
+}
+
+// FuzzParse puts a password into addresses, escaped and not. Either it is read
+// as the password and the rest is unharmed, or the error is one that does not
+// depend on the password's letters.
+func FuzzParse(f *testing.F) {
+	for _, s := range []string{"pw", "p@w", "1/w", "1?w=x", "1#w", "1,w", "p@x,w", "p)?w", "(p", "%zz", "p://w", "1,x://w", "a b", "[::1]", "//0"} {
+		f.Add(s)
+	}
+	f.Fuzz(func(t *testing.T, password string) {
+		if list, err := Parse(password, STOMP); err == nil {
+			for _, e := range list.Endpoints {
+				if _, _, err := net.SplitHostPort(e.Host); err != nil {
+					t.Errorf("Parse(%q) gave host %q", password, e.Host)
+				}
+			}
+		}
+		for _, form := range []string{"stomp://u:%s@h/v", "u:%s@h/v", "failover:(tcp://u:%s@h/v,tcp://u:x@h/v)?randomize=true"} {
+			escaped := strings.ReplaceAll(url.QueryEscape(password), "+", "%20")
+			list, err := Parse(fmt.Sprintf(form, escaped), STOMP)
+			if !strings.ContainsFunc(password, unicode.IsControl) && (err != nil || list.Endpoints[0].Credentials.Password != password) {
+				t.Fatalf("escaped password %q: %v", password, err)
+			}
+			userIsScheme := strings.HasPrefix(form, "u:") && strings.HasPrefix(password, "//")
+			if userIsScheme || spellsAnotherBroker(password) {
+				continue
+			}
+			list, err = Parse(fmt.Sprintf(form, password), STOMP)
+			for _, e := range list.Endpoints {
+				if e.String() != "h:61613/v" || e.Credentials.Username != "u" {
+					t.Fatalf("password %q spilled into %#v", password, e)
+				}
+			}
+			if err != nil {
+				_, other := Parse(fmt.Sprintf(form, strings.Map(otherLetter, password)), STOMP)
+				if !errors.Is(err, driver.ErrInvalid) || other == nil || other.Error() != err.Error() || strings.Contains(err.Error(), `"`) {
+					t.Fatalf("password %q shows in %v", password, err)
+				}
+			}
+		}
+	})
+}
+
+// spellsAnotherBroker reports whether the password makes the address into a
+// well-formed longer list, which no parser could tell from a meant one.
+func spellsAnotherBroker(password string) bool {
+	for _, piece := range strings.Split(password, ",")[1:] {
+		name, _ := cutScheme(strings.TrimSpace(piece))
+		if _, ok := schemes[name]; ok {
+			return true
+		}
+	}
+	return false
+}
+
+func otherLetter(r rune) rune {
+	if 'g' <= r && r <= 'z' { // not a hexadecimal digit
+		return 'Z'
+	}
+	return r
+}

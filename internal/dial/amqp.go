@@ -1,0 +1,148 @@
+package dial
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// AMQPOptions are the query options of an AMQP URL, which RabbitMQ's clients
+// define. A field is zero if its option is absent.
+type AMQPOptions struct {
+	// HeartBeat is negative for heartbeat=0, as in a driver's Config.
+	HeartBeat time.Duration
+	// ConnectTimeout points to zero for connection_timeout=0, which asks for the default.
+	ConnectTimeout *time.Duration
+	// ChannelMax is zero, which sets no limit, or at least minChannelMax.
+	ChannelMax uint16
+	// Mechanisms are in order of preference.
+	Mechanisms []Mechanism
+	TLS        TLSOptions
+}
+
+// TLSOptions are cacertfile, certfile, keyfile and server_name_indication.
+// CertFile and KeyFile are both set or both empty.
+type TLSOptions struct {
+	CACertFile, CertFile, KeyFile string
+	ServerName                    string
+}
+
+// minChannelMax allows for a session, a consumer, and the short-lived channel on
+// which the drivers ping and declare.
+const minChannelMax = 3
+
+// A Mechanism is the name of a SASL mechanism, as it is sent.
+type Mechanism string
+
+// The mechanisms.
+const (
+	Plain     Mechanism = "PLAIN"
+	AMQPlain  Mechanism = "AMQPLAIN" // AMQP 0-9-1 only
+	External  Mechanism = "EXTERNAL"
+	Anonymous Mechanism = "ANONYMOUS" // AMQP 1.0 only
+)
+
+// SendsLogin reports whether m sends a user name and a password.
+func (m Mechanism) SendsLogin() bool { return m == Plain || m == AMQPlain }
+
+// set reads options over those that o already has. It stops at the first that it
+// does not know, since what follows may be the rest of a password given as that
+// option's value.
+func (o *AMQPOptions) set(options []option, p Protocol) error {
+	if p == STOMP && len(options) > 0 {
+		return unsupportedOption(options[0].name, p)
+	}
+	var seen []string
+	var mechanisms []Mechanism
+	for _, opt := range options {
+		name := strings.ToLower(opt.name)
+		value, badValue := unescapeValue(name, opt.value)
+		var n uint64
+		var err error
+		switch name {
+		case "heartbeat":
+			if n, err = strconv.ParseUint(value, 10, 16); err != nil {
+				err = errors.New("option heartbeat is not a number of seconds from 0 to 65535")
+			}
+			if o.HeartBeat = time.Duration(n) * time.Second; n == 0 {
+				o.HeartBeat = -1
+			}
+		case "connection_timeout":
+			if n, err = strconv.ParseUint(value, 10, 32); err != nil {
+				err = errors.New("option connection_timeout is not a number of milliseconds from 0 to 4294967295")
+			}
+			o.ConnectTimeout = new(time.Duration(n) * time.Millisecond)
+		case "channel_max":
+			if n, err = strconv.ParseUint(value, 10, 16); err != nil || 0 < n && n < minChannelMax {
+				err = fmt.Errorf("option channel_max is neither 0 nor a number from %d to 65535", minChannelMax)
+			}
+			o.ChannelMax = uint16(n)
+		case "auth_mechanism":
+			var m Mechanism
+			if m, err = parseMechanism(value, p); !slices.Contains(mechanisms, m) {
+				mechanisms = append(mechanisms, m)
+			}
+			o.Mechanisms = mechanisms
+		case "cacertfile":
+			o.TLS.CACertFile = value
+		case "certfile":
+			o.TLS.CertFile = value
+		case "keyfile":
+			o.TLS.KeyFile = value
+		case "server_name_indication":
+			o.TLS.ServerName = value
+		default:
+			return unsupportedOption(opt.name, p)
+		}
+		switch {
+		case badValue != nil:
+			return badValue
+		case err != nil:
+			return err
+		case name != "auth_mechanism" && slices.Contains(seen, name):
+			return fmt.Errorf("option %s is given twice", name)
+		}
+		seen = append(seen, name)
+	}
+	return nil
+}
+
+// unescapeValue decodes a value as in any URL's query, where + is a space.
+func unescapeValue(name, value string) (string, error) {
+	switch {
+	case value == "":
+		return "", fmt.Errorf("option %s has no value", name)
+	case len(value) > maxOptionValue:
+		return "", fmt.Errorf("option %s is longer than %d bytes", name, maxOptionValue)
+	case strings.Contains(value, ","): // the rest could be meant as another broker
+		return "", fmt.Errorf("option %s holds a comma; write it as %%2C, or put the list in parentheses", name)
+	case strings.Contains(value, "#"):
+		return "", fmt.Errorf("option %s holds a #; write it as %%23", name)
+	}
+	return unescape(strings.ReplaceAll(value, "+", " "), "option "+name)
+}
+
+func parseMechanism(value string, p Protocol) (Mechanism, error) {
+	m := Mechanism(strings.ToUpper(value))
+	switch {
+	case m == Plain, m == External, m == AMQPlain && p == AMQP091, m == Anonymous && p == AMQP10:
+		return m, nil
+	case p == AMQP091:
+		return "", fmt.Errorf("option auth_mechanism must be plain, amqplain or external for %v", p)
+	}
+	return "", fmt.Errorf("option auth_mechanism must be plain, external or anonymous for %v", p)
+}
+
+// check refuses options that would have no effect.
+func (o TLSOptions) check(usesTLS bool) error {
+	switch {
+	case !usesTLS && o != TLSOptions{}:
+		return errors.New("options cacertfile, certfile, keyfile and server_name_indication need TLS; write amqps://")
+	case (o.CertFile == "") != (o.KeyFile == ""):
+		return errors.New("options certfile and keyfile go together")
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package dial
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// An Attempt is one try at one broker.
+type Attempt struct {
+	// Endpoint holds the credentials to use.
+	Endpoint Endpoint
+
+	cfg    *Config
+	broker *broker
+	short  time.Duration // if not zero, a further limit on the time from began
+	began  time.Time     // when the credentials were at hand
+	socket *Socket       // the last that Dial returned
+
+	mu        sync.Mutex
+	sockets   []net.Conn
+	abandoned bool
+}
+
+// Dialer returns one that knows only the attempt's broker.
+func (a *Attempt) Dialer() *Dialer { return &Dialer{cfg: *a.cfg, brokers: []*broker{a.broker}} }
+
+func run[C any](parent context.Context, a *Attempt, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
+	ctx, cancel := parent, context.CancelFunc(func() {})
+	timeout, setting := a.cfg.ConnectTimeout, "ConnectTimeout"
+	if d := a.Endpoint.AMQP.ConnectTimeout; d != nil {
+		timeout, setting = cmp.Or(*d, DefaultConnectTimeout), "connection_timeout"
+	}
+	if timeout > 0 {
+		ctx, cancel = context.WithTimeout(parent, timeout)
+	}
+	defer cancel()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	stop := context.AfterFunc(ctx, a.abandon)
+
+	var c, none C
+	err := a.fetchCredentials(ctx)
+	if err == nil {
+		a.began = time.Now()
+		if a.short > 0 {
+			defer time.AfterFunc(a.short, func() { interrupt(errShortAttempt) }).Stop()
+		}
+		c, err = handshake(ctx, a)
+	}
+	if inTime := stop(); inTime && err == nil {
+		return c, nil
+	}
+	a.abandon()
+	if closer, ok := any(c).(interface{ Close(context.Context) error }); ok && err == nil {
+		_ = closer.Close(ctx)
+	}
+	switch {
+	case ended(ctx) == nil, errors.Is(err, driver.ErrLoginRefused):
+		return none, markPermanent(err)
+	case ended(parent) != nil:
+		return none, errors.New("no answer yet")
+	case errors.Is(context.Cause(ctx), errShortAttempt):
+		return none, fmt.Errorf("%w after %v", errShortAttempt, a.short.Round(time.Millisecond))
+	case errors.Is(err, errCredentials):
+		return none, fmt.Errorf("%w: timed out after %v", errCredentials, timeout)
+	default:
+		return none, fmt.Errorf("timed out after %v (%s)", timeout, setting)
+	}
+}
+
+var (
+	errCredentials  = errors.New("fetching credentials")
+	errShortAttempt = errors.New("still no answer")
+)
+
+func (a *Attempt) fetchCredentials(ctx context.Context) error {
+	if a.cfg.Credentials == nil {
+		return nil
+	}
+	c, err := Await(ctx, a.cfg.Credentials, func(driver.Credentials) {})
+	if err != nil {
+		return fmt.Errorf("%w: %w", errCredentials, err)
+	}
+	a.Endpoint.Credentials = c
+	return nil
+}
+
+// Dial opens a socket to the attempt's broker, and may be called again for
+// another. The socket is closed if the attempt fails or runs out of time, so a
+// handshake may simply block on it.
+func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
+	var cfg *tls.Config
+	if a.Endpoint.TLS {
+		if cfg, err = a.tlsConfig(ctx); err != nil {
+			return nil, err
+		}
+	}
+	raw, err := Await(ctx, func(ctx context.Context) (net.Conn, error) {
+		return a.cfg.Dial(ctx, "tcp", a.Endpoint.Host)
+	}, func(late net.Conn) {
+		if late != nil {
+			late.Close()
+		}
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case raw == nil:
+		return nil, fmt.Errorf("%w: Config.Dial returned neither a connection nor an error", driver.ErrInvalid)
+	case !a.adopt(raw):
+		raw.Close()
+		return nil, net.ErrClosed
+	case !a.Endpoint.TLS:
+		a.socket = &Socket{Conn: raw, Raw: raw}
+		return a.socket, nil
+	}
+
+	conn := tls.Client(raw, cfg)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	a.socket = &Socket{Conn: conn, Raw: raw}
+	return a.socket, nil
+}
+
+func (a *Attempt) adopt(c net.Conn) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.abandoned {
+		a.sockets = append(a.sockets, c)
+	}
+	return !a.abandoned
+}
+
+func (a *Attempt) abandon() {
+	a.mu.Lock()
+	a.abandoned = true
+	sockets := a.sockets
+	a.mu.Unlock()
+	for _, c := range sockets {
+		c.Close()
+	}
+}
+
+// Await runs an application's function, and returns when ctx ends even if f
+// ignores that. What f then yields goes to discard. A panic in f is an error,
+// since no caller could recover it on f's goroutine.
+func Await[T any](ctx context.Context, f func(context.Context) (T, error), discard func(T)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result)
+	go func() {
+		r := result{err: errors.New("the function ended its goroutine")}
+		defer func() {
+			if p := recover(); p != nil {
+				r.err = fmt.Errorf("panic: %v", p)
+			}
+			select {
+			case done <- r:
+			case <-ctx.Done():
+				if r.err == nil {
+					discard(r.value)
+				}
+			}
+		}()
+		r.value, r.err = f(ctx)
+	}()
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		var none T
+		return none, ctx.Err()
+	}
+}

@@ -1,0 +1,193 @@
+package dial
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// DefaultConnectTimeout stands in for a zero Config.ConnectTimeout.
+const DefaultConnectTimeout = 10 * time.Second
+
+// Config says how to reach a broker.
+type Config struct {
+	// TLS is used for TLS addresses, with the address's TLS options merged in and
+	// ServerName filled in if it is empty. Nil verifies against the system's
+	// roots. It is refused together with an address that does not use TLS.
+	TLS *tls.Config
+
+	// Dial opens the connection below TLS. Nil means a net.Dialer.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Credentials is called at each attempt, and overrides the address's login.
+	Credentials func(ctx context.Context) (driver.Credentials, error)
+
+	// ConnectTimeout bounds one attempt: credentials, TCP, TLS and handshake.
+	// A negative value turns it off. The address's connection_timeout overrides it.
+	ConnectTimeout time.Duration
+}
+
+// A Dialer knows a list of brokers, and which of them have failed lately. It
+// is safe for concurrent use.
+type Dialer struct {
+	cfg            Config
+	brokers        []*broker
+	randomize      bool
+	first, longest time.Duration
+}
+
+// NewDialer checks addr and cfg. It does no I/O.
+func NewDialer(addr string, p Protocol, cfg Config) (*Dialer, error) {
+	list, err := Parse(addr, p)
+	if err != nil {
+		return nil, err
+	}
+	cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, DefaultConnectTimeout)
+	if cfg.Dial == nil {
+		cfg.Dial = new(net.Dialer).DialContext
+	}
+	d := &Dialer{cfg: cfg, randomize: list.Randomize, first: list.ReconnectDelay, longest: list.MaxReconnectDelay}
+	for _, e := range list.Endpoints {
+		if err := cmp.Or(checkTLS(cfg.TLS, e, p), checkLogin(&cfg, e)); err != nil {
+			return nil, err
+		}
+		d.brokers = append(d.brokers, &broker{endpoint: func() Endpoint { return e }})
+	}
+	return d, nil
+}
+
+// checkLogin refuses a login that none of e's mechanisms would send.
+func checkLogin(cfg *Config, e Endpoint) error {
+	hasLogin := cfg.Credentials != nil || e.Credentials != driver.Credentials{}
+	if m := e.AMQP.Mechanisms; hasLogin && len(m) > 0 && !slices.ContainsFunc(m, Mechanism.SendsLogin) {
+		return fmt.Errorf("%w: %v has a login, which its auth_mechanism would not send; remove the login, or add auth_mechanism=plain", driver.ErrInvalid, e)
+	}
+	return nil
+}
+
+// ReconnectDelays returns the waits that the address asks for, or zero.
+func (d *Dialer) ReconnectDelays() (first, longest time.Duration) { return d.first, d.longest }
+
+// String lists the brokers, without their logins.
+func (d *Dialer) String() string {
+	names := make([]string, len(d.brokers))
+	for i, b := range d.brokers {
+		names[i] = b.endpoint().String()
+	}
+	return strings.Join(names, ", ")
+}
+
+// Demote has the broker of a connection that has stopped answering tried last.
+// It ignores nil, and a connection that Connect did not return or has since
+// found ended.
+func (d *Dialer) Demote(silent driver.Conn) {
+	if silent == nil {
+		return
+	}
+	done := silent.Done()
+	for _, b := range d.brokers {
+		if b.remembers(done) {
+			b.noteFailure(false)
+		}
+	}
+}
+
+// A turn is one attempt that a round is to make.
+type turn struct {
+	broker *broker
+	place  int           // among the round's brokers
+	short  time.Duration // zero for a full attempt
+}
+
+// plan returns a turn for each broker. Those that have failed lately come last,
+// the latest failure at the very end. One that has failed, however long ago, has
+// a short attempt until it finishes a handshake.
+func (d *Dialer) plan() []turn {
+	order := slices.Clone(d.brokers)
+	if d.randomize {
+		rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+	}
+	healths, recent := make(map[*broker]health), make(map[*broker]time.Time)
+	var slowest time.Duration
+	for _, b := range order {
+		h := b.check()
+		healths[b], slowest = h, max(slowest, h.handshake)
+		if time.Since(h.failed) < penalty {
+			recent[b] = h.failed
+		}
+	}
+	slices.SortStableFunc(order, func(a, b *broker) int { return recent[a].Compare(recent[b]) })
+	turns := make([]turn, len(order))
+	for i, b := range order {
+		turns[i] = turn{broker: b, place: i}
+		if h := healths[b]; !h.failed.IsZero() {
+			turns[i].short = h.shortTimeout(slowest)
+		}
+	}
+	return turns
+}
+
+// Connect tries each broker, and returns the result of the first handshake that
+// succeeds. A broker whose short attempt times out gets a full one after the
+// others. A handshake marks a refused login with driver.ErrLoginRefused, and a
+// failure that will not pass with driver.ErrInvalid.
+//
+// If the result is a driver.Conn, its loss will count as a failure of its broker.
+//
+// The error names the first ten brokers and their causes. It matches
+// ErrLoginRefused if any broker's cause does, ErrInvalid if all do, and a
+// context's error only if ctx has ended.
+//
+// A handshake that succeeds too late has lost its socket and counts as failed.
+// If its result has a method Close(context.Context) error, that is called with
+// a context that has ended.
+func Connect[C any](ctx context.Context, d *Dialer, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
+	var failures roundError
+	for turns := d.plan(); len(turns) > 0 && ended(ctx) == nil; turns = turns[1:] {
+		t, b := turns[0], turns[0].broker
+		a := &Attempt{Endpoint: b.endpoint(), cfg: &d.cfg, broker: b}
+		if len(turns) > 1 {
+			a.short = t.short
+		}
+		c, err := run(ctx, a, handshake)
+		if err == nil {
+			b.noteHandshake(time.Since(a.began))
+			if conn, ok := any(c).(driver.Conn); ok && len(d.brokers) > 1 && a.socket != nil {
+				b.remember(conn, a.socket)
+			}
+			return c, nil
+		}
+		missed := errors.Is(err, errShortAttempt)
+		if missed {
+			turns = append(turns, turn{broker: b, place: t.place})
+		}
+		// A deadline counts against the broker, or callers less patient than
+		// ConnectTimeout would never get past one that is silent.
+		if ctx.Err() != context.Canceled {
+			b.noteFailure(missed)
+		}
+		err = Scrub(Scrub(err, a.Endpoint.Credentials.Password), b.endpoint().Credentials.Password)
+		failures.set(t.place, fmt.Errorf("%v: %w", a.Endpoint, err))
+	}
+	failures.interrupted = ended(ctx)
+	var none C
+	return none, &failures
+}
+
+// ended is ctx.Err, except that it does not lag behind a socket that was given
+// the same deadline.
+func ended(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		<-ctx.Done()
+	}
+	return ctx.Err()
+}

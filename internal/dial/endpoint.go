@@ -1,0 +1,113 @@
+package dial
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+// parseEndpoint reads [scheme://][user[:password]@]host[:port][/vhost][?options],
+// whose options override the shared ones. It does not use url.Parse, whose errors
+// quote their input.
+func parseEndpoint(s string, p Protocol, shared AMQPOptions) (e Endpoint, err error) {
+	name, s := cutScheme(s)
+	if name != "" {
+		if e.TLS, err = p.usesTLS(name); err != nil {
+			return Endpoint{}, err
+		}
+	}
+	if at := strings.LastIndexByte(s, '@'); at >= 0 {
+		if e.Credentials, err = parseLogin(s[:at]); err != nil {
+			return Endpoint{}, err
+		}
+		s = s[at+1:]
+	}
+	s, options, _ := strings.Cut(s, "?")
+	if strings.Contains(s, "#") {
+		return Endpoint{}, errors.New("a # has no meaning here; write it as %23")
+	}
+	host, path, _ := strings.Cut(s, "/")
+	if e.Host, err = parseHost(host, p.defaultPort(e.TLS)); err != nil {
+		return Endpoint{}, err
+	}
+	if e.VirtualHost, err = unescape(path, "virtual host"); err != nil {
+		return Endpoint{}, err
+	}
+	if len(e.VirtualHost) > MaxVirtualHost {
+		return Endpoint{}, fmt.Errorf("the virtual host is longer than %d bytes", MaxVirtualHost)
+	}
+	e.AMQP = shared
+	if err := e.AMQP.set(splitOptions(options), p); err != nil {
+		return Endpoint{}, err
+	}
+	if err := e.AMQP.TLS.check(e.TLS); err != nil {
+		return Endpoint{}, err
+	}
+	return e, nil
+}
+
+func parseLogin(s string) (c driver.Credentials, err error) {
+	if strings.ContainsAny(s, "/?#") {
+		return c, errors.New("a /, ? or # comes before an @; in a login write them as %2F, %3F and %23, and elsewhere write @ as %40")
+	}
+	user, password, _ := strings.Cut(s, ":")
+	if c.Username, err = unescape(user, "user name"); err != nil {
+		return c, err
+	}
+	c.Password, err = unescape(password, "password")
+	return c, err
+}
+
+func unescape(s, what string) (string, error) {
+	s, err := url.PathUnescape(s)
+	switch {
+	case err != nil:
+		return "", errors.New("the " + what + " has a % that starts no escape; write it as %25")
+	case strings.ContainsFunc(s, unicode.IsControl):
+		return "", errors.New("the " + what + " holds a control character")
+	}
+	return s, nil
+}
+
+func parseHost(s, defaultPort string) (string, error) {
+	var host, port string
+	var hasPort bool
+	if inner, ok := strings.CutPrefix(s, "["); ok {
+		var closed bool
+		host, port, closed = strings.Cut(inner, "]")
+		host = strings.Replace(host, "%25", "%", 1)
+		port, hasPort = strings.CutPrefix(port, ":")
+		ip, err := netip.ParseAddr(host)
+		if err != nil || !ip.Is6() || !closed || !hasPort && port != "" || ip.Zone() != "" && !isWord(ip.Zone(), "-._") {
+			return "", errors.New("the host is not an IPv6 address in brackets")
+		}
+	} else {
+		host, port, hasPort = strings.Cut(s, ":")
+		switch {
+		case strings.Contains(port, ":"):
+			return "", errors.New("the host has several colons; an IPv6 address goes in brackets")
+		case host == "":
+			return "", errors.New("there is no host")
+		case !isWord(host, "-._"):
+			return "", errors.New("the host may hold only letters, digits, dots, hyphens and underscores")
+		}
+	}
+	if len(host) > maxHost {
+		return "", fmt.Errorf("the host is longer than %d bytes", maxHost)
+	}
+	if !hasPort {
+		return net.JoinHostPort(host, defaultPort), nil
+	}
+	n, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || n == 0 {
+		return "", errors.New("the port is not a number from 1 to 65535")
+	}
+	return net.JoinHostPort(host, strconv.FormatUint(n, 10)), nil
+}

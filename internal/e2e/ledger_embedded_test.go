@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// Level None gets few of the messages, since each takes two of the machine's
+// ports for a minute.
+var levelShares = []struct {
+	level   cachelevel.Level
+	percent int
+}{{cachelevel.None, 2}, {cachelevel.Connection, 14}, {cachelevel.Session, 14}, {cachelevel.Producer, 20}, {cachelevel.Consumer, 50}}
+
+func TestLedgerBalancesUnderRandomFaults(t *testing.T) {
+	t.Logf("-seed %d", *seed)
+	var (
+		mu     sync.Mutex
+		sum    totals
+		struck = map[string]int{}
+		count  int
+	)
+	t.Cleanup(func() { t.Logf("in all: %d faults %v; %v", count, struck, sum) })
+	for _, d := range dialects {
+		for _, share := range levelShares {
+			t.Run(d.name+"/"+share.level.String(), func(t *testing.T) {
+				t.Parallel()
+				cell, in := runWithFaults(t, d, share.level,
+					divideUp(*messages*share.percent, 100*len(dialects)), divideUp(*faults, len(dialects)*len(levelShares)))
+				mu.Lock()
+				defer mu.Unlock()
+				sum.add(cell)
+				count += in.total
+				for name, n := range in.struck {
+					struck[name] += n
+				}
+			})
+		}
+	}
+}
+
+func divideUp(a, b int) int { return max((a+b-1)/b, 1) }
+
+func runWithFaults(t *testing.T, d dialect, level cachelevel.Level, messages, faults int) (totals, *injector) {
+	const queue, senders = "/queue/ledger", 16
+	b := startEmbedded(t, d.config)
+	connector := must(stompdriver.New(b.URL(), stompdriver.Config{ConfirmTimeout: confirmTimeout}))
+	f := newFactory(t, connector, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond, MaxReconnectDelay: 20 * time.Millisecond})
+	l := newLoad(t, d.name, f, queue)
+	b.SetOutboundInterceptor(l.watchDeliveries)
+	l.listen(f, level)
+
+	in := &injector{book: l.book, dialect: d, every: divideUp(messages, faults), rand: newRand(t.Name()), struck: map[string]int{}}
+	b.SetInterceptor(in.intercept)
+	l.startSenders(senders)
+	for l.count() < messages || in.count() < faults {
+		l.flow()
+	}
+	l.stopSenders()
+	b.SetInterceptor(nil)
+	l.drain()
+
+	// A stalled connection can store a message long after its sender gave up.
+	if err := b.Wait(patient(t), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }); err != nil {
+		t.Errorf("connections stay open after Factory.Close: %v", err)
+	}
+	for _, m := range b.Messages(queue) {
+		if n := numberOf(m.Body); l.entries[n].arrivals == 0 && l.entries[n].fate != succeeded {
+			l.arrived(delivery{body: m.Body})
+		}
+	}
+	return l.check(t, d.name), in
+}
+
+// watchDeliveries notes the order in which the broker first sends messages out.
+// The listener cannot vouch for it below level Consumer, where a message has
+// often been fetched and handed back before its turn.
+func (b *book) watchDeliveries(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+	if f.Command != frame.MESSAGE {
+		return testbroker.Action{}
+	}
+	f.Header.Set("amqp-message-id", f.Header.Get(frame.MessageId)) // where the RabbitMQ dialect looks for an ID
+	if f.Header.Get("redelivered") != "true" {
+		b.update(func() { b.order = append(b.order, arrival{numberOf(f.Body), atBroker}) })
+	}
+	return testbroker.Action{}
+}

@@ -1,0 +1,134 @@
+package e2e
+
+import (
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+)
+
+// confirmTimeout is short, since a missing receipt costs that long.
+const confirmTimeout = 250 * time.Millisecond
+
+// A dialect is how the embedded broker stands for a real one.
+type dialect struct {
+	name   string
+	config testbroker.Config
+	// refusal shapes an ERROR as that broker might, given a coin's toss.
+	refusal func(toss bool) testbroker.Action
+}
+
+var dialects = []dialect{
+	{"plain", testbroker.Config{}, func(toss bool) testbroker.Action {
+		return testbroker.Action{OmitReceiptID: toss}
+	}},
+	// ActiveMQ names the receipt and goes on, unless it could not read the frame.
+	{"activemq", testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true}, func(toss bool) testbroker.Action {
+		return testbroker.Action{OmitReceiptID: toss, StayOpen: !toss}
+	}},
+	// RabbitMQ never names the receipt, and goes on after some errors.
+	{"rabbitmq", testbroker.Config{Server: "RabbitMQ/3.10.8"}, func(toss bool) testbroker.Action {
+		return testbroker.Action{OmitReceiptID: true, StayOpen: toss}
+	}},
+}
+
+// A fault strikes one frame, or that frame's connection.
+type fault struct {
+	name         string
+	needsReceipt bool
+	strike       func(*injector, *testbroker.Conn) testbroker.Action
+}
+
+var faultKinds = []fault{
+	{"cut within input", false, func(in *injector, c *testbroker.Conn) testbroker.Action {
+		c.CutAfterReading(1 + in.rand.IntN(600))
+		return testbroker.Action{}
+	}},
+	{"cut within output", false, func(in *injector, c *testbroker.Conn) testbroker.Action {
+		c.CutAfterWriting(1 + in.rand.IntN(300))
+		return testbroker.Action{}
+	}},
+	{"cut before a frame", false, func(*injector, *testbroker.Conn) testbroker.Action { return testbroker.Action{CutBefore: true} }},
+	{"cut after a frame", false, func(*injector, *testbroker.Conn) testbroker.Action { return testbroker.Action{CutAfter: true} }},
+	{"stall", false, func(in *injector, _ *testbroker.Conn) testbroker.Action { return testbroker.Action{Delay: in.delay()} }},
+	{"late receipt", true, func(in *injector, _ *testbroker.Conn) testbroker.Action {
+		return testbroker.Action{ReceiptDelay: in.delay()}
+	}},
+	{"missing receipt", true, func(*injector, *testbroker.Conn) testbroker.Action { return testbroker.Action{DropReceipt: true} }},
+	{"ERROR", false, (*injector).refuse},
+	{"ERROR", true, (*injector).refuse},
+}
+
+// The commands that faults aim at. Most frames are SENDs and ACKs, so the others
+// would seldom be hit by chance.
+var targets = []string{
+	frame.SEND, frame.SEND, frame.SEND, frame.SEND, frame.ACK, frame.ACK, frame.COMMIT, frame.COMMIT,
+	frame.BEGIN, frame.ABORT, frame.SUBSCRIBE, frame.UNSUBSCRIBE, frame.CONNECT, frame.DISCONNECT,
+}
+
+// An injector strikes with one random fault for every so many SENDs.
+type injector struct {
+	book    *book
+	dialect dialect
+	every   int
+
+	mu     sync.Mutex
+	rand   *rand.Rand
+	sends  int
+	next   *fault // nil until it is due
+	target string
+	waited int // frames that next has let pass
+	struck map[string]int
+	total  int
+}
+
+func (in *injector) intercept(c *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+	const maxWait = 40 // before any command will do
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if f.Command == frame.SEND {
+		in.sends++
+	}
+	if in.next == nil {
+		if in.sends < (in.total+1)*in.every {
+			return testbroker.Action{}
+		}
+		in.next, in.target, in.waited = &faultKinds[in.rand.IntN(len(faultKinds))], targets[in.rand.IntN(len(targets))], 0
+	}
+	_, hasReceipt := f.Header.Contains(frame.Receipt)
+	if in.waited++; f.Command != in.target && in.waited < maxWait || in.next.needsReceipt && !hasReceipt {
+		return testbroker.Action{}
+	}
+
+	action := in.next.strike(in, c)
+	in.struck[in.next.name]++
+	in.total++
+	in.next = nil
+	if action.Refuse != "" && f.Command == frame.SEND {
+		in.book.update(func() { in.book.entries[numberOf(f.Body)].refused = true })
+	}
+	return action
+}
+
+func (in *injector) count() int {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.total
+}
+
+// delay is mostly brief, and sometimes outlasts the client's patience.
+func (in *injector) delay() time.Duration {
+	if in.rand.IntN(5) == 0 {
+		return confirmTimeout * 3 / 2
+	}
+	return time.Duration(1+in.rand.IntN(30)) * time.Millisecond
+}
+
+func (in *injector) refuse(*testbroker.Conn) testbroker.Action {
+	action := in.dialect.refusal(in.rand.IntN(3) == 0)
+	action.Refuse = "refused at random"
+	return action
+}

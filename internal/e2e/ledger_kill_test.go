@@ -1,0 +1,60 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+const realSenders = 32
+
+func realFactory(t *testing.T, p realbroker.Protocol, url string) *pool.Factory {
+	return newFactory(t, must(testkit.Connector(p, url, stompdriver.Config{})), pool.Config{})
+}
+
+func startRealLoad(t *testing.T, p realbroker.Protocol, url, queue string) *load {
+	return startLoad(t, string(p), realFactory(t, p, url), queue, realSenders)
+}
+
+func startLoad(t *testing.T, name string, f *pool.Factory, queue string, senders int) *load {
+	l := newLoad(t, name, f, queue)
+	l.listen(f, cachelevel.Auto)
+	l.startSenders(senders)
+	return l
+}
+
+// noteKill is called once the broker is gone, and before it is back.
+func (b *book) noteKill() { b.update(func() { b.kills++ }) }
+
+func TestRealLedgerBalancesAcrossKills(t *testing.T) {
+	t.Logf("-seed %d", *seed)
+	var sum totals
+	t.Cleanup(func() { t.Logf("in all, with %d kills of each broker: %v", *kills, sum) })
+	kinds := []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis}
+	if *kills > 1 { // only a long run has the time for both versions of every product
+		kinds = append(kinds, realbroker.ActiveMQ6, realbroker.Artemis257)
+	}
+	realbroker.Each(t, func(t *testing.T, shared *realbroker.Broker) {
+		b := realbroker.Start(t, shared.Kind, realbroker.Options{})
+		var queues []string
+		for range b.Protocols() {
+			queues = append(queues, "/queue/"+realbroker.Name(t))
+		}
+		b.PrepareForKill(t, queues...)
+		var loads loadSet
+		for i, p := range b.Protocols() {
+			loads = append(loads, startRealLoad(t, p, b.URL(p), queues[i]))
+		}
+		for kill := range *kills {
+			loads.progress(500)
+			loads.during(func() { b.Kill(t) }, kill%2 == 0)
+			b.Restart(t)
+		}
+		loads.progress(200)
+		sum.add(loads.settle(t))
+	}, kinds...)
+}

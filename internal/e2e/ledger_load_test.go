@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+const (
+	// maxLead is how far the senders may run ahead of the listener.
+	maxLead = 500
+	// prefetch is the listener's.
+	prefetch = 64
+)
+
+// A load is senders and a listener on one queue, and their book.
+type load struct {
+	*book
+	t       *testing.T
+	name    string
+	factory *pool.Factory
+	queue   string
+
+	held        bool // the handler waits; guarded by book.mu
+	light       bool // only one sender sends; guarded by book.mu
+	stopSenders func()
+	listeners   []func() // each stops one
+}
+
+func newLoad(t *testing.T, name string, f *pool.Factory, queue string) *load {
+	return &load{book: newBook(), t: t, name: name, factory: f, queue: queue, stopSenders: func() {}}
+}
+
+func (l *load) newSender(name string) *sender {
+	return newSender(l.book, l.factory, l.queue, newRand(l.t.Name()+l.name+name))
+}
+
+// listen returns once a listener on f is subscribed.
+func (l *load) listen(f *pool.Factory, level cachelevel.Level) {
+	ctx, cancel := context.WithCancel(l.t.Context())
+	index := len(l.listeners)
+	cfg := consumer.Config{Destination: l.queue, CacheLevel: level}
+	if level.Keeps(cachelevel.Consumer) {
+		cfg.Prefetch = prefetch
+	}
+	listener := must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
+		_ = l.await(ctx, func() bool { return !l.held })
+		l.arrived(delivery{body: d.Body, id: d.ID, redelivered: d.Redelivered, listener: index})
+		return nil
+	}))
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := listener.Run(ctx); err != nil {
+			l.t.Errorf("%s: Listener.Run: %v", l.name, err)
+		}
+	})
+	stop := func() { cancel(); running.Wait() }
+	l.listeners = append(l.listeners, stop)
+	l.t.Cleanup(stop)
+	if err := listener.Ready(patient(l.t)); err != nil {
+		l.t.Fatalf("%s: Listener.Ready: %v", l.name, err)
+	}
+}
+
+// hold stops the listener's handler, or lets it go on.
+func (l *load) hold(held bool) { l.update(func() { l.held = held }) }
+
+func (l *load) startSenders(count int) {
+	ctx, cancel := context.WithCancel(l.t.Context())
+	var running sync.WaitGroup
+	for i := range count {
+		s := l.newSender(fmt.Sprint(i))
+		running.Go(func() {
+			for ctx.Err() == nil {
+				s.round()
+				l.pace(ctx)
+				_ = l.await(ctx, func() bool { return i == 0 || !l.light })
+			}
+		})
+	}
+	l.stopSenders = func() { cancel(); running.Wait() }
+	l.t.Cleanup(l.stopSenders)
+}
+
+// pace keeps the backlog short. It waits only briefly, because the messages that
+// make up the lead may all have failed.
+func (l *load) pace(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	_ = l.await(ctx, func() bool { return l.held || len(l.entries)-l.lastArrived < maxLead })
+}
+
+// until waits for a state of the book, and fails the test if sending or
+// receiving has stopped first.
+func (l *load) until(what string, done func() bool) {
+	l.t.Helper()
+	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	defer cancel()
+	if l.await(ctx, done) != nil {
+		sum, _ := l.audit()
+		l.t.Fatalf("%s: timed out waiting for %s, with -seed %d: %v; the last error: %v", l.name, what, *seed, sum, l.lastError())
+	}
+}
+
+// confirm waits until count more Durable messages have been confirmed.
+func (l *load) confirm(count int) {
+	l.t.Helper()
+	var target int
+	l.update(func() { target = l.durable + count })
+	l.until("confirmations", func() bool { return l.durable >= target })
+}
+
+// flow waits until a message that is sent from now on has been received.
+func (l *load) flow() {
+	l.t.Helper()
+	next := l.count()
+	l.until("a new message to arrive", func() bool { return l.lastArrived >= next })
+}
+
+// drain stops the senders, waits for what must arrive, and closes the factory.
+func (l *load) drain() {
+	l.stopSenders()
+	if err := l.newSender("last").sendLast(patient(l.t)); err != nil {
+		l.t.Errorf("%s: the last message: %v", l.name, err)
+	}
+	l.finish()
+}
+
+// finish is drain for when nothing more is to be sent.
+func (l *load) finish() {
+	_ = l.awaitOwed(patient(l.t)) // the audit names what is missing
+	for _, stop := range l.listeners {
+		stop()
+	}
+	closeFactory(l.t, l.factory)
+}

@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+)
+
+// A loadSet is loads that go through the same faults, each with a queue of its own.
+type loadSet []*load
+
+// await waits for a state of each load. It calls goal for all of them first, under
+// the book's lock, so that they make their way at the same time.
+func (s loadSet) await(what string, goal func(*load) (reached func() bool)) {
+	reached := make([]func() bool, len(s))
+	for i, l := range s {
+		l.update(func() { reached[i] = goal(l) })
+	}
+	for i, l := range s {
+		l.until(what, reached[i])
+	}
+}
+
+// confirm waits until each load has had count more Durable messages confirmed.
+func (s loadSet) confirm(count int) {
+	s.await("confirmations", func(l *load) func() bool {
+		target := l.durable + count
+		return func() bool { return l.durable >= target }
+	})
+}
+
+// progress waits until each load has received a message that is sent from now on,
+// and then had count Durable ones confirmed.
+func (s loadSet) progress(count int) {
+	s.await("a new message to arrive", func(l *load) func() bool {
+		next := len(l.entries)
+		return func() bool { return l.lastArrived >= next }
+	})
+	s.confirm(count)
+}
+
+// lighten leaves each load one sender, or gives it all of them back. A full load
+// takes the processors that a starting broker needs.
+func (s loadSet) lighten(light bool) {
+	for _, l := range s {
+		l.update(func() { l.light = light })
+	}
+}
+
+// during calls fault while all are sending. A listener that keeps up would hide a
+// message that was confirmed and not stored, and one that is held has no
+// acknowledgement in flight, so a test needs both values of held.
+func (s loadSet) during(fault func(), held bool) {
+	for _, l := range s {
+		l.hold(held)
+	}
+	s.confirm(8 * prefetch)
+	for _, l := range s {
+		l.update(func() { l.longestGap = 0 })
+	}
+	fault()
+	for _, l := range s {
+		l.noteKill()
+		l.hold(false)
+	}
+}
+
+// settle ends the loads and audits them.
+func (s loadSet) settle(t *testing.T) (sum totals) {
+	t.Helper()
+	for _, l := range s {
+		l.stopSenders()
+	}
+	for _, l := range s {
+		l.drain()
+		sum.add(l.check(t, l.name))
+	}
+	return sum
+}
+
+// resume follows during. It waits until each load is sending again, and logs the
+// longest time for which the fault kept it from having a Durable message confirmed.
+func (s loadSet) resume(t *testing.T) {
+	t.Helper()
+	s.await("a new message to be confirmed", func(l *load) func() bool {
+		next := len(l.entries)
+		return func() bool { return l.lastConfirmed >= next }
+	})
+	s.confirm(100)
+	for _, l := range s {
+		l.update(func() {
+			t.Logf("%s: at most %v without a confirmed send", l.name, l.longestGap.Round(10*time.Millisecond))
+		})
+	}
+}

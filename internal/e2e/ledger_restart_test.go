@@ -1,0 +1,276 @@
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// listenerRole holds a listenerSpec, and makes the test binary that listener.
+const listenerRole = "BROKERPOOL_LEDGER_LISTENER"
+
+// poison is the body of a message that ends the process that handles it.
+const poison = "poison"
+
+// A listenerSpec describes a listener in a process of its own. The rest of its
+// settings are the defaults.
+type listenerSpec struct {
+	Protocol    realbroker.Protocol
+	URL, Queue  string
+	Concurrency int
+	Work        time.Duration // for each message
+}
+
+// run prints the body of each message that it has handled, until its input ends.
+func (s listenerSpec) run() error {
+	f := must(pool.New(must(testkit.Connector(s.Protocol, s.URL, stompdriver.Config{})), pool.Config{}))
+	l := must(consumer.New(f, consumer.Config{Destination: s.Queue, Concurrency: s.Concurrency}, func(_ context.Context, d *consumer.Delivery) error {
+		if string(d.Body) == poison {
+			time.Sleep(s.Work / 2) // so that it ends the messages that began with it
+			os.Exit(3)
+		}
+		time.Sleep(s.Work)
+		_, err := fmt.Printf("%s\n", d.Body)
+		return err
+	}))
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		defer stop()
+		_, _ = io.Copy(io.Discard, os.Stdin)
+	}()
+	return errors.Join(l.Run(ctx), f.Close(context.Background()))
+}
+
+// A listenerProcess is a running listenerSpec.
+type listenerProcess struct {
+	cmd     *exec.Cmd
+	input   io.Closer
+	output  *bufio.Scanner
+	handled map[string]int // shared by the processes on one queue
+}
+
+func startListener(r *testkit.Rig, spec listenerSpec, handled map[string]int) *listenerProcess {
+	spec.Protocol, spec.URL, spec.Queue = r.Protocol, r.URL, r.Queue
+	cmd := exec.CommandContext(r.Ctx, os.Args[0])
+	cmd.Env, cmd.Stderr = append(os.Environ(), listenerRole+"="+string(must(json.Marshal(spec)))), os.Stderr
+	p := &listenerProcess{cmd: cmd, input: must(cmd.StdinPipe()), output: bufio.NewScanner(must(cmd.StdoutPipe())), handled: handled}
+	r.Must(cmd.Start())
+	return p
+}
+
+// next notes a message that the process has handled. It reports false once the
+// process has ended.
+func (p *listenerProcess) next() bool {
+	ok := p.output.Scan()
+	if ok {
+		p.handled[p.output.Text()]++
+	}
+	return ok
+}
+
+func (p *listenerProcess) wait() error {
+	for p.next() {
+	}
+	return p.cmd.Wait()
+}
+
+// endAtRandom stops the process cleanly or kills it: while it starts, or after up
+// to 40 messages.
+func (p *listenerProcess) endAtRandom(r *testkit.Rig, random *rand.Rand) {
+	if random.IntN(5) == 0 {
+		time.Sleep(time.Duration(random.IntN(40)) * time.Millisecond)
+	} else {
+		for n := 1 + random.IntN(40); n > 0 && p.next(); n-- {
+		}
+	}
+	if random.IntN(2) == 0 {
+		r.Must(p.cmd.Process.Kill())
+		_ = p.wait() // it reports the signal
+		return
+	}
+	r.Must(p.input.Close())
+	r.Must(p.wait())
+}
+
+// drain empties a queue, and returns the bodies that it held.
+func drain(r *testkit.Rig, queue string) (bodies []string) {
+	const marker = "end of the queue"
+	r.Send(queue, marker)
+	c := r.Pull(pool.ConsumerConfig{Destination: queue, MaxDeliveries: -1})
+	for {
+		d := r.Receive(c)
+		r.Must(d.Ack(r.Ctx))
+		if string(d.Body) == marker {
+			r.Must(c.Close(r.Ctx))
+			return bodies
+		}
+		bodies = append(bodies, string(d.Body))
+	}
+}
+
+func TestRealLedgerBalancesAcrossListenerRestarts(t *testing.T) {
+	t.Logf("-seed %d", *seed)
+	testkit.Table{"over a backlog": func(r *testkit.Rig) {
+		if r.IsRabbitMQ() {
+			r.Declare(testkit.OfType("quorum"))
+		}
+		// If a STOMP client dies as its SUBSCRIBE is read, Artemis can hold back a message until
+		// it is restarted. A bare socket does that once in some thousands of tries.
+		holdsBack := r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP
+		if holdsBack {
+			r = testkit.Real(r.T, realbroker.Start(r.T, realbroker.Artemis, realbroker.Options{}))
+		}
+		random, all := newRand(r.Name()), testkit.Numbers(400**restarts)
+		r.Fill(r.Queue, all...)
+		handled := make(map[string]int)
+		for range *restarts {
+			spec := listenerSpec{Concurrency: []int{1, 1, 4}[random.IntN(3)], Work: []time.Duration{200 * time.Microsecond, time.Millisecond, 10 * time.Millisecond}[random.IntN(3)]}
+			startListener(r, spec, handled).endAtRandom(r, random)
+		}
+		if holdsBack {
+			r.Real.Restart(r.T)
+		}
+		dead, calls := drain(r, r.DeadLetters), 0
+		for _, n := range handled {
+			calls += n
+		}
+		// What a killed process held may come back behind the end marker, so this
+		// waits for each message rather than for a marker.
+		missing := make(map[string]bool)
+		for _, body := range all {
+			if handled[body] == 0 && !slices.Contains(dead, body) {
+				missing[body] = true
+			}
+		}
+		queued := len(missing)
+		for c := r.Pull(pool.ConsumerConfig{Destination: r.Queue}); len(missing) > 0; {
+			d, err := c.Receive(r.Ctx)
+			if err != nil {
+				r.Fatalf("%d messages are unhandled and gone: %v", len(missing), err)
+			}
+			r.Must(d.Ack(r.Ctx))
+			delete(missing, string(d.Body))
+		}
+		r.Logf("%d restarts, %d messages: %d handled, %d more than once, %d still queued, %d dead-lettered",
+			*restarts, len(all), len(handled), calls-len(handled), queued, len(dead))
+		testkit.Expect(r, "dead letters", dead, nil)
+	}}.RunEach(t, realbroker.RabbitMQ4, realbroker.Artemis, realbroker.ActiveMQ)
+}
+
+// crashLoop restarts a listener whenever it dies, on a queue with a poison message
+// among good ones, until it has handled those. It returns how often it died.
+func crashLoop(r *testkit.Rig, spec listenerSpec, before, after int) (crashes int) {
+	good := testkit.Numbers(before + after)
+	r.Fill(r.Queue, slices.Insert(slices.Clone(good), before, poison)...)
+	// Other workers can finish the good ones first, so a last one is sent once the
+	// poison has been moved.
+	moved := make(chan *pool.Delivery, 1)
+	dead, sent := r.Pull(pool.ConsumerConfig{Destination: r.DeadLetters}), make(chan error, 1)
+	go func() {
+		d, err := dead.Receive(r.Ctx)
+		if moved <- d; err == nil {
+			err = r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("last")})
+		}
+		sent <- err
+	}()
+	for handled := make(map[string]int); ; crashes++ {
+		p := startListener(r, spec, handled)
+		for len(handled) <= len(good) && p.next() {
+		}
+		_ = p.input.Close() // it may have died
+		if err := p.wait(); err == nil {
+			break
+		}
+		if crashes > 60 {
+			r.Fatalf("%d crashes, and %d of %d good messages were handled", crashes, len(handled), len(good))
+		}
+	}
+	r.Must(testkit.Next(r, sent))
+	d := testkit.Next(r, moved)
+	testkit.Expect(r, "dead letter", string(d.Body), poison)
+	if reason := d.Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "MaxDeliveries") {
+		r.Errorf("moved for %q", reason)
+	}
+	r.Must(d.Ack(r.Ctx))
+	r.Must(dead.Close(r.Ctx))
+	r.Holds(r.DeadLetters)
+	r.Holds(r.Queue)
+	return crashes
+}
+
+func TestRealMessageThatEndsTheProcessIsDeadLetteredAlone(t *testing.T) {
+	table := testkit.Table{}
+	for name, spec := range map[string]listenerSpec{
+		"with one quick worker": {Concurrency: 1},
+		"with slow workers":     {Concurrency: 8, Work: 20 * time.Millisecond},
+	} {
+		table[name] = func(r *testkit.Rig) {
+			switch {
+			case r.IsRabbitMQ():
+				r.Declare(testkit.OfType("quorum"))
+				testkit.Expect(r, "crashes", crashLoop(r, spec, 50, 100) <= 15, true)
+			case r.Protocol == realbroker.AMQP10:
+				crashLoop(r, spec, 50, 100) // Artemis counts only some lost connections
+			default:
+				r.Skip("STOMP shows no count; see TestRealArtemisDeadLettersWhatEndsAProcessOverSTOMP")
+			}
+		}
+	}
+	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis)
+}
+
+func TestRealArtemisDeadLettersWhatEndsAProcessOverSTOMP(t *testing.T) {
+	testkit.Table{"in its own queue, alone": func(r *testkit.Rig) {
+		good, handled := testkit.Numbers(150), make(map[string]int)
+		r.Fill(r.Queue, slices.Insert(slices.Clone(good), 50, poison)...)
+		for len(handled) < len(good) {
+			r.Must(r.Ctx.Err())
+			p := startListener(r, listenerSpec{}, handled)
+			for len(handled) < len(good) && p.next() {
+			}
+			_ = p.input.Close() // it may have died
+			_ = p.wait()
+		}
+		origin := "_AMQ_ORIG_QUEUE = '" + strings.TrimPrefix(r.Queue, "/queue/") + "'"
+		testkit.Expect(r, "dead letter", string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: "/queue/DLQ", Selector: origin})).Body), poison)
+	}}.RunReal(t, realbroker.Artemis)
+}
+
+func TestRealQueueWithNoCountKeepsWhatEndsAProcessUntilItIsRejected(t *testing.T) {
+	testkit.Table{"and those behind it": func(r *testkit.Rig) {
+		good, handled := testkit.Numbers(20), make(map[string]int)
+		r.Fill(r.Queue, append([]string{poison}, good...)...)
+		for range 30 {
+			if startListener(r, listenerSpec{}, handled).wait() == nil {
+				r.Fatal("the process did not die")
+			}
+		}
+		// Until the broker has noticed the last death, it delivers the others.
+		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
+		d := r.Receive(c)
+		for string(d.Body) != poison {
+			d = r.Receive(c)
+		}
+		testkit.Expect(r, "DeliveryCount", d.DeliveryCount, 0)
+		r.Must(d.Reject(r.Ctx, nil))
+		r.Must(c.Close(r.Ctx))
+		r.Holds(r.DeadLetters, poison)
+		r.Holds(r.Queue, slices.DeleteFunc(good, func(body string) bool { return handled[body] > 0 })...)
+	}}.RunEach(t, realbroker.ActiveMQ, realbroker.RabbitMQ4)
+}

@@ -1,0 +1,176 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+// The password has characters that a URL and STOMP escape. The mark is a part
+// that no escaping changes.
+const (
+	mark     = "Tr0ub4dor"
+	password = mark + ":@/" + mark
+)
+
+func withPassword(address string) string {
+	u := must(url.Parse(address))
+	u.User = url.UserPassword("user", password)
+	return u.String()
+}
+
+// onRedial returns a dialer that calls f before each attempt but the first.
+func onRedial(f func()) func(context.Context, string, string) (net.Conn, error) {
+	var dialled atomic.Bool
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		if dialled.Swap(true) {
+			f()
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+}
+
+func TestCredentialsRotateUnderLoad(t *testing.T) {
+	b := startEmbedded(t, testbroker.Config{})
+	var login atomic.Pointer[driver.Credentials]
+	rotate := func(i int) {
+		next := driver.Credentials{Username: fmt.Sprint("user", i), Password: fmt.Sprint(password, i)}
+		b.SetLogins(map[string]string{next.Username: next.Password})
+		b.CutConnections()
+		login.Store(&next) // late, so that some attempts are refused
+	}
+	rotate(0)
+	logger, logs := newLogger()
+	connector := must(stompdriver.New(b.URL(), stompdriver.Config{
+		Credentials: func(context.Context) (driver.Credentials, error) { return *login.Load(), nil },
+	}))
+	f := newFactory(t, connector, pool.Config{Logger: logger})
+	l := newLoad(t, "rotating", f, "/queue/ledger")
+	l.listen(f, cachelevel.Auto)
+	l.startSenders(8)
+	for i := range 4 {
+		rotate(i + 1)
+		l.flow()
+		l.confirm(100)
+	}
+	l.drain()
+	l.check(t, l.name)
+	for _, e := range l.entries {
+		if e.err != nil {
+			mustHide(t, e.err)
+		}
+	}
+	mustHide(t, logs.String())
+}
+
+func TestPasswordShowsNowhere(t *testing.T) {
+	refuse := func(action func(*testbroker.Frame) testbroker.Action) func(*testbroker.Broker) {
+		return func(b *testbroker.Broker) {
+			b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action { return action(f) })
+		}
+	}
+	for name, setUp := range map[string]func(*testbroker.Broker){
+		"wrong password": func(b *testbroker.Broker) { b.SetLogins(map[string]string{"user": "another"}) },
+		"hung up on":     refuse(func(*testbroker.Frame) testbroker.Action { return testbroker.Action{CutBefore: true} }),
+		// The specification suggests that an ERROR quote the frame at fault.
+		"quoted by the broker": refuse(func(f *testbroker.Frame) testbroker.Action {
+			return testbroker.Action{Refuse: "bad CONNECT with passcode " + f.Header.Get(frame.Passcode)}
+		}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := startEmbedded(t, testbroker.Config{})
+			setUp(b)
+			address := withPassword(b.URL())
+			_ = failToConnect(t, address, stompdriver.Config{})
+			_ = failToConnect(t, "failover:("+address+","+address+")", stompdriver.Config{})
+			_ = failToConnect(t, b.URL(), stompdriver.Config{Credentials: func(context.Context) (driver.Credentials, error) {
+				return driver.Credentials{Username: "user", Password: password}, nil
+			}})
+		})
+	}
+	t.Run("bad address", func(t *testing.T) {
+		for _, address := range []string{
+			"stomp://user:" + mark + "@127.0.0.1:port", "stomp://user:" + password + "@127.0.0.1", "stomp://user:" + mark + "%zz@127.0.0.1",
+			"http://user:" + mark + "@127.0.0.1", "failover:(stomp://user:" + mark + "@127.0.0.1", "stomp://127.0.0.1?password=" + mark,
+		} {
+			c, err := stompdriver.New(address, stompdriver.Config{})
+			mustHide(t, c, err)
+		}
+	})
+}
+
+func TestRealWrongPasswordIsRefusedAndShowsNowhere(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		if err := failToConnect(t, withPassword(b.STOMPTLSURL()), stompdriver.Config{TLS: b.TLSConfig(t)}); !errors.Is(err, pool.ErrLoginRefused) {
+			t.Errorf("got %v, want ErrLoginRefused", err)
+		}
+	})
+}
+
+// failToConnect looks for the password in all that a program could print while
+// it cannot connect. It returns Send's error.
+func failToConnect(t *testing.T, address string, cfg stompdriver.Config) error {
+	// Four attempts are two rounds of the longest list, so one has been logged.
+	ctx, cancel := context.WithCancel(patient(t))
+	defer cancel()
+	var redials atomic.Int64
+	cfg.Dial = onRedial(func() {
+		if redials.Add(1) >= 4 {
+			cancel()
+		}
+	})
+	logger, logs := newLogger()
+	poolConfig := pool.Config{Logger: logger, MaxConnections: 1, ReconnectDelay: time.Millisecond}
+	connector := must(stompdriver.New(address, cfg))
+	f := newFactory(t, connector, poolConfig)
+	template := must(producer.New(f, producer.Config{}))
+	listener := must(consumer.New(f, consumer.Config{Destination: "unreached"}, func(context.Context, *consumer.Delivery) error { return nil }))
+	mustHide(t, cfg, poolConfig, connector, f, template, listener)
+
+	err := template.Send(ctx, "unreached", pool.Message{})
+	if !errors.Is(err, pool.ErrNotSent) {
+		t.Errorf("Send: got %v, want ErrNotSent", err)
+	}
+	mustHide(t, err, listener.Run(ctx), f.Ping(ctx), f.Close(patient(t)))
+	mustHide(t, connector, f, f.Stats(), logs.String())
+	return err
+}
+
+func newLogger() (*zap.Logger, *strings.Builder) {
+	logs := new(strings.Builder)
+	encoder := zapcore.NewJSONEncoder(zap.NewProductionEncoderConfig())
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(logs)), zap.DebugLevel)), logs
+}
+
+func mustHide(t *testing.T, values ...any) {
+	t.Helper()
+	for _, v := range values {
+		encoded, _ := json.Marshal(v) // what cannot be encoded shows nothing
+		for _, text := range []string{fmt.Sprintf("%v", v), fmt.Sprintf("%+v", v), fmt.Sprintf("%#v", v), fmt.Sprintf("%s", v), string(encoded)} {
+			if at := strings.Index(text, mark); at >= 0 {
+				t.Errorf("a %T shows the password: %s", v, text[max(at-200, 0):at+len(mark)])
+				break
+			}
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"hash/fnv"
+	"log"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+var (
+	seed     = flag.Uint64("seed", rand.Uint64(), "seed of the random sends and faults")
+	messages = flag.Int("messages", 30_000, "least number of messages on the embedded broker, over all dialects and levels")
+	faults   = flag.Int("faults", 225, "least number of faults on the embedded broker, over all dialects and levels")
+	kills    = flag.Int("kills", 1, "how often to kill each real broker, and to repeat each fault of a cluster")
+	restarts = flag.Int("restarts", 30, "how often to stop or kill a listener's process, on each real broker and protocol")
+
+	defaultTimeouts = flag.Bool("default-timeouts", false, "leave the heart-beats and net_ticktime of a cluster and its clients at their defaults")
+)
+
+// patience bounds a wait that only a fault in the library can make long.
+const patience = 60 * time.Second
+
+func TestMain(m *testing.M) {
+	if role := os.Getenv(serverRole); role != "" {
+		serve(role)
+		return
+	}
+	role := os.Getenv(listenerRole)
+	if role == "" {
+		goleak.VerifyTestMain(m)
+		return
+	}
+	var spec listenerSpec
+	err := json.Unmarshal([]byte(role), &spec)
+	if err == nil {
+		err = spec.run()
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// newRand returns a source that depends on the seed and the name alone.
+func newRand(name string) *rand.Rand {
+	h := fnv.New64()
+	h.Write([]byte(name))
+	return rand.New(rand.NewPCG(*seed, h.Sum64()))
+}
+
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// must is for constructors that fail only on a mistake in the test.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func startEmbedded(t *testing.T, cfg testbroker.Config) *testbroker.Broker {
+	b := must(testbroker.Start(cfg))
+	t.Cleanup(func() { b.Close() })
+	return b
+}
+
+func newFactory(t *testing.T, connector driver.Connector, cfg pool.Config) *pool.Factory {
+	f := must(pool.New(connector, cfg))
+	t.Cleanup(func() { closeFactory(t, f) })
+	return f
+}
+
+// closeFactory fails the test only if Close hangs, since it also reports the
+// connections that the test has broken.
+func closeFactory(t *testing.T, f *pool.Factory) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+	defer cancel()
+	if err := f.Close(ctx); ctx.Err() != nil {
+		t.Errorf("Factory.Close: %v", err)
+	}
+}

@@ -1,0 +1,57 @@
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/go-stomp/stomp/v3"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/stomppool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func Example_readme() {
+	broker, err := testbroker.Start(testbroker.Config{})
+	check(err)
+	defer broker.Close()
+	addr := broker.Addr()
+	ctx, stop := context.WithCancel(context.Background())
+	handle := func(_ context.Context, d *consumer.Delivery) error {
+		fmt.Printf("%s\n", d.Body)
+		stop()
+		return nil
+	}
+
+	connector, err := stompdriver.New(addr, stompdriver.Config{}) // "stomp://guest:guest@localhost:61613"
+	check(err)
+	f, err := pool.New(connector, pool.Config{})
+	check(err)
+	defer f.Close(context.Background())
+	t, err := producer.New(f, producer.Config{}) // one for all goroutines
+	check(err)
+	check(t.Send(ctx, "/queue/orders", pool.Message{Body: []byte("order 17")})) // nil: it is on disk
+
+	l, err := consumer.New(f, consumer.Config{Destination: "/queue/orders", Concurrency: 8}, handle)
+	check(err)
+	check(l.Run(ctx)) // acknowledges each message once handle has returned nil
+
+	sp, err := stomppool.New(stomppool.Config{})
+	check(err)
+	defer sp.Close(context.Background())
+	var opts []func(*stomp.Conn) error
+	conn, err := sp.Dial("tcp", addr, opts...) // was stomp.Dial; sp is from stomppool.New
+	check(err)
+	check(conn.Disconnect())
+	// Output: order 17
+}

@@ -1,6 +1,0 @@
-//go:build !race
-
-package sendtest
-
-// Race says that the race detector is on, which allocates on its own account.
-const Race = false

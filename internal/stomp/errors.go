@@ -1,0 +1,36 @@
+package stomp
+
+import (
+	"errors"
+	"fmt"
+)
+
+var (
+	// ErrNotSTOMP reports input that cannot begin a STOMP command.
+	ErrNotSTOMP = errors.New("peer does not speak STOMP")
+	// ErrMalformed reports a frame that begins with a command and then breaks the syntax.
+	ErrMalformed = errors.New("malformed STOMP frame")
+	// ErrHeadTooLarge reports a head beyond Limits.HeadBytes or Limits.Fields.
+	ErrHeadTooLarge = errors.New("STOMP frame head too large")
+
+	errNoBody = errors.New("stompwire: no unread body; call ReadHead first")
+)
+
+// BodyTooLargeError reports a body beyond Limits.BodyBytes. The stream stays
+// usable: the next ReadHead or DiscardBody skips the body.
+type BodyTooLargeError struct {
+	Size  int // -1 if the body has no content-length and its end is not yet in sight
+	Limit int
+}
+
+func (e *BodyTooLargeError) Error() string {
+	if e.Size < 0 {
+		return fmt.Sprintf("STOMP frame body is over the limit of %d bytes", e.Limit)
+	}
+	return fmt.Sprintf("STOMP frame body of %d bytes is over the limit of %d", e.Size, e.Limit)
+}
+
+// excerpt shortens a peer's bytes for an error message.
+func excerpt(b []byte) []byte {
+	return b[:min(len(b), 24)]
+}

@@ -1,0 +1,46 @@
+package stomp
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-stomp/stomp/v3/frame"
+)
+
+// HeartBeats is what a client and a broker agreed on. Zero means none.
+type HeartBeats struct {
+	// Send is how often to write something: half of the agreed interval, so
+	// that a late timer does not cost the connection.
+	Send time.Duration
+	// Silence is how long the broker may say nothing before it counts as
+	// gone: three of its intervals, since busy brokers beat late.
+	Silence time.Duration
+}
+
+// Offer returns CONNECT's heart-beat header for the intervals at which the
+// client can send and wants to receive. Zero offers none.
+func Offer(send, receive time.Duration) string {
+	roundUp := func(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+	return fmt.Sprintf("%d,%d", roundUp(send), roundUp(receive))
+}
+
+// Negotiate combines the interval that was offered for sending with CONNECTED's heart-beat
+// header, which may be empty.
+func Negotiate(offered time.Duration, answer string) (HeartBeats, error) {
+	var beats HeartBeats
+	if answer == "" || offered == 0 {
+		return beats, nil
+	}
+	sends, wants, err := frame.ParseHeartBeat(strings.ReplaceAll(answer, " ", ""))
+	if err != nil {
+		return beats, fmt.Errorf("the broker's heart-beat header %.40q: %w", answer, err)
+	}
+	if wants > 0 {
+		beats.Send = max(offered, wants) / 2
+	}
+	if sends > 0 {
+		beats.Silence = 3 * min(max(offered, sends), 24*time.Hour)
+	}
+	return beats, nil
+}

@@ -1,0 +1,32 @@
+package stomp
+
+import (
+	"net"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// QuickAck returns a function that has the kernel acknowledge at once what it
+// has received on c, or nil if c is not a socket that can.
+//
+// ActiveMQ leaves Nagle's algorithm on, so it holds back each small frame until
+// the last has been acknowledged, and a client with nothing to write delays
+// that acknowledgement by 40 ms. The option does not last, so it is set before
+// every read.
+func QuickAck(c net.Conn) func() {
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return nil
+	}
+	raw, err := sc.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	var refused error
+	set := func(fd uintptr) { refused = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) }
+	if raw.Control(set) != nil || refused != nil {
+		return nil
+	}
+	return func() { _ = raw.Control(set) }
+}

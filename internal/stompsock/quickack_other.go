@@ -1,8 +1,0 @@
-//go:build !linux
-
-package stompsock
-
-import "net"
-
-// QuickAck returns nil: only Linux can be told to acknowledge at once.
-func QuickAck(net.Conn) func() { return nil }

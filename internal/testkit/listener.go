@@ -1,0 +1,77 @@
+package testkit
+
+import (
+	"context"
+
+	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// A Running is a listener whose Run has been called.
+type Running struct {
+	*consumer.Listener
+	// Cancel ends Run's context, and does not wait.
+	Cancel context.CancelFunc
+
+	rig  *Rig
+	done chan struct{}
+	err  error
+}
+
+// Start runs a listener until the test ends, on r.Queue unless cfg names
+// another destination.
+func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Running {
+	r.Helper()
+	if cfg.Destination == "" {
+		cfg.Destination = r.Queue
+	}
+	l, err := consumer.New(f, cfg, handler)
+	r.Must(err)
+	ctx, cancel := context.WithCancel(r.Ctx)
+	run := &Running{Listener: l, Cancel: cancel, rig: r, done: make(chan struct{})}
+	go func() {
+		defer close(run.done)
+		run.err = l.Run(ctx)
+	}()
+	r.Cleanup(func() {
+		cancel()
+		<-run.done
+	})
+	return run
+}
+
+// Listen is Start, and waits until the listener is ready.
+func (r *Rig) Listen(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Running {
+	r.Helper()
+	run := r.Start(f, cfg, handler)
+	r.Must(run.Ready(r.Ctx))
+	return run
+}
+
+// Wait returns Run's result.
+func (l *Running) Wait() error {
+	l.rig.Helper()
+	Next(l.rig, l.done)
+	return l.err
+}
+
+// Stop ends Run, which must return nil.
+func (l *Running) Stop() {
+	l.rig.Helper()
+	l.Cancel()
+	l.rig.Must(l.Wait())
+}
+
+// Await waits until the listener's figures satisfy holds.
+func (l *Running) Await(what string, holds func(consumer.Stats) bool) {
+	l.rig.Helper()
+	l.rig.Until(what, func() bool { return holds(l.Stats()) })
+}
+
+// Hold blocks a handler until gate yields or the test ends.
+func (r *Rig) Hold(gate <-chan struct{}) {
+	select {
+	case <-gate:
+	case <-r.Ctx.Done():
+	}
+}

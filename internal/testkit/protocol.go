@@ -1,0 +1,72 @@
+package testkit
+
+import (
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/amqp091driver"
+	"github.com/brokerpool/brokerpool/driver/amqp10driver"
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+)
+
+// Connector returns p's connector. The AMQP ones declare missing queues, as STOMP
+// does, and take only the Dial and MaxMessageSize of cfg.
+func Connector(p realbroker.Protocol, url string, cfg stompdriver.Config) (driver.Connector, error) {
+	same := amqp091driver.Config{Dial: cfg.Dial, MaxMessageSize: cfg.MaxMessageSize, DeclareQueues: true}
+	switch p {
+	case realbroker.AMQP091:
+		return amqp091driver.New(url, same)
+	case realbroker.AMQP10:
+		return amqp10driver.New(url, amqp10driver.Config(same))
+	}
+	return stompdriver.New(url, cfg)
+}
+
+// Channel returns a plain client's channel to the rig's RabbitMQ.
+func (r *Rig) Channel() *amqp.Channel {
+	r.Helper()
+	conn, err := amqp.Dial(r.Real.AMQP091URL())
+	r.Must(err)
+	r.Cleanup(func() { _ = conn.Close() })
+	ch, err := conn.Channel()
+	r.Must(err)
+	return ch
+}
+
+// A RabbitQueue is a queue that a plain client has declared on RabbitMQ.
+type RabbitQueue struct {
+	Name string
+
+	rig     *Rig
+	channel *amqp.Channel
+}
+
+// Declare makes r.Queue a RabbitMQ queue with these arguments, until the test ends.
+func (r *Rig) Declare(args amqp.Table) RabbitQueue { return r.declare(false, args) }
+
+// DeclareAutoDelete makes r.Queue a RabbitMQ queue that goes with its last consumer.
+func (r *Rig) DeclareAutoDelete() RabbitQueue { return r.declare(true, nil) }
+
+// OfType returns the arguments of a classic queue, a quorum queue or a stream.
+func OfType(queueType string) amqp.Table { return amqp.Table{"x-queue-type": queueType} }
+
+func (r *Rig) declare(autoDelete bool, args amqp.Table) RabbitQueue {
+	r.Helper()
+	q := RabbitQueue{Name: strings.TrimPrefix(r.NewQueue(), "/queue/"), rig: r, channel: r.Channel()}
+	_, err := q.channel.QueueDeclare(q.Name, true, autoDelete, false, false, args)
+	r.Must(err)
+	r.Cleanup(func() { _, _ = q.channel.QueueDelete(q.Name, false, false, false) })
+	r.Queue, r.DeadLetters = "/amq/queue/"+q.Name, "/queue/"+q.Name+".DLQ"
+	return q
+}
+
+// State returns the queue's number of consumers, and of messages that none holds.
+func (q RabbitQueue) State() amqp.Queue {
+	q.rig.Helper()
+	state, err := q.channel.QueueDeclarePassive(q.Name, true, false, false, false, nil)
+	q.rig.Must(err)
+	return state
+}

@@ -1,0 +1,102 @@
+package testkit
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// Mark is white space that a test puts in messages, so that a Tap can count them on any protocol.
+const Mark = " \t \t\t"
+
+// A Tap counts what a factory does on its sockets, and can cut them.
+type Tap struct {
+	Dials, Subscribes, Reads, BytesRead atomic.Int64
+	// Marks counts each Mark that is read, unless it is split between two reads.
+	Marks atomic.Int64
+	// Stalled counts the dials that have had to wait for the end of an Outage.
+	Stalled atomic.Int64
+
+	mu     sync.Mutex
+	conns  []net.Conn
+	outage chan struct{} // closed at its end; nil if there is none
+}
+
+// Tapped returns a new factory and the tap on its sockets.
+func (r *Rig) Tapped(stomp stompdriver.Config) (*pool.Factory, *Tap) {
+	r.Helper()
+	tap := new(Tap)
+	stomp.Dial = tap.dial
+	return r.NewFactory(pool.Config{}, stomp), tap
+}
+
+func (t *Tap) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	t.mu.Lock()
+	outage := t.outage
+	t.mu.Unlock()
+	if outage != nil {
+		t.Stalled.Add(1)
+		select {
+		case <-outage:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	c, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	t.Dials.Add(1)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.conns = append(t.conns, c)
+	return tapped{c, t}, nil
+}
+
+// Cut closes every socket that has been dialled.
+func (t *Tap) Cut() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, c := range t.conns {
+		_ = c.Close()
+	}
+	t.conns = nil
+}
+
+// Outage cuts every socket, and makes dials wait until end is called.
+func (t *Tap) Outage() (end func()) {
+	outage := make(chan struct{})
+	t.mu.Lock()
+	t.outage = outage
+	t.mu.Unlock()
+	t.Cut()
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.outage = nil
+		close(outage)
+	}
+}
+
+type tapped struct {
+	net.Conn
+	tap *Tap
+}
+
+func (c tapped) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.tap.Reads.Add(1)
+	c.tap.Marks.Add(int64(bytes.Count(p[:n], []byte(Mark))))
+	c.tap.BytesRead.Add(int64(n))
+	return n, err
+}
+
+func (c tapped) Write(p []byte) (int, error) {
+	c.tap.Subscribes.Add(int64(bytes.Count(p, []byte("SUBSCRIBE\n")) - bytes.Count(p, []byte("UNSUBSCRIBE\n"))))
+	return c.Conn.Write(p)
+}
