@@ -141,7 +141,7 @@ func (c *Connector) open(ctx context.Context, a *dial.Attempt, connect []byte) (
 		return nil, nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
 	}
 
-	beats, err := stomp.Negotiate(c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
+	beats, err := stomp.Negotiate(c.cfg.HeartBeat, c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
 	if err != nil {
 		return nil, nil, err
 	}

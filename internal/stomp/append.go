@@ -1,6 +1,10 @@
 package stomp
 
-import "strconv"
+import (
+	"strconv"
+
+	"github.com/go-stomp/stomp/v3/frame"
+)
 
 // AppendCommand begins a frame.
 func AppendCommand(dst []byte, command string) []byte {
@@ -24,4 +28,17 @@ func AppendIntField(dst []byte, name string, value int64) []byte {
 // no content-length, which the caller must have added if the body holds a NUL.
 func AppendBody[B ~string | ~[]byte](dst []byte, body B) []byte {
 	return append(append(append(dst, '\n'), body...), 0)
+}
+
+// AppendPing appends an empty transaction, the one round trip that needs no destination.
+// id names both the transaction and the receipt of its ABORT, and must need no escaping.
+func AppendPing(dst []byte, id string) []byte {
+	dst = AppendBody(AppendField(AppendCommand(dst, frame.BEGIN), NoEscaping, frame.Transaction, id), "")
+	dst = AppendField(AppendCommand(dst, frame.ABORT), NoEscaping, frame.Transaction, id)
+	return AppendBody(AppendField(dst, NoEscaping, frame.Receipt, id), "")
+}
+
+// AppendDisconnect appends a DISCONNECT that asks for a receipt, whose id must need no escaping.
+func AppendDisconnect(dst []byte, receipt string) []byte {
+	return AppendBody(AppendField(AppendCommand(dst, frame.DISCONNECT), NoEscaping, frame.Receipt, receipt), "")
 }

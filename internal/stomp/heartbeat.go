@@ -25,22 +25,22 @@ func Offer(send, receive time.Duration) string {
 	return fmt.Sprintf("%d,%d", roundUp(send), roundUp(receive))
 }
 
-// Negotiate combines the interval that was offered for sending with CONNECTED's heart-beat
+// Negotiate combines the intervals that the client offered with CONNECTED's heart-beat
 // header, which may be empty.
-func Negotiate(offered time.Duration, answer string) (HeartBeats, error) {
+func Negotiate(send, receive time.Duration, answer string) (HeartBeats, error) {
 	var beats HeartBeats
-	if answer == "" || offered == 0 {
+	if answer == "" || send == 0 && receive == 0 {
 		return beats, nil
 	}
 	sends, wants, err := frame.ParseHeartBeat(strings.ReplaceAll(answer, " ", ""))
 	if err != nil {
 		return beats, fmt.Errorf("the broker's heart-beat header %.40q: %w", answer, err)
 	}
-	if wants > 0 {
-		beats.Send = max(offered, wants) / 2
+	if send > 0 && wants > 0 {
+		beats.Send = max(send, wants) / 2
 	}
-	if sends > 0 {
-		beats.Silence = 3 * min(max(offered, sends), 24*time.Hour)
+	if receive > 0 && sends > 0 {
+		beats.Silence = 3 * min(max(receive, sends), 24*time.Hour)
 	}
 	return beats, nil
 }

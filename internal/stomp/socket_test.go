@@ -50,18 +50,18 @@ func TestTheSlowerSideSetsEachHeartBeat(t *testing.T) {
 		"0,4000":       {Send: 2 * time.Second},
 		"9000000000,0": {Silence: 72 * time.Hour},
 	} {
-		if got, err := stomp.Negotiate(time.Second, answer); got != want || err != nil {
+		if got, err := stomp.Negotiate(time.Second, time.Second, answer); got != want || err != nil {
 			t.Errorf("%q: got %+v, %v; want %+v", answer, got, err, want)
 		}
 	}
-	if got, err := stomp.Negotiate(0, "1000,1000"); got != (stomp.HeartBeats{}) || err != nil {
+	if got, err := stomp.Negotiate(0, 0, "1000,1000"); got != (stomp.HeartBeats{}) || err != nil {
 		t.Errorf("with no offer: got %+v, %v", got, err)
 	}
 }
 
 func TestABadHeartBeatHeaderIsAnError(t *testing.T) {
 	for _, answer := range []string{"1", "1,2,3", "-1,1", "a,b", "1,9223372036854775807", "99999999999999999999,1"} {
-		if got, err := stomp.Negotiate(time.Second, answer); err == nil {
+		if got, err := stomp.Negotiate(time.Second, time.Second, answer); err == nil {
 			t.Errorf("%q: got %+v", answer, got)
 		}
 	}

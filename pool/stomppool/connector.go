@@ -104,7 +104,7 @@ func (c *connector) handshake(raw net.Conn) (*link, error) {
 		return nil, err
 	}
 	product, _ := stomp.Identify(string(head.Get(frame.Server)))
-	l.dialect = dialects[product]
+	l.quirks = product.Quirks()
 	l.connected = appendHead(nil, head, frame.HeartBeat)
 	return l, nil
 }
@@ -141,15 +141,11 @@ func (c *connector) connectFrame(peer net.Addr) []byte {
 func (c *connector) heartBeats(answer string) (stomp.HeartBeats, error) {
 	// An offer that does not parse is none: it is for the broker to object.
 	sends, wants, _ := frame.ParseHeartBeat(strings.ReplaceAll(string(c.connect().get(frame.HeartBeat)), " ", ""))
-	out, outErr := stomp.Negotiate(sends, answer)
-	in, err := stomp.Negotiate(wants, answer)
-	if outErr != nil {
-		err = outErr
+	beats, err := stomp.Negotiate(sends, wants, answer)
+	if beats.Silence > 0 {
+		beats.Silence = max(beats.Silence, minSilence)
 	}
-	if in.Silence > 0 {
-		in.Silence = max(in.Silence, minSilence)
-	}
-	return stomp.HeartBeats{Send: out.Send, Silence: in.Silence}, err
+	return beats, err
 }
 
 var unescaper = strings.NewReplacer(`\\`, `\`, `\c`, ":", `\n`, "\n", `\r`, "\r")

@@ -10,37 +10,11 @@ import (
 	wire "github.com/brokerpool/brokerpool/internal/stomp"
 )
 
-const clientIDHeader = "client-id"
-
-// A dialect holds what a relay must know of one make of broker. The zero value
-// is the specification.
-type dialect struct {
-	// nagle says that the broker holds back small frames until TCP has
-	// acknowledged the last.
-	nagle bool
-	// confirmsAfterCommit says that COMMIT's receipt proves nothing. The sends
-	// need their own, which come after the COMMIT and never after an ABORT.
-	// Elsewhere they must have none: ActiveMQ would then commit the rest of a
-	// transaction in which one was refused.
-	confirmsAfterCommit bool
-	// lateErrors says that the ERROR for a frame without a receipt may follow
-	// the RECEIPT for a later one.
-	lateErrors bool
-	// tiesQueue reports whether a SEND may declare a queue that depends on the
-	// connection, or that will vanish while the connection remembers it.
-	tiesQueue func(*request) bool
-}
-
-var dialects = map[wire.Product]dialect{
-	wire.ActiveMQ: {nagle: true, lateErrors: true},
-	wire.RabbitMQ: {confirmsAfterCommit: true, tiesQueue: rabbitMQTiesQueue},
-}
-
 // leavesState reports whether a SEND leaves something on its connection that
 // the next borrower must not inherit.
-func (d *dialect) leavesState(send *request) bool {
+func leavesState(q wire.Quirks, send *request) bool {
 	return temporary(send.get(frame.Destination)) || temporary(send.get(stomp.ReplyToHeader)) ||
-		d.tiesQueue != nil && d.tiesQueue(send)
+		q.SendDeclaresQueue && rabbitMQTiesQueue(send)
 }
 
 func temporary(destination []byte) bool {

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -133,7 +134,7 @@ func (f *Factory) use(at endpoint, connect *request) (*key, error) {
 func (f *Factory) newPool(at endpoint, connect *request) (*engine.Pool, error) {
 	cfg := engine.Config(f.cfg.Pool)
 	cfg.Logger = cfg.Logger.With(zap.Stringer("address", at))
-	if connect.get(clientIDHeader) != nil {
+	if connect.get(stomp.ClientIDHeader) != nil {
 		// An idle connection would keep the id from everyone else.
 		cfg.CacheLevel, cfg.MinConnections = cachelevel.None, 0
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 // ownReceipt starts the ids of the receipts that the client did not ask for.
@@ -30,7 +32,7 @@ type transaction struct {
 // A ledger is the account of one loan: what the broker has yet to confirm, and
 // whether the connection can be lent again.
 type ledger struct {
-	dialect *dialect
+	quirks stomp.Quirks
 
 	due          tally
 	transactions map[string]transaction
@@ -65,8 +67,8 @@ func (l *ledger) enter(r *request) (addReceipt bool) {
 	needsReceipt, deferred := false, false
 	switch string(r.command()) {
 	case frame.SEND:
-		l.spent = l.spent || l.dialect.leavesState(r)
-		deferred = open && l.dialect.confirmsAfterCommit
+		l.spent = l.spent || leavesState(l.quirks, r)
+		deferred = open && l.quirks.EarlyCommitReceipt
 		needsReceipt = !open || deferred
 		if !needsReceipt && id == nil && !tx.unreceipted {
 			tx.unreceipted = true
@@ -87,7 +89,7 @@ func (l *ledger) enter(r *request) (addReceipt bool) {
 		l.abort(string(name))
 	case frame.ACK, frame.NACK:
 		l.spent, l.acked = true, l.acked || id == nil
-		deferred = open && l.dialect.confirmsAfterCommit
+		deferred = open && l.quirks.EarlyCommitReceipt
 	default:
 		// No broker forgets a subscription entirely: RabbitMQ keeps its prefetch
 		// and unacknowledged messages, and ActiveMQ some memory.
@@ -107,7 +109,7 @@ func (l *ledger) enter(r *request) (addReceipt bool) {
 }
 
 func (l *ledger) abort(name string) {
-	l.spent = l.spent || l.dialect.lateErrors && l.transactions[name].unreceipted
+	l.spent = l.spent || l.quirks.LateErrors && l.transactions[name].unreceipted
 	delete(l.transactions, name)
 }
 

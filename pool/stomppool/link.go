@@ -44,7 +44,7 @@ type link struct {
 
 	// From the handshake.
 	connected []byte // CONNECTED's head, without heart-beat
-	dialect   dialect
+	quirks    stomp.Quirks
 	beats     stomp.HeartBeats
 
 	lastReceipt atomic.Int64
@@ -140,7 +140,7 @@ func (l *link) readLoop() {
 func (l *link) relay() error {
 	l.source.Silence = l.beats.Silence
 	more := false
-	if l.dialect.nagle {
+	if l.quirks.Nagle {
 		if ack := stomp.QuickAck(l.socket.Raw); ack != nil {
 			// When nothing more is expected, the next frame out does the job for free.
 			l.source.BeforeRead = func() {

@@ -94,7 +94,7 @@ func (t *transport) borrow(ctx context.Context, connect *request) error {
 
 	l := lease.link
 	t.phase, t.lease = relaying, lease
-	t.ledger.dialect = &l.dialect
+	t.ledger.quirks = l.quirks
 	t.ledger.spent = t.ledger.spent || !l.connector.reusable
 	t.in.put(func(b []byte) []byte {
 		if b = append(b, l.connected...); t.gostomp != nil {
