@@ -60,8 +60,8 @@ type Config struct {
 	DeclareQueues bool
 }
 
-func (c *Config) dialing() dial.Config {
-	return dial.Config{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
+func (c *Config) dialing() dial.DialerConfig {
+	return dial.DialerConfig{TLS: c.TLS, Dial: c.Dial, Credentials: c.Credentials, ConnectTimeout: c.ConnectTimeout}
 }
 
 func (c *Config) settings() (amqpbase.Settings, error) {

@@ -12,7 +12,7 @@ import (
 // mechanisms returns those that e allows, in order of preference.
 func mechanisms(e dial.Endpoint) []dial.Mechanism {
 	if len(e.AMQP.Mechanisms) == 0 {
-		return []dial.Mechanism{dial.Plain}
+		return []dial.Mechanism{dial.SASLPlain}
 	}
 	return e.AMQP.Mechanisms
 }
@@ -24,9 +24,9 @@ func authentications(e dial.Endpoint, properties amqp.Table) (all []amqp.Authent
 	for _, m := range mechanisms(e) {
 		var auth amqp.Authentication
 		switch m {
-		case dial.External:
+		case dial.SASLExternal:
 			auth = &amqp.ExternalAuth{}
-		case dial.AMQPlain:
+		case dial.SASLAMQPlain:
 			auth = &amqp.AMQPlainAuth{Username: login.Username, Password: login.Password}
 		default:
 			auth = &amqp.PlainAuth{Username: login.Username, Password: login.Password}

@@ -16,16 +16,16 @@ func mechanisms(e dial.Endpoint) []dial.Mechanism {
 	case len(e.AMQP.Mechanisms) > 0:
 		return e.AMQP.Mechanisms
 	case e.Credentials == driver.Credentials{}:
-		return []dial.Mechanism{dial.Anonymous}
+		return []dial.Mechanism{dial.SASLAnonymous}
 	}
-	return []dial.Mechanism{dial.Plain}
+	return []dial.Mechanism{dial.SASLPlain}
 }
 
 func saslType(m dial.Mechanism, login driver.Credentials) amqp.SASLType {
 	switch m {
-	case dial.External:
+	case dial.SASLExternal:
 		return amqp.SASLTypeExternal("")
-	case dial.Anonymous:
+	case dial.SASLAnonymous:
 		return amqp.SASLTypeAnonymous()
 	}
 	login = cmp.Or(login, driver.Credentials{Username: "guest", Password: "guest"})

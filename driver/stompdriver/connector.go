@@ -109,7 +109,7 @@ func New(addr string, cfg Config) (*Connector, error) {
 	case strings.ContainsAny(cfg.VirtualHost, unsendable):
 		return nil, invalid("VirtualHost %q holds a line break or a NUL", cfg.VirtualHost)
 	}
-	dialer, err := dial.NewDialer(addr, dial.STOMP, dial.Config{
+	dialer, err := dial.NewDialer(addr, dial.STOMP, dial.DialerConfig{
 		TLS: cfg.TLS, Dial: cfg.Dial, Credentials: cfg.Credentials, ConnectTimeout: cfg.ConnectTimeout,
 	})
 	if err != nil {

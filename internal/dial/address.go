@@ -52,8 +52,8 @@ func (e Endpoint) String() string {
 	return s
 }
 
-// A List is a parsed address: one or more brokers, and how to go through them.
-type List struct {
+// An Address is a parsed address: one or more brokers, and how to go through them.
+type Address struct {
 	Endpoints []Endpoint
 	// Randomize asks for a random order instead of the written one.
 	Randomize bool
@@ -61,18 +61,18 @@ type List struct {
 	ReconnectDelay, MaxReconnectDelay time.Duration
 }
 
-// Parse reads s as the address of brokers that speak p.
-func Parse(s string, p Protocol) (List, error) {
+// ParseAddress reads s as the address of brokers that speak p.
+func ParseAddress(s string, p Protocol) (Address, error) {
 	list, err := parse(s, p)
 	if err != nil {
-		return List{}, invalid(err)
+		return Address{}, invalid(err)
 	}
 	return list, nil
 }
 
-// Detect returns the protocol that the first scheme in s names, or STOMP if
+// DetectProtocol returns the protocol that the first scheme in s names, or STOMP if
 // there is none. It does not check the rest of the address.
-func Detect(s string) (Protocol, error) {
+func DetectProtocol(s string) (Protocol, error) {
 	members, _, err := split(s)
 	if err != nil {
 		return 0, invalid(err)
@@ -87,12 +87,12 @@ func Detect(s string) (Protocol, error) {
 
 func invalid(err error) error { return fmt.Errorf("%w: address: %w", driver.ErrInvalid, err) }
 
-func parse(s string, p Protocol) (List, error) {
+func parse(s string, p Protocol) (Address, error) {
 	members, options, err := split(s)
 	if err != nil {
-		return List{}, err
+		return Address{}, err
 	}
-	var list List
+	var list Address
 	// A member's error comes first, since the "options" may be the rest of its password.
 	shared, badOption := list.setOptions(options, p)
 	var guarded bool // an earlier member has TLS or a login
@@ -105,7 +105,7 @@ func parse(s string, p Protocol) (List, error) {
 			if len(members) > 1 {
 				err = fmt.Errorf("broker %d of %d: %w", i+1, len(members), err)
 			}
-			return List{}, err
+			return Address{}, err
 		}
 		guarded = guarded || e.TLS || e.Credentials != driver.Credentials{}
 		list.Endpoints = append(list.Endpoints, e)

@@ -40,9 +40,9 @@ func TestParseReadsOneBroker(t *testing.T) {
 		{AMQP10, []string{"amqps://h", "amqp+ssl://h", "amqp10s://h", "amqp10+ssl://h"}, Endpoint{Host: "h:5671", TLS: true}},
 	} {
 		for _, s := range tc.spellings {
-			got, err := Parse(s, tc.protocol)
-			if want := (List{Endpoints: []Endpoint{tc.want}}); err != nil || !reflect.DeepEqual(got, want) {
-				t.Errorf("Parse(%q) = %#v, %v; want %#v", s, got, err, want)
+			got, err := ParseAddress(s, tc.protocol)
+			if want := (Address{Endpoints: []Endpoint{tc.want}}); err != nil || !reflect.DeepEqual(got, want) {
+				t.Errorf("ParseAddress(%q) = %#v, %v; want %#v", s, got, err, want)
 			}
 		}
 	}
@@ -50,7 +50,7 @@ func TestParseReadsOneBroker(t *testing.T) {
 
 func TestParseReadsLists(t *testing.T) {
 	both := []Endpoint{{Host: "a:61613"}, {Host: "b:1"}}
-	for s, want := range map[string]List{
+	for s, want := range map[string]Address{
 		"a,b:1":                          {Endpoints: both},
 		"( a , b:1 )":                    {Endpoints: both},
 		"failover:a,b:1":                 {Endpoints: both},
@@ -64,8 +64,8 @@ func TestParseReadsLists(t *testing.T) {
 			{Host: "b:61614", TLS: true, VirtualHost: "x", Credentials: driver.Credentials{Username: "v", Password: "q"}},
 		}},
 	} {
-		if got, err := Parse(s, STOMP); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("Parse(%q) = %#v, %v; want %#v", s, got, err, want)
+		if got, err := ParseAddress(s, STOMP); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("ParseAddress(%q) = %#v, %v; want %#v", s, got, err, want)
 		}
 	}
 }
@@ -98,9 +98,9 @@ func TestParseNamesTheCause(t *testing.T) {
 		"h?maxReconnectDelay=999999999999999": "maxReconnectDelay",
 		"h?initialReconnectDelay=2&maxReconnectDelay=1": "is above",
 	} {
-		_, err := Parse(s, STOMP)
+		_, err := ParseAddress(s, STOMP)
 		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
-			t.Errorf("Parse(%q): %v; want ErrInvalid with %q", s, err, want)
+			t.Errorf("ParseAddress(%q): %v; want ErrInvalid with %q", s, err, want)
 		}
 	}
 }
@@ -109,12 +109,12 @@ func TestDetectGoesByTheScheme(t *testing.T) {
 	for s, want := range map[string]Protocol{
 		"h:5672": STOMP, "ssl://h": STOMP, "AMQPS://u:p@h": AMQP091, "amqp10+ssl://h": AMQP10, "failover:(amqp10://a,amqp10://b)": AMQP10,
 	} {
-		if got, err := Detect(s); got != want || err != nil {
-			t.Errorf("Detect(%q) = %v, %v; want %v", s, got, err, want)
+		if got, err := DetectProtocol(s); got != want || err != nil {
+			t.Errorf("DetectProtocol(%q) = %v, %v; want %v", s, got, err, want)
 		}
 	}
-	if _, err := Detect("(a"); !errors.Is(err, driver.ErrInvalid) {
-		t.Errorf("Detect of an unclosed list: %v", err)
+	if _, err := DetectProtocol("(a"); !errors.Is(err, driver.ErrInvalid) {
+		t.Errorf("DetectProtocol of an unclosed list: %v", err)
 	}
 }
 
@@ -126,16 +126,16 @@ func FuzzParse(f *testing.F) {
 		f.Add(s)
 	}
 	f.Fuzz(func(t *testing.T, password string) {
-		if list, err := Parse(password, STOMP); err == nil {
+		if list, err := ParseAddress(password, STOMP); err == nil {
 			for _, e := range list.Endpoints {
 				if _, _, err := net.SplitHostPort(e.Host); err != nil {
-					t.Errorf("Parse(%q) gave host %q", password, e.Host)
+					t.Errorf("ParseAddress(%q) gave host %q", password, e.Host)
 				}
 			}
 		}
 		for _, form := range []string{"stomp://u:%s@h/v", "u:%s@h/v", "failover:(tcp://u:%s@h/v,tcp://u:x@h/v)?randomize=true"} {
 			escaped := strings.ReplaceAll(url.QueryEscape(password), "+", "%20")
-			list, err := Parse(fmt.Sprintf(form, escaped), STOMP)
+			list, err := ParseAddress(fmt.Sprintf(form, escaped), STOMP)
 			if !strings.ContainsFunc(password, unicode.IsControl) && (err != nil || list.Endpoints[0].Credentials.Password != password) {
 				t.Fatalf("escaped password %q: %v", password, err)
 			}
@@ -143,14 +143,14 @@ func FuzzParse(f *testing.F) {
 			if userIsScheme || spellsAnotherBroker(password) {
 				continue
 			}
-			list, err = Parse(fmt.Sprintf(form, password), STOMP)
+			list, err = ParseAddress(fmt.Sprintf(form, password), STOMP)
 			for _, e := range list.Endpoints {
 				if e.String() != "h:61613/v" || e.Credentials.Username != "u" {
 					t.Fatalf("password %q spilled into %#v", password, e)
 				}
 			}
 			if err != nil {
-				_, other := Parse(fmt.Sprintf(form, strings.Map(otherLetter, password)), STOMP)
+				_, other := ParseAddress(fmt.Sprintf(form, strings.Map(otherLetter, password)), STOMP)
 				if !errors.Is(err, driver.ErrInvalid) || other == nil || other.Error() != err.Error() || strings.Contains(err.Error(), `"`) {
 					t.Fatalf("password %q shows in %v", password, err)
 				}

@@ -39,14 +39,14 @@ type Mechanism string
 
 // The mechanisms.
 const (
-	Plain     Mechanism = "PLAIN"
-	AMQPlain  Mechanism = "AMQPLAIN" // AMQP 0-9-1 only
-	External  Mechanism = "EXTERNAL"
-	Anonymous Mechanism = "ANONYMOUS" // AMQP 1.0 only
+	SASLPlain     Mechanism = "PLAIN"
+	SASLAMQPlain  Mechanism = "AMQPLAIN" // AMQP 0-9-1 only
+	SASLExternal  Mechanism = "EXTERNAL"
+	SASLAnonymous Mechanism = "ANONYMOUS" // AMQP 1.0 only
 )
 
 // SendsLogin reports whether m sends a user name and a password.
-func (m Mechanism) SendsLogin() bool { return m == Plain || m == AMQPlain }
+func (m Mechanism) SendsLogin() bool { return m == SASLPlain || m == SASLAMQPlain }
 
 // set reads options over those that o already has. It stops at the first that it
 // does not know, since what follows may be the rest of a password given as that
@@ -128,7 +128,7 @@ func unescapeValue(name, value string) (string, error) {
 func parseMechanism(value string, p Protocol) (Mechanism, error) {
 	m := Mechanism(strings.ToUpper(value))
 	switch {
-	case m == Plain, m == External, m == AMQPlain && p == AMQP091, m == Anonymous && p == AMQP10:
+	case m == SASLPlain, m == SASLExternal, m == SASLAMQPlain && p == AMQP091, m == SASLAnonymous && p == AMQP10:
 		return m, nil
 	case p == AMQP091:
 		return "", fmt.Errorf("option auth_mechanism must be plain, amqplain or external for %v", p)

@@ -20,24 +20,24 @@ func TestParseReadsAMQPOptions(t *testing.T) {
 			{TLS: TLSOptions{CACertFile: "/a b,@.pem", CertFile: "c", KeyFile: "k", ServerName: "mq"}},
 		},
 		"amqp://h?auth_mechanism=EXTERNAL&auth_mechanism=amqplain&auth_mechanism=Plain": {
-			{Mechanisms: []Mechanism{External, AMQPlain, Plain}},
+			{Mechanisms: []Mechanism{SASLExternal, SASLAMQPlain, SASLPlain}},
 		},
 		"amqp://a,amqp://b?channel_max=8":           {{ChannelMax: 8}, {ChannelMax: 8}},
 		"(amqp://u:p@a?channel_max=8,amqp://u:p@b)": {{ChannelMax: 8}, {}},
 		"failover:(amqp://a?channel_max=0&auth_mechanism=plain,amqp://b)?channel_max=8&randomize=true&auth_mechanism=external": {
-			{Mechanisms: []Mechanism{Plain}}, {ChannelMax: 8, Mechanisms: []Mechanism{External}},
+			{Mechanisms: []Mechanism{SASLPlain}}, {ChannelMax: 8, Mechanisms: []Mechanism{SASLExternal}},
 		},
 		"(amqps://a?certfile=a,amqps://b?certfile=b)?keyfile=k": {
 			{TLS: TLSOptions{CertFile: "a", KeyFile: "k"}}, {TLS: TLSOptions{CertFile: "b", KeyFile: "k"}},
 		},
 	} {
-		list, err := Parse(s, AMQP091)
+		list, err := ParseAddress(s, AMQP091)
 		var got []AMQPOptions
 		for _, e := range list.Endpoints {
 			got = append(got, e.AMQP)
 		}
 		if err != nil || !reflect.DeepEqual(got, want) || list.Randomize != strings.Contains(s, "randomize") {
-			t.Errorf("Parse(%q) = %+v, %v; want %+v", s, got, err, want)
+			t.Errorf("ParseAddress(%q) = %+v, %v; want %+v", s, got, err, want)
 		}
 	}
 }
@@ -78,9 +78,9 @@ func TestParseRefusesAMQPOptionsThatItCannotHonour(t *testing.T) {
 		},
 	} {
 		for s, want := range cases {
-			_, err := Parse(s, p)
+			_, err := ParseAddress(s, p)
 			if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
-				t.Errorf("Parse(%q, %v): %v; want ErrInvalid with %q", s, p, err, want)
+				t.Errorf("ParseAddress(%q, %v): %v; want ErrInvalid with %q", s, p, err, want)
 			}
 		}
 	}

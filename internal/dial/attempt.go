@@ -18,7 +18,7 @@ type Attempt struct {
 	// Endpoint holds the credentials to use.
 	Endpoint Endpoint
 
-	cfg    *Config
+	cfg    *DialerConfig
 	broker *broker
 	short  time.Duration // if not zero, a further limit on the time from began
 	began  time.Time     // when the credentials were at hand

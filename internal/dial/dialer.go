@@ -18,8 +18,8 @@ import (
 // DefaultConnectTimeout stands in for a zero Config.ConnectTimeout.
 const DefaultConnectTimeout = 10 * time.Second
 
-// Config says how to reach a broker.
-type Config struct {
+// DialerConfig says how to reach a broker.
+type DialerConfig struct {
 	// TLS is used for TLS addresses, with the address's TLS options merged in and
 	// ServerName filled in if it is empty. Nil verifies against the system's
 	// roots. It is refused together with an address that does not use TLS.
@@ -39,15 +39,15 @@ type Config struct {
 // A Dialer knows a list of brokers, and which of them have failed lately. It
 // is safe for concurrent use.
 type Dialer struct {
-	cfg            Config
+	cfg            DialerConfig
 	brokers        []*broker
 	randomize      bool
 	first, longest time.Duration
 }
 
 // NewDialer checks addr and cfg. It does no I/O.
-func NewDialer(addr string, p Protocol, cfg Config) (*Dialer, error) {
-	list, err := Parse(addr, p)
+func NewDialer(addr string, p Protocol, cfg DialerConfig) (*Dialer, error) {
+	list, err := ParseAddress(addr, p)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func NewDialer(addr string, p Protocol, cfg Config) (*Dialer, error) {
 }
 
 // checkLogin refuses a login that none of e's mechanisms would send.
-func checkLogin(cfg *Config, e Endpoint) error {
+func checkLogin(cfg *DialerConfig, e Endpoint) error {
 	hasLogin := cfg.Credentials != nil || e.Credentials != driver.Credentials{}
 	if m := e.AMQP.Mechanisms; hasLogin && len(m) > 0 && !slices.ContainsFunc(m, Mechanism.SendsLogin) {
 		return fmt.Errorf("%w: %v has a login, which its auth_mechanism would not send; remove the login, or add auth_mechanism=plain", driver.ErrInvalid, e)

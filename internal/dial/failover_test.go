@@ -16,7 +16,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-func mustNew(t *testing.T, addr string, cfg Config) *Dialer {
+func mustNew(t *testing.T, addr string, cfg DialerConfig) *Dialer {
 	t.Helper()
 	d, err := NewDialer(addr, STOMP, cfg)
 	if err != nil {
@@ -41,7 +41,7 @@ func readByte(ctx context.Context, a *Attempt) (*Socket, error) {
 
 func TestSilentBrokerGoesLastForAWhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := mustNew(t, "a:1,b:1", Config{Dial: silentPeer})
+		d := mustNew(t, "a:1,b:1", DialerConfig{Dial: silentPeer})
 		tried := func() (hosts []string) {
 			_, err := Connect(t.Context(), d, func(ctx context.Context, a *Attempt) (*Socket, error) {
 				if hosts = append(hosts, a.Endpoint.Host); a.Endpoint.Host == "a:1" {
@@ -63,7 +63,7 @@ func TestSilentBrokerGoesLastForAWhile(t *testing.T) {
 }
 
 func TestRandomizeSpreadsConnections(t *testing.T) {
-	d, seen := mustNew(t, "a,b,c?randomize=true", Config{}), make(map[string]bool)
+	d, seen := mustNew(t, "a,b,c?randomize=true", DialerConfig{}), make(map[string]bool)
 	for range 200 {
 		host, _ := Connect(t.Context(), d, func(_ context.Context, a *Attempt) (string, error) { return a.Endpoint.Host, nil })
 		seen[host] = true
@@ -77,7 +77,7 @@ func TestOnlyTheCallersDeadlineIsDeadlineExceeded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
-		for _, cfg := range []Config{
+		for _, cfg := range []DialerConfig{
 			{Dial: silentPeer},
 			{Dial: func(context.Context, string, string) (net.Conn, error) { <-release; return nil, net.ErrClosed }},
 			{Credentials: func(context.Context) (driver.Credentials, error) { <-release; return driver.Credentials{}, nil }},
@@ -109,7 +109,7 @@ func TestSocketOutlivesOnlyASuccessfulAttempt(t *testing.T) {
 		}{{0, nil}, {0, errors.New("refused")}, {time.Minute, nil}} {
 			var socket *Socket
 			var result lateConn
-			_, err := Connect(t.Context(), mustNew(t, "a", Config{Dial: silentPeer}), func(ctx context.Context, a *Attempt) (*lateConn, error) {
+			_, err := Connect(t.Context(), mustNew(t, "a", DialerConfig{Dial: silentPeer}), func(ctx context.Context, a *Attempt) (*lateConn, error) {
 				socket, _ = a.Dial(ctx)
 				time.Sleep(tc.takes)
 				return &result, tc.err
@@ -130,7 +130,7 @@ func TestRoundIsInvalidOnlyIfEveryBrokerIs(t *testing.T) {
 		{driver.ErrInvalid, driver.ErrInvalid}, {driver.ErrInvalid, down}, {down, driver.ErrLoginRefused}, {context.DeadlineExceeded, down},
 	} {
 		next := 0
-		_, err := Connect(t.Context(), mustNew(t, "a:1,b:1", Config{}), func(context.Context, *Attempt) (int, error) {
+		_, err := Connect(t.Context(), mustNew(t, "a:1,b:1", DialerConfig{}), func(context.Context, *Attempt) (int, error) {
 			next++
 			return 0, causes[next-1]
 		})
@@ -145,7 +145,7 @@ func TestRoundIsInvalidOnlyIfEveryBrokerIs(t *testing.T) {
 
 func TestCredentialsAreFetchedEachTimeAndNeverShown(t *testing.T) {
 	var fetches int
-	d := mustNew(t, "stomp://u:written@a,stomp://u:written@b", Config{Credentials: func(context.Context) (driver.Credentials, error) {
+	d := mustNew(t, "stomp://u:written@a,stomp://u:written@b", DialerConfig{Credentials: func(context.Context) (driver.Credentials, error) {
 		fetches++
 		return driver.Credentials{Username: "u", Password: fmt.Sprintf(`fetched: "%d"`, fetches)}, nil
 	}})
@@ -168,14 +168,14 @@ func TestCredentialsAreFetchedEachTimeAndNeverShown(t *testing.T) {
 }
 
 func TestPanicInDialIsAnError(t *testing.T) {
-	d := mustNew(t, "a", Config{Dial: func(context.Context, string, string) (net.Conn, error) { panic("oops") }})
+	d := mustNew(t, "a", DialerConfig{Dial: func(context.Context, string, string) (net.Conn, error) { panic("oops") }})
 	if _, err := Connect(t.Context(), d, readByte); err == nil || !strings.Contains(err.Error(), "panic: oops") {
 		t.Error(err)
 	}
 }
 
 func TestTLSConfigIsRefusedWithAPlainAddress(t *testing.T) {
-	if _, err := NewDialer("ssl://a,tcp://b", STOMP, Config{TLS: new(tls.Config)}); !errors.Is(err, driver.ErrInvalid) {
+	if _, err := NewDialer("ssl://a,tcp://b", STOMP, DialerConfig{TLS: new(tls.Config)}); !errors.Is(err, driver.ErrInvalid) {
 		t.Error(err)
 	}
 }

@@ -18,7 +18,7 @@ func TestRoundsErrorIsShortAndStillNamesARefusedLogin(t *testing.T) {
 	for i := range 256 {
 		hosts = append(hosts, fmt.Sprintf("mq%d:1", i))
 	}
-	_, err := Connect(t.Context(), mustNew(t, strings.Join(hosts, ","), Config{}), func(_ context.Context, a *Attempt) (int, error) {
+	_, err := Connect(t.Context(), mustNew(t, strings.Join(hosts, ","), DialerConfig{}), func(_ context.Context, a *Attempt) (int, error) {
 		if strings.HasPrefix(a.Endpoint.Host, "mq20") {
 			return 0, driver.ErrLoginRefused
 		}
@@ -40,7 +40,7 @@ func TestOversizedCertificateFileIsRefusedWithTheLimit(t *testing.T) {
 		"certfile":   {"certfile": {large}, "keyfile": {small}},
 		"keyfile":    {"certfile": {small}, "keyfile": {large}},
 	} {
-		d, err := NewDialer("amqps://a?"+query.Encode(), AMQP091, Config{Dial: silentPeer})
+		d, err := NewDialer("amqps://a?"+query.Encode(), AMQP091, DialerConfig{Dial: silentPeer})
 		if err != nil {
 			t.Fatal(err)
 		}

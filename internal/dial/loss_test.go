@@ -47,7 +47,7 @@ type cluster struct {
 func inCluster(t *testing.T, addr string, test func(*testing.T, *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{t: t, delay: make(map[string]time.Duration)}
-		c.Dialer = mustNew(t, addr, Config{Dial: func(context.Context, string, string) (near net.Conn, _ error) {
+		c.Dialer = mustNew(t, addr, DialerConfig{Dial: func(context.Context, string, string) (near net.Conn, _ error) {
 			near, c.peer = net.Pipe()
 			return near, nil
 		}})

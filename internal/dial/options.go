@@ -24,7 +24,7 @@ func splitOptions(query string) (options []option) {
 
 // setOptions reads the query at the end of the whole address. It returns the
 // options that are for each broker, and not for the list.
-func (l *List) setOptions(query string, p Protocol) (shared AMQPOptions, err error) {
+func (l *Address) setOptions(query string, p Protocol) (shared AMQPOptions, err error) {
 	var others []option
 	for _, o := range splitOptions(query) {
 		switch strings.ToLower(o.name) {

@@ -23,16 +23,16 @@ func TestOptionsThatConflictWithConfigAreRefused(t *testing.T) {
 	pick := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return nil, nil }
 	for _, tc := range []struct {
 		addr string
-		cfg  Config
+		cfg  DialerConfig
 		want string
 	}{
-		{"amqps://h?cacertfile=ca", Config{TLS: &tls.Config{RootCAs: x509.NewCertPool()}}, "RootCAs"},
-		{"amqps://h?cacertfile=ca", Config{TLS: &tls.Config{InsecureSkipVerify: true}}, "InsecureSkipVerify"},
-		{"amqps://h?certfile=c&keyfile=k", Config{TLS: &tls.Config{Certificates: make([]tls.Certificate, 1)}}, "Certificates"},
-		{"amqps://h?certfile=c&keyfile=k", Config{TLS: &tls.Config{GetClientCertificate: pick}}, "GetClientCertificate"},
-		{"amqps://h?server_name_indication=a", Config{TLS: &tls.Config{ServerName: "a"}}, "ServerName"},
-		{"amqps://h?auth_mechanism=external", Config{Credentials: login}, "auth_mechanism"},
-		{"amqps://u:secret@h?auth_mechanism=external", Config{}, "auth_mechanism"},
+		{"amqps://h?cacertfile=ca", DialerConfig{TLS: &tls.Config{RootCAs: x509.NewCertPool()}}, "RootCAs"},
+		{"amqps://h?cacertfile=ca", DialerConfig{TLS: &tls.Config{InsecureSkipVerify: true}}, "InsecureSkipVerify"},
+		{"amqps://h?certfile=c&keyfile=k", DialerConfig{TLS: &tls.Config{Certificates: make([]tls.Certificate, 1)}}, "Certificates"},
+		{"amqps://h?certfile=c&keyfile=k", DialerConfig{TLS: &tls.Config{GetClientCertificate: pick}}, "GetClientCertificate"},
+		{"amqps://h?server_name_indication=a", DialerConfig{TLS: &tls.Config{ServerName: "a"}}, "ServerName"},
+		{"amqps://h?auth_mechanism=external", DialerConfig{Credentials: login}, "auth_mechanism"},
+		{"amqps://u:secret@h?auth_mechanism=external", DialerConfig{}, "auth_mechanism"},
 	} {
 		_, err := NewDialer(tc.addr, AMQP091, tc.cfg)
 		if !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), tc.want) || strings.Contains(err.Error(), "secret") {
@@ -43,7 +43,7 @@ func TestOptionsThatConflictWithConfigAreRefused(t *testing.T) {
 
 func TestEachBrokerHasItsOwnConnectTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, err := NewDialer("(a?connection_timeout=250,b,c?connection_timeout=0)", AMQP091, Config{Dial: silentPeer, ConnectTimeout: time.Minute})
+		d, err := NewDialer("(a?connection_timeout=250,b,c?connection_timeout=0)", AMQP091, DialerConfig{Dial: silentPeer, ConnectTimeout: time.Minute})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -71,7 +71,7 @@ func TestTLSFilesAreReadAtEachConnect(t *testing.T) {
 	caFile, certFile, keyFile := filepath.Join(dir, "ca"), filepath.Join(dir, "cert"), filepath.Join(dir, "key")
 	query := url.Values{"cacertfile": {caFile}, "certfile": {certFile}, "keyfile": {keyFile}, "server_name_indication": {"broker"}}
 	base := &tls.Config{MaxVersion: tls.VersionTLS12}
-	d, err := NewDialer("amqps://alias?"+query.Encode(), AMQP091, Config{
+	d, err := NewDialer("amqps://alias?"+query.Encode(), AMQP091, DialerConfig{
 		TLS: base, Dial: serve(t, func(c net.Conn) net.Conn { return tls.Server(c, server) }),
 	})
 	if err != nil {

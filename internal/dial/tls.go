@@ -53,37 +53,54 @@ func (a *Attempt) tlsConfig(ctx context.Context) (*tls.Config, error) {
 	}
 	// Reading a file heeds no context, and can hang on a network mount.
 	return Await(ctx, func(context.Context) (*tls.Config, error) {
-		if err := loadFiles(cfg, o); err != nil {
+		ca, cert, key := PEMFile{"option cacertfile", o.CACertFile}, PEMFile{"option certfile", o.CertFile}, PEMFile{"option keyfile", o.KeyFile}
+		if err := LoadTLSFiles(cfg, ca, cert, key); err != nil {
 			return nil, fmt.Errorf("%w: %w", driver.ErrInvalid, err)
 		}
 		return cfg, nil
 	}, func(*tls.Config) {})
 }
 
-func loadFiles(cfg *tls.Config, o TLSOptions) error {
-	if o.CACertFile != "" {
-		roots, err := ReadPEM(o.CACertFile)
+// A PEMFile is a file of certificates or a key.
+type PEMFile struct {
+	Setting string // the option or flag that names the file, for errors
+	Path    string // empty if there is none
+}
+
+func (f PEMFile) read() ([]byte, error) {
+	data, err := ReadPEM(f.Path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.Setting, err)
+	}
+	return data, nil
+}
+
+// LoadTLSFiles has cfg trust the roots in ca instead of the system's, and identify the
+// client with cert and key. Either part is left as it is if its files have no Path.
+func LoadTLSFiles(cfg *tls.Config, ca, cert, key PEMFile) error {
+	if ca.Path != "" {
+		roots, err := ca.read()
 		if err != nil {
-			return fmt.Errorf("option cacertfile: %w", err)
+			return err
 		}
 		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(roots) {
-			return fmt.Errorf("option cacertfile: %s holds no PEM certificate", o.CACertFile)
+			return fmt.Errorf("%s: %s holds no PEM certificate", ca.Setting, ca.Path)
 		}
 	}
-	if o.CertFile == "" {
+	if cert.Path == "" {
 		return nil
 	}
-	cert, err := ReadPEM(o.CertFile)
+	certPEM, err := cert.read()
 	if err != nil {
-		return fmt.Errorf("option certfile: %w", err)
+		return err
 	}
-	key, err := ReadPEM(o.KeyFile)
+	keyPEM, err := key.read()
 	if err != nil {
-		return fmt.Errorf("option keyfile: %w", err)
+		return err
 	}
-	pair, err := tls.X509KeyPair(cert, key)
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil {
-		return fmt.Errorf("options certfile and keyfile: %s and %s: %w", o.CertFile, o.KeyFile, err)
+		return fmt.Errorf("%s and %s: %s and %s: %w", cert.Setting, key.Setting, cert.Path, key.Path, err)
 	}
 	cfg.Certificates = []tls.Certificate{pair}
 	return nil

@@ -76,15 +76,15 @@ func TestTLSVerifiesBothEnds(t *testing.T) {
 
 	for name, tc := range map[string]struct {
 		addr string
-		cfg  Config
+		cfg  DialerConfig
 		want error
 	}{
-		"private CA":            {"ssl://broker", Config{Dial: secure, TLS: client}, nil},
-		"ServerName given":      {"ssl://alias", Config{Dial: secure, TLS: named}, nil},
-		"another name":          {"ssl://alias", Config{Dial: secure, TLS: client}, driver.ErrInvalid},
-		"system roots":          {"ssl://broker", Config{Dial: secure}, driver.ErrInvalid},
-		"no client certificate": {"ssl://broker", Config{Dial: secure, TLS: &tls.Config{RootCAs: roots}}, driver.ErrInvalid},
-		"plain peer":            {"ssl://broker", Config{Dial: plain, TLS: client}, driver.ErrInvalid},
+		"private CA":            {"ssl://broker", DialerConfig{Dial: secure, TLS: client}, nil},
+		"ServerName given":      {"ssl://alias", DialerConfig{Dial: secure, TLS: named}, nil},
+		"another name":          {"ssl://alias", DialerConfig{Dial: secure, TLS: client}, driver.ErrInvalid},
+		"system roots":          {"ssl://broker", DialerConfig{Dial: secure}, driver.ErrInvalid},
+		"no client certificate": {"ssl://broker", DialerConfig{Dial: secure, TLS: &tls.Config{RootCAs: roots}}, driver.ErrInvalid},
+		"plain peer":            {"ssl://broker", DialerConfig{Dial: plain, TLS: client}, driver.ErrInvalid},
 	} {
 		s, err := Connect(t.Context(), mustNew(t, tc.addr, tc.cfg), readByte)
 		if !errors.Is(err, tc.want) {

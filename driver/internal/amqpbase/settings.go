@@ -43,7 +43,7 @@ func (s *Settings) CheckSize(n int) error {
 
 // CheckWrap refuses the settings that an application's own dial function would
 // silently bypass.
-func CheckWrap(hasDial bool, cfg dial.Config, heartBeat time.Duration) error {
+func CheckWrap(hasDial bool, cfg dial.DialerConfig, heartBeat time.Duration) error {
 	switch {
 	case !hasDial:
 		return fmt.Errorf("%w: Wrap needs a dial function", driver.ErrInvalid)

@@ -35,7 +35,7 @@ func refuseAMQPOptions(o dial.AMQPOptions) error {
 }
 
 // inOrder returns the brokers in the order in which to try them.
-func inOrder(list dial.List) []dial.Endpoint {
+func inOrder(list dial.Address) []dial.Endpoint {
 	endpoints := slices.Clone(list.Endpoints)
 	if list.Randomize {
 		rand.Shuffle(len(endpoints), func(i, j int) { endpoints[i], endpoints[j] = endpoints[j], endpoints[i] })
@@ -44,7 +44,7 @@ func inOrder(list dial.List) []dial.Endpoint {
 }
 
 // reconnectQuery returns the list's reconnect delays as the query for one broker's URL.
-func reconnectQuery(list dial.List) string {
+func reconnectQuery(list dial.Address) string {
 	query := url.Values{}
 	if d := list.ReconnectDelay; d > 0 {
 		query.Set("initialReconnectDelay", fmt.Sprintf("%dns", d))

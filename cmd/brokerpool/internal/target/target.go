@@ -84,10 +84,10 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 }
 
 func (t *Target) find(ctx context.Context, o Options) (err error) {
-	if t.protocol, err = dial.Detect(o.URL); err != nil {
+	if t.protocol, err = dial.DetectProtocol(o.URL); err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
-	list, err := dial.Parse(o.URL, t.protocol)
+	list, err := dial.ParseAddress(o.URL, t.protocol)
 	if err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
