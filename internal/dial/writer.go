@@ -18,11 +18,12 @@ const (
 // WriterConfig connects a [Writer] to a protocol. Only Write is required.
 type WriterConfig struct {
 	// Write sends frames to the peer and must not keep them. Calls never overlap,
-	// and the lock is not held. After an error there are no more.
+	// and the lock is not held. After an error there are no more; Write should then
+	// end the connection's state, which is what releases the senders that wait.
 	Write func(frames []byte) error
 
 	// Prepare is called with the lock held, just before Buf is taken for a write.
-	// It may append to Buf.
+	// It may append to Buf. Write follows unless Buf is still empty.
 	Prepare func()
 
 	// Full is called with the lock held, and reports whether senders must wait for
@@ -57,8 +58,9 @@ type Writer struct {
 	turn chan struct{} // held by the first of the senders that wait
 	room chan struct{} // to that sender
 
-	spare     []byte // the previous write's buffer; it belongs to whoever set writing
+	taken     []byte // the last write's buffer; it belongs to whoever set writing
 	writing   bool   // Run has been woken, or a write is under way
+	wanted    bool   // a write has been asked for since Buf was last taken
 	wrote     bool   // since the last keep-alive tick
 	suspended bool
 	stopped   bool
@@ -129,19 +131,19 @@ func (w *Writer) writeLocked() bool {
 	if w.stopped || w.suspended {
 		return false
 	}
-	if w.cfg.Prepare != nil {
+	if w.wanted = false; w.cfg.Prepare != nil {
 		w.cfg.Prepare()
 	}
 	if len(w.Buf) == 0 {
 		return false
 	}
-	if cap(w.spare) > maxKeptBuffer {
-		w.spare = nil
+	if cap(w.taken) > maxKeptBuffer {
+		w.taken = nil
 	}
-	w.spare, w.Buf, w.wrote = w.Buf, w.spare[:0], true
+	w.taken, w.Buf, w.wrote = w.Buf, w.taken[:0], true
 	w.OfferRoomLocked()
 	w.Unlock()
-	if w.cfg.Write(w.spare) != nil {
+	if w.cfg.Write(w.taken) != nil {
 		w.Lock()
 		w.StopLocked()
 		w.Unlock()
@@ -152,7 +154,7 @@ func (w *Writer) writeLocked() bool {
 // UnlockAndWake releases the lock and has Run write Buf.
 func (w *Writer) UnlockAndWake() {
 	wake := !w.writing
-	w.writing = true
+	w.writing, w.wanted = true, true
 	w.Unlock()
 	if wake {
 		signal(w.wake)
@@ -163,7 +165,7 @@ func (w *Writer) UnlockAndWake() {
 // none is under way. That saves a change of goroutine, but the caller can block on the socket.
 func (w *Writer) UnlockAndWrite() {
 	if w.writing {
-		w.Unlock()
+		w.UnlockAndWake()
 		return
 	}
 	w.writing = true
@@ -171,7 +173,7 @@ func (w *Writer) UnlockAndWrite() {
 		w.Lock()
 	}
 	// Others have left it to this caller to see that their frames are written.
-	if w.writing = len(w.Buf) > 0 || w.stopped; w.writing {
+	if w.writing = w.wanted || w.stopped; w.writing {
 		signal(w.wake)
 	}
 	w.OfferRoomLocked()
