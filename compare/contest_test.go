@@ -90,7 +90,7 @@ func (c contest) run(b *testing.B) string {
 			start := time.Now()
 			sent, err := c.contenders[i].sendFor(turn)
 			elapsed := time.Since(start)
-			testkit.Want(b, err)
+			testkit.OK(b, err)
 			if rounds >= c.warmUps {
 				rates[i] = append(rates[i], float64(sent)/elapsed.Seconds())
 			}

@@ -30,13 +30,13 @@ func failOnce(t *testing.T, c driver.Connector, cfg consumer.Config) (seen pool.
 		return nil
 	})))
 	f := testkit.Must(pool.New(c, pool.Config{Logger: logger}))
-	defer func() { testkit.Want(t, f.Close(t.Context())) }()
+	defer func() { testkit.OK(t, f.Close(t.Context())) }()
 
 	l := testkit.Must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
 		seen = d.Message
 		return consumer.Permanent(errors.New("out of stock"))
 	}))
-	testkit.Want(t, l.Run(ctx))
+	testkit.OK(t, l.Run(ctx))
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		t.Fatalf("the listener did not try to dead-letter a message: %+v", l.Stats())
 	}

@@ -47,7 +47,7 @@ func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 	for name, sample := range samples {
 		t.Run(name+" to JMS", func(t *testing.T) {
 			queue := realbroker.Name(t)
-			testkit.Want(t, template.Send(testkit.Context(t), queue, sample))
+			testkit.OK(t, template.Send(testkit.Context(t), queue, sample))
 			jms.do(t, "check", queue, name)
 		})
 		t.Run(name+" from JMS", func(t *testing.T) {
@@ -66,8 +66,8 @@ func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 			return err
 		})
 		reply, err := template.Request(testkit.Context(t), queue, pool.Message{Body: []byte("ping"), Text: true})
-		testkit.Want(t, answering.Wait())
-		testkit.Want(t, err)
+		testkit.OK(t, answering.Wait())
+		testkit.OK(t, err)
 		if string(reply.Body) != "PING" || !reply.Text {
 			t.Errorf("got %+v, want the text PING", reply)
 		}
@@ -119,5 +119,5 @@ func answerInUpperCase(t *testing.T, f *pool.Factory, queue string) {
 	}))
 	var running errgroup.Group
 	running.Go(func() error { return l.Run(t.Context()) })
-	t.Cleanup(func() { testkit.Want(t, running.Wait()) })
+	t.Cleanup(func() { testkit.OK(t, running.Wait()) })
 }

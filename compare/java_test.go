@@ -55,8 +55,8 @@ func (a *arena) goStomp(tb testing.TB, w workload, connections int) contender {
 	conns := make([]*stomp.Conn, connections)
 	for i := range conns {
 		conn, err := stomp.Dial("tcp", a.broker.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.HeartBeat(0, 0))
-		testkit.Want(tb, err)
-		tb.Cleanup(func() { testkit.Want(tb, conn.Disconnect()) })
+		testkit.OK(tb, err)
+		tb.Cleanup(func() { testkit.OK(tb, conn.Disconnect()) })
 		conns[i] = conn
 	}
 	options := map[pool.Guarantee][]func(*frame.Frame) error{
@@ -107,8 +107,8 @@ func TestRealContendersDeliverWhatTheyCount(t *testing.T) {
 			ctx := testkit.Context(t)
 			for _, c := range a.field(t, w) {
 				sent, err := c.sendFor(5 * time.Millisecond)
-				testkit.Want(t, err)
-				testkit.Want(t, template.Send(ctx, a.queue, pool.Message{Guarantee: min(w.guarantee, pool.Confirmed)}))
+				testkit.OK(t, err)
+				testkit.OK(t, template.Send(ctx, a.queue, pool.Message{Guarantee: min(w.guarantee, pool.Confirmed)}))
 				if got := countUpToMarker(ctx, t, f, a.queue, w); got != sent {
 					t.Errorf("%s (%s) counted %d messages, and the broker had %d", c.name, c.settings, sent, got)
 				}
@@ -120,13 +120,13 @@ func TestRealContendersDeliverWhatTheyCount(t *testing.T) {
 func countUpToMarker(ctx context.Context, t *testing.T, f *pool.Factory, queue string, w workload) int {
 	t.Helper()
 	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
-	testkit.Want(t, err)
+	testkit.OK(t, err)
 	for n := 0; ; n++ {
 		d, err := c.Receive(ctx)
-		testkit.Want(t, err)
-		testkit.Want(t, d.Ack(ctx))
+		testkit.OK(t, err)
+		testkit.OK(t, d.Ack(ctx))
 		if len(d.Body) == 0 {
-			testkit.Want(t, c.Close(ctx))
+			testkit.OK(t, c.Close(ctx))
 			return n
 		}
 		if string(d.Body) != string(tenBytes) || d.Text || (d.Guarantee == pool.Durable) != (w.guarantee == pool.Durable) {

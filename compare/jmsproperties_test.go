@@ -21,14 +21,14 @@ func TestRealPropertiesPassBetweenGoAndJMS(t *testing.T) {
 
 	t.Run("to JMS", func(t *testing.T) {
 		queue := realbroker.Name(t)
-		testkit.Want(t, template.Send(testkit.Context(t), queue, purchase))
+		testkit.OK(t, template.Send(testkit.Context(t), queue, purchase))
 		jms.do(t, "check", queue, "")
 	})
 
 	t.Run("a JMS selector picks by Type", func(t *testing.T) {
 		ctx, queue := testkit.Context(t), realbroker.Name(t)
-		testkit.Want(t, template.Send(ctx, queue, pool.Message{Type: "purchase.returned"}))
-		testkit.Want(t, template.Send(ctx, queue, purchase))
+		testkit.OK(t, template.Send(ctx, queue, pool.Message{Type: "purchase.returned"}))
+		testkit.OK(t, template.Send(ctx, queue, purchase))
 		jms.do(t, "check", queue, "JMSType = 'purchase.made'")
 	})
 

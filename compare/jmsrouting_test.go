@@ -19,7 +19,7 @@ func TestRealGoAndJMSShareActiveMQsRouting(t *testing.T) {
 	goSends := func(t *testing.T, to, text string, m pool.Message) {
 		t.Helper()
 		m.Body, m.Text = []byte(text), true
-		testkit.Want(t, template.Send(testkit.Context(t), to, m))
+		testkit.OK(t, template.Send(testkit.Context(t), to, m))
 	}
 	javaGets := func(t *testing.T, queue, want string) {
 		t.Helper()
@@ -97,13 +97,13 @@ func subscribe(t *testing.T, f *pool.Factory, cfg pool.ConsumerConfig) func(want
 	t.Helper()
 	ctx := testkit.Context(t)
 	c, err := f.Consumer(ctx, cfg)
-	testkit.Want(t, err)
-	t.Cleanup(func() { testkit.Want(t, c.Close(context.Background())) })
+	testkit.OK(t, err)
+	t.Cleanup(func() { testkit.OK(t, c.Close(context.Background())) })
 	return func(want string) {
 		t.Helper()
 		d, err := c.Receive(ctx)
-		testkit.Want(t, err)
-		testkit.Want(t, d.Ack(ctx))
+		testkit.OK(t, err)
+		testkit.OK(t, d.Ack(ctx))
 		if string(d.Body) != want {
 			t.Errorf("Go got %q from %s, want %q", d.Body, cfg.Destination, want)
 		}

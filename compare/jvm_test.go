@@ -34,16 +34,16 @@ type jvm struct {
 func startJVM(tb testing.TB, class, url string) *jvm {
 	tb.Helper()
 	classPath, err := buildJava()
-	testkit.Want(tb, err)
+	testkit.OK(tb, err)
 	// The parallel collector is the one for throughput.
 	cmd := exec.Command("java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", classPath,
 		"brokerpool."+class, url, realbroker.User, realbroker.Password)
 	cmd.Stderr = os.Stderr
 	stdin, stdout := testkit.Must(cmd.StdinPipe()), testkit.Must(cmd.StdoutPipe())
-	testkit.Want(tb, cmd.Start())
+	testkit.OK(tb, cmd.Start())
 	tb.Cleanup(func() {
 		_ = stdin.Close()
-		testkit.Want(tb, cmd.Wait())
+		testkit.OK(tb, cmd.Wait())
 	})
 	return &jvm{stdin, bufio.NewReader(stdout)}
 }
@@ -72,6 +72,6 @@ func (j *jvm) ask(order ...any) (string, error) {
 func (j *jvm) do(tb testing.TB, order ...any) string {
 	tb.Helper()
 	result, err := j.ask(order...)
-	testkit.Want(tb, err)
+	testkit.OK(tb, err)
 	return result
 }

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template) {
 	tb.Helper()
 	f := testkit.Must(pool.New(c, pool.Config{}))
-	tb.Cleanup(func() { testkit.Want(tb, f.Close(context.Background())) })
+	tb.Cleanup(func() { testkit.OK(tb, f.Close(context.Background())) })
 	return f, testkit.Must(producer.New(f, producer.Config{}))
 }
 
@@ -29,11 +29,11 @@ func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template)
 func receiveOne(ctx context.Context, t *testing.T, f *pool.Factory, queue string) *pool.Delivery {
 	t.Helper()
 	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: queue})
-	testkit.Want(t, err)
+	testkit.OK(t, err)
 	d, err := c.Receive(ctx)
-	testkit.Want(t, err)
-	testkit.Want(t, d.Ack(ctx))
-	testkit.Want(t, c.Close(ctx))
+	testkit.OK(t, err)
+	testkit.OK(t, d.Ack(ctx))
+	testkit.OK(t, c.Close(ctx))
 	return d
 }
 

@@ -23,7 +23,7 @@ func springPurchase(t *testing.T, hasList bool) pool.Message {
 	var body bytes.Buffer
 	w := gzip.NewWriter(&body)
 	testkit.Must(io.WriteString(w, purchaseJSON))
-	testkit.Want(t, w.Close())
+	testkit.OK(t, w.Close())
 	m := pool.Message{
 		// Spring lists the character set after the compression.
 		Body: body.Bytes(), ContentType: "application/json", ContentEncoding: "gzip, UTF-8",
@@ -66,7 +66,7 @@ func TestRealMessagesPassBetweenGoAndSpringAMQP(t *testing.T) {
 			queue, purchase := newQueue(t), springPurchase(t, hasList)
 			purchase.ContentEncoding = "gzip"
 			_, template := open(t, connector)
-			testkit.Want(t, template.Send(testkit.Context(t), queue, purchase))
+			testkit.OK(t, template.Send(testkit.Context(t), queue, purchase))
 			spring.do(t, "check", queue, purchase.ContentEncoding, hasList)
 		})
 	}
@@ -75,9 +75,9 @@ func TestRealMessagesPassBetweenGoAndSpringAMQP(t *testing.T) {
 func wantPurchase(t *testing.T, got, want pool.Message) {
 	t.Helper()
 	r, err := gzip.NewReader(bytes.NewReader(got.Body))
-	testkit.Want(t, err)
+	testkit.OK(t, err)
 	body, err := io.ReadAll(r)
-	testkit.Want(t, err)
+	testkit.OK(t, err)
 	for field, pair := range map[string][2]any{
 		"Body":            {string(body), purchaseJSON},
 		"Guarantee":       {got.Guarantee, want.Guarantee},

@@ -26,8 +26,8 @@ func watermillPublisher(tb testing.TB, w workload, url, queue string, channels i
 		return p
 	}}
 	p, err := wamqp.NewPublisher(cfg, watermill.NopLogger{})
-	testkit.Want(tb, err)
-	tb.Cleanup(func() { testkit.Want(tb, p.Close()) })
+	testkit.OK(tb, err)
+	tb.Cleanup(func() { testkit.OK(tb, p.Close()) })
 	m := message.NewMessage("", tenBytes)
 	return contender{name: "watermill-amqp", settings: fmt.Sprintf("channels=%d", channels), rival: true,
 		sendFor: w.sendingWith(func() error { return p.Publish(queue, m) }, nil)}
@@ -36,12 +36,12 @@ func watermillPublisher(tb testing.TB, w workload, url, queue string, channels i
 func BenchmarkWatermill(b *testing.B) {
 	url, queue := realbroker.Get(b, realbroker.RabbitMQ4).AMQP091URL(), realbroker.Name(b)
 	conn, err := amqp091.Dial(url)
-	testkit.Want(b, err)
+	testkit.OK(b, err)
 	admin := testkit.Must(conn.Channel())
 	testkit.Must(admin.QueueDeclare(queue, true, false, false, false, nil))
 	b.Cleanup(func() {
 		testkit.Must(admin.QueueDelete(queue, false, false, false))
-		testkit.Want(b, conn.Close())
+		testkit.OK(b, conn.Close())
 	})
 
 	c := contest{workload: workload{pool.Durable, 64}, warmUps: 1, empty: func() { testkit.Must(admin.QueuePurge(queue, false)) }}

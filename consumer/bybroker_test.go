@@ -27,17 +27,17 @@ func TestRealDeadLettersByRabbitMQ(t *testing.T) {
 				r.Errorf("with %v: %v, want ErrUnsupported", args, err)
 			}
 		}
-		r.Fails(r.Start(r.Factory, consumer.Config{Destination: r.Topic, DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
+		testkit.Is(r, r.Start(r.Factory, consumer.Config{Destination: r.Topic, DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
 	}}
 	for _, queueType := range []string{"classic", "quorum"} {
 		table["go through a "+queueType+" queue's own exchange"] = func(r *testkit.Rig) {
 			parked := r.Declare(nil)
-			r.Must(r.Channel().QueueBind(parked.Name, parked.Name, "amq.direct", false, nil))
+			testkit.OK(r, r.Channel().QueueBind(parked.Name, parked.Name, "amq.direct", false, nil))
 			r.Declare(amqp.Table{"x-queue-type": queueType, "x-dead-letter-exchange": "amq.direct", "x-dead-letter-routing-key": parked.Name})
 			rejectByBroker(r)
 			for _, want := range []string{"pulled", "handled"} {
 				d := r.Get(parked.Name)
-				testkit.Expect(r, "dead letter", []any{string(d.Body), d.Headers["x-first-death-reason"]}, []any{want, "rejected"})
+				testkit.Equal(r, "dead letter", []any{string(d.Body), d.Headers["x-first-death-reason"]}, []any{want, "rejected"})
 			}
 			r.Holds(r.Queue)
 			r.Holds(r.DeadLetters)
@@ -48,7 +48,7 @@ func TestRealDeadLettersByRabbitMQ(t *testing.T) {
 
 // RabbitMQ's STOMP plugin gives no reason for about one refused declaration in two hundred.
 func TestDeclarationThatIsRefusedWithNoReasonIsMadeAgain(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{Server: "RabbitMQ/4.2.5"})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Server: "RabbitMQ/4.2.5"})
 	var refused atomic.Bool
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) (a testbroker.Action) {
 		if f.Command == "ABORT" && !refused.Swap(true) {
@@ -57,19 +57,19 @@ func TestDeclarationThatIsRefusedWithNoReasonIsMadeAgain(t *testing.T) {
 		return a
 	})
 	_, err := r.Factory.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, DeadLetter: pool.ByBroker})
-	r.Fails(err, pool.ErrDestinationGone) // which is what an accepted declaration shows
+	testkit.Is(r, err, pool.ErrDestinationGone) // which is what an accepted declaration shows
 }
 
 // rejectByBroker has the broker dead-letter the messages "pulled" and "handled".
 func rejectByBroker(r *testkit.Rig) {
 	header := pool.Header{"test": testkit.Name(r.Queue)}
-	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("pulled"), Header: header}))
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("pulled"), Header: header}))
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, DeadLetter: pool.ByBroker})
-	r.Must(r.Receive(c).Reject(r.Ctx, errBad))
-	r.Must(c.Close(r.Ctx))
+	testkit.OK(r, r.Receive(c).Reject(r.Ctx, errBad))
+	testkit.OK(r, c.Close(r.Ctx))
 
 	l := r.Listen(r.Factory, consumer.Config{DeadLetter: pool.ByBroker}, reject)
-	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("handled"), Header: header}))
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("handled"), Header: header}))
 	awaitMoves(l, 1)
 	l.Stop()
 }
@@ -88,15 +88,15 @@ func TestRealDeadLettersByJMSBrokers(t *testing.T) {
 	testkit.Table{
 		"go to the broker's queue": func(r *testkit.Rig) {
 			if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
-				r.Fails(r.Start(r.Factory, consumer.Config{DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
+				testkit.Is(r, r.Start(r.Factory, consumer.Config{DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
 				return
 			}
 			rejectByBroker(r)
 			c := brokersDeadLetters(r)
 			for _, want := range []string{"pulled", "handled"} {
 				d := r.Receive(c)
-				testkit.Expect(r, "dead letter", string(d.Body), want)
-				r.Must(d.Ack(r.Ctx))
+				testkit.Equal(r, "dead letter", string(d.Body), want)
+				testkit.OK(r, d.Ack(r.Ctx))
 			}
 			r.Holds(r.Queue)
 			r.Holds(r.DeadLetters)
@@ -111,10 +111,10 @@ func TestRealDeadLettersByJMSBrokers(t *testing.T) {
 			} {
 				cfg.DeadLetter = pool.ByBroker
 				_, err := r.Factory.Consumer(r.Ctx, cfg)
-				r.Fails(err, pool.ErrUnsupported)
+				testkit.Is(r, err, pool.ErrUnsupported)
 			}
-			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("not persistent"), Guarantee: pool.Confirmed}))
-			r.Send(r.Queue+","+r.NewQueue(), "in two queues")
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("not persistent"), Guarantee: pool.Confirmed}))
+			r.Put(r.Queue+","+r.NewQueue(), "in two queues")
 			awaitMoves(r.Listen(r.Factory, consumer.Config{DeadLetter: pool.ByBroker}, reject), 2)
 			r.Holds(r.DeadLetters, "not persistent", "in two queues")
 		},

@@ -50,10 +50,10 @@ func retriesInOrder(r *testkit.Rig, level cachelevel.Level) {
 		}
 		return nil
 	})
-	r.Send(r.Queue, "a", "b")
-	testkit.Expect(r, "attempts", testkit.NextN(r, tries, 4), []string{"a1", "a2", "a3", "b1"})
+	r.Put(r.Queue, "a", "b")
+	testkit.Equal(r, "attempts", testkit.NextN(r, tries, 4), []string{"a1", "a2", "a3", "b1"})
 	l.Stop()
-	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
+	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
 	r.Holds(r.Queue)
 	r.Holds(r.DeadLetters)
 }
@@ -67,14 +67,14 @@ func deadLettersOriginal(r *testkit.Rig, level cachelevel.Level) {
 		clear(d.Header)
 		return fmt.Errorf("line:\n%w", errBad)
 	})
-	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{
 		Body: []byte("or\x00der"), Header: pool.Header{"region": "eu"}, CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Confirmed,
 	}))
 	l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 	l.Stop()
 	d := r.Take(r.DeadLetters)
 	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
-	testkit.Expect(r, "dead letter", d.Message, pool.Message{
+	testkit.Equal(r, "dead letter", d.Message, pool.Message{
 		Body: []byte("or\x00der"), CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Durable,
 		Header: pool.Header{"region": "eu", pool.DeadLetterReason: "line: bad order", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "5"},
 	})
@@ -91,20 +91,20 @@ func permanentError(r *testkit.Rig) {
 	if r.Real != nil {
 		m.TTL = time.Hour
 	}
-	r.Must(r.Template.Send(r.Ctx, r.Queue, m))
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, m))
 	d := r.Take(dead)
-	testkit.Expect(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "1")
-	testkit.Expect(r, "TTL", d.TTL, 0)
+	testkit.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "1")
+	testkit.Equal(r, "TTL", d.TTL, 0)
 	l.Stop()
 	r.Holds(r.Queue)
 }
 
 func stopDuringRetry(r *testkit.Rig) {
 	l := r.Listen(r.Factory, consumer.Config{RetryDelay: time.Hour}, func(context.Context, *consumer.Delivery) error { return errBad })
-	r.Send(r.Queue, "a", "b")
+	r.Put(r.Queue, "a", "b")
 	l.Await("it has failed", func(s consumer.Stats) bool { return s.Failures == 1 })
 	l.Stop()
-	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
+	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
 	r.Holds(r.Queue, "a", "b")
 	r.Holds(r.DeadLetters)
 }
@@ -118,7 +118,7 @@ func cutDuringRetry(r *testkit.Rig) {
 		}
 		return nil
 	})
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	l.Await("it has failed", func(s consumer.Stats) bool { return s.Failures == 1 })
 	tap.Cut()
 	l.Await("it is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
@@ -134,10 +134,10 @@ func topicFailureAfterCut(r *testkit.Rig) {
 		tap.Cut()
 		return errBad
 	})
-	r.Send(r.Topic, "a")
+	r.Put(r.Topic, "a")
 	d := r.Take("/queue/" + strings.TrimPrefix(r.Topic, "/topic/") + ".DLQ")
-	testkit.Expect(r, "origin", d.Header.Get(pool.DeadLetterOrigin), r.Topic)
-	testkit.Expect(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "2")
+	testkit.Equal(r, "origin", d.Header.Get(pool.DeadLetterOrigin), r.Topic)
+	testkit.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), "2")
 }
 
 // limited returns a factory whose login may send only to allowed destinations.
@@ -157,11 +157,11 @@ func TestRealFailedMove(t *testing.T) {
 		if !r.IsRabbitMQ() {
 			f, cfg.DeadLetterDestination = limited(r), "/queue/denied."+realbroker.Name(r)
 		}
-		r.Send(cfg.Destination, "bad", "good")
+		r.Put(cfg.Destination, "bad", "good")
 		l := r.Listen(f, cfg, rejectBad)
 		l.Await("the next is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
 		l.Stop()
-		testkit.Expect(r, "moved", l.Stats().DeadLettered, 0)
+		testkit.Equal(r, "moved", l.Stats().DeadLettered, 0)
 		r.Holds(cfg.Destination, "bad")
 	}}.RunReal(t)
 }
@@ -176,20 +176,20 @@ func rejectBad(ctx context.Context, d *consumer.Delivery) error {
 func TestRealDeletedQueues(t *testing.T) {
 	testkit.Table{"are declared again": func(r *testkit.Rig) {
 		l := r.Listen(r.Factory, consumer.Config{}, reject)
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 
 		admin, err := amqp.Dial(r.Real.AMQP091URL())
-		r.Must(err)
+		testkit.OK(r, err)
 		defer admin.Close()
 		ch, err := admin.Channel()
-		r.Must(err)
+		testkit.OK(r, err)
 		for _, queue := range []string{r.DeadLetters, r.Queue} {
 			_, err = ch.QueueDelete(strings.TrimPrefix(queue, "/queue/"), false, false, false)
-			r.Must(err)
+			testkit.OK(r, err)
 		}
 		l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
-		r.Send(r.Queue, "b")
+		r.Put(r.Queue, "b")
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 2 })
 		r.Holds(r.DeadLetters, "b")
 	}}.RunReal(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
@@ -199,28 +199,28 @@ func TestMessageIsAcknowledgedOnlyAfterItsMoveIsConfirmed(t *testing.T) {
 	r := embedded(t)
 	confirm := make(chan struct{})
 	onFrames(r, "SEND", testbroker.Action{ReceiptUntil: confirm})
-	r.Must(r.Embedded.Put(r.Queue, nil))
+	testkit.OK(r, r.Embedded.Put(r.Queue, nil))
 	l := r.Listen(r.Factory, consumer.Config{}, reject)
-	r.Until("the copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 1 })
+	testkit.Until(r, "the copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 1 })
 	l.Cancel()
-	testkit.Expect(r, "depth before the receipt", r.Embedded.Depth(r.Queue), 1)
+	testkit.Equal(r, "depth before the receipt", r.Embedded.Depth(r.Queue), 1)
 	close(confirm)
 	l.Stop()
-	testkit.Expect(r, "depth after it", r.Embedded.Depth(r.Queue), 0)
+	testkit.Equal(r, "depth after it", r.Embedded.Depth(r.Queue), 0)
 }
 
 func TestFailedMoveIsRepeatedWithoutTheHandler(t *testing.T) {
 	table := testkit.Table{}
 	atLevels(table, "until it works", func(r *testkit.Rig, level cachelevel.Level) {
 		onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
-		r.Must(r.Embedded.Put(r.Queue, []byte("bad")))
+		testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad")))
 		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, rejectBad)
 		awaitFrames(r, "SEND", 2)
-		testkit.Expect(r, "depth", r.Embedded.Depth(r.Queue), 1)
+		testkit.Equal(r, "depth", r.Embedded.Depth(r.Queue), 1)
 		r.Embedded.SetInterceptor(nil)
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 		l.Stop()
-		testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
+		testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
 		r.Holds(r.DeadLetters, "bad")
 	}, cachelevel.None, cachelevel.Consumer)
 	table.Run(t)
@@ -230,7 +230,7 @@ func TestUnmovedMessagesStayWithinPrefetchBytes(t *testing.T) {
 	r := embedded(t)
 	onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
 	for range 20 {
-		r.Must(r.Embedded.Put(r.Queue, make([]byte, 1000)))
+		testkit.OK(r, r.Embedded.Put(r.Queue, make([]byte, 1000)))
 	}
 	l := r.Listen(r.Factory, consumer.Config{PrefetchBytes: 3000, RetryDelay: time.Millisecond}, reject)
 	awaitFrames(r, "SEND", 12)
@@ -245,7 +245,7 @@ func TestOutageDuringAMoveDoesNotDoubleTheDeadLetter(t *testing.T) {
 	r := embedded(t)
 	f, tap := r.Tapped(stompdriver.Config{})
 	var once sync.Once
-	r.Must(r.Embedded.Put(r.Queue, []byte("bad")))
+	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad")))
 	l := r.Start(f, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
 		once.Do(func() { onFrames(r, "CONNECT", testbroker.Action{Drop: true}) })
 		return reject(ctx, d)
@@ -262,20 +262,20 @@ func TestTopicsFailedMoveOutlastsItsSubscription(t *testing.T) {
 	r := embedded(t)
 	onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
 	l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic, DeadLetterDestination: r.DeadLetters, RetryDelay: time.Millisecond}, reject)
-	r.Must(r.Embedded.Put(r.Topic, []byte("bad")))
+	testkit.OK(r, r.Embedded.Put(r.Topic, []byte("bad")))
 	awaitFrames(r, "SEND", 1)
 	r.Embedded.CutConnections()
 	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
 	r.Embedded.SetInterceptor(nil)
-	testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
+	testkit.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
 }
 
 func TestDeadLetterKeepsAReplyAddressThatCouldNotBeSetHere(t *testing.T) {
 	r := embedded(t)
-	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), "reply-to", " padded", "region", "eu"))
+	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad"), "reply-to", " padded", "region", "eu"))
 	r.Listen(r.Factory, consumer.Config{}, reject)
 	d := r.Take(r.DeadLetters)
-	testkit.Expect(r, "dead letter", []string{string(d.Body), d.ReplyTo, d.Header.Get("region")}, []string{"bad", " padded", "eu"})
+	testkit.Equal(r, "dead letter", []string{string(d.Body), d.ReplyTo, d.Header.Get("region")}, []string{"bad", " padded", "eu"})
 }
 
 func TestMessageThatCannotBeCopiedIsLeftAndLogged(t *testing.T) {
@@ -284,9 +284,9 @@ func TestMessageThatCannotBeCopiedIsLeftAndLogged(t *testing.T) {
 	for _, name := range testkit.Numbers(899) { // with those of a dead letter, more than may be sent
 		headers = append(headers, name, "v")
 	}
-	r.Must(r.Embedded.Put(r.Queue, []byte("bad"), headers...))
-	r.Send(r.Queue, "good")
-	f, logs := r.Logged()
+	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad"), headers...))
+	r.Put(r.Queue, "good")
+	f, logs := r.Observed()
 	l := r.Listen(f, consumer.Config{}, rejectBad)
 	l.Await("the next is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
 	l.Stop()
@@ -303,18 +303,18 @@ func (e *pointerError) Error() string { return e.text }
 
 func TestErrorThatIsANilPointerIsDeadLettered(t *testing.T) {
 	r := embedded(t)
-	r.Send(r.Queue, "bad")
+	r.Put(r.Queue, "bad")
 	r.Listen(r.Factory, consumer.Config{MaxAttempts: 1}, func(context.Context, *consumer.Delivery) error { return (*pointerError)(nil) })
-	testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
+	testkit.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "bad")
 }
 
 func TestPanicIsLoggedWithItsStack(t *testing.T) {
 	r := embedded(t)
-	f, logs := r.Logged()
-	r.Send(r.Queue, "bad")
+	f, logs := r.Observed()
+	r.Put(r.Queue, "bad")
 	r.Listen(f, consumer.Config{MaxAttempts: 1},
 		func(context.Context, *consumer.Delivery) error { panic("boom") })
-	testkit.Expect(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
+	testkit.Equal(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
 	if stack := fmt.Sprint(logs.FilterMessage("handler failed").All()[0].ContextMap()["stack"]); !strings.Contains(stack, t.Name()) {
 		t.Fatalf("the logged stack is %s", stack)
 	}

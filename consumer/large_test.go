@@ -50,7 +50,7 @@ func largeArriveIntact(r *testkit.Rig) {
 		return nil
 	})
 	for seed := range n {
-		r.Must(r.Template.SendStream(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"seed": seed}}, bytes.NewReader(largeBody(seed)), large))
+		testkit.OK(r, r.Template.SendStream(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"seed": seed}}, bytes.NewReader(largeBody(seed)), large))
 	}
 	l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == n })
 	l.Stop()
@@ -59,28 +59,28 @@ func largeArriveIntact(r *testkit.Rig) {
 
 func failedReaderDeliversNothing(r *testkit.Rig) {
 	err := r.Template.SendStream(r.Ctx, r.Queue, pool.Message{}, bytes.NewReader(make([]byte, large/2)), large)
-	r.Fails(err, pool.ErrNotSent)
+	testkit.Is(r, err, pool.ErrNotSent)
 	r.Holds(r.Queue)
 }
 
 func tooLargeStays(r *testkit.Rig) {
 	big := strings.Repeat("x", 5000)
-	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(big), Text: true}))
-	r.Send(r.Queue, big, "small")
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(big), Text: true}))
+	r.Put(r.Queue, big, "small")
 	handler, bodies := collect()
 	l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, handler)
-	testkit.Expect(r, "body", testkit.Next(r, bodies), "small")
+	testkit.Equal(r, "body", testkit.Next(r, bodies), "small")
 	l.Stop()
-	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 1, TooLarge: 2})
+	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 1, TooLarge: 2})
 	r.Holds(r.Queue, big, big)
 }
 
 func tooLargeBlocks(r *testkit.Rig) {
 	f := r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000})
 	big := strings.Repeat("x", large)
-	r.Send(r.Queue, big, big, "small")
+	r.Put(r.Queue, big, big, "small")
 	for _, cfg := range []consumer.Config{{Prefetch: 2}, {CacheLevel: cachelevel.Session}} {
-		r.Fails(r.Start(f, cfg, reject).Wait(), pool.ErrTooLarge)
+		testkit.Is(r, r.Start(f, cfg, reject).Wait(), pool.ErrTooLarge)
 	}
 	r.Holds(r.Queue, big, big, "small")
 }
@@ -92,7 +92,7 @@ func TestRealSlowHandlerUnderALargeBacklog(t *testing.T) {
 	testkit.Table{"gets its message acknowledged": func(r *testkit.Rig) {
 		const n, beat = 30, time.Second
 		for i := range n {
-			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: make([]byte, large), Header: pool.Header{"n": i}}))
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: make([]byte, large), Header: pool.Header{"n": i}}))
 		}
 		var slowRuns, ended atomic.Int64
 		f := r.NewFactory(pool.Config{}, stompdriver.Config{HeartBeat: beat})
@@ -108,7 +108,7 @@ func TestRealSlowHandlerUnderALargeBacklog(t *testing.T) {
 			}
 			return nil
 		})
-		r.Until("all are handled", func() bool { return ended.Load() > 0 })
+		testkit.Until(r, "all are handled", func() bool { return ended.Load() > 0 })
 		l.Stop()
 		if lost := l.Stats().Resubscriptions; lost > 1 || lost == 1 && !r.IsRabbitMQ() {
 			r.Errorf("%d connections were lost, and the slow message came %d times", lost, slowRuns.Load())
@@ -121,7 +121,7 @@ func TestBacklogOfLargeMessagesStaysWithTheBroker(t *testing.T) {
 	const n, room = 60, 3
 	r := embedded(t)
 	for range n {
-		r.Must(r.Embedded.Put(r.Queue, make([]byte, large)))
+		testkit.OK(r, r.Embedded.Put(r.Queue, make([]byte, large)))
 	}
 	f, tap := r.Tapped(stompdriver.Config{})
 	out := r.NewQueue()
@@ -135,10 +135,10 @@ func TestBacklogOfLargeMessagesStaysWithTheBroker(t *testing.T) {
 		r.Hold(full)
 		return d.Send(ctx, out, pool.Message{Body: d.Body})
 	})
-	r.Until("the inbox is full", func() bool { return tap.BytesRead.Load() > (room+1)*large })
+	testkit.Until(r, "the inbox is full", func() bool { return tap.BytesRead.Load() > (room+1)*large })
 	close(full)
 	l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == n })
-	testkit.Expect(r, "sent on", r.Embedded.Depth(out), n)
+	testkit.Equal(r, "sent on", r.Embedded.Depth(out), n)
 }
 
 type countingWriter struct{ writes, bytes int }

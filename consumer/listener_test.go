@@ -54,12 +54,12 @@ func keptDeliveriesStayAsTheyWere(r *testkit.Rig) {
 		kept <- d
 		return nil
 	})
-	r.Must(r.Template.SendBatch(r.Ctx, r.Queue, messages))
+	testkit.OK(r, r.Template.SendBatch(r.Ctx, r.Queue, messages))
 	for _, d := range testkit.NextN(r, kept, len(messages)) {
 		i, err := strconv.Atoi(string(d.Body))
-		r.Must(err)
+		testkit.OK(r, err)
 		m := messages[i]
-		testkit.Expect(r, "delivery", []any{d.CorrelationID, d.Header, d.Priority}, []any{m.CorrelationID, m.Header, m.Priority})
+		testkit.Equal(r, "delivery", []any{d.CorrelationID, d.Header, d.Priority}, []any{m.CorrelationID, m.Header, m.Priority})
 	}
 }
 
@@ -73,13 +73,13 @@ func deliveryHasWhatWasSent(r *testkit.Rig) {
 		Body: []byte("a\x00b"), Header: pool.Header{"region": "e:u\n", "n": "7"},
 		ContentType: "application/x-order", CorrelationID: "c1",
 	}
-	r.Must(r.Template.Send(r.Ctx, r.Queue, sent))
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, sent))
 	d := testkit.Next(r, got)
 	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
-	testkit.Expect(r, "message", d.Message, sent)
-	testkit.Expect(r, "destination", d.Destination, r.Queue)
-	testkit.Expect(r, "attempt", d.Attempt, 1)
-	testkit.Expect(r, "redelivered", d.Redelivered, false)
+	testkit.Equal(r, "message", d.Message, sent)
+	testkit.Equal(r, "destination", d.Destination, r.Queue)
+	testkit.Equal(r, "attempt", d.Attempt, 1)
+	testkit.Equal(r, "redelivered", d.Redelivered, false)
 }
 
 // Clients that forward a message often copy all of its headers.
@@ -93,19 +93,19 @@ func foreignAckHeader(r *testkit.Rig) {
 		to = strings.TrimPrefix(to, "/queue/")
 	}
 	other, err := stomp.Dial("tcp", addr, stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"))
-	r.Must(err)
-	r.Must(other.Send(to, "", []byte("first"), stomp.SendOpt.Receipt, stomp.SendOpt.Header("ack", "stale")))
-	r.Must(other.Disconnect())
-	testkit.Expect(r, "body", testkit.Next(r, bodies), "first")
-	r.Send(r.Queue, "second")
-	testkit.Expect(r, "next body", testkit.Next(r, bodies), "second")
+	testkit.OK(r, err)
+	testkit.OK(r, other.Send(to, "", []byte("first"), stomp.SendOpt.Receipt, stomp.SendOpt.Header("ack", "stale")))
+	testkit.OK(r, other.Disconnect())
+	testkit.Equal(r, "body", testkit.Next(r, bodies), "first")
+	r.Put(r.Queue, "second")
+	testkit.Equal(r, "next body", testkit.Next(r, bodies), "second")
 	l.Stop()
 	r.Holds(r.Queue)
 }
 
 func levelKeepsWhatItSays(r *testkit.Rig, level cachelevel.Level) {
 	const n = 8
-	r.Send(r.Queue, testkit.Numbers(n)...)
+	r.Put(r.Queue, testkit.Numbers(n)...)
 	f, tap := r.Tapped(stompdriver.Config{})
 	type sight struct {
 		body              string
@@ -124,11 +124,11 @@ func levelKeepsWhatItSays(r *testkit.Rig, level cachelevel.Level) {
 		case cachelevel.Consumer:
 			want.subscribes = 1
 		}
-		testkit.Expect(r, "delivery", testkit.Next(r, seen), want)
+		testkit.Equal(r, "delivery", testkit.Next(r, seen), want)
 	}
 	l.Stop()
-	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: n, Handled: n})
-	testkit.Expect(r, "connections left", f.Stats().ConsumerConnections, 0)
+	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: n, Handled: n})
+	testkit.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
 	r.Holds(r.Queue)
 }
 
@@ -136,10 +136,10 @@ func workersHandleEachOnce(r *testkit.Rig, level cachelevel.Level) {
 	handler, bodies := collect()
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 2, MaxConcurrency: 4}, handler)
 	want := testkit.Numbers(24)
-	r.Send(r.Queue, want...)
-	testkit.Expect(r, "bodies", sorted(testkit.NextN(r, bodies, len(want))), sorted(want))
+	r.Put(r.Queue, want...)
+	testkit.Equal(r, "bodies", sorted(testkit.NextN(r, bodies, len(want))), sorted(want))
 	l.Stop()
-	testkit.Expect(r, "extra deliveries", len(bodies), 0)
+	testkit.Equal(r, "extra deliveries", len(bodies), 0)
 	r.Holds(r.Queue)
 }
 
@@ -152,11 +152,11 @@ func topicDeliversOnce(r *testkit.Rig) {
 		all = append(all, bodies)
 	}
 	want := testkit.Numbers(20)
-	r.Send(r.Topic, want...)
+	r.Put(r.Topic, want...)
 	for i, bodies := range all {
-		testkit.Expect(r, "bodies", sorted(testkit.NextN(r, bodies, len(want))), sorted(want))
+		testkit.Equal(r, "bodies", sorted(testkit.NextN(r, bodies, len(want))), sorted(want))
 		listeners[i].Stop()
-		testkit.Expect(r, "extra deliveries", len(bodies), 0)
+		testkit.Equal(r, "extra deliveries", len(bodies), 0)
 	}
 }
 
@@ -164,17 +164,17 @@ func selectorFilters(r *testkit.Rig) {
 	handler, bodies := collect()
 	l := r.Start(r.Factory, consumer.Config{Selector: "region = 'eu' AND total > 10"}, handler)
 	if !r.Is(realbroker.ActiveMQ, realbroker.Artemis) {
-		r.Fails(l.Wait(), pool.ErrUnsupported)
-		r.Fails(l.Ready(r.Ctx), pool.ErrUnsupported)
+		testkit.Is(r, l.Wait(), pool.ErrUnsupported)
+		testkit.Is(r, l.Ready(r.Ctx), pool.ErrUnsupported)
 		return
 	}
 	for i, h := range []pool.Header{{"region": "us", "total": 50}, {"region": "eu", "total": 9}, {"region": "eu", "total": 50}} {
-		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(strconv.Itoa(i)), Header: h}))
+		testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(strconv.Itoa(i)), Header: h}))
 	}
-	testkit.Expect(r, "body", testkit.Next(r, bodies), "2")
+	testkit.Equal(r, "body", testkit.Next(r, bodies), "2")
 	l.Stop()
 	r.Holds(r.Queue, "0", "1")
-	r.Fails(r.Start(r.Factory, consumer.Config{Selector: "region = = ("}, handler).Wait(), pool.ErrRejected)
+	testkit.Is(r, r.Start(r.Factory, consumer.Config{Selector: "region = = ("}, handler).Wait(), pool.ErrRejected)
 }
 
 func durableMissesNothing(r *testkit.Rig, level cachelevel.Level) {
@@ -185,20 +185,20 @@ func durableMissesNothing(r *testkit.Rig, level cachelevel.Level) {
 	cfg := consumer.Config{Destination: r.Topic, DurableName: realbroker.Name(r), CacheLevel: level}
 	handler, bodies := collect()
 	r.Listen(f, cfg, handler).Stop()
-	r.Send(r.Topic, "0", "1", "2")
+	r.Put(r.Topic, "0", "1", "2")
 	l := r.Listen(f, cfg, handler)
-	r.Send(r.Topic, "3", "4")
-	testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 5), testkit.Numbers(5))
+	r.Put(r.Topic, "3", "4")
+	testkit.Equal(r, "bodies", testkit.NextN(r, bodies, 5), testkit.Numbers(5))
 	l.Stop()
 
-	r.Send(r.Topic, testkit.Numbers(5)...)
+	r.Put(r.Topic, testkit.Numbers(5)...)
 	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Topic, DurableName: cfg.DurableName})
-	r.Must(err)
-	r.Must(c.Unsubscribe(r.Ctx))
-	r.Send(r.Topic, "missed")
+	testkit.OK(r, err)
+	testkit.OK(r, c.Unsubscribe(r.Ctx))
+	r.Put(r.Topic, "missed")
 	l = r.Listen(f, cfg, handler)
-	r.Send(r.Topic, "new")
-	testkit.Expect(r, "first body after Unsubscribe", testkit.Next(r, bodies), "new")
+	r.Put(r.Topic, "new")
+	testkit.Equal(r, "first body after Unsubscribe", testkit.Next(r, bodies), "new")
 	l.Stop()
 }
 
@@ -209,12 +209,12 @@ func TestRealSecondListenerOnADurableSubscription(t *testing.T) {
 		first := r.Listen(r.Factory, cfg, handler)
 		second := r.Start(r.Factory, cfg, handler)
 		if r.Is(realbroker.ActiveMQ) {
-			r.Until("the second is turned away", func() bool { return r.Factory.Stats().DialFailures > 0 })
+			testkit.Until(r, "the second is turned away", func() bool { return r.Factory.Stats().DialFailures > 0 })
 			first.Stop()
 		}
-		r.Must(second.Ready(r.Ctx))
-		r.Send(r.Topic, testkit.Numbers(6)...)
-		testkit.Expect(r, "bodies", sorted(testkit.NextN(r, bodies, 6)), testkit.Numbers(6))
+		testkit.OK(r, second.Ready(r.Ctx))
+		r.Put(r.Topic, testkit.Numbers(6)...)
+		testkit.Equal(r, "bodies", sorted(testkit.NextN(r, bodies, 6)), testkit.Numbers(6))
 	}}.RunReal(t)
 }
 
@@ -222,9 +222,9 @@ func workersGrowAndShrink(r *testkit.Rig) {
 	handler, bodies, gate := gated(r)
 	l := r.Listen(r.Factory, consumer.Config{MaxConcurrency: 6, WorkerIdleTimeout: 20 * time.Millisecond}, handler)
 	for range 2 {
-		r.Send(r.Queue, testkit.Numbers(9)...)
+		r.Put(r.Queue, testkit.Numbers(9)...)
 		testkit.NextN(r, bodies, 6)
-		testkit.Expect(r, "extra handlers", len(bodies), 0)
+		testkit.Equal(r, "extra handlers", len(bodies), 0)
 		for range 9 {
 			gate <- struct{}{}
 		}
@@ -241,7 +241,7 @@ func handlerSendsThroughPoolOfOne(r *testkit.Rig) {
 		l := r.Listen(f, consumer.Config{Concurrency: 4}, func(ctx context.Context, d *consumer.Delivery) error {
 			return d.Send(ctx, out, d.Message)
 		})
-		r.Send(r.Queue, want...)
+		r.Put(r.Queue, want...)
 		l.Await("all are handled", func(s consumer.Stats) bool { return s.Handled == int64(len(want)) })
 		l.Stop()
 		r.Holds(out, want...)
@@ -250,7 +250,7 @@ func handlerSendsThroughPoolOfOne(r *testkit.Rig) {
 
 func stopDrains(r *testkit.Rig, level cachelevel.Level) {
 	all := testkit.Numbers(12)
-	r.Send(r.Queue, all...)
+	r.Put(r.Queue, all...)
 	started, gate := make(chan string, len(all)), make(chan struct{})
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 3}, func(ctx context.Context, d *consumer.Delivery) error {
 		started <- string(d.Body)
@@ -262,9 +262,9 @@ func stopDrains(r *testkit.Rig, level cachelevel.Level) {
 	close(gate)
 	l.Stop()
 	l.Stop()
-	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
+	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
 	if r.Embedded != nil {
-		testkit.Expect(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
+		testkit.Equal(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
 	}
 	r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return slices.Contains(running, body) })...)
 }
@@ -273,16 +273,16 @@ func oldAckStaysOffNewConnection(r *testkit.Rig) {
 	f, tap := r.Tapped(stompdriver.Config{})
 	handler, bodies, gate := gated(r)
 	l := r.Listen(f, consumer.Config{}, handler)
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	testkit.Next(r, bodies)
 	tap.Cut()
 	l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
 	close(gate)
-	testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
+	testkit.Equal(r, "body", testkit.Next(r, bodies), "a")
 	l.Stop()
-	testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
+	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
 	if r.Embedded != nil {
-		testkit.Expect(r, "ACK frames", r.Embedded.Stats().Frames["ACK"], 1)
+		testkit.Equal(r, "ACK frames", r.Embedded.Stats().Frames["ACK"], 1)
 	}
 	r.Holds(r.Queue)
 }
@@ -305,16 +305,16 @@ func factoryCloseDrains(r *testkit.Rig) {
 		}
 		return d.Send(ctx, out, pool.Message{Body: reply.Body})
 	})
-	r.Send(r.Queue, "0", "1", "2")
+	r.Put(r.Queue, "0", "1", "2")
 	testkit.Next(r, started)
 	closed := make(chan error, 1)
 	go func() { closed <- f.Close(r.Ctx) }()
 	l.Await("intake has ended", func(s consumer.Stats) bool { return !s.Subscribed })
 	close(gate)
-	r.Must(testkit.Next(r, closed))
-	testkit.Expect(r, "connections left", f.Stats().ConsumerConnections, 0)
-	r.Fails(l.Wait(), pool.ErrClosed)
-	r.Fails(l.Run(r.Ctx), pool.ErrClosed)
+	testkit.OK(r, testkit.Next(r, closed))
+	testkit.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
+	testkit.Is(r, l.Wait(), pool.ErrClosed)
+	testkit.Is(r, l.Run(r.Ctx), pool.ErrClosed)
 	r.Holds(out, "reply")
 	r.Holds(r.Queue, "1", "2")
 }

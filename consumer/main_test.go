@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/pool"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -66,9 +67,11 @@ func onFrames(r *testkit.Rig, command string, action testbroker.Action) {
 
 func awaitFrames(r *testkit.Rig, command string, n int64) {
 	r.Helper()
-	r.Until(fmt.Sprint("the broker has read ", n, " ", command), func() bool { return r.Embedded.Stats().Frames[command] >= n })
+	testkit.Until(r, fmt.Sprint("the broker has read ", n, " ", command), func() bool { return r.Embedded.Stats().Frames[command] >= n })
 }
 
-func embedded(t *testing.T) *testkit.Rig { return testkit.Embedded(t, testbroker.Config{}) }
+func embedded(t testing.TB) *testkit.Rig {
+	return testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+}
 
 func sorted(s []string) []string { return slices.Sorted(slices.Values(s)) }

@@ -39,12 +39,12 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 		"a quorum queue's is a quorum queue, and outlasts many looks": deadLettersOfQuorumQueue,
 		"a dead letter's origin takes it back to its queue alone": func(r *testkit.Rig) {
 			q := r.Declare(testkit.OfType("quorum"))
-			r.Must(r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
+			testkit.OK(r, r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
 			r.Publish("amq.direct", q.Name, amqp.Publishing{})
 			r.Publish("", q.Name, amqp.Publishing{})
 			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 2)
 			for range 2 {
-				testkit.Expect(r, "origin", r.Get(r.DeadLetters).Headers[pool.DeadLetterOrigin], any(r.Queue))
+				testkit.Equal(r, "origin", r.Get(r.DeadLetters).Headers[pool.DeadLetterOrigin], any(r.Queue))
 			}
 		},
 		"a dead letter that is moved for being looked at keeps its reason": func(r *testkit.Rig) {
@@ -53,13 +53,13 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 			useUpDeliveries(r, q.Name, 15)
 			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 1)
 			h := r.Get(r.DeadLetters).Headers
-			testkit.Expect(r, "notes", []any{h[pool.DeadLetterOrigin], h[pool.DeadLetterReason]}, []any{"/queue/orders", "bad"})
+			testkit.Equal(r, "notes", []any{h[pool.DeadLetterOrigin], h[pool.DeadLetterReason]}, []any{"/queue/orders", "bad"})
 		},
 		"a classic queue's is classic": func(r *testkit.Rig) {
 			r.Declare(nil)
 			failAll(r, r.Queue, "a")
 			_, err := r.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, nil)
-			r.Must(err)
+			testkit.OK(r, err)
 		},
 		"one that exists is used as it is": func(r *testkit.Rig) {
 			for _, args := range []amqp.Table{
@@ -68,7 +68,7 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 			} {
 				r.Declare(nil)
 				_, err := r.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, args)
-				r.Must(err)
+				testkit.OK(r, err)
 				failAll(r, r.Queue, "a", "b")
 				r.Holds(r.DeadLetters, "a", "b")
 			}
@@ -77,33 +77,33 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 			r.Declare(nil)
 			l, admin := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel()
 			for n := range int64(30) {
-				r.Send(r.Queue, "a")
+				r.Put(r.Queue, "a")
 				awaitMoves(l, n+1)
 				held, err := admin.QueueDelete(testkit.Name(r.DeadLetters), false, false, false)
-				r.Must(err)
-				testkit.Expect(r, "dead letters", held, 1)
+				testkit.OK(r, err)
+				testkit.Equal(r, "dead letters", held, 1)
 			}
 		},
 		"a queue with a name that the broker chose has one": func(r *testkit.Rig) {
 			q, err := r.Channel().QueueDeclare("", true, false, false, false, nil)
-			r.Must(err)
+			testkit.OK(r, err)
 			failAll(r, "/amq/queue/"+q.Name, "a")
-			testkit.Expect(r, "dead letter", string(r.Get("DLQ."+q.Name).Body), "a")
+			testkit.Equal(r, "dead letter", string(r.Get("DLQ."+q.Name).Body), "a")
 		},
 		"a queue with the longest name has one": func(r *testkit.Rig) {
 			r.Queue += strings.Repeat("x", 255-len(testkit.Name(r.Queue)))
-			f, logs := r.Logged()
-			r.Send(r.Queue, "a")
+			f, logs := r.Observed()
+			r.Put(r.Queue, "a")
 			awaitMoves(r.Listen(f, consumer.Config{}, reject), 1)
 			queue, _ := logs.FilterMessageSnippet("moved").All()[0].ContextMap()["dead_letters"].(string)
-			testkit.Expect(r, "dead letter", string(r.Get(queue).Body), "a")
+			testkit.Equal(r, "dead letter", string(r.Get(queue).Body), "a")
 		},
 	}.RunEach(t, rabbits...)
 }
 
 // failAll sends the bodies to a queue, and has a listener dead-letter them.
 func failAll(r *testkit.Rig, queue string, bodies ...string) {
-	r.Send(queue, bodies...)
+	r.Put(queue, bodies...)
 	l := r.Listen(r.Factory, consumer.Config{Destination: queue}, reject)
 	awaitMoves(l, int64(len(bodies)))
 	l.Stop()
@@ -125,20 +125,20 @@ func deadLettersOfQuorumQueue(r *testkit.Rig) {
 			name += ".DLQ"
 		}
 		var d amqp.Delivery
-		r.Until("the dead letter is there", func() (ok bool) {
+		testkit.Until(r, "the dead letter is there", func() (ok bool) {
 			d, ok, err = ch.Get(name, false)
-			r.Must(err)
+			testkit.OK(r, err)
 			return ok
 		})
-		r.Must(d.Reject(true))
+		testkit.OK(r, d.Reject(true))
 	}
 	if overflows {
 		return
 	}
 	for range 3 {
 		c := r.Pull(pool.ConsumerConfig{Destination: r.DeadLetters})
-		testkit.Expect(r, "dead letter", string(r.Receive(c).Body), "a")
-		r.Must(c.Close(r.Ctx))
+		testkit.Equal(r, "dead letter", string(r.Receive(c).Body), "a")
+		testkit.OK(r, c.Close(r.Ctx))
 	}
 }
 
@@ -153,17 +153,17 @@ func TestRealDeadLetterNames(t *testing.T) {
 				anyWords = "#"
 			}
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Queue + "." + anyWords}, reject)
-			r.Send(r.Queue+".eu", "a")
+			r.Put(r.Queue+".eu", "a")
 			awaitMoves(l, 1)
 			r.Holds("/queue/DLQ."+name+"._", "a")
-			testkit.Expect(r, "received", l.Stats().Received, 1)
+			testkit.Equal(r, "received", l.Stats().Received, 1)
 		},
 		"a topic with a wildcard has a queue": func(r *testkit.Rig) {
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic + ".*"}, reject)
-			r.Send(r.Topic+".eu", "a")
+			r.Put(r.Topic+".eu", "a")
 			awaitMoves(l, 1)
 			r.Holds("/queue/"+strings.TrimPrefix(r.Topic, "/topic/")+"._.DLQ", "a")
-			testkit.Expect(r, "received", l.Stats().Received, 1)
+			testkit.Equal(r, "received", l.Stats().Received, 1)
 		},
 		"a queue on an Artemis address keeps all of its traffic": func(r *testkit.Rig) {
 			if !r.Is(realbroker.Artemis) {
@@ -172,13 +172,13 @@ func TestRealDeadLetterNames(t *testing.T) {
 			address, name := r.Queue, testkit.Name(r.NewQueue())
 			qualified := address + "::" + name
 			l := r.Listen(r.Factory, consumer.Config{Destination: qualified}, reject)
-			r.Send(qualified, "bad")
+			r.Put(qualified, "bad")
 			awaitMoves(l, 1)
 			l.Stop()
 			if r.Protocol == realbroker.STOMP {
 				address = qualified // Artemis would add a queue with the address's name
 			}
-			r.Send(address, testkit.Numbers(10)...)
+			r.Put(address, testkit.Numbers(10)...)
 			r.Holds(qualified, testkit.Numbers(10)...)
 			r.Holds(r.Queue+"."+name+".DLQ", "bad")
 		},

@@ -24,10 +24,10 @@ import (
 var errNoMoreConnections = errors.New("too many connections")
 
 func TestRealDeadLetterQueueIsDeclaredWhereTheMoveGoes(t *testing.T) {
-	r, other := testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ)), testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ4))
+	r, other := testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ), realbroker.STOMP), testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ4), realbroker.STOMP)
 	_, err := other.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, amqp.Table{"x-overflow": "reject-publish"})
-	r.Must(err)
-	r.Send(r.Queue, "a")
+	testkit.OK(r, err)
+	r.Put(r.Queue, "a")
 	// The first broker takes the subscription's connection and that of the moves, and no third.
 	var dials atomic.Int64
 	r.URL = fmt.Sprintf("failover:(%s,%s)?randomize=false", r.URL, other.URL)
@@ -38,9 +38,9 @@ func TestRealDeadLetterQueueIsDeclaredWhereTheMoveGoes(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}})
 	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
-	r.Must(err)
-	r.Fails(r.Receive(c).Reject(r.Ctx, errBad), errNoMoreConnections)
-	r.Must(c.Close(r.Ctx))
+	testkit.OK(r, err)
+	testkit.Is(r, r.Receive(c).Reject(r.Ctx, errBad), errNoMoreConnections)
+	testkit.OK(r, c.Close(r.Ctx))
 	r.Holds(r.Queue, "a")
 }
 
@@ -50,13 +50,13 @@ func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
 			r.Declare(testkit.OfType("quorum"))
 			l, admin, name := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel(), testkit.Name(r.DeadLetters)
 			for n := range int64(2) {
-				r.Send(r.Queue, "a")
+				r.Put(r.Queue, "a")
 				awaitMoves(l, n+1)
 				for _, queue := range []string{name, name + ".DLQ"} {
 					_, err := admin.QueueDeclarePassive(queue, true, false, false, false, nil)
-					r.Must(err)
+					testkit.OK(r, err)
 					_, err = admin.QueueDelete(queue, false, false, false)
-					r.Must(err)
+					testkit.OK(r, err)
 				}
 			}
 		},
@@ -80,10 +80,10 @@ func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
 				return new(net.Dialer).DialContext(ctx, network, address)
 			}})
 			c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
-			r.Must(err)
+			testkit.OK(r, err)
 			_, err = c.Receive(ctx)
 			close(gaveUp)
-			r.Fails(err, context.Canceled)
+			testkit.Is(r, err, context.Canceled)
 			r.Take(r.DeadLetters)
 		},
 	}.RunReal(t, realbroker.RabbitMQ4)
@@ -100,8 +100,8 @@ func TestRealTopicsFailureIsCopiedOnceTheBrokerCannotTakeIt(t *testing.T) {
 			return reject(ctx, d)
 		})
 		running <- l
-		r.Send(r.Topic, "a")
-		testkit.Expect(r, "dead letter", string(r.Take("/queue/"+path.Base(r.Topic)+".DLQ").Body), "a")
+		r.Put(r.Topic, "a")
+		testkit.Equal(r, "dead letter", string(r.Take("/queue/"+path.Base(r.Topic)+".DLQ").Body), "a")
 	}}.RunEach(t, realbroker.RabbitMQ4)
 }
 
@@ -111,19 +111,19 @@ func TestMovesGoOneAtATimeAfterOneHasCostTheConnection(t *testing.T) {
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	bad := r.Receive(c)
 	onFrames(r, "SEND", testbroker.Action{CutAfter: true})
-	r.Fails(bad.Reject(r.Ctx, errBad), pool.ErrOutcomeUnknown)
+	testkit.Is(r, bad.Reject(r.Ctx, errBad), pool.ErrOutcomeUnknown)
 
 	confirm := make(chan struct{})
 	onFrames(r, "SEND", testbroker.Action{ReceiptUntil: confirm})
 	first, moved := r.Receive(c), make(chan error, 1)
 	go func() { moved <- first.Reject(r.Ctx, errBad) }()
-	r.Until("its copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 2 })
+	testkit.Until(r, "its copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 2 })
 	ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
 	defer cancel()
-	r.Fails(bad.Reject(ctx, errBad), context.DeadlineExceeded)
+	testkit.Is(r, bad.Reject(ctx, errBad), context.DeadlineExceeded)
 	close(confirm)
-	r.Must(testkit.Next(r, moved))
-	testkit.Expect(r, "dead letters", r.Embedded.Depth(r.DeadLetters), 2)
+	testkit.OK(r, testkit.Next(r, moved))
+	testkit.Equal(r, "dead letters", r.Embedded.Depth(r.DeadLetters), 2)
 }
 
 func TestMovesThatWaitForAConnectionShareOneTimeout(t *testing.T) {
@@ -139,7 +139,7 @@ func TestMovesThatWaitForAConnectionShareOneTimeout(t *testing.T) {
 	const moves = 400 // one after another, they would outlast the test
 	r.Fill(r.Queue, testkit.Numbers(moves)...)
 	c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, Prefetch: moves})
-	r.Must(err)
+	testkit.OK(r, err)
 	var rejects sync.WaitGroup
 	for range moves {
 		d := r.Receive(c)

@@ -29,7 +29,7 @@ func takesAll(r *testkit.Rig, cfg consumer.Config) {
 	r.Listen(r.Factory, consumer.Config{}, handler)
 	l := r.Listen(r.Factory, cfg, handler)
 	for n := range int64(20) {
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		l.Await("it has the message", func(s consumer.Stats) bool { return s.Handled == n+1 })
 	}
 }
@@ -45,19 +45,19 @@ func exclusiveListener(r *testkit.Rig) {
 		handler, bodies := collect()
 		r.Listen(r.Factory, cfg, handler)
 		r.Fill(r.Queue, testkit.Numbers(50)...)
-		testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 50), testkit.Numbers(50))
-		r.Fails(r.Start(r.Factory, consumer.Config{}, handler).Wait(), pool.ErrRejected)
+		testkit.Equal(r, "bodies", testkit.NextN(r, bodies, 50), testkit.Numbers(50))
+		testkit.Is(r, r.Start(r.Factory, consumer.Config{}, handler).Wait(), pool.ErrRejected)
 		r.Declare(testkit.OfType("quorum"))
 		fallthrough
 	default:
-		r.Fails(r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
+		testkit.Is(r, r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
 	}
 }
 
 func rankedListener(r *testkit.Rig) {
 	cfg := consumer.Config{Priority: 5, FixedPrefetch: true}
 	if r.Protocol == realbroker.STOMP && r.Is(realbroker.RabbitMQ, realbroker.Artemis) {
-		r.Fails(r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
+		testkit.Is(r, r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
 		return
 	}
 	takesAll(r, cfg)
@@ -67,30 +67,30 @@ func subscriptionArguments(r *testkit.Rig) {
 	handler, bodies := collect()
 	switch {
 	case r.Protocol == realbroker.AMQP10:
-		r.Fails(r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"a": 1}}, handler).Wait(), pool.ErrUnsupported)
+		testkit.Is(r, r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"a": 1}}, handler).Wait(), pool.ErrUnsupported)
 	case r.Protocol == realbroker.AMQP091:
-		r.Fails(r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"x-max-length": 1}}, handler).Wait(), pool.ErrInvalid)
+		testkit.Is(r, r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"x-max-length": 1}}, handler).Wait(), pool.ErrInvalid)
 		if r.Is(realbroker.RabbitMQ) { // only the broker knows that this one is a boolean
-			r.Fails(r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"x-cancel-on-ha-failover": "no"}}, handler).Wait(), pool.ErrRejected)
+			testkit.Is(r, r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"x-cancel-on-ha-failover": "no"}}, handler).Wait(), pool.ErrRejected)
 			return
 		}
 		r.Declare(testkit.OfType("stream"))
 		for _, region := range []string{"us", "eu"} {
-			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(region), Header: pool.Header{"x-stream-filter-value": region}}))
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(region), Header: pool.Header{"x-stream-filter-value": region}}))
 		}
 		r.Listen(r.Factory, consumer.Config{StreamStart: pool.StreamFirst(), Arguments: &pool.Header{"x-stream-filter": []string{"eu"}}}, handler)
-		testkit.Expect(r, "first body", testkit.Next(r, bodies), "eu")
+		testkit.Equal(r, "first body", testkit.Next(r, bodies), "eu")
 	case r.IsRabbitMQ():
 		r.Listen(r.Factory, consumer.Config{Arguments: &pool.Header{"x-queue-type": "quorum"}}, handler)
 		_, err := r.Channel().QueueDeclare(testkit.Name(r.Queue), true, false, false, false, testkit.OfType("quorum"))
-		r.Must(err)
+		testkit.OK(r, err)
 	case r.Is(realbroker.ActiveMQ):
 		r.Listen(r.Factory, consumer.Config{Arguments: &pool.Header{"activemq.dispatchAsync": false}}, handler)
-		r.Send(r.Queue, "a")
-		testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
+		r.Put(r.Queue, "a")
+		testkit.Equal(r, "body", testkit.Next(r, bodies), "a")
 		fallthrough
 	default:
-		r.Fails(r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"selector": "a = 1"}}, handler).Wait(), pool.ErrInvalid)
+		testkit.Is(r, r.Start(r.Factory, consumer.Config{Arguments: &pool.Header{"selector": "a = 1"}}, handler).Wait(), pool.ErrInvalid)
 	}
 }
 
@@ -109,7 +109,7 @@ func exchangeBelowConsumerLevel(r *testkit.Rig) {
 	if !r.IsRabbitMQ() {
 		r.Skip("only RabbitMQ has exchanges")
 	}
-	r.Fails(r.Start(r.Factory, consumer.Config{Destination: "/exchange/amq.direct/k", CacheLevel: cachelevel.Session}, reject).Wait(), pool.ErrInvalid)
+	testkit.Is(r, r.Start(r.Factory, consumer.Config{Destination: "/exchange/amq.direct/k", CacheLevel: cachelevel.Session}, reject).Wait(), pool.ErrInvalid)
 }
 
 func prefixedSelector(r *testkit.Rig) {
@@ -117,10 +117,10 @@ func prefixedSelector(r *testkit.Rig) {
 		r.Skip("RabbitMQ has no selectors")
 	}
 	for _, amount := range []int{5, 150} {
-		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"amount": amount}}))
+		testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"amount": amount}}))
 	}
 	// ActiveMQ caches its verdict on a selector, so each run has its own.
 	selector := "convert_string_expressions:amount > 100 OR test = '" + realbroker.Name(r) + "'"
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, Selector: selector})
-	testkit.Expect(r, "amount", r.Receive(c).Header.Get("amount"), "150")
+	testkit.Equal(r, "amount", r.Receive(c).Header.Get("amount"), "150")
 }

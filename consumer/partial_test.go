@@ -29,12 +29,12 @@ func TestRealMessageThatCannotBeCopied(t *testing.T) {
 			q := r.Declare(testkit.OfType("quorum"))
 			r.Publish("", q.Name, uncopyable)
 			useUpDeliveries(r, q.Name, 15)
-			f, logs := r.Logged()
+			f, logs := r.Observed()
 			l := r.Listen(f, consumer.Config{}, reject)
-			r.Until("it is logged", func() bool { return logs.FilterMessageSnippet("partial copy").Len() > 0 })
+			testkit.Until(r, "it is logged", func() bool { return logs.FilterMessageSnippet("partial copy").Len() > 0 })
 			l.Stop()
 			wantPartialCopy(r, r.Get(r.DeadLetters))
-			testkit.Expect(r, "the original's header", r.Get(q.Name).Headers["trace"], uncopyable.Headers["trace"])
+			testkit.Equal(r, "the original's header", r.Get(q.Name).Headers["trace"], uncopyable.Headers["trace"])
 		},
 		"is copied in part from a topic, which would not keep it": func(r *testkit.Rig) {
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic, DeadLetterDestination: r.DeadLetters, Prefetch: 1}, reject)
@@ -50,10 +50,10 @@ func TestRealMessageThatCannotBeCopied(t *testing.T) {
 // useUpDeliveries has a plain client look at the first message of a queue n times.
 func useUpDeliveries(r *testkit.Rig, queue string, n int) {
 	ch := r.Channel()
-	r.Until("it has been delivered", func() bool {
+	testkit.Until(r, "it has been delivered", func() bool {
 		d, ok, err := ch.Get(queue, false)
-		if r.Must(err); ok {
-			r.Must(d.Reject(true))
+		if testkit.OK(r, err); ok {
+			testkit.OK(r, d.Reject(true))
 			n--
 		}
 		return n == 0

@@ -57,7 +57,7 @@ func (y *tally) handler(work func(n int) time.Duration) consumer.Handler {
 
 func (y *tally) await(r *testkit.Rig, n int) {
 	r.Helper()
-	r.Until(strconv.Itoa(n)+" messages are handled", func() bool {
+	testkit.Until(r, strconv.Itoa(n)+" messages are handled", func() bool {
 		y.mu.Lock()
 		defer y.mu.Unlock()
 		return len(y.distinct) >= n
@@ -94,10 +94,10 @@ func TestRealQuorumQueueLosesNothing(t *testing.T) {
 					return handle(ctx, d)
 				})
 				stop <- l.Cancel
-				r.Must(l.Wait())
-				testkit.Expect(r, "dead letters in run "+strconv.Itoa(run), l.Stats().DeadLettered, 0)
+				testkit.OK(r, l.Wait())
+				testkit.Equal(r, "dead letters in run "+strconv.Itoa(run), l.Stats().DeadLettered, 0)
 			}
-			testkit.Expect(r, "handled", len(y.distinct), 25*stopAfter)
+			testkit.Equal(r, "handled", len(y.distinct), 25*stopAfter)
 			r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return y.distinct[body] })...)
 		}
 	}
@@ -151,16 +151,16 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(0)))
 			y.await(r, 2000)
 			l.Stop()
-			testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(2000))
-			testkit.Expect(r, "redelivered", y.redelivered, 0)
-			testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+			testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(2000))
+			testkit.Equal(r, "redelivered", y.redelivered, 0)
+			testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 			r.Holds(r.Queue)
 		},
 
 		"a quick listener takes many, and no more than Prefetch": func(r *testkit.Rig) {
 			const n, at, prefetch = 400, 300, 40
 			tap := stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, each(0))
-			r.Until("it holds many", func() bool { return tap.Marks.Load() > at+8 })
+			testkit.Until(r, "it holds many", func() bool { return tap.Marks.Load() > at+8 })
 			if held := heldFrom(r, at); held > prefetch {
 				r.Errorf("it holds %d", held)
 			}
@@ -176,7 +176,7 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 
 		"FixedPrefetch takes many from the start": func(r *testkit.Rig) {
 			tap := stuckAt(r, consumer.Config{Prefetch: 40, FixedPrefetch: true}, 100, 0, each(0))
-			r.Until("it holds many", func() bool { return tap.Marks.Load() > 8 })
+			testkit.Until(r, "it holds many", func() bool { return tap.Marks.Load() > 8 })
 		},
 
 		"all workers are busy from the start, with messages of any size": func(r *testkit.Rig) {
@@ -220,7 +220,7 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			r.Fill(r.Topic, testkit.Numbers(1000)...)
 			y.await(r, 1000)
 			l.Stop()
-			testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(1000))
+			testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(1000))
 		},
 
 		"order holds as handlers turn slow and quick again": func(r *testkit.Rig) { keepsOrder(r, 1) },
@@ -232,8 +232,8 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, MaxConcurrency: 4}, y.handler(slowBetween(1000, 1200)))
 			y.await(r, n)
 			l.Stop()
-			testkit.Expect(r, "calls", len(y.bodies), n)
-			testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+			testkit.Equal(r, "calls", len(y.bodies), n)
+			testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 			r.Holds(r.Queue)
 		},
 	}.RunEach(t)
@@ -267,7 +267,7 @@ func stuckAt(r *testkit.Rig, cfg consumer.Config, n, at int, work func(int) time
 func heldFrom(r *testkit.Rig, at int) int {
 	r.Helper()
 	next, err := strconv.Atoi(strings.TrimSpace(string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1})).Body)))
-	r.Must(err)
+	testkit.OK(r, err)
 	return next - at
 }
 
@@ -285,7 +285,7 @@ func keepsOrder(r *testkit.Rig, listeners int) {
 	// A quorum queue forgets the acknowledgements that it has not written when their channel
 	// closes, and the other listener would get those messages again. Each of these waits for a write.
 	for i := burst; i < n; i++ {
-		r.Send(r.Queue, strconv.Itoa(i))
+		r.Put(r.Queue, strconv.Itoa(i))
 		y.await(r, i+1)
 	}
 	for _, l := range running {
@@ -295,8 +295,8 @@ func keepsOrder(r *testkit.Rig, listeners int) {
 			r.Errorf("a listener subscribed again %d times", lost)
 		}
 	}
-	testkit.Expect(r, "handlers at once", y.mostRun, 1)
-	testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(n))
+	testkit.Equal(r, "handlers at once", y.mostRun, 1)
+	testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(n))
 }
 
 func TestRealRabbitMQQueuesKeepTheirOrder(t *testing.T) {
@@ -330,14 +330,14 @@ func TestRealSingleActiveConsumerWithManyWorkers(t *testing.T) {
 		y.await(r, n)
 		y.mu.Lock()
 		defer y.mu.Unlock()
-		testkit.Expect(r, "handlers at once", y.mostRun, 4)
+		testkit.Equal(r, "handlers at once", y.mostRun, 4)
 	}}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
 func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
 	sendGroup := func(r *testkit.Rig, bodies ...string) {
 		for _, body := range bodies {
-			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body + testkit.Mark), Header: pool.Header{"JMSXGroupID": "g"}}))
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body + testkit.Mark), Header: pool.Header{"JMSXGroupID": "g"}}))
 		}
 	}
 	testkit.Table{
@@ -352,7 +352,7 @@ func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
 				}
 				return nil
 			})
-			r.Until("later messages have come", func() bool { return tap.Marks.Load() > at+8 })
+			testkit.Until(r, "later messages have come", func() bool { return tap.Marks.Load() > at+8 })
 		},
 
 		"with several slow workers": func(r *testkit.Rig) {
@@ -361,14 +361,14 @@ func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
 			var y tally
 			r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(each(time.Second)))
 			y.await(r, 1+workers)
-			testkit.Expect(r, "handlers at once", y.mostRun, workers)
+			testkit.Equal(r, "handlers at once", y.mostRun, workers)
 		},
 
 		"behind a message that is too large": func(r *testkit.Rig) {
 			sendGroup(r, strings.Repeat("x", 2000), "small")
 			handler, bodies := collect()
 			r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, handler)
-			testkit.Expect(r, "body", testkit.Next(r, bodies), "small"+testkit.Mark)
+			testkit.Equal(r, "body", testkit.Next(r, bodies), "small"+testkit.Mark)
 		},
 	}.RunReal(t, realbroker.ActiveMQ, realbroker.Artemis)
 }
@@ -381,8 +381,8 @@ func TestRealMessagesLeftUnacknowledgedDoNotBlockTheRest(t *testing.T) {
 		l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, y.handler(each(0)))
 		y.await(r, 300)
 		l.Stop()
-		testkit.Expect(r, "handled", sorted(slices.Collect(maps.Keys(y.distinct))), sorted(testkit.Numbers(300)))
-		testkit.Expect(r, "too large", l.Stats().TooLarge, 3)
+		testkit.Equal(r, "handled", sorted(slices.Collect(maps.Keys(y.distinct))), sorted(testkit.Numbers(300)))
+		testkit.Equal(r, "too large", l.Stats().TooLarge, 3)
 		r.Holds(r.Queue, big, big, big)
 	}}.RunEach(t)
 }
@@ -402,7 +402,7 @@ func TestRealArtemisQueueSettingsSurviveAChangeOfPrefetch(t *testing.T) {
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(slowBetween(0, 20)))
 			y.await(r, 500)
 			l.Stop()
-			testkit.Expect(r, "handlers at once", y.mostRun, workers)
+			testkit.Equal(r, "handlers at once", y.mostRun, workers)
 			if lost := l.Stats().Resubscriptions; lost > 1 {
 				r.Errorf("it subscribed again %d times", lost)
 			}

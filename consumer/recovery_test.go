@@ -25,11 +25,11 @@ func TestReadyWaitsUntilTheBrokerHasSubscribed(t *testing.T) {
 	awaitFrames(r, "SUBSCRIBE", 1)
 	ended, cancel := context.WithCancel(r.Ctx)
 	cancel()
-	r.Fails(l.Ready(ended), context.Canceled)
+	testkit.Is(r, l.Ready(ended), context.Canceled)
 	close(release)
-	r.Must(l.Ready(r.Ctx))
-	r.Send(r.Topic, "first")
-	testkit.Expect(r, "body", testkit.Next(r, bodies), "first")
+	testkit.OK(r, l.Ready(r.Ctx))
+	r.Put(r.Topic, "first")
+	testkit.Equal(r, "body", testkit.Next(r, bodies), "first")
 }
 
 func TestListenerResumesAfterEachRestart(t *testing.T) {
@@ -38,10 +38,10 @@ func TestListenerResumesAfterEachRestart(t *testing.T) {
 		handler, bodies := collect()
 		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level}, handler)
 		for _, body := range testkit.Numbers(3) {
-			r.Must(r.Embedded.Restart())
-			r.Must(r.Embedded.Put(r.Queue, []byte(body)))
-			testkit.Expect(r, "body", testkit.Next(r, bodies), body)
-			r.Until("it is acknowledged, and one subscription waits", func() bool {
+			testkit.OK(r, r.Embedded.Restart())
+			testkit.OK(r, r.Embedded.Put(r.Queue, []byte(body)))
+			testkit.Equal(r, "body", testkit.Next(r, bodies), body)
+			testkit.Until(r, "it is acknowledged, and one subscription waits", func() bool {
 				return r.Embedded.Depth(r.Queue) == 0 && r.Embedded.Stats().Subscriptions == 1 && r.Embedded.Stats().ConnectionsOpen == 1
 			})
 		}
@@ -56,12 +56,12 @@ func TestListenerWaitsForABrokerThatIsDown(t *testing.T) {
 	handler, bodies := collect()
 	f := r.NewFactory(pool.Config{AcquireTimeout: 10 * time.Millisecond, ReconnectDelay: time.Millisecond}, stompdriver.Config{})
 	l, stopped := r.Start(f, consumer.Config{}, handler), r.Start(f, consumer.Config{}, handler)
-	r.Until("dials have failed", func() bool { return f.Stats().DialFailures > 10 })
+	testkit.Until(r, "dials have failed", func() bool { return f.Stats().DialFailures > 10 })
 	stopped.Stop()
-	r.Must(r.Embedded.Restart())
-	r.Must(l.Ready(r.Ctx))
-	r.Send(r.Queue, "a")
-	testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
+	testkit.OK(r, r.Embedded.Restart())
+	testkit.OK(r, l.Ready(r.Ctx))
+	r.Put(r.Queue, "a")
+	testkit.Equal(r, "body", testkit.Next(r, bodies), "a")
 }
 
 func TestListenerFailsOver(t *testing.T) {
@@ -69,9 +69,9 @@ func TestListenerFailsOver(t *testing.T) {
 	first.URL = "failover:(" + first.URL + "," + second.URL + ")?randomize=false"
 	handler, bodies := collect()
 	first.Listen(first.NewFactory(pool.Config{}, stompdriver.Config{}), consumer.Config{}, handler)
-	second.Send(first.Queue, "a")
+	second.Put(first.Queue, "a")
 	first.Embedded.Stop()
-	testkit.Expect(first, "body", testkit.Next(first, bodies), "a")
+	testkit.Equal(first, "body", testkit.Next(first, bodies), "a")
 }
 
 func TestListenerReplacesASilentConnection(t *testing.T) {
@@ -96,7 +96,7 @@ func TestFirstRefusalEndsRunAndLaterOnesDoNot(t *testing.T) {
 	for want, refuse := range refusals {
 		r := embedded(t)
 		refuse(r, true)
-		r.Fails(r.Start(r.Factory, consumer.Config{}, reject).Wait(), want)
+		testkit.Is(r, r.Start(r.Factory, consumer.Config{}, reject).Wait(), want)
 
 		refuse(r, false)
 		l := r.Listen(r.Factory, consumer.Config{}, reject)
@@ -115,36 +115,36 @@ func TestListenerOutlivesIdleTimeoutAndLifetime(t *testing.T) {
 	handler, bodies := collect()
 	l := r.Listen(f, consumer.Config{}, handler)
 	for range 3 {
-		r.Must(f.Ping(r.Ctx))
-		r.Until("a younger connection has expired", func() bool { return f.Stats().Connections.Open == 0 })
+		testkit.OK(r, f.Ping(r.Ctx))
+		testkit.Until(r, "a younger connection has expired", func() bool { return f.Stats().Connections.Open == 0 })
 	}
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	testkit.Next(r, bodies)
-	testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+	testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 }
 
 func TestBlockedPublisherDoesNotStopTheListener(t *testing.T) {
 	r := embedded(t)
 	f := r.NewFactory(pool.Config{MaxConnections: 1}, stompdriver.Config{})
-	r.Must(f.Ping(r.Ctx))
+	testkit.OK(r, f.Ping(r.Ctx))
 	release := r.Embedded.Conns()[0].StallReading()
 	sent := make(chan error, 1)
 	template, out := r.NewTemplate(f), r.NewQueue()
 	go func() { sent <- template.Send(r.Ctx, out, pool.Message{Body: make([]byte, 8<<20)}) }()
 	handler, _ := collect()
 	r.Listen(f, consumer.Config{}, handler)
-	r.Send(r.Queue, testkit.Numbers(10)...)
-	r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
-	testkit.Expect(r, "sends that finished", len(sent), 0)
+	r.Put(r.Queue, testkit.Numbers(10)...)
+	testkit.Until(r, "all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
+	testkit.Equal(r, "sends that finished", len(sent), 0)
 	release()
-	r.Must(testkit.Next(r, sent))
+	testkit.OK(r, testkit.Next(r, sent))
 }
 
 func TestBacklogBeyondEveryBufferFlowsThroughAHandlerThatSends(t *testing.T) {
 	const n, prefetch = 3000, 256
 	r := embedded(t)
 	for _, body := range testkit.Numbers(n) {
-		r.Must(r.Embedded.Put(r.Queue, []byte(body)))
+		testkit.OK(r, r.Embedded.Put(r.Queue, []byte(body)))
 	}
 	out, next := r.NewQueue(), 0
 	r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
@@ -154,19 +154,19 @@ func TestBacklogBeyondEveryBufferFlowsThroughAHandlerThatSends(t *testing.T) {
 		next++
 		return d.Send(ctx, out, d.Message)
 	})
-	r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
-	testkit.Expect(r, "sent on", r.Embedded.Depth(out), n)
+	testkit.Until(r, "all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
+	testkit.Equal(r, "sent on", r.Embedded.Depth(out), n)
 }
 
 func TestWorkersShrinkUnderATrickle(t *testing.T) {
 	r := embedded(t)
 	handler, bodies, gate := gated(r)
 	l := r.Listen(r.Factory, consumer.Config{MaxConcurrency: 8, WorkerIdleTimeout: 100 * time.Millisecond}, handler)
-	r.Send(r.Queue, testkit.Numbers(8)...)
+	r.Put(r.Queue, testkit.Numbers(8)...)
 	testkit.NextN(r, bodies, 8)
 	close(gate)
 	l.Await("few workers are left", func(s consumer.Stats) bool {
-		r.Send(r.Queue, "drop")
+		r.Put(r.Queue, "drop")
 		testkit.Next(r, bodies)
 		return s.Workers <= 3
 	})
@@ -177,7 +177,7 @@ func TestNoMessageIsLostWhileConnectionsAreCut(t *testing.T) {
 	atLevels(table, "under several workers", func(r *testkit.Rig, level cachelevel.Level) {
 		const n = 120
 		for _, body := range testkit.Numbers(n) {
-			r.Must(r.Embedded.Put(r.Queue, []byte(body)))
+			testkit.OK(r, r.Embedded.Put(r.Queue, []byte(body)))
 		}
 		var seen sync.Map
 		f := r.NewFactory(pool.Config{ReconnectDelay: time.Millisecond, MaxReconnectDelay: 2 * time.Millisecond}, stompdriver.Config{})
@@ -188,14 +188,14 @@ func TestNoMessageIsLostWhileConnectionsAreCut(t *testing.T) {
 			}
 			return nil
 		})
-		r.Until("all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
+		testkit.Until(r, "all are acknowledged", func() bool { return r.Embedded.Depth(r.Queue) == 0 })
 		l.Stop()
 		for _, body := range testkit.Numbers(n) {
 			if _, ok := seen.Load(body); !ok {
 				r.Errorf("message %s was acknowledged and never handled", body)
 			}
 		}
-		testkit.Expect(r, "frames that the broker refused", r.Embedded.Stats().Errors, 0)
+		testkit.Equal(r, "frames that the broker refused", r.Embedded.Stats().Errors, 0)
 	}, cachelevel.None, cachelevel.Session, cachelevel.Consumer)
 	table.Run(t)
 }

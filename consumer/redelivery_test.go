@@ -18,7 +18,7 @@ func holdAfter(r *testkit.Rig, n, deliveries int) (c *pool.Consumer) {
 	r.Helper()
 	for range deliveries {
 		if c != nil {
-			r.Must(c.Close(r.Ctx))
+			testkit.OK(r, c.Close(r.Ctx))
 		}
 		c = r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: n, FixedPrefetch: true})
 		for range n {
@@ -36,26 +36,26 @@ func TestRealMessagesThatKeepComingBack(t *testing.T) {
 		holder := holdAfter(r, n, 3)
 		var y tally
 		r.Listen(r.Factory, consumer.Config{Concurrency: n}, y.handler(each(50*time.Millisecond)))
-		r.Send(r.Queue, "fresh")
+		r.Put(r.Queue, "fresh")
 		y.await(r, 1)
-		r.Must(holder.Close(r.Ctx))
+		testkit.OK(r, holder.Close(r.Ctx))
 		y.await(r, 1+n)
-		testkit.Expect(r, "handlers at once", y.mostRun, 1)
+		testkit.Equal(r, "handlers at once", y.mostRun, 1)
 	}}
 	atLevels(table, "are moved without reaching the handler", func(r *testkit.Rig, level cachelevel.Level) {
 		r.Declare(testkit.OfType("quorum"))
-		r.Send(r.Queue, "old")
-		r.Must(holdAfter(r, 1, 4).Close(r.Ctx))
+		r.Put(r.Queue, "old")
+		testkit.OK(r, holdAfter(r, 1, 4).Close(r.Ctx))
 		counts := make(chan int, 2)
 		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, MaxDeliveries: 4}, func(_ context.Context, d *consumer.Delivery) error {
 			counts <- d.DeliveryCount
 			return nil
 		})
-		testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "old")
-		r.Send(r.Queue, "new")
-		testkit.Expect(r, "count", testkit.Next(r, counts), 1)
+		testkit.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "old")
+		r.Put(r.Queue, "new")
+		testkit.Equal(r, "count", testkit.Next(r, counts), 1)
 		l.Stop()
-		testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, DeadLettered: 1})
+		testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, DeadLettered: 1})
 	}, cachelevel.None, cachelevel.Session, cachelevel.Consumer)
 	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }

@@ -30,9 +30,9 @@ func replyOnce(r *testkit.Rig, f *pool.Factory) error {
 func TestRefusedReplyIsAnError(t *testing.T) {
 	for _, words := range []string{"User x does not have permission='SEND'", "ACCESS_REFUSED", "Usage Manager Memory Limit reached"} {
 		r := embedded(t)
-		r.Must(r.Embedded.Put(r.Queue, nil, "reply-to", "/temp-queue/answers"))
+		testkit.OK(r, r.Embedded.Put(r.Queue, nil, "reply-to", "/temp-queue/answers"))
 		onFrames(r, "SEND", testbroker.Action{Refuse: words})
-		r.Fails(replyOnce(r, r.Factory), pool.ErrRejected)
+		testkit.Is(r, replyOnce(r, r.Factory), pool.ErrRejected)
 	}
 }
 
@@ -50,16 +50,16 @@ func TestRealReply(t *testing.T) {
 			c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 			replyTo := r.Receive(c).ReplyTo
 			giveUp()
-			r.Fails(testkit.Next(r, failed), context.Canceled)
-			r.Must(requester.Close(r.Ctx))
-			r.Must(c.Close(r.Ctx))
+			testkit.Is(r, testkit.Next(r, failed), context.Canceled)
+			testkit.OK(r, requester.Close(r.Ctx))
+			testkit.OK(r, c.Close(r.Ctx))
 			if r.IsRabbitMQ() { // over STOMP it drops a connection whose message meets a queue as that goes
-				r.Until("the queue has gone", func() bool {
+				testkit.Until(r, "the queue has gone", func() bool {
 					_, err := r.Channel().QueueDeclarePassive(path.Base(replyTo), false, false, false, false, nil)
 					return err != nil && strings.Contains(err.Error(), "NOT_FOUND")
 				})
 			}
-			r.Must(replyOnce(r, r.Factory))
+			testkit.OK(r, replyOnce(r, r.Factory))
 		},
 		"to a queue that has been deleted declares it again": func(r *testkit.Rig) {
 			if !r.IsRabbitMQ() || r.Protocol == realbroker.STOMP {
@@ -67,11 +67,11 @@ func TestRealReply(t *testing.T) {
 			}
 			answers := r.NewQueue()
 			for range 2 {
-				r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{ReplyTo: answers}))
-				r.Must(replyOnce(r, r.Factory))
+				testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{ReplyTo: answers}))
+				testkit.OK(r, replyOnce(r, r.Factory))
 				held, err := r.Channel().QueueDelete(testkit.Name(answers), false, false, false)
-				r.Must(err)
-				testkit.Expect(r, "replies", held, 1)
+				testkit.OK(r, err)
+				testkit.Equal(r, "replies", held, 1)
 			}
 		},
 		"to a full queue is an error": func(r *testkit.Rig) {
@@ -79,20 +79,20 @@ func TestRealReply(t *testing.T) {
 				r.Skip("a full queue blocks")
 			}
 			q, err := r.Channel().QueueDeclare("", false, true, true, false, amqp.Table{"x-max-length": int32(0), "x-overflow": "reject-publish"})
-			r.Must(err)
+			testkit.OK(r, err)
 			r.Publish("", r.Declare(nil).Name, amqp.Publishing{ReplyTo: q.Name})
 			want := pool.ErrRejected
 			if r.Protocol == realbroker.STOMP {
 				want = pool.ErrOutcomeUnknown
 			}
-			r.Fails(replyOnce(r, r.Factory), want)
+			testkit.Is(r, replyOnce(r, r.Factory), want)
 		},
 		"that is not permitted is an error": func(r *testkit.Rig) {
 			if r.IsRabbitMQ() || r.Protocol != realbroker.STOMP {
 				r.Skip("there is no limited login")
 			}
-			r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{ReplyTo: "/queue/denied." + realbroker.Name(r)}))
-			r.Fails(replyOnce(r, limited(r)), pool.ErrRejected)
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{ReplyTo: "/queue/denied." + realbroker.Name(r)}))
+			testkit.Is(r, replyOnce(r, limited(r)), pool.ErrRejected)
 		},
 	}.RunEach(t)
 }

@@ -17,7 +17,7 @@ import (
 
 func TestHandlersContextEndsAtDrainTimeout(t *testing.T) {
 	r := embedded(t)
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	l := r.Listen(r.Factory, consumer.Config{DrainTimeout: 10 * time.Millisecond, MaxAttempts: 1}, func(ctx context.Context, _ *consumer.Delivery) error {
 		<-ctx.Done()
 		return ctx.Err()
@@ -31,12 +31,12 @@ func TestHandlersContextEndsAtDrainTimeout(t *testing.T) {
 func TestRunReportsAHandlerThatIgnoresItsContext(t *testing.T) {
 	t.Parallel()
 	r := embedded(t)
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	handler, bodies, gate := gated(r)
 	l := r.Listen(r.Factory, consumer.Config{DrainTimeout: time.Millisecond}, handler)
 	testkit.Next(r, bodies)
 	l.Cancel()
-	r.Fails(l.Wait(), context.DeadlineExceeded)
+	testkit.Is(r, l.Wait(), context.DeadlineExceeded)
 	close(gate)
 	l.Await("its acknowledgement is refused", func(s consumer.Stats) bool { return s.Unacknowledged == 1 })
 	r.Holds(r.Queue, "a")
@@ -44,7 +44,7 @@ func TestRunReportsAHandlerThatIgnoresItsContext(t *testing.T) {
 
 func TestHandlerThatExitsItsGoroutineEndsRun(t *testing.T) {
 	r := embedded(t)
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	l := r.Start(r.Factory, consumer.Config{}, func(context.Context, *consumer.Delivery) error {
 		runtime.Goexit()
 		return nil
@@ -63,32 +63,32 @@ func TestStopIsBoundedWhenTheBrokerDoesNotAnswer(t *testing.T) {
 			onFrames(r, command, testbroker.Action{DropReceipt: true})
 			l := r.Start(r.Factory, consumer.Config{DrainTimeout: time.Millisecond}, reject)
 			if awaitFrames(r, "SUBSCRIBE", 1); command == "UNSUBSCRIBE" {
-				r.Must(l.Ready(r.Ctx))
+				testkit.OK(r, l.Ready(r.Ctx))
 			}
 			l.Stop()
-			r.Until("the socket is shut", func() bool { return r.Embedded.Stats().ConnectionsOpen == 0 })
+			testkit.Until(r, "the socket is shut", func() bool { return r.Embedded.Stats().ConnectionsOpen == 0 })
 		})
 	}
 }
 
 func TestStopWhileSubscribingEndsTheSubscriptionInGoodOrder(t *testing.T) {
 	r := embedded(t)
-	r.Must(r.Embedded.Put(r.Queue, []byte("a")))
+	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("a")))
 	release := make(chan struct{})
 	onFrames(r, "SUBSCRIBE", testbroker.Action{ReceiptUntil: release})
 	l := r.Start(r.Factory, consumer.Config{}, reject)
-	r.Until("the message is prefetched", func() bool { return r.Embedded.Destination(r.Queue).Unacked == 1 })
+	testkit.Until(r, "the message is prefetched", func() bool { return r.Embedded.Destination(r.Queue).Unacked == 1 })
 	l.Cancel()
 	close(release)
 	l.Stop()
-	testkit.Expect(r, "UNSUBSCRIBE frames", r.Embedded.Stats().Frames["UNSUBSCRIBE"], 1)
-	testkit.Expect(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
+	testkit.Equal(r, "UNSUBSCRIBE frames", r.Embedded.Stats().Frames["UNSUBSCRIBE"], 1)
+	testkit.Equal(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
 }
 
 func TestStopRacesWithALostConnectionAndALateReceipt(t *testing.T) {
 	r := embedded(t)
 	for i := range 60 {
-		r.Must(r.Embedded.Put(r.Queue, nil))
+		testkit.OK(r, r.Embedded.Put(r.Queue, nil))
 		onFrames(r, "UNSUBSCRIBE", testbroker.Action{ReceiptDelay: time.Duration(i%3) * time.Millisecond, CutAfter: i%4 == 0})
 		handler, _ := collect()
 		l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, CacheLevel: levels[i%len(levels)]}, handler)
@@ -97,7 +97,7 @@ func TestStopRacesWithALostConnectionAndALateReceipt(t *testing.T) {
 		l.Stop()
 		cutter.Wait()
 	}
-	testkit.Expect(r, "connections left", r.Factory.Stats().ConsumerConnections, 0)
+	testkit.Equal(r, "connections left", r.Factory.Stats().ConsumerConnections, 0)
 }
 
 func TestListenerRunsOnceAtATimeAndThenAgain(t *testing.T) {
@@ -111,25 +111,25 @@ func TestListenerRunsOnceAtATimeAndThenAgain(t *testing.T) {
 		}
 		return nil
 	})
-	r.Fails(l.Run(r.Ctx), pool.ErrInvalid)
+	testkit.Is(r, l.Run(r.Ctx), pool.ErrInvalid)
 	l.Stop()
-	r.Fails(l.Ready(r.Ctx), pool.ErrClosed)
-	r.Send(r.Queue, "a")
-	r.Must(l.Run(ctx))
+	testkit.Is(r, l.Ready(r.Ctx), pool.ErrClosed)
+	r.Put(r.Queue, "a")
+	testkit.OK(r, l.Run(ctx))
 	r.Holds(r.Queue)
 }
 
 func TestFactoryCloseEndsWithItsContextUnderABusyListener(t *testing.T) {
 	r := embedded(t)
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	f := r.NewFactory(pool.Config{}, stompdriver.Config{})
 	handler, bodies, gate := gated(r)
 	l := r.Listen(f, consumer.Config{}, handler)
 	testkit.Next(r, bodies)
 	brief, cancel := context.WithTimeout(r.Ctx, 10*time.Millisecond)
 	defer cancel()
-	r.Fails(f.Close(brief), context.DeadlineExceeded)
+	testkit.Is(r, f.Close(brief), context.DeadlineExceeded)
 	r.Holds(r.Queue, "a")
 	close(gate)
-	r.Fails(l.Wait(), pool.ErrClosed)
+	testkit.Is(r, l.Wait(), pool.ErrClosed)
 }

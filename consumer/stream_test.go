@@ -27,23 +27,23 @@ func TestRealStream(t *testing.T) {
 
 var streaming = testkit.Table{
 	"all that is sent after Ready arrives in order": func(r *testkit.Rig) {
-		r.Send(r.Queue, "old")
+		r.Put(r.Queue, "old")
 		var y tally
 		l := r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(500, 520)))
 		r.Fill(r.Queue, testkit.Numbers(1000)...)
 		y.await(r, 1000)
 		l.Stop()
-		testkit.Expect(r, "bodies", y.bodies, testkit.Numbers(1000))
-		testkit.Expect(r, "resubscriptions", l.Stats().Resubscriptions, 0)
+		testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(1000))
+		testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 	},
 
 	"a message that is sent the moment it is ready arrives": func(r *testkit.Rig) {
-		r.Send(r.Queue, "opens the sender's connection")
+		r.Put(r.Queue, "opens the sender's connection")
 		for i := range 100 {
 			handler, bodies := collect()
 			l := r.Listen(r.Factory, consumer.Config{StreamStart: [...]pool.StreamStart{{}, pool.StreamNext()}[i%2]}, handler)
-			r.Send(r.Queue, "first", "second")
-			testkit.Expect(r, "body", testkit.Next(r, bodies), "first")
+			r.Put(r.Queue, "first", "second")
+			testkit.Equal(r, "body", testkit.Next(r, bodies), "first")
 			l.Stop()
 		}
 	},
@@ -54,20 +54,20 @@ var streaming = testkit.Table{
 		r.Fill(r.Queue, testkit.Numbers(1000)...)
 		y.await(r, 1000)
 		l.Stop()
-		testkit.Expect(r, "calls", len(y.bodies), 1000)
+		testkit.Equal(r, "calls", len(y.bodies), 1000)
 	},
 
 	"a cut leaves no gap and repeats nothing": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		handler, bodies, gate := gated(r)
 		r.Listen(f, consumer.Config{}, handler)
-		r.Send(r.Queue, "a")
-		testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
+		r.Put(r.Queue, "a")
+		testkit.Equal(r, "body", testkit.Next(r, bodies), "a")
 		end := tap.Outage() // while the handler runs
-		r.Send(r.Queue, "b", "c", "d")
+		r.Put(r.Queue, "b", "c", "d")
 		end()
 		close(gate)
-		testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 3), []string{"b", "c", "d"})
+		testkit.Equal(r, "bodies", testkit.NextN(r, bodies, 3), []string{"b", "c", "d"})
 	},
 
 	"a cut before the first message leaves no gap": func(r *testkit.Rig) {
@@ -77,14 +77,14 @@ var streaming = testkit.Table{
 			handler, bodies := collect()
 			r.Listen(f, consumer.Config{StreamStart: start}, handler)
 			end := tap.Outage()
-			r.Send(r.Queue, "a", "b", "c")
+			r.Put(r.Queue, "a", "b", "c")
 			end()
-			testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 3), []string{"a", "b", "c"})
+			testkit.Equal(r, "bodies", testkit.NextN(r, bodies, 3), []string{"a", "b", "c"})
 		}
 	},
 
 	"a message whose retry a cut interrupts comes again": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a", "b")
+		r.Put(r.Queue, "a", "b")
 		f, tap := r.Tapped(stompdriver.Config{})
 		handler, bodies := collect()
 		failed := false
@@ -96,14 +96,14 @@ var streaming = testkit.Table{
 			}
 			return handler(ctx, d)
 		})
-		testkit.Expect(r, "bodies", testkit.NextN(r, bodies, 2), []string{"a", "b"})
+		testkit.Equal(r, "bodies", testkit.NextN(r, bodies, 2), []string{"a", "b"})
 	},
 
 	"it is read from its first message, an offset or a time": func(r *testkit.Rig) {
 		r.Fill(r.Queue, "a", "b", "c")
 		at := time.Now().Truncate(time.Second).Add(time.Second)
 		time.Sleep(time.Until(at)) // the broker takes whole seconds
-		r.Send(r.Queue, "d")
+		r.Put(r.Queue, "d")
 		for start, want := range map[pool.StreamStart]int64{pool.StreamFirst(): 0, pool.StreamOffset(2): 2, pool.StreamTime(at): 3} {
 			got := make(chan *consumer.Delivery, 4)
 			r.Listen(r.Factory, consumer.Config{StreamStart: start}, func(_ context.Context, d *consumer.Delivery) error {
@@ -111,8 +111,8 @@ var streaming = testkit.Table{
 				return nil
 			})
 			d := testkit.Next(r, got)
-			testkit.Expect(r, "offset from "+start.String(), d.StreamOffset, &want)
-			testkit.Expect(r, "body", string(d.Body), "abcd"[want:want+1])
+			testkit.Equal(r, "offset from "+start.String(), d.StreamOffset, &want)
+			testkit.Equal(r, "body", string(d.Body), "abcd"[want:want+1])
 		}
 	},
 
@@ -129,14 +129,14 @@ var streaming = testkit.Table{
 				}
 				return nil
 			})
-			r.Must(err)
+			testkit.OK(r, err)
 			for range 3 {
 				ctx, cancel := context.WithCancel(r.Ctx)
 				stop = cancel
-				r.Must(l.Run(ctx))
+				testkit.OK(r, l.Run(ctx))
 				cancel()
 			}
-			testkit.Expect(r, "bodies", got, testkit.Numbers(30))
+			testkit.Equal(r, "bodies", got, testkit.Numbers(30))
 		}
 	},
 
@@ -144,34 +144,34 @@ var streaming = testkit.Table{
 		r.Fill(r.Queue, "a", "b", "c", "d")
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, StreamStart: pool.StreamFirst()})
-		r.Must(err)
+		testkit.OK(r, err)
 		next := func(want string) *pool.Delivery {
 			r.Helper()
 			d := r.Receive(c)
-			testkit.Expect(r, "body", string(d.Body), want)
+			testkit.Equal(r, "body", string(d.Body), want)
 			return d
 		}
-		r.Must(next("a").Requeue(r.Ctx))
-		r.Must(next("a").Ack(r.Ctx))
+		testkit.OK(r, next("a").Requeue(r.Ctx))
+		testkit.OK(r, next("a").Ack(r.Ctx))
 		next("b")
-		r.Must(next("c").Ack(r.Ctx))
-		r.Must(next("d").Ack(r.Ctx))
+		testkit.OK(r, next("c").Ack(r.Ctx))
+		testkit.OK(r, next("d").Ack(r.Ctx))
 		tap.Cut()
-		r.Must(next("b").Ack(r.Ctx))
-		r.Send(r.Queue, "e")
-		testkit.Expect(r, "offset", *next("e").StreamOffset, 4)
+		testkit.OK(r, next("b").Ack(r.Ctx))
+		r.Put(r.Queue, "e")
+		testkit.Equal(r, "offset", *next("e").StreamOffset, 4)
 	},
 }
 
 func TestRealQueueIsNotTakenForAStream(t *testing.T) {
 	testkit.Table{
 		"when StreamStart is set": func(r *testkit.Rig) {
-			r.Send(r.Queue, "a")
+			r.Put(r.Queue, "a")
 			err := r.Start(r.Factory, consumer.Config{StreamStart: pool.StreamFirst()}, reject).Wait()
 			if !errors.Is(err, pool.ErrUnsupported) && !errors.Is(err, pool.ErrRejected) {
 				r.Fatalf("Run returned %v", err)
 			}
-			testkit.Expect(r, "redelivered", r.Take(r.Queue).Redelivered, false)
+			testkit.Equal(r, "redelivered", r.Take(r.Queue).Redelivered, false)
 		},
 
 		"after a cut before its first message": func(r *testkit.Rig) {
@@ -179,9 +179,9 @@ func TestRealQueueIsNotTakenForAStream(t *testing.T) {
 			handler, bodies := collect()
 			r.Listen(f, consumer.Config{}, handler)
 			end := tap.Outage()
-			r.Send(r.Queue, "a")
+			r.Put(r.Queue, "a")
 			end()
-			testkit.Expect(r, "body", testkit.Next(r, bodies), "a")
+			testkit.Equal(r, "body", testkit.Next(r, bodies), "a")
 		},
 
 		"when its messages were sent on from one": func(r *testkit.Rig) {
@@ -190,7 +190,7 @@ func TestRealQueueIsNotTakenForAStream(t *testing.T) {
 			}
 			const n = 50
 			for _, body := range testkit.Numbers(n) {
-				r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body), Header: pool.Header{"x-stream-offset": 7}}))
+				testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte(body), Header: pool.Header{"x-stream-offset": 7}}))
 			}
 			handler, bodies := collect()
 			r.Listen(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
@@ -199,7 +199,7 @@ func TestRealQueueIsNotTakenForAStream(t *testing.T) {
 				}
 				return handler(ctx, d)
 			})
-			testkit.Expect(r, "bodies", testkit.NextN(r, bodies, n), testkit.Numbers(n))
+			testkit.Equal(r, "bodies", testkit.NextN(r, bodies, n), testkit.Numbers(n))
 		},
 	}.RunEach(t)
 }

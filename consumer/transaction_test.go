@@ -27,7 +27,7 @@ func transacting() testkit.Table {
 	table := testkit.Table{}
 	atLevels(table, "only the attempt that succeeds sends", func(r *testkit.Rig, level cachelevel.Level) {
 		out := r.NewQueue()
-		r.Send(r.Queue, "a", "b", "bad")
+		r.Put(r.Queue, "a", "b", "bad")
 		cfg := consumer.Config{Transacted: true, CacheLevel: level, Concurrency: 2, MaxAttempts: 2, RetryDelay: time.Millisecond}
 		l := r.Start(r.Factory, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 			err := d.Send(ctx, out, pool.Message{Body: fmt.Appendf(nil, "%s%d", d.Body, d.Attempt)})
@@ -37,8 +37,8 @@ func transacting() testkit.Table {
 			return err
 		})
 		if !r.HasTransactions() {
-			r.Fails(l.Wait(), pool.ErrUnsupported)
-			testkit.Expect(r, "received", l.Stats().Received, 0)
+			testkit.Is(r, l.Wait(), pool.ErrUnsupported)
+			testkit.Equal(r, "received", l.Stats().Received, 0)
 			r.Holds(r.Queue, "a", "b", "bad")
 			return
 		}
@@ -60,10 +60,10 @@ func transacting() testkit.Table {
 			defer once.Do(tap.Cut)
 			return d.Send(ctx, out, d.Message)
 		})
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		l.Await("it is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
 		l.Stop()
-		testkit.Expect(r, "received", l.Stats().Received, 2)
+		testkit.Equal(r, "received", l.Stats().Received, 2)
 		r.Holds(out, "a")
 		r.Holds(r.Queue)
 	}
@@ -86,14 +86,14 @@ func transacting() testkit.Table {
 			left <- err
 		}()
 		testkit.Next(r, started)
-		r.Must(leaver.Close(r.Ctx))
-		r.Fails(testkit.Next(r, left), pool.ErrOutcomeUnknown)
+		testkit.OK(r, leaver.Close(r.Ctx))
+		testkit.Is(r, testkit.Next(r, left), pool.ErrOutcomeUnknown)
 		close(gate)
 		reply, err := r.Template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("hello")})
-		r.Must(err)
-		testkit.Expect(r, "reply", string(reply.Body), "hello")
+		testkit.OK(r, err)
+		testkit.Equal(r, "reply", string(reply.Body), "hello")
 		l.Stop()
-		testkit.Expect(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
+		testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
 	}
 	return table
 }
@@ -101,7 +101,7 @@ func transacting() testkit.Table {
 // refusedCommit has two transactions open when the broker refuses a send of one.
 func refusedCommit(r *testkit.Rig, f *pool.Factory) {
 	in, out, denied := allowedQueue(r), allowedQueue(r), "/queue/denied."+realbroker.Name(r)
-	r.Send(in, "bad", "good")
+	r.Put(in, "bad", "good")
 	var first [2]sync.Once
 	opened, sent := make(chan struct{}), make(chan struct{})
 	cfg := consumer.Config{Destination: in, Transacted: true, Concurrency: 2, MaxAttempts: 1}
@@ -118,7 +118,7 @@ func refusedCommit(r *testkit.Rig, f *pool.Factory) {
 		return errors.Join(d.Send(ctx, out, d.Message), d.Send(ctx, denied, d.Message))
 	})
 	l.Await("the culprit is moved", func(s consumer.Stats) bool { return s.DeadLettered > 0 })
-	testkit.Expect(r, "output", string(r.Take(out).Body), "good")
+	testkit.Equal(r, "output", string(r.Take(out).Body), "good")
 	l.Stop()
 	d := r.Take(in + ".DLQ")
 	if reason := d.Header.Get(pool.DeadLetterReason); string(d.Body) != "bad" || !strings.Contains(reason, pool.ErrRejected.Error()) {
@@ -130,7 +130,7 @@ func refusedCommit(r *testkit.Rig, f *pool.Factory) {
 }
 
 func TestRefusedCommitDeadLettersOnlyTheCulprit(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true})
 	// Like ActiveMQ, the broker refuses the send, and then its transaction.
 	type key struct {
 		conn int64
@@ -160,7 +160,7 @@ func TestRefusalThatEndsTheConnectionCountsAsAnAttempt(t *testing.T) {
 				}
 				return testbroker.Action{}
 			})
-			r.Send(r.Queue, "a")
+			r.Put(r.Queue, "a")
 			var calls atomic.Int64
 			l := r.Listen(r.Factory, consumer.Config{Transacted: true, MaxAttempts: 2}, func(ctx context.Context, d *consumer.Delivery) (err error) {
 				calls.Add(1)
@@ -170,7 +170,7 @@ func TestRefusalThatEndsTheConnectionCountsAsAnAttempt(t *testing.T) {
 				return err
 			})
 			l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 || calls.Load() > 2 })
-			testkit.Expect(r, "calls", calls.Load(), 2)
+			testkit.Equal(r, "calls", calls.Load(), 2)
 			if reason := r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "not authorized") {
 				t.Errorf("moved for %q", reason)
 			}
@@ -181,7 +181,7 @@ func TestRefusalThatEndsTheConnectionCountsAsAnAttempt(t *testing.T) {
 func TestLostConnectionDoesNotCountAsAnAttempt(t *testing.T) {
 	r := embedded(t)
 	f, tap := r.Tapped(stompdriver.Config{})
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	l := r.Listen(f, consumer.Config{Transacted: true, MaxAttempts: 1}, func(_ context.Context, d *consumer.Delivery) error {
 		if !d.Redelivered {
 			tap.Cut()
@@ -189,7 +189,7 @@ func TestLostConnectionDoesNotCountAsAnAttempt(t *testing.T) {
 		return nil
 	})
 	l.Await("it is settled", func(s consumer.Stats) bool { return s.Handled+s.DeadLettered == 1 })
-	testkit.Expect(r, "dead letters", l.Stats().DeadLettered, 0)
+	testkit.Equal(r, "dead letters", l.Stats().DeadLettered, 0)
 }
 
 func TestRealRefusedCommit(t *testing.T) {

@@ -88,41 +88,41 @@ func TestRealWholeMessagesOnRabbitMQ(t *testing.T) {
 			sent.ReplyTo = "answers"
 			r.Publish("", q.Name, sent)
 			seen, copies := forwardAndFail(r)
-			testkit.Expect(r, "in the handler", ofMessage(seen.Message), order)
+			testkit.Equal(r, "in the handler", ofMessage(seen.Message), order)
 			for _, queue := range copies {
 				d := r.Get(queue)
-				testkit.Expect(r, queue, ofDelivery(d), order)
-				testkit.Expect(r, "reply-to", d.ReplyTo, sent.ReplyTo)
-				testkit.Expect(r, "headers", sendersOwn(d.Headers), nil)
+				testkit.Equal(r, queue, ofDelivery(d), order)
+				testkit.Equal(r, "reply-to", d.ReplyTo, sent.ReplyTo)
+				testkit.Equal(r, "headers", sendersOwn(d.Headers), nil)
 			}
 		},
 		"our properties reach a plain client": func(r *testkit.Rig) {
 			m := order.message()
 			m.GroupID = "customer-7"
-			r.Must(r.Template.Send(r.Ctx, r.Queue, m))
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, m))
 			d := r.Get(r.Queue)
-			testkit.Expect(r, "properties", ofDelivery(d), order)
-			testkit.Expect(r, "group", d.Headers["JMSXGroupID"], any("customer-7"))
+			testkit.Equal(r, "properties", ofDelivery(d), order)
+			testkit.Equal(r, "group", d.Headers["JMSXGroupID"], any("customer-7"))
 		},
 		"a received list goes on over STOMP as text": func(r *testkit.Rig) {
 			if r.Protocol == realbroker.STOMP {
 				r.Skip("it receives no lists")
 			}
 			r.Publish("", r.Declare(nil).Name, amqp.Publishing{Headers: amqp.Table{"x-route": []any{"shop", "depot"}}})
-			other := embedded(r.T)
-			r.Must(other.Template.Send(r.Ctx, other.Queue, r.Take(r.Queue).Message))
-			testkit.Expect(r, "header", other.Take(other.Queue).Header.Get("x-route"), "[shop depot]")
+			other := embedded(r.TB)
+			testkit.OK(r, other.Template.Send(r.Ctx, other.Queue, r.Take(r.Queue).Message))
+			testkit.Equal(r, "header", other.Take(other.Queue).Header.Get("x-route"), "[shop depot]")
 		},
 		"headers keep their types over AMQP": typedHeadersOnRabbitMQ,
 		"a delivery and its dead letter say how it was routed": func(r *testkit.Rig) {
 			q := r.Declare(nil)
 			key := q.Name + "/50%"
-			r.Must(r.Channel().QueueBind(q.Name, key, "amq.direct", false, nil))
+			testkit.OK(r, r.Channel().QueueBind(q.Name, key, "amq.direct", false, nil))
 			r.Publish("amq.direct", key, amqp.Publishing{})
 			seen, _ := forwardAndFail(r)
-			testkit.Expect(r, "route", []string{seen.Exchange, seen.RoutingKey}, []string{"amq.direct", key})
+			testkit.Equal(r, "route", []string{seen.Exchange, seen.RoutingKey}, []string{"amq.direct", key})
 			h := r.Get(r.DeadLetters).Headers
-			testkit.Expect(r, "headers", []any{h[pool.DeadLetterExchange], h[pool.DeadLetterRoutingKey]}, []any{"amq.direct", key})
+			testkit.Equal(r, "headers", []any{h[pool.DeadLetterExchange], h[pool.DeadLetterRoutingKey]}, []any{"amq.direct", key})
 		},
 	}.RunEach(t, rabbits...)
 }
@@ -131,26 +131,26 @@ func typedHeadersOnRabbitMQ(r *testkit.Rig) {
 	ours := pool.Header{"x-list": []string{"a", "b"}, "x-table": map[string]any{"n": int32(1)}, "bytes": []byte{0, 255}, "time": made}
 	err := r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: ours})
 	if r.Protocol == realbroker.STOMP {
-		r.Fails(err, pool.ErrUnsupported, pool.ErrNotSent)
+		testkit.Is(r, err, pool.ErrUnsupported, pool.ErrNotSent)
 		return
 	}
-	r.Must(err)
+	testkit.OK(r, err)
 	plain := map[string]any{"x-list": []any{"a", "b"}, "x-table": amqp.Table{"n": int32(1)}, "bytes": []byte{0, 255}, "time": made}
 	want := maps.Clone(plain)
 	if r.Protocol == realbroker.AMQP10 {
 		want["bytes"] = "\x00\xff" // RabbitMQ converts a binary to a string of AMQP 0-9-1
 	}
-	testkit.Expect(r, "at a plain client", map[string]any(r.Get(r.Queue).Headers), want)
+	testkit.Equal(r, "at a plain client", map[string]any(r.Get(r.Queue).Headers), want)
 
 	r.Publish("", testkit.Name(r.Queue), amqp.Publishing{Headers: plain})
 	seen, copies := forwardAndFail(r)
-	testkit.Expect(r, "list", seen.Header["x-list"], any([]any{"a", "b"}))
-	testkit.Expect(r, "table", seen.Header["x-table"], any(map[string]any{"n": int32(1)}))
-	testkit.Expect(r, "bytes", seen.Header["bytes"], any([]byte{0, 255}))
+	testkit.Equal(r, "list", seen.Header["x-list"], any([]any{"a", "b"}))
+	testkit.Equal(r, "table", seen.Header["x-table"], any(map[string]any{"n": int32(1)}))
+	testkit.Equal(r, "bytes", seen.Header["bytes"], any([]byte{0, 255}))
 	at, _ := seen.Header["time"].(time.Time)
-	testkit.Expect(r, "time", at.Unix(), made.Unix())
+	testkit.Equal(r, "time", at.Unix(), made.Unix())
 	for _, queue := range copies {
-		testkit.Expect(r, queue, sendersOwn(r.Get(queue).Headers), want)
+		testkit.Equal(r, queue, sendersOwn(r.Get(queue).Headers), want)
 	}
 }
 
@@ -160,8 +160,8 @@ func TestRealWholeMessagesOverAMQP10(t *testing.T) {
 			r.Skip("RabbitMQ has no groups")
 		}
 		for _, m := range []pool.Message{{GroupID: "g"}, {Header: pool.Header{"JMSXGroupID": "g"}}} {
-			r.Must(r.Template.Send(r.Ctx, r.Queue, m))
-			testkit.Expect(r, "group-id", r.Get10(r.Queue).Properties.GroupID, new("g"))
+			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, m))
+			testkit.Equal(r, "group-id", r.Get10(r.Queue).Properties.GroupID, new("g"))
 		}
 	}}
 	for name, body := range map[string]amqp10.Message{
@@ -194,11 +194,11 @@ func copiesOverAMQP10(r *testkit.Rig, sent amqp10.Message) {
 	for _, queue := range copies {
 		got := r.Get10(queue)
 		got.Properties.To = nil
-		testkit.Expect(r, "body", []any{got.Data, got.Value, got.Sequence}, []any{sent.Data, sent.Value, sent.Sequence})
-		testkit.Expect(r, "properties", got.Properties, sent.Properties)
-		testkit.Expect(r, "header", sendersOwn(got.ApplicationProperties), sent.ApplicationProperties)
-		testkit.Expect(r, "priority", got.Header.Priority, 20)
-		testkit.Expect(r, "annotation", got.Annotations["x-opt-tenant"], any("t"))
+		testkit.Equal(r, "body", []any{got.Data, got.Value, got.Sequence}, []any{sent.Data, sent.Value, sent.Sequence})
+		testkit.Equal(r, "properties", got.Properties, sent.Properties)
+		testkit.Equal(r, "header", sendersOwn(got.ApplicationProperties), sent.ApplicationProperties)
+		testkit.Equal(r, "priority", got.Header.Priority, 20)
+		testkit.Equal(r, "annotation", got.Annotations["x-opt-tenant"], any("t"))
 	}
 }
 
@@ -216,12 +216,12 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 				},
 			})
 			seen, copies := forwardAndFail(r)
-			testkit.Expect(r, "in the handler", ofMessage(seen.Message), want)
-			testkit.Expect(r, "group", seen.GroupID, "g")
+			testkit.Equal(r, "in the handler", ofMessage(seen.Message), want)
+			testkit.Equal(r, "group", seen.GroupID, "g")
 			for _, queue := range copies {
 				got := r.Get10(queue)
 				p := got.Properties
-				testkit.Expect(r, queue,
+				testkit.Equal(r, queue,
 					[]any{string(got.GetData()), p.MessageID, p.CorrelationID, p.Subject, p.ContentType, p.ContentEncoding, p.GroupID, got.ApplicationProperties["JMSXAppID"]},
 					[]any{want.body, want.id, want.correlationID, &want.kind, &want.contentType, &want.contentEncoding, new("g"), want.appID})
 			}
@@ -230,10 +230,10 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 			for _, sent := range []amqp10.Message{{Value: "Grüße"}, {Data: [][]byte{[]byte("Grüße")}}} {
 				r.Send10(r.Queue, &sent)
 				seen, copies := forwardAndFail(r)
-				testkit.Expect(r, "Text", seen.Text, sent.Value != nil)
+				testkit.Equal(r, "Text", seen.Text, sent.Value != nil)
 				for _, queue := range copies {
 					got := r.Get10(queue)
-					testkit.Expect(r, "body", []any{got.Value, got.Data}, []any{sent.Value, sent.Data})
+					testkit.Equal(r, "body", []any{got.Value, got.Data}, []any{sent.Value, sent.Data})
 				}
 			}
 		},
@@ -241,11 +241,11 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 			r.Send10(r.Queue, &amqp10.Message{Data: [][]byte{{1}}, ApplicationProperties: map[string]any{"_AMQ_LARGE_COMPRESSED": true, "_AMQ_LARGE_SIZE": int64(400_000)}})
 			c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 			d := r.Receive(c)
-			testkit.Expect(r, "Partial is set", d.Partial != nil, true)
+			testkit.Equal(r, "Partial is set", d.Partial != nil, true)
 			if err := d.Reject(r.Ctx, errBad); r.Protocol == realbroker.STOMP {
-				r.Fails(err, pool.ErrUnsupported)
+				testkit.Is(r, err, pool.ErrUnsupported)
 			} else {
-				r.Must(err) // by the broker
+				testkit.OK(r, err) // by the broker
 			}
 			r.Holds(r.DeadLetters)
 		},
@@ -255,11 +255,11 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 			}
 			sent := amqp10.Message{Header: &amqp10.MessageHeader{Durable: true}, Value: map[string]any{"n": int32(7), "item": "tea"}}
 			r.Send10(r.Queue, &sent)
-			f, logs := r.Logged()
+			f, logs := r.Observed()
 			l := r.Listen(f, consumer.Config{}, reject)
-			r.Until("the move is refused", func() bool { return logs.FilterMessageSnippet("cannot move").Len() > 0 })
+			testkit.Until(r, "the move is refused", func() bool { return logs.FilterMessageSnippet("cannot move").Len() > 0 })
 			l.Stop()
-			testkit.Expect(r, "body", r.Get10(r.Queue).Value, sent.Value)
+			testkit.Equal(r, "body", r.Get10(r.Queue).Value, sent.Value)
 			r.Holds(r.DeadLetters)
 		},
 	}.RunEach(t, realbroker.Artemis)

@@ -25,16 +25,16 @@ func TestEachLevelKeepsWhatItNames(t *testing.T) {
 		cachelevel.Auto:       {tiers{1, 1, 1}, tiers{1, 1, 1}, tiers{0, 4, 4}},
 	}
 	for level, want := range want {
-		for way, send := range map[string]func(*testkit.Memory){
-			"loan":     func(r *testkit.Memory) { r.Use(testkit.Queue) },
-			"template": func(r *testkit.Memory) { _ = r.Send("x", pool.Durable) },
+		for way, send := range map[string]func(*testkit.Rig){
+			"loan":     func(r *testkit.Rig) { r.Use(testkit.Queue) },
+			"template": func(r *testkit.Rig) { _ = r.Send("x", pool.Durable) },
 		} {
 			t.Run(level.String()+"/"+way, func(t *testing.T) {
-				testkit.InMemory(t, pool.Config{CacheLevel: level}, func(t *testing.T, r *testkit.Memory) {
+				testkit.InMemory(t, pool.Config{CacheLevel: level}, func(t *testing.T, r *testkit.Rig) {
 					for range 5 {
 						send(r)
 					}
-					b, s := r.Broker, r.Factory.Stats()
+					b, s := r.Memory, r.Factory.Stats()
 					testkit.Equal(t, "messages", len(b.Received(testkit.Queue)), 5)
 					testkit.Equal(t, "opened", tiers{b.Calls(mem.Connect), b.Calls(mem.OpenSession), b.Calls(mem.OpenProducer)}, want.opened)
 					testkit.Equal(t, "connections at the broker", len(b.Conns()), want.kept.connections)
@@ -52,8 +52,8 @@ func TestEachLevelKeepsWhatItNames(t *testing.T) {
 
 func TestOnlyLevelNoneDialsAgainOnTheWire(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
-		testkit.Equal(t, "connections after New", r.Broker.Stats().ConnectionsOpened, 0)
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{})
+		testkit.Equal(t, "connections after New", r.Embedded.Stats().ConnectionsOpened, 0)
 		for range 5 {
 			r.Use(testkit.Queue)
 		}
@@ -61,13 +61,13 @@ func TestOnlyLevelNoneDialsAgainOnTheWire(t *testing.T) {
 		if level == cachelevel.None {
 			want = 5
 		}
-		testkit.Equal(t, "connections", r.Broker.Stats().ConnectionsOpened, want)
-		testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 5)
+		testkit.Equal(t, "connections", r.Embedded.Stats().ConnectionsOpened, want)
+		testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 5)
 	})
 }
 
 func TestLevelNoneNeverReusesAConnection(t *testing.T) {
-	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None, MaxConnections: 3}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None, MaxConnections: 3}, func(t *testing.T, r *testkit.Rig) {
 		var wg sync.WaitGroup
 		for range 10 {
 			wg.Go(func() {
@@ -78,25 +78,25 @@ func TestLevelNoneNeverReusesAConnection(t *testing.T) {
 		}
 		wg.Wait()
 		testkit.Equal(t, "hits", r.Factory.Stats().Connections.Hits, 0)
-		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 200)
-		if peak := r.Broker.Peak(); peak > 3 {
+		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 200)
+		if peak := r.Memory.Peak(); peak > 3 {
 			t.Fatalf("%d connections at once", peak)
 		}
 	})
 }
 
 func TestLevelNoneClosesWhatWasDialledForACallerWhoLeft(t *testing.T) {
-	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Connect, mem.Delay(time.Second))
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Connect, mem.Delay(time.Second))
 		_, err := r.Factory.Session(testkit.Within(t, time.Millisecond))
 		testkit.Is(t, err, context.DeadlineExceeded)
 		testkit.Pass(time.Second)
-		testkit.Equal(t, "connections", len(r.Broker.Conns()), 0)
+		testkit.Equal(t, "connections", len(r.Memory.Conns()), 0)
 	})
 }
 
 func TestBorrowersShareTheOneConnectionAllowed(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{MaxConnections: 1}, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{MaxConnections: 1}, testbroker.Config{})
 	var wg sync.WaitGroup
 	for range 10 {
 		wg.Go(func() {
@@ -106,53 +106,53 @@ func TestBorrowersShareTheOneConnectionAllowed(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	testkit.Equal(t, "connections", r.Broker.Stats().ConnectionsOpened, 1)
-	testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 100)
+	testkit.Equal(t, "connections", r.Embedded.Stats().ConnectionsOpened, 1)
+	testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 100)
 }
 
 func TestTheLeastRecentlyUsedProducerGivesWay(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxProducersPerSession: 2}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxProducersPerSession: 2}, func(t *testing.T, r *testkit.Rig) {
 		r.Use("A", "B", "C", "A")
-		testkit.Equal(t, "opened", r.Broker.Calls(mem.OpenProducer), 4)
-		testkit.Equal(t, "closed", r.Broker.Calls(mem.CloseProducer), 2)
+		testkit.Equal(t, "opened", r.Memory.Calls(mem.OpenProducer), 4)
+		testkit.Equal(t, "closed", r.Memory.Calls(mem.CloseProducer), 2)
 		r.Use("queue://C", "B", "/queue/C")
 		testkit.Equal(t, "Stats", r.Factory.Stats().Producers, pool.TierStats{Open: 2, Opens: 5, Hits: 2, Evictions: 3})
 	})
 }
 
 func TestAProducerHandleOutlivesItsEviction(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxProducersPerSession: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxProducersPerSession: 1}, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		a, b := r.Producer(s, "a"), r.Producer(s, "b")
 		for _, p := range []*pool.Producer{a, b, a} {
 			testkit.OK(t, p.Send(t.Context(), pool.Message{}))
 		}
 		r.Return(s)
-		testkit.Equal(t, "messages", [2]int{len(r.Broker.Received("/queue/a")), len(r.Broker.Received("/queue/b"))}, [2]int{2, 1})
+		testkit.Equal(t, "messages", [2]int{len(r.Memory.Received("/queue/a")), len(r.Memory.Received("/queue/b"))}, [2]int{2, 1})
 	})
 }
 
 func TestADeadProducerAloneIsRebuilt(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		p := r.Producer(s, testkit.Queue)
-		r.Broker.Set(mem.Send, func(context.Context, *mem.Conn) error {
-			r.Broker.Conns()[0].Sessions()[0].BreakProducers()
+		r.Memory.Set(mem.Send, func(context.Context, *mem.Conn) error {
+			r.Memory.Conns()[0].Sessions()[0].BreakProducers()
 			return nil
 		})
 		testkit.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, mem.ErrBroken)
-		r.Broker.Set(mem.Send, nil)
+		r.Memory.Set(mem.Send, nil)
 		testkit.OK(t, p.Send(t.Context(), pool.Message{}))
 		r.Return(s)
 		testkit.Equal(t, "producers", r.Factory.Stats().Producers, pool.TierStats{Open: 1, Opens: 2, Evictions: 1})
-		testkit.Equal(t, "sessions", r.Broker.Calls(mem.OpenSession), 1)
+		testkit.Equal(t, "sessions", r.Memory.Calls(mem.OpenSession), 1)
 	})
 }
 
 func TestASessionThatDiedInTheCacheIsNotLent(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		r.Use(testkit.Queue)
-		dead := r.Broker.Conns()[0].Sessions()[0]
+		dead := r.Memory.Conns()[0].Sessions()[0]
 		dead.Break()
 		s := r.Borrow()
 		if testkit.Underlying(t, s) == dead {
@@ -166,12 +166,12 @@ func TestASessionThatDiedInTheCacheIsNotLent(t *testing.T) {
 }
 
 func TestStatsCountEachEvictionOnce(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *testkit.Rig) {
 		held := r.Borrow()
 		r.Producer(held, "held")
 		r.Use("cached", "cached too")
 		testkit.OK(t, r.Send("x", pool.Durable))
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		synctest.Wait()
 		r.Return(held)
 		r.Use()

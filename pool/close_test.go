@@ -15,7 +15,7 @@ import (
 )
 
 func TestCloseWaitsForLoansAndTurnsNewCallersAway(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 4, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 4, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		ctx := t.Context()
 		held := []*pool.Session{r.Borrow(), r.Borrow(), r.Borrow(), r.Borrow()}
 		waiter := testkit.Go(borrowAndReturn(ctx, r.Factory))
@@ -32,15 +32,15 @@ func TestCloseWaitsForLoansAndTurnsNewCallersAway(t *testing.T) {
 			r.Return(s)
 		}
 		testkit.OK(t, errors.Join(<-first, <-second, r.Factory.Close(ctx)))
-		testkit.Equal(t, "messages", len(r.Broker.Received(testkit.Queue)), 4)
-		testkit.Equal(t, "connections", len(r.Broker.Conns()), 0)
+		testkit.Equal(t, "messages", len(r.Memory.Received(testkit.Queue)), 4)
+		testkit.Equal(t, "connections", len(r.Memory.Conns()), 0)
 		s := r.Factory.Stats()
 		testkit.Equal(t, "open", s.Connections.Open+s.Sessions.Open+s.Producers.Open+s.Loans+s.Waiting, 0)
 	})
 }
 
 func TestCloseCutsALoanThatIsNeverReturned(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		p := r.Producer(s, testkit.Queue)
 		patient := testkit.Go(func() error { return r.Factory.Close(t.Context()) })
@@ -49,15 +49,15 @@ func TestCloseCutsALoanThatIsNeverReturned(t *testing.T) {
 		testkit.Says(t, err, "1 sessions on loan")
 		testkit.Says(t, <-patient, "cut short")
 		testkit.OK(t, r.Factory.Close(t.Context()))
-		testkit.Equal(t, "connections", len(r.Broker.Conns()), 0)
+		testkit.Equal(t, "connections", len(r.Memory.Conns()), 0)
 		testkit.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, pool.ErrClosed)
 		r.Return(s)
 	})
 }
 
 func TestCloseEndsADialAndItsWaiters(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Connect, mem.Hang)
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Connect, mem.Hang)
 		waiter := testkit.Go(borrowAndReturn(t.Context(), r.Factory))
 		testkit.OK(t, r.Factory.Close(t.Context()))
 		testkit.Is(t, <-waiter, pool.ErrClosed)
@@ -66,19 +66,19 @@ func TestCloseEndsADialAndItsWaiters(t *testing.T) {
 }
 
 func TestCloseDrainsWhatIsInFlight(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Delay(time.Second))
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Delay(time.Second))
 		testkit.OK(t, r.Send("unflushed", pool.BestEffort))
 		send := testkit.Go(func() error { return r.Send("awaited", pool.Durable) })
 		testkit.OK(t, r.Factory.Close(t.Context()))
 		testkit.OK(t, <-send)
-		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"unflushed", "awaited"})
+		testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"unflushed", "awaited"})
 	})
 }
 
 func TestCloseReportsTheMessagesThatItAbandons(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Hang)
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Hang)
 		s := r.Borrow()
 		testkit.OK(t, r.Producer(s, testkit.Queue).Send(t.Context(), testkit.Message("x", pool.BestEffort)))
 		returned := testkit.Go(func() error { return s.Close(t.Context()) })
@@ -94,8 +94,8 @@ func TestCloseReportsTheMessagesThatItAbandons(t *testing.T) {
 }
 
 func TestReallyClosingASessionNeverClaimsWhatTheBrokerHasNotRead(t *testing.T) {
-	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.Connection}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Hang)
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.Connection}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Hang)
 		s := r.Borrow()
 		testkit.OK(t, r.Producer(s, testkit.Queue).Send(t.Context(), testkit.Message("x", pool.BestEffort)))
 		testkit.Failed(t, s.Close(t.Context()), pool.ErrOutcomeUnknown)
@@ -103,12 +103,12 @@ func TestReallyClosingASessionNeverClaimsWhatTheBrokerHasNotRead(t *testing.T) {
 }
 
 func TestCloseReportsOnlyTheFailuresThatNobodyFlushed(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		flushed, forgotten := errors.New("flushed"), errors.New("forgotten")
-		r.Broker.Set(mem.Deliver, mem.Fail(flushed))
+		r.Memory.Set(mem.Deliver, mem.Fail(flushed))
 		testkit.OK(t, r.Send("x", pool.BestEffort))
 		synctest.Wait()
-		r.Broker.Set(mem.Deliver, mem.Fail(forgotten))
+		r.Memory.Set(mem.Deliver, mem.Fail(forgotten))
 		s := r.Borrow()
 		testkit.OK(t, r.Producer(s, testkit.Queue).Send(t.Context(), testkit.Message("x", pool.BestEffort)))
 		r.Return(s)
@@ -121,8 +121,8 @@ func TestCloseReportsOnlyTheFailuresThatNobodyFlushed(t *testing.T) {
 }
 
 func TestCloseReportsFailuresOfMoreLoansThanItCanQuote(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Fail(mem.ErrBroken))
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Fail(mem.ErrBroken))
 		var held []*pool.Session
 		for range 200 {
 			s := r.Borrow()
@@ -141,9 +141,9 @@ func TestCloseReportsFailuresOfMoreLoansThanItCanQuote(t *testing.T) {
 }
 
 func TestASilentBrokerHoldsUpNeitherSendNorClose(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	read := make(chan struct{})
-	r.Broker.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "SEND" {
 			close(read)
 		}
@@ -154,13 +154,13 @@ func TestASilentBrokerHoldsUpNeitherSendNorClose(t *testing.T) {
 	<-read
 	testkit.Is(t, r.Factory.Close(testkit.Within(t, 20*time.Millisecond)), context.DeadlineExceeded)
 	testkit.Failed(t, <-sent, pool.ErrOutcomeUnknown)
-	testkit.OK(t, r.Broker.Wait(t.Context(), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+	testkit.OK(t, r.Embedded.Wait(t.Context(), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 }
 
 func TestCloseShutsTheSocketOfABrokerThatIgnoresDisconnect(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	r.Use(testkit.Queue)
-	r.Broker.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action { return testbroker.Action{Drop: true} })
+	r.Embedded.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action { return testbroker.Action{Drop: true} })
 	_ = r.Factory.Close(testkit.Within(t, 20*time.Millisecond)) // nil if the driver gives up first
-	testkit.OK(t, r.Broker.Wait(t.Context(), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+	testkit.OK(t, r.Embedded.Wait(t.Context(), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 }

@@ -21,94 +21,94 @@ func TestRealConsumer(t *testing.T) { pulling.RunReal(t) }
 
 var pulling = testkit.Table{
 	"Close hands back what is unsettled": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a", "b", "c")
+		r.Put(r.Queue, "a", "b", "c")
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 		a, b := r.Receive(c), r.Receive(c)
-		r.Must(b.Ack(r.Ctx))
-		r.Fails(b.Ack(r.Ctx), pool.ErrInvalid)
-		r.Fails(b.Requeue(r.Ctx), pool.ErrInvalid)
-		r.Fails(b.Reject(r.Ctx, nil), pool.ErrInvalid)
-		r.Must(c.Close(r.Ctx))
-		r.Must(c.Close(r.Ctx))
-		r.Fails(a.Ack(r.Ctx), pool.ErrClosed)
+		testkit.OK(r, b.Ack(r.Ctx))
+		testkit.Is(r, b.Ack(r.Ctx), pool.ErrInvalid)
+		testkit.Is(r, b.Requeue(r.Ctx), pool.ErrInvalid)
+		testkit.Is(r, b.Reject(r.Ctx, nil), pool.ErrInvalid)
+		testkit.OK(r, c.Close(r.Ctx))
+		testkit.OK(r, c.Close(r.Ctx))
+		testkit.Is(r, a.Ack(r.Ctx), pool.ErrClosed)
 		_, err := c.Receive(r.Ctx)
-		r.Fails(err, pool.ErrClosed)
+		testkit.Is(r, err, pool.ErrClosed)
 		r.Holds(r.Queue, "a", "c")
 	},
 
 	"Requeue delivers again": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1})
 		for i := range 3 {
 			d := r.Receive(c)
-			testkit.Expect(r, "delivery", fmt.Sprintf("%s %v", d.Body, d.Redelivered), fmt.Sprintf("a %v", i > 0))
-			r.Must(d.Requeue(r.Ctx))
+			testkit.Equal(r, "delivery", fmt.Sprintf("%s %v", d.Body, d.Redelivered), fmt.Sprintf("a %v", i > 0))
+			testkit.OK(r, d.Requeue(r.Ctx))
 		}
-		r.Must(r.Receive(c).Ack(r.Ctx))
-		r.Must(c.Close(r.Ctx))
+		testkit.OK(r, r.Receive(c).Ack(r.Ctx))
+		testkit.OK(r, c.Close(r.Ctx))
 		r.Holds(r.Queue)
 	},
 
 	"Reject moves to the dead-letter queue": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
-		r.Must(r.Receive(c).Reject(r.Ctx, errors.New("no stock")))
-		r.Must(c.Close(r.Ctx))
+		testkit.OK(r, r.Receive(c).Reject(r.Ctx, errors.New("no stock")))
+		testkit.OK(r, c.Close(r.Ctx))
 		d := r.Take(r.DeadLetters)
-		testkit.Expect(r, "body", string(d.Body), "a")
-		testkit.Expect(r, "header", d.Header, pool.Header{pool.DeadLetterReason: "no stock", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "1"})
+		testkit.Equal(r, "body", string(d.Body), "a")
+		testkit.Equal(r, "header", d.Header, pool.Header{pool.DeadLetterReason: "no stock", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: "1"})
 		r.Holds(r.Queue)
 	},
 
 	"Prefetch leaves the rest to other consumers": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a", "b", "c")
+		r.Put(r.Queue, "a", "b", "c")
 		r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue, Prefetch: 1}))
 		r.Holds(r.Queue, "b", "c")
 	},
 
 	"a lost connection ends old deliveries and brings them again": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
-		r.Must(err)
+		testkit.OK(r, err)
 		old := r.Receive(c)
 		tap.Cut()
 		again := r.Receive(c)
 		if old.Ack(r.Ctx) == nil || old.Requeue(r.Ctx) == nil || old.Reject(r.Ctx, nil) == nil {
 			r.Error("a delivery was settled after its connection was lost")
 		}
-		r.Must(again.Ack(r.Ctx))
-		r.Must(c.Close(r.Ctx))
+		testkit.OK(r, again.Ack(r.Ctx))
+		testkit.OK(r, c.Close(r.Ctx))
 		r.Holds(r.Queue)
 		r.Holds(r.DeadLetters)
 	},
 
 	"a transaction acknowledges and sends together, or is refused": func(r *testkit.Rig) {
-		r.Send(r.Queue, "a", "b")
+		r.Put(r.Queue, "a", "b")
 		c, out := r.Pull(pool.ConsumerConfig{Destination: r.Queue}), r.NewQueue()
 		if !r.HasTransactions() {
 			_, err := c.Begin(r.Ctx)
-			r.Fails(err, pool.ErrUnsupported)
+			testkit.Is(r, err, pool.ErrUnsupported)
 			return
 		}
 		for _, commit := range []bool{false, true} {
 			tx, err := c.Begin(r.Ctx)
-			r.Must(err)
+			testkit.OK(r, err)
 			for _, want := range []string{"a", "b"} {
 				d := r.Receive(c)
-				testkit.Expect(r, "body", string(d.Body), want)
-				r.Must(tx.Send(r.Ctx, out, pool.Message{Body: fmt.Appendf(nil, "%s %v", d.Body, commit)}))
-				r.Must(tx.Ack(r.Ctx, d))
-				r.Fails(d.Ack(r.Ctx), pool.ErrInvalid)
+				testkit.Equal(r, "body", string(d.Body), want)
+				testkit.OK(r, tx.Send(r.Ctx, out, pool.Message{Body: fmt.Appendf(nil, "%s %v", d.Body, commit)}))
+				testkit.OK(r, tx.Ack(r.Ctx, d))
+				testkit.Is(r, d.Ack(r.Ctx), pool.ErrInvalid)
 			}
 			if commit {
-				r.Must(tx.Commit(r.Ctx))
+				testkit.OK(r, tx.Commit(r.Ctx))
 			}
-			r.Must(tx.Rollback(r.Ctx))
-			r.Fails(tx.Commit(r.Ctx), pool.ErrNotSent, pool.ErrClosed)
-			r.Fails(tx.Send(r.Ctx, out, pool.Message{}), pool.ErrNotSent, pool.ErrClosed)
+			testkit.OK(r, tx.Rollback(r.Ctx))
+			testkit.Is(r, tx.Commit(r.Ctx), pool.ErrNotSent, pool.ErrClosed)
+			testkit.Is(r, tx.Send(r.Ctx, out, pool.Message{}), pool.ErrNotSent, pool.ErrClosed)
 		}
-		r.Must(c.Close(r.Ctx))
+		testkit.OK(r, c.Close(r.Ctx))
 		r.Holds(out, "a true", "b true")
 		r.Holds(r.Queue)
 	},
@@ -120,38 +120,38 @@ var pulling = testkit.Table{
 		}
 		subscribe := func(name string) *pool.Consumer {
 			c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Topic, DurableName: name})
-			r.Must(err)
+			testkit.OK(r, err)
 			return c
 		}
 		name := realbroker.Name(r)
-		r.Must(subscribe(name).Close(r.Ctx))
-		r.Send(r.Topic, testkit.Numbers(300)...)
-		r.Must(subscribe(name).Unsubscribe(r.Ctx))
+		testkit.OK(r, subscribe(name).Close(r.Ctx))
+		r.Put(r.Topic, testkit.Numbers(300)...)
+		testkit.OK(r, subscribe(name).Unsubscribe(r.Ctx))
 		c := subscribe(name)
-		r.Send(r.Topic, "new")
-		testkit.Expect(r, "body", string(r.Receive(c).Body), "new")
-		r.Must(c.Unsubscribe(r.Ctx))
+		r.Put(r.Topic, "new")
+		testkit.Equal(r, "body", string(r.Receive(c).Body), "new")
+		testkit.OK(r, c.Unsubscribe(r.Ctx))
 	},
 
 	"messages above the limit give errors and then close the consumer": func(r *testkit.Rig) {
 		big := strings.Repeat("x", 100)
-		r.Send(r.Queue, big, "small", big, big, big, "last")
+		r.Put(r.Queue, big, "small", big, big, big, "last")
 		f := r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 50})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, Prefetch: 4})
-		r.Must(err)
+		testkit.OK(r, err)
 		_, err = c.Receive(r.Ctx)
-		r.Fails(err, pool.ErrTooLarge)
-		r.Must(r.Receive(c).Ack(r.Ctx))
+		testkit.Is(r, err, pool.ErrTooLarge)
+		testkit.OK(r, r.Receive(c).Ack(r.Ctx))
 		for !errors.Is(err, pool.ErrClosed) {
 			_, err = c.Receive(r.Ctx)
-			r.Fails(err, pool.ErrTooLarge)
+			testkit.Is(r, err, pool.ErrTooLarge)
 		}
 		r.Holds(r.Queue, big, big, big, big, "last")
 	},
 }
 
 func pullRig(t *testing.T, command string, action testbroker.Action) *testkit.Rig {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == command {
 			return action
@@ -163,7 +163,7 @@ func pullRig(t *testing.T, command string, action testbroker.Action) *testkit.Ri
 
 func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 	const n = 300
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	ctx, stop := context.WithCancel(r.Ctx)
 	var receivers sync.WaitGroup
@@ -182,40 +182,40 @@ func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 		})
 	}
 	for _, body := range testkit.Numbers(n) {
-		r.Must(r.Embedded.Put(r.Queue, []byte(body)))
-		testkit.Expect(r, "body", testkit.Next(r, got), body)
+		testkit.OK(r, r.Embedded.Put(r.Queue, []byte(body)))
+		testkit.Equal(r, "body", testkit.Next(r, got), body)
 	}
 }
 
 func TestDeliveryStaysUnsettledWhenRejectFails(t *testing.T) {
 	r := pullRig(t, "SEND", testbroker.Action{Refuse: "disk full"})
-	r.Must(r.Embedded.Put(r.Queue, []byte("a")))
+	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("a")))
 	d := r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue}))
-	r.Fails(d.Reject(r.Ctx, nil), pool.ErrRejected)
-	testkit.Expect(r, "depth", r.Embedded.Depth(r.Queue), 1)
+	testkit.Is(r, d.Reject(r.Ctx, nil), pool.ErrRejected)
+	testkit.Equal(r, "depth", r.Embedded.Depth(r.Queue), 1)
 	r.Embedded.SetInterceptor(nil)
-	r.Must(d.Reject(r.Ctx, nil))
+	testkit.OK(r, d.Reject(r.Ctx, nil))
 	r.Holds(r.DeadLetters, "a")
 }
 
 func TestFailedCommitBringsItsDeliveriesAgain(t *testing.T) {
 	r := pullRig(t, "COMMIT", testbroker.Action{Refuse: "no", StayOpen: true})
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	old := r.Receive(c)
 	tx, err := c.Begin(r.Ctx)
-	r.Must(err)
-	r.Must(tx.Ack(r.Ctx, old))
-	r.Fails(tx.Commit(r.Ctx), pool.ErrRejected)
+	testkit.OK(r, err)
+	testkit.OK(r, tx.Ack(r.Ctx, old))
+	testkit.Is(r, tx.Commit(r.Ctx), pool.ErrRejected)
 
 	tx, err = c.Begin(r.Ctx)
-	r.Must(err)
-	r.Fails(tx.Ack(r.Ctx, old), pool.ErrInvalid)
-	r.Must(tx.Ack(r.Ctx, r.Receive(c)))
+	testkit.OK(r, err)
+	testkit.Is(r, tx.Ack(r.Ctx, old), pool.ErrInvalid)
+	testkit.OK(r, tx.Ack(r.Ctx, r.Receive(c)))
 	ended, cancel := context.WithCancel(r.Ctx)
 	cancel()
 	_ = tx.Rollback(ended) // as a deferred one would be
-	testkit.Expect(r, "body", string(r.Receive(c).Body), "a")
+	testkit.Equal(r, "body", string(r.Receive(c).Body), "a")
 }
 
 func TestEachCloseOfAConsumerEndsWithItsOwnContext(t *testing.T) {
@@ -223,29 +223,29 @@ func TestEachCloseOfAConsumerEndsWithItsOwnContext(t *testing.T) {
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	first := make(chan error, 1)
 	go func() { first <- c.Close(r.Ctx) }()
-	r.Until("the first is waiting", func() bool { return r.Embedded.Stats().Frames["UNSUBSCRIBE"] == 1 })
+	testkit.Until(r, "the first is waiting", func() bool { return r.Embedded.Stats().Frames["UNSUBSCRIBE"] == 1 })
 	brief, cancel := context.WithTimeout(r.Ctx, time.Millisecond)
 	defer cancel()
-	r.Must(c.Close(brief))
-	r.Fails(testkit.Next(r, first), context.Canceled)
-	r.Must(r.Ctx.Err())
+	testkit.OK(r, c.Close(brief))
+	testkit.Is(r, testkit.Next(r, first), context.Canceled)
+	testkit.OK(r, r.Ctx.Err())
 }
 
 func TestFactoryCloseClosesItsConsumers(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
-	r.Send(r.Queue, "a", "b")
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.Put(r.Queue, "a", "b")
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
-	r.Must(r.Receive(c).Ack(r.Ctx))
+	testkit.OK(r, r.Receive(c).Ack(r.Ctx))
 	r.Receive(c)
 	waiting := make(chan error, 1)
 	go func() {
 		_, err := c.Receive(r.Ctx)
 		waiting <- err
 	}()
-	r.Must(r.Factory.Close(r.Ctx))
+	testkit.OK(r, r.Factory.Close(r.Ctx))
 	got := r.Embedded.Destination(r.Queue)
-	testkit.Expect(r, "depth and unacknowledged", [2]int{got.Depth, got.Unacked}, [2]int{1, 0})
-	r.Fails(testkit.Next(r, waiting), pool.ErrClosed)
+	testkit.Equal(r, "depth and unacknowledged", [2]int{got.Depth, got.Unacked}, [2]int{1, 0})
+	testkit.Is(r, testkit.Next(r, waiting), pool.ErrClosed)
 	_, err := r.Factory.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
-	r.Fails(err, pool.ErrClosed)
+	testkit.Is(r, err, pool.ErrClosed)
 }

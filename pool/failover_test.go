@@ -16,15 +16,15 @@ import (
 )
 
 func TestAReplacementIsUpBeforeAnOldConnectionLeaves(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Rig) {
 		testkit.OK(t, r.Send("x", pool.Durable))
-		r.Broker.Set(mem.Connect, mem.Delay(10*time.Second))
+		r.Memory.Set(mem.Connect, mem.Delay(10*time.Second))
 		for range 300 {
 			testkit.OK(t, r.Template.Send(testkit.Within(t, time.Millisecond), testkit.Queue, pool.Message{}))
 			testkit.OK(t, borrowAndReturn(testkit.Within(t, time.Millisecond), r.Factory)())
 			testkit.Pass(time.Second)
 		}
-		if conns := r.Broker.Conns(); len(conns) != 1 || conns[0].ID < 4 {
+		if conns := r.Memory.Conns(); len(conns) != 1 || conns[0].ID < 4 {
 			t.Fatalf("%d connections, the oldest from dial %d", len(conns), conns[0].ID)
 		}
 	})
@@ -33,9 +33,9 @@ func TestAReplacementIsUpBeforeAnOldConnectionLeaves(t *testing.T) {
 func TestARotatedPasswordIsTriedOnceWhileThePoolHasAConnection(t *testing.T) {
 	for name, cfg := range map[string]pool.Config{"to grow": {}, "for MaxLifetime": {MaxLifetime: 10 * time.Second}} {
 		t.Run(name, func(t *testing.T) {
-			testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Rig) {
 				testkit.OK(t, r.Send("x", pool.Durable))
-				r.Broker.Set(mem.Connect, mem.Fail(pool.ErrLoginRefused))
+				r.Memory.Set(mem.Connect, mem.Fail(pool.ErrLoginRefused))
 				work := func(d time.Duration) {
 					for start, n := time.Now(), 0; time.Since(start) < d; n++ {
 						testkit.OK(t, r.Template.Send(t.Context(), strconv.Itoa(n%16), pool.Message{}))
@@ -46,9 +46,9 @@ func TestARotatedPasswordIsTriedOnceWhileThePoolHasAConnection(t *testing.T) {
 				work(2 * time.Minute)
 				testkit.Equal(t, "refused logins", r.Factory.Stats().DialFailures, 1)
 
-				r.Broker.Set(mem.Connect, nil)
+				r.Memory.Set(mem.Connect, nil)
 				work(5 * time.Minute)
-				if conns := r.Broker.Conns(); conns[len(conns)-1].ID < 3 {
+				if conns := r.Memory.Conns(); conns[len(conns)-1].ID < 3 {
 					t.Fatal("the pool never tried the login again")
 				}
 			})
@@ -57,34 +57,34 @@ func TestARotatedPasswordIsTriedOnceWhileThePoolHasAConnection(t *testing.T) {
 }
 
 func TestAcquireTimeoutBoundsTheOpeningOfASession(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{AcquireTimeout: time.Second}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.OpenSession, mem.Hang)
+	testkit.InMemoryAtEveryLevel(t, pool.Config{AcquireTimeout: time.Second}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.OpenSession, mem.Hang)
 		start := time.Now()
 		_, err := r.Factory.Session(testkit.Within(t, time.Hour))
 		testkit.Says(t, err, "open session", "AcquireTimeout")
 		testkit.Equal(t, "wait", time.Since(start), time.Second)
-		r.Broker.Set(mem.OpenSession, nil)
+		r.Memory.Set(mem.OpenSession, nil)
 		r.Use(testkit.Queue)
 	})
 }
 
 func TestTheConnectorLearnsWhichConnectionWentSilent(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		r.Use(testkit.Queue)
-		silent := r.Broker.Conns()[0]
+		silent := r.Memory.Conns()[0]
 		testkit.Pass(time.Minute)
-		r.Broker.Set(mem.Ping, mem.Hook(mem.Hang).On(1))
+		r.Memory.Set(mem.Ping, mem.Hook(mem.Hang).On(1))
 		r.Use(testkit.Queue)
 		testkit.Pass(time.Second)
-		testkit.Equal(t, "Silent", r.Broker.Conns()[0].Options.Silent == driver.Conn(silent), true)
+		testkit.Equal(t, "Silent", r.Memory.Conns()[0].Options.Silent == driver.Conn(silent), true)
 	})
 }
 
 func TestABlockedBrokerIsNamedSteadily(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		cleared := make(chan struct{})
-		r.Broker.Set(mem.Ping, mem.BehindMessages)
-		r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+		r.Memory.Set(mem.Ping, mem.BehindMessages)
+		r.Memory.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
 			c.SetBlocked(fmt.Errorf("%w: low on memory", pool.ErrBlocked))
 			defer c.SetBlocked(nil)
 			return mem.Until(cleared)(ctx, c)
@@ -112,7 +112,7 @@ func TestABlockedBrokerIsNamedSteadily(t *testing.T) {
 }
 
 func TestAFrozenBrokerIsNotDialledFirstOnceAPingHasFailed(t *testing.T) {
-	frozen, standby := testkit.OnWire(t, pool.Config{}, testbroker.Config{}).Broker, testkit.OnWire(t, pool.Config{}, testbroker.Config{}).Broker
+	frozen, standby := testkit.Embedded(t, pool.Config{}, testbroker.Config{}).Embedded, testkit.Embedded(t, pool.Config{}, testbroker.Config{}).Embedded
 	connector, err := stompdriver.New(frozen.Addr()+","+standby.Addr(), stompdriver.Config{})
 	testkit.OK(t, err)
 	f, err := pool.New(connector, pool.Config{PingTimeout: 10 * time.Millisecond})
@@ -130,7 +130,7 @@ func TestAFrozenBrokerIsNotDialledFirstOnceAPingHasFailed(t *testing.T) {
 func TestOneUnansweredPingHasAllSilentConnectionsChecked(t *testing.T) {
 	for name, op := range map[string]mem.Op{"a confirmation": mem.Deliver, "a producer": mem.OpenProducer} {
 		t.Run("waiting for "+name, func(t *testing.T) {
-			testkit.InMemory(t, pool.Config{MinConnections: 3}, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemory(t, pool.Config{MinConnections: 3}, func(t *testing.T, r *testkit.Rig) {
 				testkit.OK(t, r.Factory.Ping(t.Context()))
 				testkit.Pass(time.Second)
 				frozen := func(ctx context.Context, c *mem.Conn) error {
@@ -139,8 +139,8 @@ func TestOneUnansweredPingHasAllSilentConnectionsChecked(t *testing.T) {
 					}
 					return mem.Hang(ctx, c)
 				}
-				r.Broker.Set(op, frozen)
-				r.Broker.Set(mem.Ping, frozen)
+				r.Memory.Set(op, frozen)
+				r.Memory.Set(mem.Ping, frozen)
 				testkit.Is(t, r.Template.Send(testkit.Within(t, 100*time.Millisecond), testkit.Queue, pool.Message{}), context.DeadlineExceeded)
 				testkit.OK(t, r.Template.Send(testkit.Within(t, 2200*time.Millisecond), testkit.Queue, pool.Message{}))
 			})

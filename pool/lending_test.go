@@ -34,7 +34,7 @@ func borrowAndReturn(ctx context.Context, f *pool.Factory) func() error {
 }
 
 func TestWaitersAreServedInTurn(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		held := r.Borrow()
 		var order []int
 		var last <-chan error
@@ -60,7 +60,7 @@ func TestWaitersAreServedInTurn(t *testing.T) {
 }
 
 func TestAFullPoolSaysWhatToRaise(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 2}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 2}, func(t *testing.T, r *testkit.Rig) {
 		a, b := r.Borrow(), r.Borrow()
 		start := time.Now()
 		_, err := r.Factory.Session(t.Context())
@@ -79,7 +79,7 @@ func TestAFullPoolSaysWhatToRaise(t *testing.T) {
 func TestAWaiterWhoCancelsCostsNoCapacity(t *testing.T) {
 	cfg := singleSession
 	cfg.AcquireTimeout = -1
-	testkit.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *testkit.Rig) {
 		held := r.Borrow()
 		ctx, cancel := context.WithCancel(t.Context())
 		quitter := testkit.Go(borrowAndReturn(ctx, r.Factory))
@@ -95,20 +95,20 @@ func TestAWaiterWhoCancelsCostsNoCapacity(t *testing.T) {
 }
 
 func TestPingNeedsNoSession(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		held := r.Borrow()
 		for range 3 {
 			testkit.OK(t, r.Factory.Ping(t.Context()))
 		}
-		testkit.Equal(t, "pings", r.Broker.Calls(mem.Ping), 3)
+		testkit.Equal(t, "pings", r.Memory.Calls(mem.Ping), 3)
 		r.Return(held)
 	})
 }
 
 func TestCallersUseTheConnectionThatIsUpWhileThePoolGrows(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		r.Use()
-		r.Broker.Set(mem.Connect, mem.Delay(time.Second))
+		r.Memory.Set(mem.Connect, mem.Delay(time.Second))
 		start := time.Now()
 		var held []*pool.Session
 		for range 8 {
@@ -125,8 +125,8 @@ func TestCallersUseTheConnectionThatIsUpWhileThePoolGrows(t *testing.T) {
 				held[i] = r.Borrow()
 			}
 		}
-		testkit.Equal(t, "connections", len(r.Broker.Conns()), 4)
-		for _, c := range r.Broker.Conns() {
+		testkit.Equal(t, "connections", len(r.Memory.Conns()), 4)
+		for _, c := range r.Memory.Conns() {
 			testkit.Equal(t, "sessions on a connection", len(c.Sessions()), 2)
 		}
 	})
@@ -135,9 +135,9 @@ func TestCallersUseTheConnectionThatIsUpWhileThePoolGrows(t *testing.T) {
 func TestAReturnedSessionServesACallerWhoWaitsForADial(t *testing.T) {
 	for name, second := range map[string]mem.Hook{"slow": mem.Hang, "refused": mem.Fail(mem.ErrBroken)} {
 		t.Run(name, func(t *testing.T) {
-			testkit.InMemory(t, pool.Config{MaxConnections: 2, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemory(t, pool.Config{MaxConnections: 2, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 				held := r.Borrow()
-				r.Broker.Set(mem.Connect, second)
+				r.Memory.Set(mem.Connect, second)
 				waiter := testkit.Go(borrowAndReturn(t.Context(), r.Factory))
 				r.Return(held)
 				testkit.OK(t, <-waiter)
@@ -148,14 +148,14 @@ func TestAReturnedSessionServesACallerWhoWaitsForADial(t *testing.T) {
 				testkit.Is(t, <-waiter, context.DeadlineExceeded)
 				r.Return(held)
 				r.Use(testkit.Queue)
-				testkit.Equal(t, "sessions opened", r.Broker.Calls(mem.OpenSession), 1)
+				testkit.Equal(t, "sessions opened", r.Memory.Calls(mem.OpenSession), 1)
 			})
 		})
 	}
 }
 
 func TestAHandleIsGoodForOneLoan(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		ctx := t.Context()
 		old := r.Borrow()
 		p := r.Producer(old, testkit.Queue)
@@ -177,18 +177,18 @@ func TestAHandleIsGoodForOneLoan(t *testing.T) {
 }
 
 func TestALoanEndsEvenIfItsContextHas(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		r.Producer(s, testkit.Queue)
 		testkit.OK(t, s.Begin(t.Context()))
 		_ = s.Close(testkit.Cancelled())
 		r.Use(testkit.Queue)
-		testkit.Equal(t, "rollbacks", r.Broker.Calls(mem.Rollback), 1)
+		testkit.Equal(t, "rollbacks", r.Memory.Calls(mem.Rollback), 1)
 	})
 }
 
 func TestAPanicInACallbackLeavesTheLoanReturnable(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		func() {
 			defer func() { testkit.Equal[any](t, "panic", recover(), "boom") }()
 			s := r.Borrow()
@@ -202,8 +202,8 @@ func TestAPanicInACallbackLeavesTheLoanReturnable(t *testing.T) {
 func TestAPanicInTheDriverCostsNeitherTheProcessNorCapacity(t *testing.T) {
 	for _, op := range []mem.Op{mem.Connect, mem.OpenSession, mem.OpenProducer, mem.Rollback, mem.CloseProducer, mem.CloseSession, mem.CloseConn} {
 		t.Run(string(op), func(t *testing.T) {
-			testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
-				r.Broker.Set(op, func(context.Context, *mem.Conn) error { panic("boom") })
+			testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
+				r.Memory.Set(op, func(context.Context, *mem.Conn) error { panic("boom") })
 				s, err := r.Factory.Session(t.Context())
 				if err == nil {
 					_, err = s.Producer(t.Context(), testkit.Queue)
@@ -213,7 +213,7 @@ func TestAPanicInTheDriverCostsNeitherTheProcessNorCapacity(t *testing.T) {
 				if op == mem.Connect || op == mem.OpenSession || op == mem.OpenProducer {
 					testkit.Says(t, err, "panicked: boom")
 				}
-				r.Broker.Set(op, nil)
+				r.Memory.Set(op, nil)
 				r.Use(testkit.Queue)
 				testkit.OK(t, r.Factory.Close(t.Context()))
 			})
@@ -222,10 +222,10 @@ func TestAPanicInTheDriverCostsNeitherTheProcessNorCapacity(t *testing.T) {
 }
 
 func TestALateConfirmationReachesOnlyItsOwnSender(t *testing.T) {
-	testkit.InMemory(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		refusal := errors.New("too late")
-		r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
-			r.Broker.Set(mem.Deliver, nil)
+		r.Memory.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+			r.Memory.Set(mem.Deliver, nil)
 			return errors.Join(mem.Delay(time.Minute)(ctx, c), refusal)
 		})
 		s := r.Borrow()
@@ -233,13 +233,13 @@ func TestALateConfirmationReachesOnlyItsOwnSender(t *testing.T) {
 		testkit.Failed(t, p.Send(testkit.Within(t, time.Second), pool.Message{}), pool.ErrOutcomeUnknown, context.DeadlineExceeded)
 		testkit.OK(t, p.Send(t.Context(), testkit.Message("second", pool.Durable)))
 		r.Return(s)
-		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"second"})
+		testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"second"})
 	})
 }
 
 func TestClosingALoanWaitsForItsSendInFlight(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Delay(time.Second))
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Delay(time.Second))
 		s := r.Borrow()
 		p := r.Producer(s, testkit.Queue)
 		send := testkit.Go(func() error { return p.Send(t.Context(), pool.Message{}) })
@@ -252,9 +252,9 @@ func TestClosingALoanWaitsForItsSendInFlight(t *testing.T) {
 }
 
 func TestFlushReportsOnlyItsOwnLoansLosses(t *testing.T) {
-	testkit.InMemory(t, singleSession, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, singleSession, func(t *testing.T, r *testkit.Rig) {
 		refusal := errors.New("queue full")
-		r.Broker.Set(mem.Deliver, mem.Fail(refusal))
+		r.Memory.Set(mem.Deliver, mem.Fail(refusal))
 		s := r.Borrow()
 		p := r.Producer(s, testkit.Queue)
 		testkit.OK(t, p.Send(t.Context(), testkit.Message("x", pool.BestEffort)))
@@ -272,8 +272,8 @@ func TestFlushReportsOnlyItsOwnLoansLosses(t *testing.T) {
 
 func TestReallyClosingASessionReportsARefusal(t *testing.T) {
 	for _, level := range []cachelevel.Level{cachelevel.None, cachelevel.Connection} {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{SurviveErrors: true})
-		r.Broker.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{SurviveErrors: true})
+		r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == "SEND" {
 				return testbroker.Action{Refuse: "queue full", StayOpen: true}
 			}
@@ -290,7 +290,7 @@ func TestReallyClosingASessionReportsARefusal(t *testing.T) {
 
 func TestALoansMessagesArriveInOrder(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level, MaxProducersPerSession: 1}, testbroker.Config{})
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level, MaxProducersPerSession: 1}, testbroker.Config{})
 		s := r.Borrow()
 		var want []string
 		for i := range 200 {
@@ -300,38 +300,38 @@ func TestALoansMessagesArriveInOrder(t *testing.T) {
 			}
 		}
 		testkit.OK(t, s.Flush(t.Context()))
-		testkit.Equal(t, "a", testkit.Bodies(r.Broker, "/queue/a"), want)
-		testkit.Equal(t, "b", testkit.Bodies(r.Broker, "/queue/b"), want)
+		testkit.Equal(t, "a", testkit.Bodies(r.Embedded, "/queue/a"), want)
+		testkit.Equal(t, "b", testkit.Bodies(r.Embedded, "/queue/b"), want)
 		r.Return(s)
 	})
 }
 
 func TestAProducerStreamsABody(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	s := r.Borrow()
 	body := strings.Repeat("0123456789", 30_000)
 	testkit.OK(t, r.Producer(s, testkit.Queue).SendStream(t.Context(), pool.Message{}, strings.NewReader(body), int64(len(body))))
 	r.Return(s)
-	if got := testkit.Bodies(r.Broker, testkit.Queue); len(got) != 1 || got[0] != body {
+	if got := testkit.Bodies(r.Embedded, testkit.Queue); len(got) != 1 || got[0] != body {
 		t.Fatal("the body did not arrive intact")
 	}
 }
 
 func TestTheNextBorrowerInheritsNoProperties(t *testing.T) {
-	r := testkit.OnWire(t, singleSession, testbroker.Config{Server: "ActiveMQ-Artemis/2.44.0"})
+	r := testkit.Embedded(t, singleSession, testbroker.Config{Server: "ActiveMQ-Artemis/2.44.0"})
 	r.Use(testkit.Queue)
 	s := r.Borrow()
 	testkit.OK(t, r.Producer(s, testkit.Queue).Send(t.Context(), pool.Message{Priority: new(9), TTL: time.Hour, Delay: time.Hour, Header: pool.Header{"k": 1}}))
 	r.Return(s)
 	r.Use(testkit.Queue)
 
-	got := r.Broker.Messages(testkit.Queue)
+	got := r.Embedded.Messages(testkit.Queue)
 	testkit.Equal(t, "priority", got[1].Header["priority"], "9")
 	testkit.Equal(t, "headers", slices.Sorted(maps.Keys(got[2].Header)), slices.Sorted(maps.Keys(got[0].Header)))
 }
 
 func TestALoanHeldTooLongIsLoggedWithItsBorrower(t *testing.T) {
-	testkit.InMemory(t, pool.Config{LeakThreshold: time.Minute}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{LeakThreshold: time.Minute}, func(t *testing.T, r *testkit.Rig) {
 		r.Use()
 		held := r.Borrow()
 		testkit.Pass(time.Minute - 1)

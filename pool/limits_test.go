@@ -33,12 +33,12 @@ func TestConfigBeyondALimitIsRefusedWithThatLimit(t *testing.T) {
 
 func TestTinyMaxReconnectDelayDoesNotRedialInASpin(t *testing.T) {
 	cfg := pool.Config{MaxReconnectDelay: 2000, AcquireTimeout: 100 * time.Millisecond}
-	testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(memdriver.Connect, memdriver.Fail(errors.New("down")))
+	testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(memdriver.Connect, memdriver.Fail(errors.New("down")))
 		if r.Factory.Ping(t.Context()) == nil {
 			t.Fatal("a broker that is down answered")
 		}
-		if dials := r.Broker.Calls(memdriver.Connect); dials > 200 {
+		if dials := r.Memory.Calls(memdriver.Connect); dials > 200 {
 			t.Errorf("%d dials in %v", dials, cfg.AcquireTimeout)
 		}
 	})

@@ -36,8 +36,8 @@ func failDials(b *mem.Broker, err error) (times func() []time.Time) {
 }
 
 func TestCallersShareOneJitteredReconnect(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		dials := failDials(r.Broker, mem.ErrBroken)
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		dials := failDials(r.Memory, mem.ErrBroken)
 		var callers []<-chan error
 		for range 300 {
 			callers = append(callers, testkit.Go(borrowAndReturn(t.Context(), r.Factory)))
@@ -46,7 +46,7 @@ func TestCallersShareOneJitteredReconnect(t *testing.T) {
 		testkit.Pass(20 * time.Second)
 
 		at, seen := dials(), make(map[time.Duration]bool)
-		if n := r.Broker.Calls(mem.Connect); n < 12 || n > 25 {
+		if n := r.Memory.Calls(mem.Connect); n < 12 || n > 25 {
 			t.Fatalf("%d dials in 20 s", n)
 		}
 		for i := 1; i < len(at); i++ {
@@ -57,9 +57,9 @@ func TestCallersShareOneJitteredReconnect(t *testing.T) {
 			seen[gap] = true
 		}
 		testkit.Equal(t, "distinct waits", len(seen) > 10, true)
-		testkit.Equal(t, "DialFailures", r.Factory.Stats().DialFailures, int64(r.Broker.Calls(mem.Connect)))
+		testkit.Equal(t, "DialFailures", r.Factory.Stats().DialFailures, int64(r.Memory.Calls(mem.Connect)))
 
-		r.Broker.Set(mem.Connect, nil)
+		r.Memory.Set(mem.Connect, nil)
 		for _, done := range callers {
 			testkit.OK(t, <-done)
 		}
@@ -68,9 +68,9 @@ func TestCallersShareOneJitteredReconnect(t *testing.T) {
 }
 
 func TestDialsThatFailTogetherAreOneStepOfTheBackOff(t *testing.T) {
-	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.None}, func(t *testing.T, r *testkit.Rig) {
 		fail := make(chan struct{})
-		r.Broker.Set(mem.Connect, func(context.Context, *mem.Conn) error {
+		r.Memory.Set(mem.Connect, func(context.Context, *mem.Conn) error {
 			<-fail
 			return mem.ErrBroken
 		})
@@ -78,7 +78,7 @@ func TestDialsThatFailTogetherAreOneStepOfTheBackOff(t *testing.T) {
 		for range 20 {
 			last = testkit.Go(borrowAndReturn(t.Context(), r.Factory))
 		}
-		r.Broker.Set(mem.Connect, nil)
+		r.Memory.Set(mem.Connect, nil)
 		start := time.Now()
 		close(fail)
 		testkit.OK(t, <-last)
@@ -89,11 +89,11 @@ func TestDialsThatFailTogetherAreOneStepOfTheBackOff(t *testing.T) {
 }
 
 func TestTheErrorOfAnOutageNamesItsLastCause(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
-		failDials(r.Broker, errors.New("an earlier cause"))
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
+		failDials(r.Memory, errors.New("an earlier cause"))
 		withSlot, without := testkit.Go(borrowAndReturn(t.Context(), r.Factory)), testkit.Go(borrowAndReturn(t.Context(), r.Factory))
 		ping := testkit.Go(func() error { return r.Factory.Ping(t.Context()) })
-		failDials(r.Broker, mem.ErrBroken)
+		failDials(r.Memory, mem.ErrBroken)
 		start := time.Now()
 		for _, err := range []error{<-withSlot, <-without, <-ping} {
 			testkit.Is(t, err, mem.ErrBroken)
@@ -102,22 +102,22 @@ func TestTheErrorOfAnOutageNamesItsLastCause(t *testing.T) {
 		testkit.Equal(t, "wait", time.Since(start), 30*time.Second)
 
 		testkit.Pass(time.Minute)
-		dials := r.Broker.Calls(mem.Connect)
+		dials := r.Memory.Calls(mem.Connect)
 		testkit.Pass(time.Hour)
-		testkit.Equal(t, "dials for nobody", r.Broker.Calls(mem.Connect), dials)
+		testkit.Equal(t, "dials for nobody", r.Memory.Calls(mem.Connect), dials)
 	})
 }
 
 func TestARefusedLoginFailsAtOnceAndIsNotRemembered(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		failDials(r.Broker, pool.ErrLoginRefused)
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		failDials(r.Memory, pool.ErrLoginRefused)
 		for range 20 {
 			_, err := r.Factory.Session(testkit.Within(t, 60*time.Millisecond))
 			testkit.Equal(t, "error", err, pool.ErrLoginRefused)
 		}
 		testkit.Failed(t, r.Send("x", pool.Durable), pool.ErrNotSent, pool.ErrLoginRefused)
 		testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 0)
-		r.Broker.Set(mem.Connect, nil)
+		r.Memory.Set(mem.Connect, nil)
 		s := r.Borrow()
 		testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 1)
 		r.Return(s)
@@ -125,50 +125,50 @@ func TestARefusedLoginFailsAtOnceAndIsNotRemembered(t *testing.T) {
 }
 
 func TestALoginThatTheBrokerLaterAdmitsWorks(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Logins: map[string]string{"app": "secret"}})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Logins: map[string]string{"app": "secret"}})
 	testkit.Is(t, r.Factory.Ping(t.Context()), pool.ErrLoginRefused)
 	testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 0)
-	r.Broker.SetLogins(nil)
+	r.Embedded.SetLogins(nil)
 	testkit.OK(t, r.Factory.Ping(t.Context()))
 	testkit.Equal(t, "connections", r.Factory.Stats().Connections.Open, 1)
 }
 
 func TestARefusedLoginIsNotRepeatedForMinConnections(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *testkit.Rig) {
 		r.Use()
-		failDials(r.Broker, pool.ErrLoginRefused)
-		r.Broker.BreakAll()
+		failDials(r.Memory, pool.ErrLoginRefused)
+		r.Memory.BreakAll()
 		testkit.Pass(time.Hour)
-		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 2)
+		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 2)
 	})
 }
 
 func TestADialOutlivesTheCallerWhoStartedIt(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Connect, mem.Delay(time.Second))
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Connect, mem.Delay(time.Second))
 		_, err := r.Factory.Session(testkit.Within(t, time.Millisecond))
 		testkit.Is(t, err, context.DeadlineExceeded)
 		r.Use(testkit.Queue)
-		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 1)
+		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 1)
 	})
 }
 
 func TestOpeningASessionEndsWithItsCallersContext(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.OpenSession, mem.Hang)
+	testkit.InMemoryAtEveryLevel(t, singleSession, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.OpenSession, mem.Hang)
 		_, err := r.Factory.Session(testkit.Within(t, time.Second))
 		testkit.Is(t, err, context.DeadlineExceeded)
-		r.Broker.Set(mem.OpenSession, nil)
+		r.Memory.Set(mem.OpenSession, nil)
 		r.Use(testkit.Queue)
 	})
 }
 
 func TestABrokenConnectionFailsItsLoanAndIsReplaced(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		p := r.Producer(s, testkit.Queue)
 		// Another message's refusal ended the connection; this one was never seen.
-		r.Broker.Conns()[0].Break(fault.Rejected(mem.ErrBroken))
+		r.Memory.Conns()[0].Break(fault.Rejected(mem.ErrBroken))
 		synctest.Wait()
 		testkit.Equal(t, "log lines", r.Logged("connection lost"), 1)
 		testkit.Failed(t, p.Send(t.Context(), pool.Message{}), pool.ErrNotSent, mem.ErrBroken)
@@ -178,43 +178,43 @@ func TestABrokenConnectionFailsItsLoanAndIsReplaced(t *testing.T) {
 }
 
 func TestIdleConnectionsThatWereKilledGiveWayToOneNew(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		r.Return(r.Borrow(), r.Borrow(), r.Borrow())
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		r.Use(testkit.Queue)
 		synctest.Wait()
-		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
-		testkit.Equal(t, "connections", len(r.Broker.Conns()), 1)
+		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 4)
+		testkit.Equal(t, "connections", len(r.Memory.Conns()), 1)
 	})
 }
 
 func TestAWarmCacheSurvivesARestartOfTheBroker(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
 		for range 3 {
 			r.Use(testkit.Queue)
 			testkit.OK(t, r.Send("x", pool.Durable))
-			testkit.OK(t, r.Broker.Restart())
+			testkit.OK(t, r.Embedded.Restart())
 			// A send that races the news of the loss may honestly be unknown.
 			testkit.OK(t, r.Factory.Ping(t.Context()))
-			for r.Factory.Stats().Connections.Open > int(r.Broker.Stats().ConnectionsOpen) {
+			for r.Factory.Stats().Connections.Open > int(r.Embedded.Stats().ConnectionsOpen) {
 				runtime.Gosched()
 			}
 		}
-		testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 6)
+		testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 6)
 	})
 }
 
 func TestABrokerThatDropsEveryConnectionCausesNoSpinAndNoFloodOfLogs(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MinConnections: 1}, func(t *testing.T, r *testkit.Rig) {
 		r.Use()
-		r.Broker.Set(mem.Connect, func(_ context.Context, c *mem.Conn) error {
+		r.Memory.Set(mem.Connect, func(_ context.Context, c *mem.Conn) error {
 			c.Break(mem.ErrBroken)
 			return nil
 		})
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		testkit.Is(t, r.Factory.Ping(testkit.Within(t, 10*time.Second)), context.DeadlineExceeded)
-		if n := r.Broker.Calls(mem.Connect); n > 2*int(10*time.Second/(50*time.Millisecond)) {
+		if n := r.Memory.Calls(mem.Connect); n > 2*int(10*time.Second/(50*time.Millisecond)) {
 			t.Fatalf("%d dials in 10 s", n)
 		}
 		testkit.Equal(t, "log lines", r.Logs.Len(), 1)

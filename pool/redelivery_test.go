@@ -23,9 +23,9 @@ func TestRealPullingFromAQuorumQueueLosesNothing(t *testing.T) {
 			for _, want := range all[:25] {
 				c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 				d := r.Receive(c)
-				testkit.Expect(r, "body", string(d.Body), want)
-				r.Must(d.Ack(r.Ctx))
-				r.Must(c.Close(r.Ctx))
+				testkit.Equal(r, "body", string(d.Body), want)
+				testkit.OK(r, d.Ack(r.Ctx))
+				testkit.OK(r, c.Close(r.Ctx))
 			}
 			r.Holds(r.Queue, all[25:]...)
 		},
@@ -35,8 +35,8 @@ func TestRealPullingFromAQuorumQueueLosesNothing(t *testing.T) {
 			r.Fill(r.Queue, "a", "b", "c")
 			for range 25 {
 				c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
-				r.Until("it holds a message", func() bool { return q.State().Messages < 3 })
-				r.Must(c.Close(r.Ctx))
+				testkit.Until(r, "it holds a message", func() bool { return q.State().Messages < 3 })
+				testkit.OK(r, c.Close(r.Ctx))
 			}
 			r.Holds(r.DeadLetters, "a")
 			r.Holds(r.Queue, "b", "c")
@@ -51,11 +51,11 @@ func TestRealArtemisCountsNoDeliveryThatNobodyReceived(t *testing.T) {
 		}
 		r.Fill(r.Queue, "a", "b")
 		for range 12 {
-			r.Must(r.Pull(pool.ConsumerConfig{Destination: r.Queue}).Close(r.Ctx))
+			testkit.OK(r, r.Pull(pool.ConsumerConfig{Destination: r.Queue}).Close(r.Ctx))
 		}
 		d := r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue}))
-		testkit.Expect(r, "body", string(d.Body), "a")
-		testkit.Expect(r, "DeliveryCount", d.DeliveryCount, 1)
+		testkit.Equal(r, "body", string(d.Body), "a")
+		testkit.Equal(r, "DeliveryCount", d.DeliveryCount, 1)
 	}}.RunEach(t, realbroker.Artemis)
 }
 
@@ -80,14 +80,14 @@ func requeue(r *testkit.Rig, c *pool.Consumer, n int, counted bool) {
 		if counted {
 			want = i
 		}
-		testkit.Expect(r, "DeliveryCount", d.DeliveryCount, want)
-		r.Must(d.Requeue(r.Ctx))
+		testkit.Equal(r, "DeliveryCount", d.DeliveryCount, want)
+		testkit.OK(r, d.Requeue(r.Ctx))
 	}
 }
 
 func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 	movedAfter := func(r *testkit.Rig, cfg pool.ConsumerConfig, deliveries int) {
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		cfg.Destination = r.Queue
 		c := r.Pull(cfg)
 		requeue(r, c, deliveries, true)
@@ -97,17 +97,17 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 			next <- d
 		}()
 		d := r.Take(r.DeadLetters)
-		testkit.Expect(r, "dead letter", string(d.Body), "a")
-		testkit.Expect(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), strconv.Itoa(deliveries))
-		testkit.Expect(r, "count that was sent on", d.Header.Get("x-delivery-count"), "")
+		testkit.Equal(r, "dead letter", string(d.Body), "a")
+		testkit.Equal(r, "attempts", d.Header.Get(pool.DeadLetterAttempts), strconv.Itoa(deliveries))
+		testkit.Equal(r, "count that was sent on", d.Header.Get("x-delivery-count"), "")
 		if reason := d.Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "MaxDeliveries") {
 			r.Errorf("moved for %q", reason)
 		}
-		r.Send(r.Queue, "b")
+		r.Put(r.Queue, "b")
 		b := testkit.Next(r, next)
-		testkit.Expect(r, "next", string(b.Body), "b")
-		r.Must(b.Ack(r.Ctx))
-		r.Must(c.Close(r.Ctx))
+		testkit.Equal(r, "next", string(b.Body), "b")
+		testkit.OK(r, b.Ack(r.Ctx))
+		testkit.OK(r, c.Close(r.Ctx))
 		r.Holds(r.Queue)
 	}
 	testkit.Table{
@@ -116,7 +116,7 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 				movedAfter(r, pool.ConsumerConfig{}, most)
 				return
 			}
-			r.Send(r.Queue, "a")
+			r.Put(r.Queue, "a")
 			requeue(r, r.Pull(pool.ConsumerConfig{Destination: r.Queue}), 30, false)
 		},
 
@@ -129,7 +129,7 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 
 		"is left to the broker if MaxDeliveries is negative": func(r *testkit.Rig) {
 			most := counting(r)
-			r.Send(r.Queue, "a")
+			r.Put(r.Queue, "a")
 			requeue(r, r.Pull(pool.ConsumerConfig{Destination: r.Queue, MaxDeliveries: -1}), most+2, most > 0)
 		},
 	}.RunEach(t)
@@ -137,14 +137,14 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 
 func TestRealClassicQueueKeepsNoCount(t *testing.T) {
 	testkit.Table{"whatever a sender's header says": func(r *testkit.Rig) {
-		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"x-delivery-count": 99}}))
+		testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"x-delivery-count": 99}}))
 		c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 		d := r.Receive(c)
-		testkit.Expect(r, "first count", d.DeliveryCount, 1)
-		r.Must(d.Ack(r.Ctx))
-		r.Send(r.Queue, "a")
-		r.Must(r.Receive(c).Requeue(r.Ctx))
-		testkit.Expect(r, "second count", r.Receive(c).DeliveryCount, 0)
+		testkit.Equal(r, "first count", d.DeliveryCount, 1)
+		testkit.OK(r, d.Ack(r.Ctx))
+		r.Put(r.Queue, "a")
+		testkit.OK(r, r.Receive(c).Requeue(r.Ctx))
+		testkit.Equal(r, "second count", r.Receive(c).DeliveryCount, 0)
 	}}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
@@ -163,14 +163,14 @@ func TestRealCallerCanPullManyBeforeItAcknowledges(t *testing.T) {
 			var held []*pool.Delivery
 			for _, want := range all[:batch] {
 				d := r.Receive(c)
-				testkit.Expect(r, "body", string(d.Body), want)
+				testkit.Equal(r, "body", string(d.Body), want)
 				held = append(held, d)
 			}
 			for _, d := range held {
-				r.Must(d.Ack(r.Ctx))
+				testkit.OK(r, d.Ack(r.Ctx))
 			}
 		}
-		r.Must(c.Close(r.Ctx))
+		testkit.OK(r, c.Close(r.Ctx))
 	}
 	emptied := func(r *testkit.Rig) { batches(r); r.Holds(r.Queue) }
 	testkit.Table{"from a queue": emptied}.RunEach(t)
@@ -188,9 +188,9 @@ var impatience = testkit.Table{
 	"Receive": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
-		r.Must(err)
+		testkit.OK(r, err)
 		end := tap.Outage()
-		r.Send(r.Queue, "a")
+		r.Put(r.Queue, "a")
 		pollThrough(r, tap, end, func(ctx context.Context) error {
 			_, err := c.Receive(ctx)
 			return err
@@ -198,7 +198,7 @@ var impatience = testkit.Table{
 	},
 
 	"Request": func(r *testkit.Rig) {
-		r.Send(r.Queue, "declares the queue")
+		r.Put(r.Queue, "declares the queue")
 		f, tap := r.Tapped(stompdriver.Config{})
 		template := r.NewTemplate(f)
 		pollThrough(r, tap, tap.Outage(), func(ctx context.Context) error {
@@ -218,11 +218,11 @@ func pollThrough(r *testkit.Rig, tap *testkit.Tap, endOutage func(), poll func(c
 		defer cancel()
 		return poll(ctx)
 	}
-	r.Until("it dials", func() bool { return briefly() != nil && tap.Stalled.Load() > 0 })
+	testkit.Until(r, "it dials", func() bool { return briefly() != nil && tap.Stalled.Load() > 0 })
 	for range 30 {
-		r.Fails(briefly(), context.DeadlineExceeded)
+		testkit.Is(r, briefly(), context.DeadlineExceeded)
 	}
-	testkit.Expect(r, "dials", tap.Stalled.Load(), 1)
+	testkit.Equal(r, "dials", tap.Stalled.Load(), 1)
 	endOutage()
-	r.Until("it succeeds", func() bool { return briefly() == nil })
+	testkit.Until(r, "it succeeds", func() bool { return briefly() == nil })
 }

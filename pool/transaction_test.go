@@ -17,9 +17,9 @@ import (
 func TestASessionsTransactionStoresAllOrNothing(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
 		ctx := t.Context()
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{})
 		var receipts atomic.Int64
-		r.Broker.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == "SEND" && f.Header.Get("receipt") != "" {
 				receipts.Add(1)
 			}
@@ -37,14 +37,14 @@ func TestASessionsTransactionStoresAllOrNothing(t *testing.T) {
 			testkit.OK(t, step.end(ctx))
 		}
 		testkit.Equal(t, "receipts asked for by sends", receipts.Load(), 0)
-		testkit.OK(t, r.Broker.Wait(ctx, func(s testbroker.Stats) bool { return s.Frames["ABORT"] == 2 && s.Transactions == 0 }))
+		testkit.OK(t, r.Embedded.Wait(ctx, func(s testbroker.Stats) bool { return s.Frames["ABORT"] == 2 && s.Transactions == 0 }))
 		r.Use(testkit.Queue)
-		testkit.Equal(t, "stored", testkit.Bodies(r.Broker, testkit.Queue), []string{"committed", "committed", "x"})
+		testkit.Equal(t, "stored", testkit.Bodies(r.Embedded, testkit.Queue), []string{"committed", "committed", "x"})
 	})
 }
 
 func TestTransactionCallsOutOfTurnAreInvalid(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		testkit.Failed(t, s.Commit(t.Context()), pool.ErrNotSent, pool.ErrInvalid)
 		testkit.Is(t, s.Rollback(t.Context()), pool.ErrInvalid)
@@ -57,7 +57,7 @@ func TestTransactionCallsOutOfTurnAreInvalid(t *testing.T) {
 }
 
 func TestASessionRefusesATransactionThatWouldNotBeAtomic(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Server: "RabbitMQ/3.10.8"})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Server: "RabbitMQ/3.10.8"})
 	s := r.Borrow()
 	testkit.Is(t, s.Begin(t.Context()), pool.ErrUnsupported)
 	r.Return(s)
@@ -70,15 +70,15 @@ func TestASessionWhoseTransactionEndedBadlyIsDestroyed(t *testing.T) {
 		"committed":   (*pool.Session).Commit,
 	} {
 		t.Run(name, func(t *testing.T) {
-			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-				r.Broker.Set(mem.Rollback, mem.Fail(mem.ErrBroken))
-				r.Broker.Set(mem.Commit, mem.Fail(mem.ErrBroken))
+			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+				r.Memory.Set(mem.Rollback, mem.Fail(mem.ErrBroken))
+				r.Memory.Set(mem.Commit, mem.Fail(mem.ErrBroken))
 				s := r.Borrow()
 				testkit.OK(t, s.Begin(t.Context()))
 				testkit.Is(t, end(s, t.Context()), mem.ErrBroken)
 				r.Return(s)
 				synctest.Wait()
-				testkit.Equal(t, "sessions at the broker", len(r.Broker.Conns()[0].Sessions()), 0)
+				testkit.Equal(t, "sessions at the broker", len(r.Memory.Conns()[0].Sessions()), 0)
 				testkit.Equal(t, "sessions pooled", r.Factory.Stats().Sessions.Open, 0)
 			})
 		})
@@ -86,13 +86,13 @@ func TestASessionWhoseTransactionEndedBadlyIsDestroyed(t *testing.T) {
 }
 
 func TestAFailedCommitHasOneClass(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Commit, mem.Hang)
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Commit, mem.Hang)
 		s := r.Borrow()
 		testkit.OK(t, s.Begin(t.Context()))
 		testkit.Failed(t, s.Commit(testkit.Within(t, time.Second)), pool.ErrOutcomeUnknown, context.DeadlineExceeded)
 		testkit.OK(t, s.Begin(t.Context()))
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		testkit.Failed(t, s.Commit(t.Context()), pool.ErrNotSent, mem.ErrBroken)
 		r.Return(s)
 	})

@@ -11,19 +11,19 @@ import (
 )
 
 func TestADriverIsGivenNothingThatItMayIgnore(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	c, err := stompdriver.New(r.URL, stompdriver.Config{})
-	r.Must(err)
+	testkit.OK(r, err)
 	f, err := pool.New(struct{ driver.Connector }{c}, pool.Config{})
-	r.Must(err)
-	defer func() { r.Must(f.Close(r.Ctx)) }()
+	testkit.OK(r, err)
+	defer func() { testkit.OK(r, f.Close(r.Ctx)) }()
 	template := r.NewTemplate(f)
 
-	r.Fails(template.Send(r.Ctx, r.Queue, pool.Message{Type: "a"}), pool.ErrUnsupported, pool.ErrNotSent)
+	testkit.Is(r, template.Send(r.Ctx, r.Queue, pool.Message{Type: "a"}), pool.ErrUnsupported, pool.ErrNotSent)
 	_, err = f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue, Arguments: &pool.Header{"a": 1}})
-	r.Fails(err, pool.ErrUnsupported)
+	testkit.Is(r, err, pool.ErrUnsupported)
 
-	r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Type: "received"}))
-	r.Must(template.Send(r.Ctx, r.Queue, r.Take(r.Queue).Message))
-	testkit.Expect(r, "type of the message that was sent on", r.Take(r.Queue).Type, "received")
+	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Type: "received"}))
+	testkit.OK(r, template.Send(r.Ctx, r.Queue, r.Take(r.Queue).Message))
+	testkit.Equal(r, "type of the message that was sent on", r.Take(r.Queue).Type, "received")
 }

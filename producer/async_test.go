@@ -24,9 +24,9 @@ func refuseNth(b *mem.Broker, n int) {
 }
 
 func TestSendAsyncKeepsManyConfirmationsInFlight(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		confirm := make(chan struct{})
-		r.Broker.Set(mem.Deliver, mem.Until(confirm))
+		r.Memory.Set(mem.Deliver, mem.Until(confirm))
 		var all []*producer.Confirmation
 		for range 100 {
 			ctx, cancel := context.WithCancel(t.Context())
@@ -44,21 +44,21 @@ func TestSendAsyncKeepsManyConfirmationsInFlight(t *testing.T) {
 }
 
 func TestAQueuedAsyncSendIsNeverRepeated(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Hang)
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Hang)
 		written := r.Template.SendAsync(t.Context(), testkit.Queue, pool.Message{})
 		queued := r.Template.SendAsync(t.Context(), testkit.Queue, pool.Message{})
 		synctest.Wait()
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		testkit.Failed(t, written.Wait(t.Context()), pool.ErrOutcomeUnknown)
 		testkit.Failed(t, queued.Wait(t.Context()), pool.ErrNotSent)
-		testkit.Equal(t, "sends", r.Broker.Calls(mem.Send), 2)
+		testkit.Equal(t, "sends", r.Memory.Calls(mem.Send), 2)
 	})
 }
 
 func TestAsyncSendsThatSucceedAreInOrderEvenIfTheirContextsEnd(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Delay(time.Minute).On(1))
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Delay(time.Minute).On(1))
 		first := r.Template.SendAsync(testkit.Within(t, time.Second), testkit.Queue, testkit.Message("1", pool.Durable))
 		second := r.Template.SendAsync(t.Context(), testkit.Queue, testkit.Message("2", pool.Durable))
 		testkit.OK(t, r.Template.Flush(t.Context()))
@@ -72,15 +72,15 @@ func TestAsyncSendsThatSucceedAreInOrderEvenIfTheirContextsEnd(t *testing.T) {
 		if err := first.Wait(t.Context()); err != nil {
 			testkit.Failed(t, err, pool.ErrOutcomeUnknown)
 		} else {
-			testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"1", "2"})
+			testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"1", "2"})
 		}
 	})
 }
 
 func TestABatchReportsEachMessagesOutcome(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		testkit.OK(t, r.Template.SendBatch(t.Context(), testkit.Queue, nil))
-		refuseNth(r.Broker, 2)
+		refuseNth(r.Memory, 2)
 		err := r.Template.SendBatch(t.Context(), testkit.Queue, []pool.Message{
 			testkit.Message("0", pool.Durable), testkit.Message("refused", pool.Durable), {TTL: -1}, testkit.Message("3", pool.Durable),
 		})
@@ -91,15 +91,15 @@ func TestABatchReportsEachMessagesOutcome(t *testing.T) {
 		testkit.Failed(t, batch.Outcomes[2], pool.ErrNotSent, pool.ErrInvalid)
 		testkit.Says(t, err, "2 of 4", "index 1")
 		testkit.Equal(t, "safe to repeat", errors.Is(err, pool.ErrNotSent), false)
-		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"0", "3"})
+		testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"0", "3"})
 		testkit.Equal(t, "Stats", r.Template.Stats(), producer.Stats{Sent: 2, Rejected: 1, NotSent: 1})
 	})
 }
 
 func TestABatchWaitsOnlyOnceForABrokerItCannotReach(t *testing.T) {
 	for _, cause := range []error{mem.ErrBroken, pool.ErrLoginRefused, pool.ErrInvalid} {
-		testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-			r.Broker.Set(mem.Connect, mem.Fail(cause))
+		testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+			r.Memory.Set(mem.Connect, mem.Fail(cause))
 			start := time.Now()
 			testkit.Failed(t, r.Template.SendBatch(t.Context(), testkit.Queue, make([]pool.Message, 1000)), pool.ErrNotSent, cause)
 			if took := time.Since(start); took > 30*time.Second {

@@ -21,13 +21,13 @@ func TestOrderAndOutcomesHoldWhileDestinationsChangePlaces(t *testing.T) {
 	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			cfg := pool.Config{MaxConnections: 1 + int(seed%4), MaxLifetime: 3 * time.Second}
-			testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemory(t, cfg, func(t *testing.T, r *testkit.Rig) {
 				queues := numberedQueues(9)
 				var fault atomic.Pointer[mem.Hook]
 				fault.Store(new(mem.Delay(0)))
-				r.Broker.Set(mem.Connect, mem.Delay(5*time.Millisecond))
-				r.Broker.Set(mem.Ping, mem.BehindMessages)
-				r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+				r.Memory.Set(mem.Connect, mem.Delay(5*time.Millisecond))
+				r.Memory.Set(mem.Ping, mem.BehindMessages)
+				r.Memory.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
 					// Some connections are far slower than others, so that a message that moved too soon would overtake.
 					return errors.Join(mem.Delay(time.Duration(c.ID%3)*time.Millisecond)(ctx, c), (*fault.Load())(ctx, c))
 				})
@@ -73,7 +73,7 @@ func TestOrderAndOutcomesHoldWhileDestinationsChangePlaces(t *testing.T) {
 					}
 					testkit.OK(t, r.Template.Send(testkit.Within(t, time.Second), to, pool.Message{}))
 				}
-				if peak := r.Broker.Peak(); peak > cfg.MaxConnections {
+				if peak := r.Memory.Peak(); peak > cfg.MaxConnections {
 					t.Errorf("%d connections at once", peak)
 				}
 				testkit.Pass(2 * time.Second)

@@ -129,7 +129,7 @@ func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {
 }
 
 func TestAStalledReaderHoldsUpNoOtherDestination(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	sendToTwelve(t, r.Template, "q", 1, oneByOne)
 	stalled := stalledReader{make(chan struct{}), make(chan struct{})}
 	streamed := make(chan error)

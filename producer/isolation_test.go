@@ -65,12 +65,12 @@ type sent struct {
 // traffic is a sender for each of 12 healthy queues, which sends three messages every 25 ms and
 // has no deadline.
 type traffic struct {
-	rig  *testkit.Memory
+	rig  *testkit.Rig
 	stop func()
 	sent [12][]sent
 }
 
-func startTraffic(t *testing.T, r *testkit.Memory, send way) *traffic {
+func startTraffic(t *testing.T, r *testkit.Rig, send way) *traffic {
 	ctx, cancel := context.WithCancel(t.Context())
 	var senders sync.WaitGroup
 	tr := &traffic{rig: r, stop: func() { cancel(); senders.Wait() }}
@@ -121,10 +121,10 @@ func (tr *traffic) check(t *testing.T, from time.Time) {
 }
 
 // inOrder checks that a queue has its numbered messages in order, and returns them.
-func inOrder(t *testing.T, r *testkit.Memory, queue string) map[string]bool {
+func inOrder(t *testing.T, r *testkit.Rig, queue string) map[string]bool {
 	t.Helper()
 	arrived, last := make(map[string]bool), -1
-	for _, body := range r.Broker.Received(queue) {
+	for _, body := range r.Memory.Received(queue) {
 		n, _ := strconv.Atoi(body)
 		if n <= last {
 			t.Fatalf("%s has message %d after %d", queue, n, last)
@@ -136,17 +136,17 @@ func inOrder(t *testing.T, r *testkit.Memory, queue string) map[string]bool {
 
 // withBadQueue has the broker work through each connection in order, as ActiveMQ does, and call
 // bad for each message to badQueue.
-func withBadQueue(r *testkit.Memory, bad mem.Hook) {
-	r.Broker.Set(mem.Connect, mem.Delay(5*time.Millisecond))
-	r.Broker.Set(mem.Ping, mem.BehindMessages)
-	r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+func withBadQueue(r *testkit.Rig, bad mem.Hook) {
+	r.Memory.Set(mem.Connect, mem.Delay(5*time.Millisecond))
+	r.Memory.Set(mem.Ping, mem.BehindMessages)
+	r.Memory.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
 		return errors.Join(mem.Delay(perMessage)(ctx, c), bad.To(badQueue)(ctx, c))
 	})
 }
 
 // keepSending has goroutines send to badQueue every 10 ms, each time within the timeout. The
 // function that it returns ends them.
-func keepSending(t *testing.T, r *testkit.Memory, goroutines int, timeout time.Duration, send way) (stop func()) {
+func keepSending(t *testing.T, r *testkit.Rig, goroutines int, timeout time.Duration, send way) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var senders sync.WaitGroup
 	for range goroutines {
@@ -175,7 +175,7 @@ func TestABadQueueHarmsNoOtherAfterASecond(t *testing.T) {
 					for _, timeout := range []time.Duration{100 * time.Millisecond, time.Hour} {
 						name := fmt.Sprintf("%s/%d connections/healthy %s/bad %s within %v", fault, limit, healthyWay, badWay, timeout)
 						t.Run(name, func(t *testing.T) {
-							testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Memory) {
+							testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Rig) {
 								withBadQueue(r, hook)
 								tr := startTraffic(t, r, healthy)
 								defer tr.stop()
@@ -185,7 +185,7 @@ func TestABadQueueHarmsNoOtherAfterASecond(t *testing.T) {
 								from := time.Now()
 								testkit.Pass(1500 * time.Millisecond)
 								tr.check(t, from)
-								if peak := r.Broker.Peak(); peak > limit {
+								if peak := r.Memory.Peak(); peak > limit {
 									t.Errorf("%d connections at once", peak)
 								}
 							})
@@ -198,7 +198,7 @@ func TestABadQueueHarmsNoOtherAfterASecond(t *testing.T) {
 }
 
 func TestOnlyTheSendersOfAFullQueueWaitAndThenSucceed(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		drained := make(chan struct{})
 		withBadQueue(r, mem.Until(drained))
 		var waiting []<-chan error
@@ -224,7 +224,7 @@ func TestOnlyTheSendersOfAFullQueueWaitAndThenSucceed(t *testing.T) {
 }
 
 func TestAnErrorNamesTheDestinationThatHasStalled(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, mem.Hang)
 		c := r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
 		for _, err := range []error{
@@ -250,7 +250,7 @@ func TestAFloodOrLargeMessagesDelayNoOtherQueue(t *testing.T) {
 	} {
 		for healthyWay, healthy := range ways {
 			t.Run(name+"/healthy "+healthyWay, func(t *testing.T) {
-				testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+				testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 					withBadQueue(r, mem.Delay(c.takes))
 					tr := startTraffic(t, r, healthy)
 					defer tr.stop()
@@ -270,17 +270,17 @@ func TestAFloodOrLargeMessagesDelayNoOtherQueue(t *testing.T) {
 func TestAPauseOfTheWholeBrokerFailsNoSend(t *testing.T) {
 	for name, send := range ways {
 		t.Run(name, func(t *testing.T) {
-			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-				r.Broker.Set(mem.Ping, mem.BehindMessages)
+			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+				r.Memory.Set(mem.Ping, mem.BehindMessages)
 				tr := startTraffic(t, r, send)
 				defer tr.stop()
 				testkit.Pass(time.Second)
 				resumed := make(chan struct{})
-				r.Broker.Set(mem.Deliver, mem.Until(resumed))
+				r.Memory.Set(mem.Deliver, mem.Until(resumed))
 				testkit.Pass(10 * time.Second)
 				close(resumed)
 				testkit.Pass(time.Second)
-				testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 4)
+				testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 4)
 				s := r.Template.Stats()
 				testkit.Equal(t, "failures", s.NotSent+s.OutcomeUnknown+r.Factory.Stats().BestEffortFailures, 0)
 				tr.check(t, time.Now())
@@ -290,7 +290,7 @@ func TestAPauseOfTheWholeBrokerFailsNoSend(t *testing.T) {
 }
 
 func TestALoanAvoidsTheConnectionOfABadQueue(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, mem.Hang)
 		r.Use(testkit.Queue) // leaves a cached session on the connection that will stall
 		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
@@ -307,7 +307,7 @@ func TestALoanAvoidsTheConnectionOfABadQueue(t *testing.T) {
 }
 
 func TestATemplateLeavesTheConnectionThatALoanHasStalled(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, mem.Hang)
 		tr := startTraffic(t, r, bestEffort)
 		defer tr.stop()
@@ -322,7 +322,7 @@ func TestATemplateLeavesTheConnectionThatALoanHasStalled(t *testing.T) {
 }
 
 func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, closesConnection)
 		for range 2 {
 			testkit.Failed(t, r.Template.Send(t.Context(), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
@@ -330,7 +330,7 @@ func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
 		testkit.Pass(2 * time.Minute)
 		testkit.Equal(t, "log lines", r.Logs.FilterFieldKey("sending_to").Len(), 1)
 		used := make(map[int]int)
-		r.Broker.Set(mem.Deliver, func(_ context.Context, c *mem.Conn) error {
+		r.Memory.Set(mem.Deliver, func(_ context.Context, c *mem.Conn) error {
 			used[c.ID]++
 			return nil
 		})
@@ -349,7 +349,7 @@ func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
 
 func TestAFloodIntoAFullQueueFreesTheQueuesThatItCaught(t *testing.T) {
 	for _, limit := range []int{2, 4} {
-		testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Memory) {
+		testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Rig) {
 			withBadQueue(r, mem.Hang)
 			tr := startTraffic(t, r, pipelined)
 			defer tr.stop()
@@ -364,7 +364,7 @@ func TestAFloodIntoAFullQueueFreesTheQueuesThatItCaught(t *testing.T) {
 }
 
 func TestAQueueThatClosesAConnectionNowAndThenIsKeptApart(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		var seen atomic.Int64
 		withBadQueue(r, func(ctx context.Context, c *mem.Conn) error {
 			if seen.Add(1)%10 != 0 {
@@ -383,19 +383,19 @@ func TestAQueueThatClosesAConnectionNowAndThenIsKeptApart(t *testing.T) {
 }
 
 func TestAnOldDialFailureSendsNobodyToASilentConnection(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, mem.Hang)
 		testkit.OK(t, r.Send("x", pool.Durable))
-		r.Broker.Set(mem.Connect, mem.Fail(mem.ErrBroken))
+		r.Memory.Set(mem.Connect, mem.Fail(mem.ErrBroken))
 		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
 		testkit.Pass(3 * time.Second)
-		r.Broker.Set(mem.Connect, nil)
+		r.Memory.Set(mem.Connect, nil)
 		testkit.OK(t, r.Template.Send(testkit.Within(t, time.Millisecond), testkit.Queue, pool.Message{}))
 	})
 }
 
 func TestSendersThatWaitForAFullQueueCostOthersNothing(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, mem.Hang)
 		r.Template.SendAsync(t.Context(), badQueue, pool.Message{})
 		testkit.Failed(t, r.Template.Send(testkit.Within(t, time.Second), badQueue, pool.Message{}), pool.ErrOutcomeUnknown)
@@ -415,19 +415,19 @@ func TestSendersThatWaitForAFullQueueCostOthersNothing(t *testing.T) {
 }
 
 func TestAnOldPauseOrLargeMessageDoesNotHideAStall(t *testing.T) {
-	for name, earlier := range map[string]func(t *testing.T, r *testkit.Memory){
-		"pause": func(t *testing.T, r *testkit.Memory) {
-			r.Broker.Set(mem.Deliver, mem.Delay(30*time.Second))
+	for name, earlier := range map[string]func(t *testing.T, r *testkit.Rig){
+		"pause": func(t *testing.T, r *testkit.Rig) {
+			r.Memory.Set(mem.Deliver, mem.Delay(30*time.Second))
 			testkit.OK(t, r.Send("x", pool.Durable))
 		},
-		"large message": func(t *testing.T, r *testkit.Memory) {
-			r.Broker.Set(mem.Deliver, mem.Delay(10*time.Millisecond))
+		"large message": func(t *testing.T, r *testkit.Rig) {
+			r.Memory.Set(mem.Deliver, mem.Delay(10*time.Millisecond))
 			t.Cleanup(keepSending(t, r, 4, time.Hour, oneByOne)) // so that the queue is never idle
 			testkit.OK(t, r.Template.Send(t.Context(), badQueue, pool.Message{Body: make([]byte, 4<<20)}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 				earlier(t, r)
 				testkit.Pass(2 * time.Minute)
 				withBadQueue(r, mem.Hang)
@@ -440,7 +440,7 @@ func TestAnOldPauseOrLargeMessageDoesNotHideAStall(t *testing.T) {
 }
 
 func TestStreamsLeaveAConnectionToOtherMessages(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, mem.Hang)
 		testkit.OK(t, r.Send("x", pool.Durable))
 		for _, to := range append([]string{badQueue}, numberedQueues(3)...) {
@@ -449,7 +449,7 @@ func TestStreamsLeaveAConnectionToOtherMessages(t *testing.T) {
 			})
 			testkit.Pass(time.Second)
 		}
-		testkit.Equal(t, "streams that took the other connection", len(r.Broker.Received("/queue/0")), 0)
+		testkit.Equal(t, "streams that took the other connection", len(r.Memory.Received("/queue/0")), 0)
 		testkit.OK(t, r.Template.Send(testkit.Within(t, time.Second), "big", pool.Message{Body: make([]byte, 1<<20)}))
 	})
 }

@@ -23,9 +23,9 @@ func TestRealSendsToExchanges(t *testing.T) {
 		"closing amid returned messages confirms none":                 closeAmidReturns,
 		"an exchange gets nothing but the messages": func(r *testkit.Rig) {
 			exchange, ch := realbroker.Name(r), r.Channel()
-			r.Must(ch.ExchangeDeclare(exchange, "x-recent-history", false, true, false, false, nil))
-			r.Send("/exchange/"+exchange+"/k", "a")
-			r.Must(ch.QueueBind(r.Declare(nil).Name, "k", exchange, false, nil))
+			testkit.OK(r, ch.ExchangeDeclare(exchange, "x-recent-history", false, true, false, false, nil))
+			r.Put("/exchange/"+exchange+"/k", "a")
+			testkit.OK(r, ch.QueueBind(r.Declare(nil).Name, "k", exchange, false, nil))
 			r.Holds(r.Queue, "a")
 		},
 	}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
@@ -34,11 +34,11 @@ func TestRealSendsToExchanges(t *testing.T) {
 // mandatoryMessages gives all the same ID, which is all that a returned message is known by.
 func mandatoryMessages(r *testkit.Rig) {
 	q := r.Declare(nil)
-	r.Must(r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
+	testkit.OK(r, r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
 	bound, m := "/exchange/amq.direct/"+q.Name, pool.Message{MessageID: "m-1", Mandatory: true}
-	r.Send(bound+"-mistyped", "goes nowhere")
+	r.Put(bound+"-mistyped", "goes nowhere")
 	if r.Protocol == realbroker.STOMP {
-		r.Fails(r.Template.Send(r.Ctx, bound, m), pool.ErrUnsupported, pool.ErrNotSent)
+		testkit.Is(r, r.Template.Send(r.Ctx, bound, m), pool.ErrUnsupported, pool.ErrNotSent)
 		return
 	}
 	var senders sync.WaitGroup
@@ -52,7 +52,7 @@ func mandatoryMessages(r *testkit.Rig) {
 		}
 	}
 	senders.Wait()
-	testkit.Expect(r, "stored", q.State().Messages, 50)
+	testkit.Equal(r, "stored", q.State().Messages, 50)
 }
 
 func mandatoryDirectReply(r *testkit.Rig) {
@@ -62,14 +62,14 @@ func mandatoryDirectReply(r *testkit.Rig) {
 	const direct = "amq.rabbitmq.reply-to"
 	ch := r.Channel()
 	replies, err := ch.Consume(direct, "", true, false, false, false, nil)
-	r.Must(err)
-	r.Must(ch.Publish("", r.Declare(nil).Name, false, false, amqp.Publishing{ReplyTo: direct}))
+	testkit.OK(r, err)
+	testkit.OK(r, ch.Publish("", r.Declare(nil).Name, false, false, amqp.Publishing{ReplyTo: direct}))
 	err = r.Template.Send(r.Ctx, r.Take(r.Queue).ReplyTo, pool.Message{Mandatory: true})
 	if r.Is(realbroker.RabbitMQ) {
-		r.Fails(err, pool.ErrUnsupported, pool.ErrNotSent)
+		testkit.Is(r, err, pool.ErrUnsupported, pool.ErrNotSent)
 		return
 	}
-	r.Must(err)
+	testkit.OK(r, err)
 	testkit.Next(r, replies)
 }
 
@@ -84,7 +84,7 @@ func closeAmidReturns(r *testkit.Rig) {
 		for i := range sent {
 			sent[i] = template.SendAsync(r.Ctx, r.Topic, pool.Message{Mandatory: true})
 		}
-		r.Fails(sent[10].Wait(r.Ctx), pool.ErrRejected)
+		testkit.Is(r, sent[10].Wait(r.Ctx), pool.ErrRejected)
 		ended, cancel := context.WithCancel(r.Ctx)
 		cancel()
 		_ = f.Close(ended) // it reports those that it cut off
@@ -102,10 +102,10 @@ func TestRealOversizedHeader(t *testing.T) {
 			value := strings.Repeat("x", size)
 			err := r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"h": value}})
 			if err == nil {
-				testkit.Expect(r, "bytes that arrive", len(r.Take(r.Queue).Header.Get("h")), size)
+				testkit.Equal(r, "bytes that arrive", len(r.Take(r.Queue).Header.Get("h")), size)
 				return
 			}
-			r.Fails(err, pool.ErrTooLarge, pool.ErrNotSent)
+			testkit.Is(r, err, pool.ErrTooLarge, pool.ErrNotSent)
 		}
 	}}.RunEach(t)
 }

@@ -64,15 +64,15 @@ func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
 	for _, limit := range []int{1, 4} {
 		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
 			cfg := pool.Config{MaxConnections: limit, MaxLifetime: 100 * time.Millisecond, MaxProducersPerSession: 2}
-			testkit.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemoryAtEveryLevel(t, cfg, func(t *testing.T, r *testkit.Rig) {
 				// Some connections are far slower than others, so that a message on a
 				// new one would overtake.
-				r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+				r.Memory.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
 					return mem.Delay(time.Duration(c.ID%2)*4*time.Millisecond)(ctx, c)
 				})
-				r.Broker.Set(mem.Connect, mem.Delay(3*time.Millisecond))
-				sendNumbered(t, r.Template, 200, func() { time.Sleep(5 * time.Millisecond) }, r.Broker.Received)
-				if dials, peak := r.Broker.Calls(mem.Connect), r.Broker.Peak(); dials < 5 || peak > limit {
+				r.Memory.Set(mem.Connect, mem.Delay(3*time.Millisecond))
+				sendNumbered(t, r.Template, 200, func() { time.Sleep(5 * time.Millisecond) }, r.Memory.Received)
+				if dials, peak := r.Memory.Calls(mem.Connect), r.Memory.Peak(); dials < 5 || peak > limit {
 					t.Fatalf("%d dials, and %d connections at once", dials, peak)
 				}
 			})
@@ -88,17 +88,17 @@ func TestOrderHoldsOnTheWireWhileConnectionsExpire(t *testing.T) {
 				if level == cachelevel.None {
 					n = 10
 				}
-				r := testkit.OnWire(t, pool.Config{CacheLevel: level, MaxConnections: limit, MaxLifetime: 10 * time.Millisecond}, testbroker.Config{})
-				sendNumbered(t, r.Template, n, runtime.Gosched, func(to string) []string { return testkit.Bodies(r.Broker, to) })
+				r := testkit.Embedded(t, pool.Config{CacheLevel: level, MaxConnections: limit, MaxLifetime: 10 * time.Millisecond}, testbroker.Config{})
+				sendNumbered(t, r.Template, n, runtime.Gosched, func(to string) []string { return testkit.Bodies(r.Embedded, to) })
 			})
 		})
 	}
 }
 
 func TestADestinationStaysOnItsConnectionUntilItHasDrained(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Rig) {
 		drain := make(chan struct{})
-		r.Broker.Set(mem.Deliver, mem.Until(drain).On(1))
+		r.Memory.Set(mem.Deliver, mem.Until(drain).On(1))
 		testkit.OK(t, r.Send("1", pool.BestEffort))
 		testkit.Pass(time.Minute)
 		testkit.Failed(t, r.Template.Send(testkit.Within(t, time.Second), testkit.Queue, pool.Message{}), pool.ErrNotSent, context.DeadlineExceeded)
@@ -107,14 +107,14 @@ func TestADestinationStaysOnItsConnectionUntilItHasDrained(t *testing.T) {
 		close(drain)
 		testkit.OK(t, <-second)
 		testkit.OK(t, r.Template.Flush(t.Context()))
-		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"1", "2"})
+		testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"1", "2"})
 	})
 }
 
 func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Connect, mem.Delay(10*time.Millisecond))
-		r.Broker.Set(mem.CloseConn, mem.Delay(100*time.Millisecond))
+	testkit.InMemory(t, pool.Config{MaxLifetime: time.Minute}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Connect, mem.Delay(10*time.Millisecond))
+		r.Memory.Set(mem.CloseConn, mem.Delay(100*time.Millisecond))
 		const rounds = 100
 		spread := 0
 		for range rounds {
@@ -124,7 +124,7 @@ func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
 				}
 				testkit.Pass(50 * time.Millisecond)
 			}
-			if s := r.Factory.Stats(); len(r.Broker.Conns()) >= s.Sessions.Open {
+			if s := r.Factory.Stats(); len(r.Memory.Conns()) >= s.Sessions.Open {
 				spread++
 			}
 		}
@@ -135,15 +135,15 @@ func TestManyDestinationsStaySpreadOverAllConnections(t *testing.T) {
 }
 
 func TestOneDestinationUsesOneConnection(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.OpenProducer, mem.Delay(time.Second))
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.OpenProducer, mem.Delay(time.Second))
 		var wg sync.WaitGroup
 		for range 100 {
 			wg.Go(func() { _ = r.Send("x", pool.Durable) })
 		}
 		wg.Wait()
-		testkit.Equal(t, "messages", len(r.Broker.Received(testkit.Queue)), 100)
-		testkit.Equal(t, "opened", [3]int{r.Broker.Calls(mem.Connect), r.Broker.Calls(mem.OpenSession), r.Broker.Calls(mem.OpenProducer)}, [3]int{1, 1, 1})
+		testkit.Equal(t, "messages", len(r.Memory.Received(testkit.Queue)), 100)
+		testkit.Equal(t, "opened", [3]int{r.Memory.Calls(mem.Connect), r.Memory.Calls(mem.OpenSession), r.Memory.Calls(mem.OpenProducer)}, [3]int{1, 1, 1})
 		testkit.Equal(t, "waits for the producer", r.Factory.Stats().Producers.Waits, 99)
 	})
 }

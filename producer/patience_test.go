@@ -19,13 +19,13 @@ import (
 // Keeping destinations apart must then cost no send.
 
 // withDelivery is withBadQueue with one hook for all messages.
-func withDelivery(r *testkit.Memory, deliver mem.Hook) {
+func withDelivery(r *testkit.Rig, deliver mem.Hook) {
 	withBadQueue(r, deliver)
-	r.Broker.Set(mem.Deliver, deliver)
+	r.Memory.Set(mem.Deliver, deliver)
 }
 
 // sendSteadily sends to each queue, one message at a time, until stop is called. None may fail.
-func sendSteadily(t *testing.T, r *testkit.Memory, queues []string, gap time.Duration) (stop func()) {
+func sendSteadily(t *testing.T, r *testkit.Rig, queues []string, gap time.Duration) (stop func()) {
 	var over atomic.Bool
 	var senders sync.WaitGroup
 	for _, to := range queues {
@@ -58,7 +58,7 @@ func TestABacklogIsNoStall(t *testing.T) {
 	for _, limit := range []int{1, 2, 4} {
 		for _, g := range []pool.Guarantee{pool.Durable, pool.BestEffort} {
 			t.Run(fmt.Sprint(limit, " connections/", g), func(t *testing.T) {
-				testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Memory) {
+				testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Rig) {
 					withDelivery(r, mem.Delay(time.Millisecond))
 					defer sendSteadily(t, r, []string{"/queue/quiet"}, 25*time.Millisecond)()
 					testkit.Pass(time.Second)
@@ -75,7 +75,7 @@ func TestABacklogIsNoStall(t *testing.T) {
 }
 
 func TestABrokerWhoseSpeedVariesFailsNoSend(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withDelivery(r, func(ctx context.Context, c *mem.Conn) error {
 			random := rand.New(rand.NewPCG(uint64(c.ID), uint64(time.Now().UnixNano())))
 			return mem.Delay(min(time.Duration(random.ExpFloat64()*float64(100*time.Millisecond)), 600*time.Millisecond))(ctx, c)
@@ -89,12 +89,12 @@ func TestABrokerWhoseSpeedVariesFailsNoSend(t *testing.T) {
 
 // TCP's retransmission timers bring connections back at different times.
 func TestAPauseThatEndsUnevenlyFailsNoSend(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withDelivery(r, mem.Delay(time.Millisecond))
 		defer sendSteadily(t, r, numberedQueues(12), 25*time.Millisecond)()
 		testkit.Pass(time.Second)
 		end := time.Now().Add(3 * time.Second)
-		r.Broker.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
+		r.Memory.Set(mem.Deliver, func(ctx context.Context, c *mem.Conn) error {
 			return mem.Delay(time.Until(end.Add(time.Duration(c.ID)*time.Second)))(ctx, c)
 		})
 		testkit.Pass(10 * time.Second)
@@ -102,7 +102,7 @@ func TestAPauseThatEndsUnevenlyFailsNoSend(t *testing.T) {
 }
 
 func TestLargeMessagesOnASlowLinkAreNoStall(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Rig) {
 		withDelivery(r, func(ctx context.Context, c *mem.Conn) error {
 			if mem.Destination(ctx) == testkit.Queue {
 				return nil
@@ -118,16 +118,16 @@ func TestLargeMessagesOnASlowLinkAreNoStall(t *testing.T) {
 }
 
 func TestARestartOfTheBrokerSlowsNoDestination(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withDelivery(r, mem.Hang)
 		queues := numberedQueues(200)
 		for _, to := range queues {
 			r.Template.SendAsync(t.Context(), to, pool.Message{})
 		}
 		testkit.Pass(10 * time.Millisecond)
-		r.Broker.BreakAll()
-		r.Broker.Set(mem.Deliver, nil)
-		r.Broker.Set(mem.Send, mem.Delay(20*time.Millisecond))
+		r.Memory.BreakAll()
+		r.Memory.Set(mem.Deliver, nil)
+		r.Memory.Set(mem.Send, mem.Delay(20*time.Millisecond))
 		testkit.Pass(time.Second)
 		atOnce(t, queues, func(to string) error {
 			return r.Template.Send(testkit.Within(t, 50*time.Millisecond), to, pool.Message{})
@@ -136,9 +136,9 @@ func TestARestartOfTheBrokerSlowsNoDestination(t *testing.T) {
 }
 
 func TestNobodyWaitsLongForADialBesideAWorkingConnection(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		testkit.OK(t, r.Send("x", pool.Durable))
-		r.Broker.Set(mem.Connect, func(ctx context.Context, c *mem.Conn) error {
+		r.Memory.Set(mem.Connect, func(ctx context.Context, c *mem.Conn) error {
 			return errors.Join(mem.Delay(10*time.Second)(ctx, c), mem.ErrBroken)
 		})
 		start := time.Now()
@@ -151,7 +151,7 @@ func TestNobodyWaitsLongForADialBesideAWorkingConnection(t *testing.T) {
 }
 
 func TestASendLeftOnAnOldConnectionIsNoStallOfTheNew(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		withDelivery(r, mem.Hook(mem.Hang).On(1))
 		testkit.Go(func() error { return r.Send("left", pool.Durable) })
 		testkit.Failed(t, r.Template.Send(testkit.Within(t, 100*time.Millisecond), testkit.Queue, pool.Message{}), pool.ErrOutcomeUnknown)

@@ -75,8 +75,8 @@ var requesting = testkit.Table{
 		}
 		callers.Wait()
 		requestEchoed(r, templates[0], strings.Repeat("x", 600<<10))
-		testkit.Expect(r, "connections of two templates", tap.Dials.Load(), 2)
-		testkit.Expect(r, "replies", templates[1].Stats().Replies, 300)
+		testkit.Equal(r, "connections of two templates", tap.Dials.Load(), 2)
+		testkit.Equal(r, "replies", templates[1].Stats().Replies, 300)
 	},
 
 	"a late reply is dropped": func(r *testkit.Rig) {
@@ -86,24 +86,24 @@ var requesting = testkit.Table{
 		slow := echo.slow(ctx, r, r.Template)
 		requestEchoed(r, r.Template, "overtakes")
 		cancel()
-		r.Fails(testkit.Next(r, slow), pool.ErrOutcomeUnknown, context.Canceled)
+		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown, context.Canceled)
 		close(echo.gate)
 		requestEchoed(r, r.Template, "next")
-		r.Until("the late reply has come", func() bool { return r.Template.Stats().LateReplies == 1 })
+		testkit.Until(r, "the late reply has come", func() bool { return r.Template.Stats().LateReplies == 1 })
 	},
 
 	"a requester that has gone is no failure of the handler": func(r *testkit.Rig) {
 		echo := newRequestEcho(r)
 		leaver := r.NewTemplate(r.Factory)
 		slow := echo.slow(r.Ctx, r, leaver)
-		r.Must(leaver.Close(r.Ctx))
-		r.Fails(testkit.Next(r, slow), pool.ErrOutcomeUnknown)
+		testkit.OK(r, leaver.Close(r.Ctx))
+		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		_, err := leaver.Request(r.Ctx, r.Queue, pool.Message{})
-		r.Fails(err, pool.ErrNotSent, pool.ErrClosed)
+		testkit.Is(r, err, pool.ErrNotSent, pool.ErrClosed)
 		close(echo.gate)
 		requestEchoed(r, r.Template, "next")
 		echo.Stop()
-		testkit.Expect(r, "figures", echo.Stats(), consumer.Stats{Received: 2, Handled: 2})
+		testkit.Equal(r, "figures", echo.Stats(), consumer.Stats{Received: 2, Handled: 2})
 	},
 
 	"a lost connection fails those that wait and not the next": func(r *testkit.Rig) {
@@ -112,7 +112,7 @@ var requesting = testkit.Table{
 		template := r.NewTemplate(f)
 		slow := echo.slow(r.Ctx, r, template)
 		tap.Cut()
-		r.Fails(testkit.Next(r, slow), pool.ErrOutcomeUnknown)
+		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		close(echo.gate)
 		requestEchoed(r, template, "next")
 	},
@@ -124,25 +124,25 @@ var requesting = testkit.Table{
 		for _, body := range testkit.Numbers(3) {
 			requestEchoed(r, template, body)
 		}
-		r.Until("no connection is left", func() bool { return f.Stats().ConsumerConnections == 0 })
+		testkit.Until(r, "no connection is left", func() bool { return f.Stats().ConsumerConnections == 0 })
 	},
 
 	"Reply serves a requester that names its own queue": func(r *testkit.Rig) {
 		newRequestEcho(r)
 		replies := r.NewQueue()
-		r.Must(r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("a"), ReplyTo: replies, CorrelationID: "c1"}))
-		testkit.Expect(r, "correlation id", r.Take(replies).CorrelationID, "c1")
-		r.Send(r.Queue, "no ReplyTo")
-		testkit.Expect(r, "dead letter", string(r.Take(r.DeadLetters).Body), "no ReplyTo")
+		testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("a"), ReplyTo: replies, CorrelationID: "c1"}))
+		testkit.Equal(r, "correlation id", r.Take(replies).CorrelationID, "c1")
+		r.Put(r.Queue, "no ReplyTo")
+		testkit.Equal(r, "dead letter", string(r.Take(r.DeadLetters).Body), "no ReplyTo")
 	},
 }
 
 func TestRequestWithNoResponderEndsAtRequestTimeout(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	template, err := producer.New(r.Factory, producer.Config{RequestTimeout: 20 * time.Millisecond})
-	r.Must(err)
+	testkit.OK(r, err)
 	_, err = template.Request(context.WithoutCancel(r.Ctx), r.Queue, pool.Message{})
-	r.Fails(err, context.DeadlineExceeded)
+	testkit.Is(r, err, context.DeadlineExceeded)
 }
 
 func TestOversizedRepliesDoNotEndTheReplySubscription(t *testing.T)     { oversizedReplies.Run(t) }
@@ -156,15 +156,15 @@ var oversizedReplies = testkit.Table{"however many come": func(r *testkit.Rig) {
 	template := r.NewTemplate(f)
 	for range 300 {
 		_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("large"), Guarantee: pool.Confirmed})
-		r.Fails(err, pool.ErrTooLarge)
+		testkit.Is(r, err, pool.ErrTooLarge)
 	}
 	_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("s")})
-	r.Must(err)
-	testkit.Expect(r, "dials", tap.Dials.Load(), 1)
+	testkit.OK(r, err)
+	testkit.Equal(r, "dials", tap.Dials.Load(), 1)
 }}
 
 func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	newRequestEcho(r)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if string(f.Body) == "refused" {
@@ -174,35 +174,35 @@ func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
 	})
 	template := r.NewTemplate(r.NewFactory(pool.Config{ReconnectDelay: time.Hour, MaxReconnectDelay: time.Hour}, stompdriver.Config{}))
 	_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("refused")})
-	r.Fails(err, pool.ErrRejected)
+	testkit.Is(r, err, pool.ErrRejected)
 	requestEchoed(r, template, "next")
 }
 
 func TestRequestRefusesWhatItCannotSend(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	for _, m := range []pool.Message{{ReplyTo: "q"}, {CorrelationID: "c"}, {TTL: -1}} {
 		_, err := r.Template.Request(r.Ctx, r.Queue, m)
-		r.Fails(err, pool.ErrNotSent, pool.ErrInvalid)
+		testkit.Is(r, err, pool.ErrNotSent, pool.ErrInvalid)
 	}
 	r.Embedded.SetLogins(map[string]string{"other": "login"})
 	_, err := r.NewTemplate(r.Factory).Request(r.Ctx, r.Queue, pool.Message{})
-	r.Fails(err, pool.ErrNotSent, pool.ErrLoginRefused)
+	testkit.Is(r, err, pool.ErrNotSent, pool.ErrLoginRefused)
 }
 
 func TestIdleReplyQueueIsClosedAndMadeAgain(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	newRequestEcho(r)
 	f := r.NewFactory(pool.Config{IdleTimeout: time.Millisecond}, stompdriver.Config{})
 	template := r.NewTemplate(f)
 	for _, body := range testkit.Numbers(3) {
 		requestEchoed(r, template, body)
-		r.Until("it is closed", func() bool { return f.Stats().ConsumerConnections == 0 })
+		testkit.Until(r, "it is closed", func() bool { return f.Stats().ConsumerConnections == 0 })
 	}
 }
 
 // Artemis can deadlock on a client that leaves between its DISCONNECT and the receipt.
 func TestFactoryCloseLetsTheReplyConnectionDisconnect(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	newRequestEcho(r)
 	f, tap := r.Tapped(stompdriver.Config{})
 	requestEchoed(r, r.NewTemplate(f), "a")
@@ -213,8 +213,8 @@ func TestFactoryCloseLetsTheReplyConnectionDisconnect(t *testing.T) {
 		return testbroker.Action{}
 	})
 	before := r.Embedded.Stats().Frames["DISCONNECT"]
-	r.Must(f.Close(r.Ctx))
-	testkit.Expect(r, "DISCONNECT frames", r.Embedded.Stats().Frames["DISCONNECT"]-before, tap.Dials.Load())
+	testkit.OK(r, f.Close(r.Ctx))
+	testkit.Equal(r, "DISCONNECT frames", r.Embedded.Stats().Frames["DISCONNECT"]-before, tap.Dials.Load())
 }
 
 // A requestBrittleConn fails one write after broken is set.
@@ -231,7 +231,7 @@ func (c requestBrittleConn) Write(p []byte) (int, error) {
 }
 
 func TestRequestThatWasNeverWrittenUsesAnotherConnection(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	newRequestEcho(r)
 	var broken atomic.Bool
 	template := r.NewTemplate(r.NewFactory(pool.Config{}, stompdriver.Config{
@@ -244,5 +244,5 @@ func TestRequestThatWasNeverWrittenUsesAnotherConnection(t *testing.T) {
 	requestEchoed(r, template, "first")
 	broken.Store(true)
 	requestEchoed(r, template, "second")
-	testkit.Expect(r, "requests stored", r.Embedded.Destination(r.Queue).Received, 2)
+	testkit.Equal(r, "requests stored", r.Embedded.Destination(r.Queue).Received, 2)
 }

@@ -69,7 +69,7 @@ func TestASendAllocatesNothing(t *testing.T) {
 		guarantee pool.Guarantee
 		queues    int
 	}{{pool.BestEffort, 1}, {pool.BestEffort, 5}, {pool.Confirmed, 1}} {
-		r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Discard: true})
+		r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Discard: true})
 		ctx, queues, i := t.Context(), numberedQueues(tc.queues), 0
 		m := pool.Message{Body: []byte("0123456789"), Header: pool.Header{"region": "eu", "n": 7}, Guarantee: tc.guarantee}
 		// The average is rounded down, which leaves out the broker's share.
@@ -84,7 +84,7 @@ func TestASendAllocatesNothing(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithMessagesOrDestinations(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{}, testbroker.Config{Discard: true})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Discard: true})
 	sent := 0
 	heapAfter := func(n int) int64 {
 		for range n {
@@ -108,7 +108,7 @@ func TestTenThousandGoroutinesShareFourConnections(t *testing.T) {
 	const goroutines = 10_000
 	for _, way := range []string{"template", "loans"} {
 		t.Run(way, func(t *testing.T) {
-			r := testkit.OnWire(t, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
+			r := testkit.Embedded(t, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
 			send, queues := r.Template.Send, numberedQueues(64)
 			if way == "loans" {
 				send = sendOnALoan(r.Factory)
@@ -121,7 +121,7 @@ func TestTenThousandGoroutinesShareFourConnections(t *testing.T) {
 				t.Fatalf("the heap grew by %d bytes", grown)
 			}
 
-			at, s := r.Broker.Stats(), r.Factory.Stats()
+			at, s := r.Embedded.Stats(), r.Factory.Stats()
 			testkit.Equal(t, "messages", at.Received, 3*goroutines)
 			if at.ConnectionsOpened > 4 || s.Sessions.Open > 4*64 || s.Loans+s.Waiting > 0 {
 				t.Fatalf("%d connections were opened; %+v", at.ConnectionsOpened, s)
@@ -140,7 +140,7 @@ func BenchmarkTenThousandGoroutines(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/messages=%d/destinations=%d", way, size.messages, size.queues), func(b *testing.B) {
 				queues := numberedQueues(size.queues)
 				before := liveHeapBytes()
-				r := testkit.OnWire(b, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
+				r := testkit.Embedded(b, pool.Config{AcquireTimeout: -1}, testbroker.Config{Discard: true})
 				send := r.Template.Send
 				if way == "loans" {
 					send = sendOnALoan(r.Factory)
@@ -148,7 +148,7 @@ func BenchmarkTenThousandGoroutines(b *testing.B) {
 				for b.Loop() {
 					sendFromCrowd(b, 10_000, size.messages, queues, send)
 				}
-				testkit.Equal(b, "messages", r.Broker.Stats().Received, int64(b.N*size.messages))
+				testkit.Equal(b, "messages", r.Embedded.Stats().Received, int64(b.N*size.messages))
 				b.ReportMetric(float64(b.Elapsed())/float64(b.N*size.messages), "ns/msg")
 				b.ReportMetric(float64(liveHeapBytes()-before)/1e6, "MB-kept")
 				runtime.KeepAlive(queues)

@@ -33,7 +33,7 @@ func (panickingReader) Read([]byte) (int, error) { panic("boom") }
 func TestAStreamArrivesWholeOrNotAtAll(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
 		ctx := t.Context()
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
 		half := func() io.Reader { return strings.NewReader(streamedBody[:100_000]) }
 		testkit.Failed(t, sendAsStream(ctx, r.Template, half()), pool.ErrNotSent, io.ErrUnexpectedEOF)
 		testkit.Failed(t, sendAsStream(ctx, r.Template, io.MultiReader(half(), iotest.ErrReader(mem.ErrBroken))), pool.ErrNotSent, mem.ErrBroken)
@@ -41,31 +41,31 @@ func TestAStreamArrivesWholeOrNotAtAll(t *testing.T) {
 
 		testkit.OK(t, sendAsStream(ctx, r.Template, strings.NewReader(streamedBody+"not this")))
 		testkit.OK(t, r.Template.SendStream(ctx, testkit.Queue, pool.Message{}, strings.NewReader("small, not this"), 5))
-		if !slices.Equal(testkit.Bodies(r.Broker, testkit.Queue), []string{streamedBody, "small"}) {
+		if !slices.Equal(testkit.Bodies(r.Embedded, testkit.Queue), []string{streamedBody, "small"}) {
 			t.Fatal("the broker does not hold just the two whole bodies")
 		}
 	})
 }
 
 func TestAStreamIsReadWholeForADriverThatCannotStream(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Send, mem.Hook(func(_ context.Context, c *mem.Conn) error {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Send, mem.Hook(func(_ context.Context, c *mem.Conn) error {
 			c.Break(mem.ErrBroken) // having been read, it can be repeated
 			return nil
 		}).On(1))
 		testkit.OK(t, sendAsStream(t.Context(), r.Template, strings.NewReader(streamedBody)))
-		testkit.Equal(t, "intact", slices.Equal(r.Broker.Received(testkit.Queue), []string{streamedBody}), true)
+		testkit.Equal(t, "intact", slices.Equal(r.Memory.Received(testkit.Queue), []string{streamedBody}), true)
 		testkit.Failed(t, r.Template.SendStream(t.Context(), testkit.Queue, pool.Message{}, panickingReader{}, 1<<40), pool.ErrNotSent, pool.ErrTooLarge)
 	})
 }
 
 func TestAReaderThatPanicsLeavesThePoolWhole(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		func() {
 			defer func() { testkit.Equal[any](t, "panic", recover(), "boom") }()
 			_ = sendAsStream(t.Context(), r.Template, panickingReader{})
 		}()
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		testkit.OK(t, r.Send("x", pool.Durable))
 		testkit.OK(t, r.Factory.Close(testkit.Within(t, time.Second)))
 	})
@@ -81,7 +81,7 @@ func (r stalledReader) Read([]byte) (int, error) {
 }
 
 func TestABrokenStreamFailsNoneOfTheSendsBehindIt(t *testing.T) {
-	r := testkit.OnWire(t, pool.Config{MaxConnections: 1, ReconnectDelay: time.Millisecond}, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{MaxConnections: 1, ReconnectDelay: time.Millisecond}, testbroker.Config{})
 	stalled := stalledReader{make(chan struct{}), make(chan struct{})}
 	broken, behind := make(chan error), make(chan error)
 	go func() { broken <- sendAsStream(t.Context(), r.Template, stalled) }()
@@ -94,12 +94,12 @@ func TestABrokenStreamFailsNoneOfTheSendsBehindIt(t *testing.T) {
 	close(stalled.fail)
 	testkit.Failed(t, <-broken, pool.ErrNotSent, mem.ErrBroken)
 	testkit.OK(t, errors.Join(<-behind, <-behind))
-	testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 2)
+	testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 2)
 }
 
 func TestAStreamEndsWithItsContextWhileItsReaderBlocks(t *testing.T) {
 	for _, size := range []int64{10, int64(len(streamedBody))} {
-		testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+		testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 			stalled := stalledReader{make(chan struct{}), make(chan struct{})}
 			defer close(stalled.fail)
 			sent := testkit.Go(func() error {

@@ -27,7 +27,7 @@ func TestNewNeedsAFactory(t *testing.T) {
 
 func TestTheCallerMayReuseBodyAndHeader(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{})
 		m := pool.Message{Header: pool.Header{}}
 		for i := range 60 {
 			m.Body, m.Header["n"], m.Guarantee = strconv.AppendInt(m.Body[:0], int64(i), 10), i, everyGuarantee[i%3]
@@ -41,7 +41,7 @@ func TestTheCallerMayReuseBodyAndHeader(t *testing.T) {
 		}
 		testkit.OK(t, r.Template.Flush(t.Context()))
 		seen := make(map[string]bool)
-		for _, got := range r.Broker.Messages(testkit.Queue) {
+		for _, got := range r.Embedded.Messages(testkit.Queue) {
 			testkit.Equal(t, "body", string(got.Body), got.Header["n"])
 			seen[got.Header["n"]] = true
 		}
@@ -51,18 +51,18 @@ func TestTheCallerMayReuseBodyAndHeader(t *testing.T) {
 }
 
 func TestEachMessageReachesOnlyItsOwnDestination(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		for _, to := range []string{"a", "/topic/a", "b", "queue://a", "topic://a", "queue/b", "/queue/a", "topic/a"} {
 			testkit.OK(t, r.Template.Send(t.Context(), to, testkit.Message(to, pool.Confirmed)))
 		}
-		testkit.Equal(t, "queue a", r.Broker.Received("/queue/a"), []string{"a", "queue://a", "/queue/a"})
-		testkit.Equal(t, "topic a", r.Broker.Received("/topic/a"), []string{"/topic/a", "topic://a", "topic/a"})
-		testkit.Equal(t, "queue b", r.Broker.Received("/queue/b"), []string{"b", "queue/b"})
+		testkit.Equal(t, "queue a", r.Memory.Received("/queue/a"), []string{"a", "queue://a", "/queue/a"})
+		testkit.Equal(t, "topic a", r.Memory.Received("/topic/a"), []string{"/topic/a", "topic://a", "topic/a"})
+		testkit.Equal(t, "queue b", r.Memory.Received("/queue/b"), []string{"b", "queue/b"})
 	})
 }
 
 func TestBadInputIsNamedBeforeAnyDial(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		ctx, tp := t.Context(), r.Template
 		for words, err := range map[string]error{
 			"has no name":   tp.Send(ctx, "/queue/", pool.Message{}),
@@ -78,7 +78,7 @@ func TestBadInputIsNamedBeforeAnyDial(t *testing.T) {
 			testkit.Says(t, err, words)
 		}
 		testkit.Failed(t, tp.Send(testkit.Cancelled(), testkit.Queue, pool.Message{}), pool.ErrNotSent, context.Canceled)
-		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 0)
+		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 0)
 		testkit.Equal(t, "Stats", tp.Stats(), producer.Stats{NotSent: 9})
 	})
 }
@@ -89,9 +89,9 @@ func TestASendEndsWithItsContextAtEveryStep(t *testing.T) {
 		mem.Send: pool.ErrNotSent, mem.Deliver: pool.ErrOutcomeUnknown,
 	} {
 		t.Run(string(op), func(t *testing.T) {
-			testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+			testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 				resume := make(chan struct{})
-				r.Broker.Set(op, mem.Until(resume))
+				r.Memory.Set(op, mem.Until(resume))
 				patient := testkit.Go(func() error { return r.Send("patient", pool.Durable) })
 				start := time.Now()
 				testkit.Failed(t, r.Template.Send(testkit.Within(t, time.Second), testkit.Queue, pool.Message{}), class, context.DeadlineExceeded)
@@ -105,8 +105,8 @@ func TestASendEndsWithItsContextAtEveryStep(t *testing.T) {
 
 func TestOneSendersDeadlineDoesNotFailThoseBehindIt(t *testing.T) {
 	for _, op := range []mem.Op{mem.Connect, mem.OpenSession, mem.OpenProducer} {
-		testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-			r.Broker.Set(op, mem.Delay(time.Second))
+		testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+			r.Memory.Set(op, mem.Delay(time.Second))
 			hasty := testkit.Go(func() error {
 				return r.Template.Send(testkit.Within(t, time.Millisecond), testkit.Queue, pool.Message{})
 			})
@@ -117,8 +117,8 @@ func TestOneSendersDeadlineDoesNotFailThoseBehindIt(t *testing.T) {
 }
 
 func TestAcquireTimeoutBoundsTheWaitForASharedSession(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.OpenSession, mem.Hang)
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.OpenSession, mem.Hang)
 		first := testkit.Go(func() error { return r.Send("x", pool.Durable) })
 		for _, err := range []error{r.Send("x", pool.Durable), <-first} {
 			testkit.Failed(t, err, pool.ErrNotSent)
@@ -130,8 +130,8 @@ func TestAcquireTimeoutBoundsTheWaitForASharedSession(t *testing.T) {
 func TestOnlyASendThatWasNeverWrittenIsRepeated(t *testing.T) {
 	for _, op := range []mem.Op{mem.OpenProducer, mem.Send, mem.Deliver} {
 		t.Run(string(op), func(t *testing.T) {
-			testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-				r.Broker.Set(op, mem.Hook(func(_ context.Context, c *mem.Conn) error {
+			testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+				r.Memory.Set(op, mem.Hook(func(_ context.Context, c *mem.Conn) error {
 					c.Break(mem.ErrBroken)
 					return nil
 				}).On(1))
@@ -142,7 +142,7 @@ func TestOnlyASendThatWasNeverWrittenIsRepeated(t *testing.T) {
 					return
 				}
 				testkit.OK(t, err)
-				testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"x"})
+				testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"x"})
 				testkit.Equal(t, "Stats", r.Template.Stats(), producer.Stats{Sent: 1, Repeats: 1})
 			})
 		})
@@ -150,39 +150,39 @@ func TestOnlyASendThatWasNeverWrittenIsRepeated(t *testing.T) {
 }
 
 func TestAQueuedSendIsRepeatedWhenItsConnectionDies(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Hook(mem.Hang).On(1))
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Hook(mem.Hang).On(1))
 		written := testkit.Go(func() error { return r.Send("written", pool.Durable) })
 		queued := testkit.Go(func() error { return r.Send("queued", pool.Durable) })
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		testkit.Failed(t, <-written, pool.ErrOutcomeUnknown)
 		testkit.OK(t, <-queued)
-		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"queued"})
+		testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"queued"})
 	})
 }
 
 func TestRepeatsAreBounded(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Send, func(_ context.Context, c *mem.Conn) error {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Send, func(_ context.Context, c *mem.Conn) error {
 			c.Break(mem.ErrBroken)
 			return nil
 		})
 		testkit.Failed(t, r.Send("x", pool.Durable), pool.ErrNotSent, mem.ErrBroken)
-		if n := r.Broker.Calls(mem.Send); n > 10 {
+		if n := r.Memory.Calls(mem.Send); n > 10 {
 			t.Fatalf("%d attempts", n)
 		}
 	})
 }
 
 func TestADeadProducerOrSessionIsRebuiltOnTheSameConnection(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		opened := func() [3]int {
 			testkit.OK(t, r.Send("x", pool.Durable))
 			synctest.Wait()
-			return [3]int{r.Broker.Calls(mem.Connect), r.Broker.Calls(mem.OpenSession), r.Broker.Calls(mem.OpenProducer)}
+			return [3]int{r.Memory.Calls(mem.Connect), r.Memory.Calls(mem.OpenSession), r.Memory.Calls(mem.OpenProducer)}
 		}
 		testkit.Equal(t, "at first", opened(), [3]int{1, 1, 1})
-		shared := r.Broker.Conns()[0].Sessions()[0]
+		shared := r.Memory.Conns()[0].Sessions()[0]
 		shared.BreakProducers()
 		testkit.Equal(t, "after the producer's death", opened(), [3]int{1, 1, 2})
 		shared.Break()
@@ -193,8 +193,8 @@ func TestADeadProducerOrSessionIsRebuiltOnTheSameConnection(t *testing.T) {
 
 func TestAnErrorThatEndsTheConnectionFailsOnlyItsOwnSend(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
-		r.Broker.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond}, testbroker.Config{})
+		r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if string(f.Body) == "bad" {
 				return testbroker.Action{Refuse: "no such queue"}
 			}
@@ -206,7 +206,7 @@ func TestAnErrorThatEndsTheConnectionFailsOnlyItsOwnSend(t *testing.T) {
 			testkit.Says(t, err, "no such queue")
 			testkit.OK(t, r.Send("good", pool.Durable))
 		}
-		testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 10)
+		testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 10)
 		if n := r.Logs.Len(); n > 1 {
 			t.Fatalf("%d log lines", n)
 		}
@@ -215,25 +215,25 @@ func TestAnErrorThatEndsTheConnectionFailsOnlyItsOwnSend(t *testing.T) {
 
 func TestASendThatLosesItsReceiptIsNotSentAgain(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-		r := testkit.OnWire(t, pool.Config{CacheLevel: level}, testbroker.Config{})
-		r.Broker.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{})
+		r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			return testbroker.Action{CutAfter: f.Command == "SEND"}
 		})
 		testkit.Failed(t, r.Send("x", pool.Durable), pool.ErrOutcomeUnknown)
-		testkit.Equal(t, "messages", r.Broker.Depth(testkit.Queue), 1)
+		testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 1)
 	})
 }
 
 func TestWaitingForAConfirmationHoldsNoSession(t *testing.T) {
-	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		confirm := make(chan struct{})
-		r.Broker.Set(mem.Deliver, mem.Until(confirm))
+		r.Memory.Set(mem.Deliver, mem.Until(confirm))
 		held := r.Borrow()
 		var sends []<-chan error
 		for range 100 {
 			sends = append(sends, testkit.Go(func() error { return r.Send("x", pool.Durable) }))
 		}
-		testkit.Equal(t, "in flight", r.Broker.Calls(mem.Send), 100)
+		testkit.Equal(t, "in flight", r.Memory.Calls(mem.Send), 100)
 		r.Return(held)
 		testkit.Pass(10 * time.Minute) // nor does it count as idleness
 		close(confirm)
@@ -241,15 +241,15 @@ func TestWaitingForAConfirmationHoldsNoSession(t *testing.T) {
 			testkit.OK(t, <-done)
 		}
 		testkit.OK(t, r.Send("x", pool.Durable))
-		testkit.Equal(t, "dials", r.Broker.Calls(mem.Connect), 1)
+		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 1)
 	})
 }
 
 func TestFlushReportsEachTemplatesOwnLossesOnce(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		other, err := producer.New(r.Factory, producer.Config{})
 		testkit.OK(t, err)
-		r.Broker.Set(mem.Deliver, mem.Fail(mem.ErrBroken))
+		r.Memory.Set(mem.Deliver, mem.Fail(mem.ErrBroken))
 		for range 100 {
 			testkit.OK(t, r.Send("x", pool.BestEffort))
 		}
@@ -262,14 +262,14 @@ func TestFlushReportsEachTemplatesOwnLossesOnce(t *testing.T) {
 }
 
 func TestFlushCallsLossesOfSeveralKindsUnknown(t *testing.T) {
-	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
-		r.Broker.Set(mem.Deliver, mem.Fail(errors.New("queue full")))
+	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
+		r.Memory.Set(mem.Deliver, mem.Fail(errors.New("queue full")))
 		testkit.OK(t, r.Send("refused", pool.BestEffort))
 		synctest.Wait()
-		r.Broker.Set(mem.Deliver, mem.Hang)
+		r.Memory.Set(mem.Deliver, mem.Hang)
 		testkit.OK(t, r.Send("abandoned", pool.BestEffort))
 		testkit.Failed(t, r.Template.Flush(testkit.Within(t, time.Second)), pool.ErrOutcomeUnknown, context.DeadlineExceeded)
-		r.Broker.BreakAll()
+		r.Memory.BreakAll()
 		err := r.Template.Flush(t.Context())
 		testkit.Failed(t, err, pool.ErrOutcomeUnknown)
 		testkit.Says(t, err, "queue full")
@@ -277,13 +277,13 @@ func TestFlushCallsLossesOfSeveralKindsUnknown(t *testing.T) {
 }
 
 func TestClosingATemplateFlushesItAndLeavesTheFactoryOpen(t *testing.T) {
-	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Memory) {
+	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		ctx, tp := t.Context(), r.Template
-		r.Broker.Set(mem.Deliver, mem.Delay(time.Second))
+		r.Memory.Set(mem.Deliver, mem.Delay(time.Second))
 		testkit.OK(t, r.Send("x", pool.BestEffort))
 		c := tp.SendAsync(ctx, "b", pool.Message{})
 		testkit.OK(t, errors.Join(tp.Close(ctx), tp.Close(ctx), c.Wait(testkit.Cancelled())))
-		testkit.Equal(t, "received", r.Broker.Received(testkit.Queue), []string{"x"})
+		testkit.Equal(t, "received", r.Memory.Received(testkit.Queue), []string{"x"})
 
 		for _, err := range []error{
 			r.Send("x", pool.Durable),

@@ -9,6 +9,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/pool"
 )
 
 // A receiving is a driver-level consumer on a rig's queue.
@@ -22,31 +23,31 @@ type receiving struct {
 func newReceiving(r *testkit.Rig, cfg stompdriver.Config, prefetch int) receiving {
 	r.Helper()
 	connector, err := stompdriver.New(r.URL, cfg)
-	r.Must(err)
+	testkit.OK(r, err)
 	x := receiving{Rig: r}
 	x.conn, err = connector.Connect(r.Ctx, driver.ConnectOptions{})
-	r.Must(err)
+	testkit.OK(r, err)
 	r.Cleanup(func() { _ = x.conn.Close(r.Ctx) })
 	x.session, err = x.conn.OpenSession(r.Ctx)
-	r.Must(err)
+	testkit.OK(r, err)
 	from, err := driver.ParseDestination(r.Queue)
-	r.Must(err)
+	testkit.OK(r, err)
 	x.consumer, err = x.session.OpenConsumer(r.Ctx, driver.Subscription{Destination: from, Prefetch: prefetch, PrefetchBytes: 1000})
-	r.Must(err)
+	testkit.OK(r, err)
 	return x
 }
 
 func (x receiving) next() (*driver.Delivery, driver.Acknowledger) {
 	x.Helper()
 	d, ack, err := x.consumer.Receive(x.Ctx)
-	x.Must(err)
+	testkit.OK(x, err)
 	return d, ack
 }
 
 // receivingRaw returns a consumer, and a way to write it a MESSAGE of which
 // rest is all that follows the subscription header.
 func receivingRaw(t *testing.T, cfg stompdriver.Config) (x receiving, write func(rest string)) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	ids := make(chan string, 1)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "SUBSCRIBE" {
@@ -68,56 +69,56 @@ var receivingBacklog = testkit.Table{
 		for _, n := range testkit.Numbers(40) {
 			bodies = append(bodies, n+strings.Repeat("x", 200))
 		}
-		r.Send(r.Queue, bodies...)
+		r.Put(r.Queue, bodies...)
 		x := newReceiving(r, stompdriver.Config{}, 100)
 		x.next()
-		r.Must(x.conn.Ping(r.Ctx))
-		r.Must(x.consumer.Close(r.Ctx))
-		r.Must(x.consumer.Close(r.Ctx))
+		testkit.OK(r, x.conn.Ping(r.Ctx))
+		testkit.OK(r, x.consumer.Close(r.Ctx))
+		testkit.OK(r, x.consumer.Close(r.Ctx))
 		r.Holds(r.Queue, bodies...)
 	},
 }
 
 func TestClosingAConsumerAfterItsConnectionIsAnError(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
-	r.Send(r.Queue, "a")
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.Put(r.Queue, "a")
 	x := newReceiving(r, stompdriver.Config{}, 10)
 	_, ack := x.next()
-	r.Must(x.conn.Close(r.Ctx))
-	r.Fails(ack.Ack(r.Ctx, nil), driver.ErrClosed)
-	r.Fails(x.consumer.Close(r.Ctx), driver.ErrClosed)
+	testkit.OK(r, x.conn.Close(r.Ctx))
+	testkit.Is(r, ack.Ack(r.Ctx, nil), driver.ErrClosed)
+	testkit.Is(r, x.consumer.Close(r.Ctx), driver.ErrClosed)
 	r.Holds(r.Queue, "a")
 }
 
 func TestClosingAConsumerDoesNotHideWhyItsConnectionEnded(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
-	r.Send(r.Queue, "a")
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.Put(r.Queue, "a")
 	x := newReceiving(r, stompdriver.Config{}, 10)
 	_, ack := x.next()
 	r.Embedded.Conns()[len(r.Embedded.Conns())-1].WriteRaw([]byte("ERROR\nmessage:not authorized\n\n\x00"))
-	r.Until("the connection ends", func() bool { return x.conn.Err() != nil })
+	testkit.Until(r, "the connection ends", func() bool { return x.conn.Err() != nil })
 	_ = x.consumer.Close(r.Ctx)
-	r.Fails(ack.Ack(r.Ctx, nil), driver.ErrClosed, x.conn.Err())
-	r.Fails(ack.Requeue(r.Ctx), driver.ErrClosed, x.conn.Err())
+	testkit.Is(r, ack.Ack(r.Ctx, nil), driver.ErrClosed, x.conn.Err())
+	testkit.Is(r, ack.Requeue(r.Ctx), driver.ErrClosed, x.conn.Err())
 }
 
 func TestMessageIsAcknowledgedOnceUnlessItsTransactionRollsBack(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
-	r.Send(r.Queue, "a")
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.Put(r.Queue, "a")
 	x := newReceiving(r, stompdriver.Config{}, 10)
 	_, ack := x.next()
 	tx, err := x.session.(driver.Transactor).Begin(r.Ctx, driver.TxOptions{Acks: true})
-	r.Must(err)
-	r.Must(ack.Ack(r.Ctx, tx))
-	r.Fails(ack.Ack(r.Ctx, nil), driver.ErrInvalid)
-	r.Must(tx.Rollback(r.Ctx))
+	testkit.OK(r, err)
+	testkit.OK(r, ack.Ack(r.Ctx, tx))
+	testkit.Is(r, ack.Ack(r.Ctx, nil), driver.ErrInvalid)
+	testkit.OK(r, tx.Rollback(r.Ctx))
 	tx, err = x.session.(driver.Transactor).Begin(r.Ctx, driver.TxOptions{Acks: true})
-	r.Must(err)
-	r.Must(ack.Ack(r.Ctx, tx))
-	r.Must(tx.Commit(r.Ctx))
-	r.Fails(ack.Ack(r.Ctx, nil), driver.ErrInvalid)
-	r.Fails(ack.Requeue(r.Ctx), driver.ErrInvalid)
-	r.Must(x.consumer.Close(r.Ctx))
+	testkit.OK(r, err)
+	testkit.OK(r, ack.Ack(r.Ctx, tx))
+	testkit.OK(r, tx.Commit(r.Ctx))
+	testkit.Is(r, ack.Ack(r.Ctx, nil), driver.ErrInvalid)
+	testkit.Is(r, ack.Requeue(r.Ctx), driver.ErrInvalid)
+	testkit.OK(r, x.consumer.Close(r.Ctx))
 	r.Holds(r.Queue)
 }
 
@@ -125,7 +126,7 @@ func TestMessageWithAnEmptyOrRepeatedHeaderNameIsReceived(t *testing.T) {
 	x, write := receivingRaw(t, stompdriver.Config{})
 	write("message-id:1\nack:1\n:nameless\nregion:eu\nregion:us\n\nbody\x00")
 	d, _ := x.next()
-	testkit.Expect(x.Rig, "message", d.Message, driver.Message{Body: []byte("body"), Header: driver.Header{"region": "eu"}, Text: true, Guarantee: driver.Confirmed})
+	testkit.Equal(x.Rig, "message", d.Message, driver.Message{Body: []byte("body"), Header: driver.Header{"region": "eu"}, Text: true, Guarantee: driver.Confirmed})
 }
 
 func TestClaimOfAHugeBodyAllocatesNothingForIt(t *testing.T) {
@@ -135,7 +136,7 @@ func TestClaimOfAHugeBodyAllocatesNothingForIt(t *testing.T) {
 	write("message-id:1\nack:1\ncontent-length:536870912\n\n")
 	d, _ := x.next()
 	runtime.ReadMemStats(&after)
-	x.Fails(d.Err, driver.ErrTooLarge)
+	testkit.Is(x, d.Err, driver.ErrTooLarge)
 	if grew := after.TotalAlloc - before.TotalAlloc; grew > 10<<20 {
 		t.Fatalf("%d bytes were allocated", grew)
 	}
@@ -143,9 +144,9 @@ func TestClaimOfAHugeBodyAllocatesNothingForIt(t *testing.T) {
 
 func TestOversizedMessageForAClosedConsumerIsSkipped(t *testing.T) {
 	x, write := receivingRaw(t, stompdriver.Config{MaxMessageSize: 10})
-	x.Must(x.consumer.Close(x.Ctx))
+	testkit.OK(x, x.consumer.Close(x.Ctx))
 	write("message-id:1\nack:1\ncontent-length:11\n\nelevenbytes\x00")
-	x.Must(x.conn.Ping(x.Ctx))
+	testkit.OK(x, x.conn.Ping(x.Ctx))
 }
 
 func TestEndlessHeadEndsTheSubscription(t *testing.T) {
@@ -159,7 +160,7 @@ func TestEndlessHeadEndsTheSubscription(t *testing.T) {
 }
 
 func TestMessageFromAWildcardQueueNamesItsOwnQueue(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	r.Queue = "/queue/orders.*"
 	r.Embedded.SetOutboundInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "MESSAGE" {
@@ -167,13 +168,13 @@ func TestMessageFromAWildcardQueueNamesItsOwnQueue(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	r.Send(r.Queue, "a")
+	r.Put(r.Queue, "a")
 	d, _ := newReceiving(r, stompdriver.Config{}, 1).next()
-	testkit.Expect(r, "destination", d.Destination, "/queue/orders.eu")
+	testkit.Equal(r, "destination", d.Destination, "/queue/orders.eu")
 }
 
 func TestOnRabbitMQAMessageForACancelledWindowIsRequeued(t *testing.T) {
-	r := testkit.Embedded(t, testbroker.Config{Server: asRabbitMQ4})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Server: asRabbitMQ4})
 	frames := make(chan *testbroker.Frame, 2)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == "SUBSCRIBE" || f.Command == "NACK" {
@@ -185,6 +186,6 @@ func TestOnRabbitMQAMessageForACancelledWindowIsRequeued(t *testing.T) {
 	id := testkit.Next(r, frames).Header.Get("id")
 	r.Embedded.Conns()[0].WriteRaw([]byte("MESSAGE\nsubscription:" + id + "\nack:T_" + id + "@@session@@9\n\n\x00" +
 		"ERROR\nmessage:Subscription not found\n\nThere is no current subscription with tag 'T_77'.\x00"))
-	testkit.Expect(r, "requeued", testkit.Next(r, frames).Header.Get("id"), "T_"+id+"@@session@@10")
-	r.Must(x.conn.Ping(r.Ctx))
+	testkit.Equal(r, "requeued", testkit.Next(r, frames).Header.Get("id"), "T_"+id+"@@session@@10")
+	testkit.OK(r, x.conn.Ping(r.Ctx))
 }

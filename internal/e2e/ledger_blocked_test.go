@@ -14,6 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -24,7 +25,7 @@ import (
 const stuck = 15 * time.Second
 
 func TestBlockedBrokerHoldsUpOnlySenders(t *testing.T) {
-	b := startEmbedded(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	alarm, clearAlarm := context.WithCancel(t.Context())
 	defer clearAlarm()
 	block := func() {
@@ -61,7 +62,7 @@ func TestRealFlowControlHoldsUpOnlySenders(t *testing.T) {
 
 // proveThrottled pipelines many times what the queue holds, while it is being read.
 func proveThrottled(t *testing.T, b *realbroker.Broker, g pool.Guarantee, count, size int) {
-	f := newFactory(t, must(stompdriver.New(b.STOMPURL(), stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
+	f := newFactory(t, testkit.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
 	l := newLoad(t, "throttled", f, realbroker.FlowPrefix+realbroker.Name(t))
 	l.listen(f, cachelevel.Auto)
 	(&flood{sender: l.newSender("burst"), guarantee: g}).burst(t, count, size)
@@ -74,16 +75,16 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 		backlog       = 8 * prefetch // so that it drains only if acknowledgements get through
 		maxHeapGrowth = 24 << 20
 	)
-	f := newFactory(t, must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
+	f := newFactory(t, testkit.Must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
 	blocked, draining := newLoad(t, "blocked", f, blockedQueue), newLoad(t, "draining", f, drainingQueue)
 	s := draining.newSender("backlog")
 	confirmations := make([]*producer.Confirmation, backlog)
 	for n := range confirmations {
 		_, m := draining.issue(s.stream, pool.Durable, 100)
-		confirmations[n] = s.template.SendAsync(patient(t), drainingQueue, m)
+		confirmations[n] = s.template.SendAsync(testkit.Context(t), drainingQueue, m)
 	}
 	for n, c := range confirmations {
-		draining.returned(n, c.Wait(patient(t)))
+		draining.returned(n, c.Wait(testkit.Context(t)))
 	}
 
 	block()
@@ -106,7 +107,7 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 	}
 
 	draining.listen(f, cachelevel.Auto)
-	if err := draining.awaitOwed(patient(t)); err != nil {
+	if err := draining.awaitOwed(testkit.Context(t)); err != nil {
 		t.Errorf("the listener did not drain its queue while the broker was blocked: %v", err)
 	}
 	draining.check(t, draining.name)
@@ -194,7 +195,7 @@ func (f *flood) send(t *testing.T) (err error) {
 // settle waits for what was queued while the broker was blocked. All that was
 // queued must go through, now that it is not.
 func (f *flood) settle(t *testing.T) {
-	ctx := patient(t)
+	ctx := testkit.Context(t)
 	failure := f.template.Flush(ctx)
 	f.book.flushed(f.unflushed, failure)
 	for _, q := range f.waiting {
@@ -214,7 +215,7 @@ func (f *flood) burst(t *testing.T, count, size int) {
 	for i := range batch {
 		numbers[i], batch[i] = f.book.issue(f.stream, f.guarantee, size)
 	}
-	ctx := patient(t)
+	ctx := testkit.Context(t)
 	if err := errors.Join(f.template.SendBatch(ctx, f.queue, batch), f.template.Flush(ctx)); err != nil {
 		t.Errorf("%v messages failed while their queue was being read: %v", f.guarantee, err)
 		f.book.record(unknown, err, numbers...)

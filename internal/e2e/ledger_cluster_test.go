@@ -62,7 +62,7 @@ func clusterFactory(t *testing.T, p realbroker.Protocol, nodes []*realbroker.Bro
 	default:
 		url += fmt.Sprintf("?heartbeat=%d", shortHeartBeat/time.Second)
 	}
-	return newFactory(t, must(testkit.Connector(p, url, cfg)), pool.Config{})
+	return newFactory(t, testkit.Must(testkit.Connector(p, url, cfg)), pool.Config{})
 }
 
 // without takes a node away under full load, and brings it back under a light one

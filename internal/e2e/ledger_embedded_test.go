@@ -10,6 +10,7 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -51,8 +52,8 @@ func divideUp(a, b int) int { return max((a+b-1)/b, 1) }
 
 func runWithFaults(t *testing.T, d dialect, level cachelevel.Level, messages, faults int) (totals, *injector) {
 	const queue, senders = "/queue/ledger", 16
-	b := startEmbedded(t, d.config)
-	connector := must(stompdriver.New(b.URL(), stompdriver.Config{ConfirmTimeout: confirmTimeout}))
+	b := testkit.StartBroker(t, d.config)
+	connector := testkit.Must(stompdriver.New(b.URL(), stompdriver.Config{ConfirmTimeout: confirmTimeout}))
 	f := newFactory(t, connector, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond, MaxReconnectDelay: 20 * time.Millisecond})
 	l := newLoad(t, d.name, f, queue)
 	b.SetOutboundInterceptor(l.watchDeliveries)
@@ -69,7 +70,7 @@ func runWithFaults(t *testing.T, d dialect, level cachelevel.Level, messages, fa
 	l.drain()
 
 	// A stalled connection can store a message long after its sender gave up.
-	if err := b.Wait(patient(t), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }); err != nil {
+	if err := b.Wait(testkit.Context(t), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }); err != nil {
 		t.Errorf("connections stay open after Factory.Close: %v", err)
 	}
 	for _, m := range b.Messages(queue) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -39,7 +40,7 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 		loads.confirm(200)
 		for _, l := range loads {
 			l.stopSenders()
-			if err := l.newSender("standby").sendLast(patient(t)); err != nil {
+			if err := l.newSender("standby").sendLast(testkit.Context(t)); err != nil {
 				t.Errorf("%s: the last message: %v", l.name, err)
 			}
 		}
@@ -48,7 +49,7 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 		for i, l := range loads {
 			f := realFactory(t, protocols[i], primary.URL(protocols[i]))
 			l.listen(f, cachelevel.Auto)
-			if err := newSender(l.book, f, l.queue, nil).sendLast(patient(t)); err != nil {
+			if err := newSender(l.book, f, l.queue, nil).sendLast(testkit.Context(t)); err != nil {
 				t.Errorf("%s: the last message: %v", l.name, err)
 			}
 			l.finish()
@@ -67,7 +68,7 @@ type recovery struct {
 // watchRecovery learns the moment of b's death from an idle socket, since Kill
 // takes longer to return than a client does to recover.
 func (l *load) watchRecovery(b *realbroker.Broker) <-chan recovery {
-	result, ctx := make(chan recovery, 1), patient(l.t)
+	result, ctx := make(chan recovery, 1), testkit.Context(l.t)
 	idle, err := net.Dial("tcp", b.STOMPAddr())
 	if err != nil {
 		l.t.Fatal(err)

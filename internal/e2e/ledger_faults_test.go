@@ -119,7 +119,7 @@ func (in *injector) count() int {
 	return in.total
 }
 
-// delay is mostly brief, and sometimes outlasts the client's patience.
+// delay is mostly brief, and sometimes outlasts the client's testkit.Patience.
 func (in *injector) delay() time.Duration {
 	if in.rand.IntN(5) == 0 {
 		return confirmTimeout * 3 / 2

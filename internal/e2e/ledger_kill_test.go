@@ -13,7 +13,7 @@ import (
 const realSenders = 32
 
 func realFactory(t *testing.T, p realbroker.Protocol, url string) *pool.Factory {
-	return newFactory(t, must(testkit.Connector(p, url, stompdriver.Config{})), pool.Config{})
+	return newFactory(t, testkit.Must(testkit.Connector(p, url, stompdriver.Config{})), pool.Config{})
 }
 
 func startRealLoad(t *testing.T, p realbroker.Protocol, url, queue string) *load {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -49,7 +50,7 @@ func (l *load) listen(f *pool.Factory, level cachelevel.Level) {
 	if level.Keeps(cachelevel.Consumer) {
 		cfg.Prefetch = prefetch
 	}
-	listener := must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
+	listener := testkit.Must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
 		_ = l.await(ctx, func() bool { return !l.held })
 		l.arrived(delivery{body: d.Body, id: d.ID, redelivered: d.Redelivered, listener: index})
 		return nil
@@ -63,7 +64,7 @@ func (l *load) listen(f *pool.Factory, level cachelevel.Level) {
 	stop := func() { cancel(); running.Wait() }
 	l.listeners = append(l.listeners, stop)
 	l.t.Cleanup(stop)
-	if err := listener.Ready(patient(l.t)); err != nil {
+	if err := listener.Ready(testkit.Context(l.t)); err != nil {
 		l.t.Fatalf("%s: Listener.Ready: %v", l.name, err)
 	}
 }
@@ -100,7 +101,7 @@ func (l *load) pace(ctx context.Context) {
 // receiving has stopped first.
 func (l *load) until(what string, done func() bool) {
 	l.t.Helper()
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.t.Context(), testkit.Patience)
 	defer cancel()
 	if l.await(ctx, done) != nil {
 		sum, _ := l.audit()
@@ -126,7 +127,7 @@ func (l *load) flow() {
 // drain stops the senders, waits for what must arrive, and closes the factory.
 func (l *load) drain() {
 	l.stopSenders()
-	if err := l.newSender("last").sendLast(patient(l.t)); err != nil {
+	if err := l.newSender("last").sendLast(testkit.Context(l.t)); err != nil {
 		l.t.Errorf("%s: the last message: %v", l.name, err)
 	}
 	l.finish()
@@ -134,7 +135,7 @@ func (l *load) drain() {
 
 // finish is drain for when nothing more is to be sent.
 func (l *load) finish() {
-	_ = l.awaitOwed(patient(l.t)) // the audit names what is missing
+	_ = l.awaitOwed(testkit.Context(l.t)) // the audit names what is missing
 	for _, stop := range l.listeners {
 		stop()
 	}

@@ -39,8 +39,8 @@ type listenerSpec struct {
 
 // run prints the body of each message that it has handled, until its input ends.
 func (s listenerSpec) run() error {
-	f := must(pool.New(must(testkit.Connector(s.Protocol, s.URL, stompdriver.Config{})), pool.Config{}))
-	l := must(consumer.New(f, consumer.Config{Destination: s.Queue, Concurrency: s.Concurrency}, func(_ context.Context, d *consumer.Delivery) error {
+	f := testkit.Must(pool.New(testkit.Must(testkit.Connector(s.Protocol, s.URL, stompdriver.Config{})), pool.Config{}))
+	l := testkit.Must(consumer.New(f, consumer.Config{Destination: s.Queue, Concurrency: s.Concurrency}, func(_ context.Context, d *consumer.Delivery) error {
 		if string(d.Body) == poison {
 			time.Sleep(s.Work / 2) // so that it ends the messages that began with it
 			os.Exit(3)
@@ -68,9 +68,9 @@ type listenerProcess struct {
 func startListener(r *testkit.Rig, spec listenerSpec, handled map[string]int) *listenerProcess {
 	spec.Protocol, spec.URL, spec.Queue = r.Protocol, r.URL, r.Queue
 	cmd := exec.CommandContext(r.Ctx, os.Args[0])
-	cmd.Env, cmd.Stderr = append(os.Environ(), listenerRole+"="+string(must(json.Marshal(spec)))), os.Stderr
-	p := &listenerProcess{cmd: cmd, input: must(cmd.StdinPipe()), output: bufio.NewScanner(must(cmd.StdoutPipe())), handled: handled}
-	r.Must(cmd.Start())
+	cmd.Env, cmd.Stderr = append(os.Environ(), listenerRole+"="+string(testkit.Must(json.Marshal(spec)))), os.Stderr
+	p := &listenerProcess{cmd: cmd, input: testkit.Must(cmd.StdinPipe()), output: bufio.NewScanner(testkit.Must(cmd.StdoutPipe())), handled: handled}
+	testkit.OK(r, cmd.Start())
 	return p
 }
 
@@ -100,24 +100,24 @@ func (p *listenerProcess) endAtRandom(r *testkit.Rig, random *rand.Rand) {
 		}
 	}
 	if random.IntN(2) == 0 {
-		r.Must(p.cmd.Process.Kill())
+		testkit.OK(r, p.cmd.Process.Kill())
 		_ = p.wait() // it reports the signal
 		return
 	}
-	r.Must(p.input.Close())
-	r.Must(p.wait())
+	testkit.OK(r, p.input.Close())
+	testkit.OK(r, p.wait())
 }
 
 // drain empties a queue, and returns the bodies that it held.
 func drain(r *testkit.Rig, queue string) (bodies []string) {
 	const marker = "end of the queue"
-	r.Send(queue, marker)
+	r.Put(queue, marker)
 	c := r.Pull(pool.ConsumerConfig{Destination: queue, MaxDeliveries: -1})
 	for {
 		d := r.Receive(c)
-		r.Must(d.Ack(r.Ctx))
+		testkit.OK(r, d.Ack(r.Ctx))
 		if string(d.Body) == marker {
-			r.Must(c.Close(r.Ctx))
+			testkit.OK(r, c.Close(r.Ctx))
 			return bodies
 		}
 		bodies = append(bodies, string(d.Body))
@@ -134,7 +134,7 @@ func TestRealLedgerBalancesAcrossListenerRestarts(t *testing.T) {
 		// it is restarted. A bare socket does that once in some thousands of tries.
 		holdsBack := r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP
 		if holdsBack {
-			r = testkit.Real(r.T, realbroker.Start(r.T, realbroker.Artemis, realbroker.Options{}))
+			r = testkit.Real(r.TB, realbroker.Start(r.TB, realbroker.Artemis, realbroker.Options{}), realbroker.STOMP)
 		}
 		random, all := newRand(r.Name()), testkit.Numbers(400**restarts)
 		r.Fill(r.Queue, all...)
@@ -144,7 +144,7 @@ func TestRealLedgerBalancesAcrossListenerRestarts(t *testing.T) {
 			startListener(r, spec, handled).endAtRandom(r, random)
 		}
 		if holdsBack {
-			r.Real.Restart(r.T)
+			r.Real.Restart(r.TB)
 		}
 		dead, calls := drain(r, r.DeadLetters), 0
 		for _, n := range handled {
@@ -164,12 +164,12 @@ func TestRealLedgerBalancesAcrossListenerRestarts(t *testing.T) {
 			if err != nil {
 				r.Fatalf("%d messages are unhandled and gone: %v", len(missing), err)
 			}
-			r.Must(d.Ack(r.Ctx))
+			testkit.OK(r, d.Ack(r.Ctx))
 			delete(missing, string(d.Body))
 		}
 		r.Logf("%d restarts, %d messages: %d handled, %d more than once, %d still queued, %d dead-lettered",
 			*restarts, len(all), len(handled), calls-len(handled), queued, len(dead))
-		testkit.Expect(r, "dead letters", dead, nil)
+		testkit.Equal(r, "dead letters", dead, nil)
 	}}.RunEach(t, realbroker.RabbitMQ4, realbroker.Artemis, realbroker.ActiveMQ)
 }
 
@@ -201,14 +201,14 @@ func crashLoop(r *testkit.Rig, spec listenerSpec, before, after int) (crashes in
 			r.Fatalf("%d crashes, and %d of %d good messages were handled", crashes, len(handled), len(good))
 		}
 	}
-	r.Must(testkit.Next(r, sent))
+	testkit.OK(r, testkit.Next(r, sent))
 	d := testkit.Next(r, moved)
-	testkit.Expect(r, "dead letter", string(d.Body), poison)
+	testkit.Equal(r, "dead letter", string(d.Body), poison)
 	if reason := d.Header.Get(pool.DeadLetterReason); !strings.Contains(reason, "MaxDeliveries") {
 		r.Errorf("moved for %q", reason)
 	}
-	r.Must(d.Ack(r.Ctx))
-	r.Must(dead.Close(r.Ctx))
+	testkit.OK(r, d.Ack(r.Ctx))
+	testkit.OK(r, dead.Close(r.Ctx))
 	r.Holds(r.DeadLetters)
 	r.Holds(r.Queue)
 	return crashes
@@ -224,7 +224,7 @@ func TestRealMessageThatEndsTheProcessIsDeadLetteredAlone(t *testing.T) {
 			switch {
 			case r.IsRabbitMQ():
 				r.Declare(testkit.OfType("quorum"))
-				testkit.Expect(r, "crashes", crashLoop(r, spec, 50, 100) <= 15, true)
+				testkit.Equal(r, "crashes", crashLoop(r, spec, 50, 100) <= 15, true)
 			case r.Protocol == realbroker.AMQP10:
 				crashLoop(r, spec, 50, 100) // Artemis counts only some lost connections
 			default:
@@ -240,7 +240,7 @@ func TestRealArtemisDeadLettersWhatEndsAProcessOverSTOMP(t *testing.T) {
 		good, handled := testkit.Numbers(150), make(map[string]int)
 		r.Fill(r.Queue, slices.Insert(slices.Clone(good), 50, poison)...)
 		for len(handled) < len(good) {
-			r.Must(r.Ctx.Err())
+			testkit.OK(r, r.Ctx.Err())
 			p := startListener(r, listenerSpec{}, handled)
 			for len(handled) < len(good) && p.next() {
 			}
@@ -248,7 +248,7 @@ func TestRealArtemisDeadLettersWhatEndsAProcessOverSTOMP(t *testing.T) {
 			_ = p.wait()
 		}
 		origin := "_AMQ_ORIG_QUEUE = '" + strings.TrimPrefix(r.Queue, "/queue/") + "'"
-		testkit.Expect(r, "dead letter", string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: "/queue/DLQ", Selector: origin})).Body), poison)
+		testkit.Equal(r, "dead letter", string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: "/queue/DLQ", Selector: origin})).Body), poison)
 	}}.RunReal(t, realbroker.Artemis)
 }
 
@@ -267,9 +267,9 @@ func TestRealQueueWithNoCountKeepsWhatEndsAProcessUntilItIsRejected(t *testing.T
 		for string(d.Body) != poison {
 			d = r.Receive(c)
 		}
-		testkit.Expect(r, "DeliveryCount", d.DeliveryCount, 0)
-		r.Must(d.Reject(r.Ctx, nil))
-		r.Must(c.Close(r.Ctx))
+		testkit.Equal(r, "DeliveryCount", d.DeliveryCount, 0)
+		testkit.OK(r, d.Reject(r.Ctx, nil))
+		testkit.OK(r, c.Close(r.Ctx))
 		r.Holds(r.DeadLetters, poison)
 		r.Holds(r.Queue, slices.DeleteFunc(good, func(body string) bool { return handled[body] > 0 })...)
 	}}.RunEach(t, realbroker.ActiveMQ, realbroker.RabbitMQ4)

@@ -21,6 +21,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -34,7 +35,7 @@ const (
 )
 
 func withPassword(address string) string {
-	u := must(url.Parse(address))
+	u := testkit.Must(url.Parse(address))
 	u.User = url.UserPassword("user", password)
 	return u.String()
 }
@@ -51,7 +52,7 @@ func onRedial(f func()) func(context.Context, string, string) (net.Conn, error) 
 }
 
 func TestCredentialsRotateUnderLoad(t *testing.T) {
-	b := startEmbedded(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	var login atomic.Pointer[driver.Credentials]
 	rotate := func(i int) {
 		next := driver.Credentials{Username: fmt.Sprint("user", i), Password: fmt.Sprint(password, i)}
@@ -61,7 +62,7 @@ func TestCredentialsRotateUnderLoad(t *testing.T) {
 	}
 	rotate(0)
 	logger, logs := newLogger()
-	connector := must(stompdriver.New(b.URL(), stompdriver.Config{
+	connector := testkit.Must(stompdriver.New(b.URL(), stompdriver.Config{
 		Credentials: func(context.Context) (driver.Credentials, error) { return *login.Load(), nil },
 	}))
 	f := newFactory(t, connector, pool.Config{Logger: logger})
@@ -98,7 +99,7 @@ func TestPasswordShowsNowhere(t *testing.T) {
 		}),
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := startEmbedded(t, testbroker.Config{})
+			b := testkit.StartBroker(t, testbroker.Config{})
 			setUp(b)
 			address := withPassword(b.URL())
 			_ = failToConnect(t, address, stompdriver.Config{})
@@ -131,7 +132,7 @@ func TestRealWrongPasswordIsRefusedAndShowsNowhere(t *testing.T) {
 // it cannot connect. It returns Send's error.
 func failToConnect(t *testing.T, address string, cfg stompdriver.Config) error {
 	// Four attempts are two rounds of the longest list, so one has been logged.
-	ctx, cancel := context.WithCancel(patient(t))
+	ctx, cancel := context.WithCancel(testkit.Context(t))
 	defer cancel()
 	var redials atomic.Int64
 	cfg.Dial = onRedial(func() {
@@ -141,17 +142,17 @@ func failToConnect(t *testing.T, address string, cfg stompdriver.Config) error {
 	})
 	logger, logs := newLogger()
 	poolConfig := pool.Config{Logger: logger, MaxConnections: 1, ReconnectDelay: time.Millisecond}
-	connector := must(stompdriver.New(address, cfg))
+	connector := testkit.Must(stompdriver.New(address, cfg))
 	f := newFactory(t, connector, poolConfig)
-	template := must(producer.New(f, producer.Config{}))
-	listener := must(consumer.New(f, consumer.Config{Destination: "unreached"}, func(context.Context, *consumer.Delivery) error { return nil }))
+	template := testkit.Must(producer.New(f, producer.Config{}))
+	listener := testkit.Must(consumer.New(f, consumer.Config{Destination: "unreached"}, func(context.Context, *consumer.Delivery) error { return nil }))
 	mustHide(t, cfg, poolConfig, connector, f, template, listener)
 
 	err := template.Send(ctx, "unreached", pool.Message{})
 	if !errors.Is(err, pool.ErrNotSent) {
 		t.Errorf("Send: got %v, want ErrNotSent", err)
 	}
-	mustHide(t, err, listener.Run(ctx), f.Ping(ctx), f.Close(patient(t)))
+	mustHide(t, err, listener.Run(ctx), f.Ping(ctx), f.Close(testkit.Context(t)))
 	mustHide(t, connector, f, f.Stats(), logs.String())
 	return err
 }

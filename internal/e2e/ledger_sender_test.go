@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -24,7 +25,7 @@ type sender struct {
 }
 
 func newSender(b *book, f *pool.Factory, queue string, r *rand.Rand) *sender {
-	return &sender{book: b, factory: f, template: must(producer.New(f, producer.Config{})), stream: b.newStream(), queue: queue, rand: r}
+	return &sender{book: b, factory: f, template: testkit.Must(producer.New(f, producer.Config{})), stream: b.newStream(), queue: queue, rand: r}
 }
 
 // A round is a few messages with one guarantee.
@@ -37,7 +38,7 @@ type round struct {
 }
 
 func (s *sender) round() {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*testkit.Patience)
 	defer cancel()
 	r := &round{sender: s, ctx: ctx, count: 1 + s.rand.IntN(12)}
 	r.guarantee = []pool.Guarantee{pool.Durable, pool.Durable, pool.Confirmed, pool.BestEffort}[s.rand.IntN(4)]

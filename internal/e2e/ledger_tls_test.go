@@ -8,6 +8,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -19,7 +20,7 @@ func TestRealTLSCarriesTheLoad(t *testing.T) {
 		if !b.RequiresClientCert() {
 			cfg.Certificates = nil
 		}
-		f := newFactory(t, must(stompdriver.New(b.STOMPTLSURL(), stompdriver.Config{TLS: cfg})), pool.Config{})
+		f := newFactory(t, testkit.Must(stompdriver.New(b.STOMPTLSURL(), stompdriver.Config{TLS: cfg})), pool.Config{})
 		l := newLoad(t, "TLS", f, "/queue/"+realbroker.Name(t))
 		l.listen(f, cachelevel.Auto)
 		l.startSenders(4)
@@ -54,9 +55,9 @@ func TestRealTLSVerifiesBothEnds(t *testing.T) {
 // sendOverTLS gives up once a second attempt to connect begins, by when the
 // factory knows why the first one failed.
 func sendOverTLS(t *testing.T, b *realbroker.Broker, cfg *tls.Config) error {
-	ctx, cancel := context.WithCancel(patient(t))
+	ctx, cancel := context.WithCancel(testkit.Context(t))
 	defer cancel()
-	f := newFactory(t, must(stompdriver.New(b.STOMPTLSURL(), stompdriver.Config{TLS: cfg, Dial: onRedial(cancel)})), pool.Config{MaxConnections: 1})
+	f := newFactory(t, testkit.Must(stompdriver.New(b.STOMPTLSURL(), stompdriver.Config{TLS: cfg, Dial: onRedial(cancel)})), pool.Config{MaxConnections: 1})
 	defer closeFactory(t, f)
-	return must(producer.New(f, producer.Config{})).Send(ctx, "/topic/"+realbroker.Name(t), pool.Message{})
+	return testkit.Must(producer.New(f, producer.Config{})).Send(ctx, "/topic/"+realbroker.Name(t), pool.Message{})
 }

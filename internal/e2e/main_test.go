@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"encoding/json"
 	"flag"
 	"hash/fnv"
@@ -9,12 +8,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -27,9 +25,6 @@ var (
 
 	defaultTimeouts = flag.Bool("default-timeouts", false, "leave the heart-beats and net_ticktime of a cluster and its clients at their defaults")
 )
-
-// patience bounds a wait that only a fault in the library can make long.
-const patience = 60 * time.Second
 
 func TestMain(m *testing.M) {
 	if role := os.Getenv(serverRole); role != "" {
@@ -58,37 +53,17 @@ func newRand(name string) *rand.Rand {
 	return rand.New(rand.NewPCG(*seed, h.Sum64()))
 }
 
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-// must is for constructors that fail only on a mistake in the test.
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func startEmbedded(t *testing.T, cfg testbroker.Config) *testbroker.Broker {
-	b := must(testbroker.Start(cfg))
-	t.Cleanup(func() { b.Close() })
-	return b
-}
-
+// newFactory is testkit.NewFactory for a test that breaks connections.
 func newFactory(t *testing.T, connector driver.Connector, cfg pool.Config) *pool.Factory {
-	f := must(pool.New(connector, cfg))
+	f := testkit.Must(pool.New(connector, cfg))
 	t.Cleanup(func() { closeFactory(t, f) })
 	return f
 }
 
-// closeFactory fails the test only if Close hangs, since it also reports the
-// connections that the test has broken.
+// closeFactory fails the test only if Close hangs, since Close also reports the
+// messages that were lost with the connections that the test has broken.
 func closeFactory(t *testing.T, f *pool.Factory) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
-	defer cancel()
+	ctx := testkit.CleanupContext(t)
 	if err := f.Close(ctx); ctx.Err() != nil {
 		t.Errorf("Factory.Close: %v", err)
 	}

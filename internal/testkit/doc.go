@@ -1,3 +1,6 @@
-// Package testkit sets up factories, templates and listeners for tests, on the
-// in-memory driver, the embedded broker or a real one.
+// Package testkit holds what the tests share: assertions, waits with a deadline,
+// and a [Rig], which is a factory on the in-memory driver, the embedded broker or
+// a real one.
+//
+// An assertion that fails ends the test, so call it on the test's goroutine.
 package testkit

@@ -26,7 +26,7 @@ func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handl
 		cfg.Destination = r.Queue
 	}
 	l, err := consumer.New(f, cfg, handler)
-	r.Must(err)
+	OK(r, err)
 	ctx, cancel := context.WithCancel(r.Ctx)
 	run := &Running{Listener: l, Cancel: cancel, rig: r, done: make(chan struct{})}
 	go func() {
@@ -44,7 +44,7 @@ func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handl
 func (r *Rig) Listen(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Running {
 	r.Helper()
 	run := r.Start(f, cfg, handler)
-	r.Must(run.Ready(r.Ctx))
+	OK(r, run.Ready(r.Ctx))
 	return run
 }
 
@@ -59,13 +59,13 @@ func (l *Running) Wait() error {
 func (l *Running) Stop() {
 	l.rig.Helper()
 	l.Cancel()
-	l.rig.Must(l.Wait())
+	OK(l.rig, l.Wait())
 }
 
 // Await waits until the listener's figures satisfy holds.
 func (l *Running) Await(what string, holds func(consumer.Stats) bool) {
 	l.rig.Helper()
-	l.rig.Until(what, func() bool { return holds(l.Stats()) })
+	Until(l.rig, what, func() bool { return holds(l.Stats()) })
 }
 
 // Hold blocks a handler until gate yields or the test ends.

@@ -18,20 +18,20 @@ func Name(queue string) string {
 func (r *Rig) Publish(exchange, key string, p amqp.Publishing) {
 	r.Helper()
 	ch := r.Channel()
-	r.Must(ch.Confirm(false))
+	OK(r, ch.Confirm(false))
 	confirmation, err := ch.PublishWithDeferredConfirm(exchange, key, false, false, p)
-	r.Must(err)
-	Expect(r, "confirmed", confirmation.Wait(), true)
+	OK(r, err)
+	Equal(r, "confirmed", confirmation.Wait(), true)
 }
 
 // Get removes the next message from a RabbitMQ queue with a plain client.
 func (r *Rig) Get(queue string) (d amqp.Delivery) {
 	r.Helper()
 	ch := r.Channel()
-	r.Until(queue+" has a message", func() (ok bool) {
+	Until(r, queue+" has a message", func() (ok bool) {
 		var err error
 		d, ok, err = ch.Get(Name(queue), true)
-		r.Must(err)
+		OK(r, err)
 		return ok
 	})
 	return d
@@ -42,8 +42,8 @@ func (r *Rig) Send10(queue string, m *amqp10.Message) {
 	r.Helper()
 	s, address := r.session10(queue)
 	sender, err := s.NewSender(r.Ctx, address, &amqp10.SenderOptions{TargetCapabilities: []string{"queue"}})
-	r.Must(err)
-	r.Must(sender.Send(r.Ctx, m, nil))
+	OK(r, err)
+	OK(r, sender.Send(r.Ctx, m, nil))
 }
 
 // Get10 removes the next message from a queue with a plain AMQP 1.0 client.
@@ -51,22 +51,22 @@ func (r *Rig) Get10(queue string) *amqp10.Message {
 	r.Helper()
 	s, address := r.session10(queue)
 	receiver, err := s.NewReceiver(r.Ctx, address, &amqp10.ReceiverOptions{Credit: -1, SourceCapabilities: []string{"queue"}})
-	r.Must(err)
-	r.Must(receiver.IssueCredit(1))
+	OK(r, err)
+	OK(r, receiver.IssueCredit(1))
 	m, err := receiver.Receive(r.Ctx, nil)
-	r.Must(err)
-	r.Must(receiver.AcceptMessage(r.Ctx, m))
-	r.Must(receiver.Close(r.Ctx))
+	OK(r, err)
+	OK(r, receiver.AcceptMessage(r.Ctx, m))
+	OK(r, receiver.Close(r.Ctx))
 	return m
 }
 
 func (r *Rig) session10(queue string) (_ *amqp10.Session, address string) {
 	r.Helper()
 	conn, err := amqp10.Dial(r.Ctx, r.Real.AMQP10URL(), nil)
-	r.Must(err)
+	OK(r, err)
 	r.Cleanup(func() { _ = conn.Close() })
 	s, err := conn.NewSession(r.Ctx, nil)
-	r.Must(err)
+	OK(r, err)
 	if r.Is(realbroker.RabbitMQ4) {
 		return s, "/queues/" + Name(queue)
 	}

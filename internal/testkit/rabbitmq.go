@@ -4,35 +4,16 @@ import (
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/amqp091driver"
-	"github.com/brokerpool/brokerpool/driver/amqp10driver"
-	"github.com/brokerpool/brokerpool/driver/stompdriver"
-	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
-
-// Connector returns p's connector. The AMQP ones declare missing queues, as STOMP
-// does, and take only the Dial and MaxMessageSize of cfg.
-func Connector(p realbroker.Protocol, url string, cfg stompdriver.Config) (driver.Connector, error) {
-	same := amqp091driver.Config{Dial: cfg.Dial, MaxMessageSize: cfg.MaxMessageSize, DeclareQueues: true}
-	switch p {
-	case realbroker.AMQP091:
-		return amqp091driver.New(url, same)
-	case realbroker.AMQP10:
-		return amqp10driver.New(url, amqp10driver.Config(same))
-	}
-	return stompdriver.New(url, cfg)
-}
 
 // Channel returns a plain client's channel to the rig's RabbitMQ.
 func (r *Rig) Channel() *amqp.Channel {
 	r.Helper()
 	conn, err := amqp.Dial(r.Real.AMQP091URL())
-	r.Must(err)
+	OK(r, err)
 	r.Cleanup(func() { _ = conn.Close() })
 	ch, err := conn.Channel()
-	r.Must(err)
+	OK(r, err)
 	return ch
 }
 
@@ -57,7 +38,7 @@ func (r *Rig) declare(autoDelete bool, args amqp.Table) RabbitQueue {
 	r.Helper()
 	q := RabbitQueue{Name: strings.TrimPrefix(r.NewQueue(), "/queue/"), rig: r, channel: r.Channel()}
 	_, err := q.channel.QueueDeclare(q.Name, true, autoDelete, false, false, args)
-	r.Must(err)
+	OK(r, err)
 	r.Cleanup(func() { _, _ = q.channel.QueueDelete(q.Name, false, false, false) })
 	r.Queue, r.DeadLetters = "/amq/queue/"+q.Name, "/queue/"+q.Name+".DLQ"
 	return q
@@ -67,6 +48,6 @@ func (r *Rig) declare(autoDelete bool, args amqp.Table) RabbitQueue {
 func (q RabbitQueue) State() amqp.Queue {
 	q.rig.Helper()
 	state, err := q.channel.QueueDeclarePassive(q.Name, true, false, false, false, nil)
-	q.rig.Must(err)
+	OK(q.rig, err)
 	return state
 }

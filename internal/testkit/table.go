@@ -1,0 +1,66 @@
+package testkit
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
+	"github.com/brokerpool/brokerpool/pool"
+)
+
+// A Table holds scenarios by the behaviour that they show.
+type Table map[string]func(*Rig)
+
+// Run runs each scenario on an embedded broker of its own.
+func (table Table) Run(t *testing.T) {
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		t.Run(name, func(t *testing.T) { table[name](Embedded(t, pool.Config{}, testbroker.Config{})) })
+	}
+}
+
+// RunReal runs each scenario on the shared real brokers of the given kinds, or
+// on all. The brokers run side by side.
+func (table Table) RunReal(t *testing.T, kinds ...realbroker.Kind) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		t.Parallel()
+		for _, name := range slices.Sorted(maps.Keys(table)) {
+			t.Run(name, func(t *testing.T) { table[name](Real(t, b, realbroker.STOMP)) })
+		}
+	}, kinds...)
+}
+
+// RunEach runs each scenario over every protocol of the shared real brokers of
+// the given kinds, or of all. A scenario's runs go side by side, whatever the
+// number of processors, since their handlers mostly sleep.
+func (table Table) RunEach(t *testing.T, kinds ...realbroker.Kind) {
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		t.Run(name, func(t *testing.T) {
+			realbroker.EachProtocol(t, func(t *testing.T, b *realbroker.Broker, p realbroker.Protocol) {
+				table[name](Real(t, b, p))
+			}, kinds...)
+		})
+	}
+}
+
+// Levels are the cache levels that differ on a factory.
+var Levels = []cachelevel.Level{cachelevel.None, cachelevel.Connection, cachelevel.Session, cachelevel.Producer}
+
+// AtEveryLevel runs test once for each of Levels.
+func AtEveryLevel(t *testing.T, test func(*testing.T, cachelevel.Level)) {
+	t.Helper()
+	for _, level := range Levels {
+		t.Run(level.String(), func(t *testing.T) { test(t, level) })
+	}
+}
+
+// InMemoryAtEveryLevel is InMemory with each of Levels in cfg.
+func InMemoryAtEveryLevel(t *testing.T, cfg pool.Config, test func(*testing.T, *Rig)) {
+	t.Helper()
+	AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
+		cfg.CacheLevel = level
+		InMemory(t, cfg, test)
+	})
+}
