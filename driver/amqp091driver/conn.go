@@ -10,7 +10,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -90,7 +90,7 @@ func (c *conn) explain(err error) error {
 		return c.Fail(fmt.Errorf("connection lost: %w", err))
 	case c.tokenExpired(e):
 		return c.Fail(fault.BrokerError(fmt.Errorf("%w: %w", errTokenExpired, err)))
-	case e.Server && e.Code == amqp.NotFound && !rabbitroute.Unavailable(e.Reason):
+	case e.Server && e.Code == amqp.NotFound && !rabbitmq.Unavailable(e.Reason):
 		return fault.Rejected(fault.Mark(err, driver.ErrDestinationGone))
 	case e.Server:
 		return fault.Rejected(err)

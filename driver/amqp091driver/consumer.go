@@ -13,7 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 // A consumer is a subscription on a channel of its own.
@@ -21,7 +21,7 @@ type consumer struct {
 	session     *session
 	conn        *conn
 	sub         driver.Subscription
-	route       rabbitroute.Route
+	route       rabbitmq.Route
 	queue       string
 	destination string
 	arguments   amqp.Table // of basic.consume
@@ -51,16 +51,16 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 		return nil, err
 	}
 	if sub.Selector != "" {
-		return nil, rabbitroute.ErrSelector
+		return nil, rabbitmq.ErrSelector
 	}
 	sub.Prefetch = min(sub.Prefetch, math.MaxUint16)
 	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
 	if !sub.Replies {
 		var err error
-		if c.route, err = rabbitroute.Of(sub.Destination); err != nil {
+		if c.route, err = rabbitmq.RouteTo(sub.Destination); err != nil {
 			return nil, err
 		}
-		if sub.DurableName != "" && c.route.Kind != rabbitroute.Exchange {
+		if sub.DurableName != "" && c.route.Kind != rabbitmq.Exchange {
 			return nil, fmt.Errorf("%w: only a topic or an exchange has durable subscriptions", driver.ErrInvalid)
 		}
 	}
@@ -79,7 +79,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 }
 
 func (c *consumer) open() (_ *amqp.Channel, err error) {
-	if !c.sub.Replies && c.route.Kind == rabbitroute.Queue && c.conn.settings.DeclareQueues {
+	if !c.sub.Replies && c.route.Kind == rabbitmq.Queue && c.conn.settings.DeclareQueues {
 		if err := c.conn.declareQueue(c.route.Key, nil); err != nil {
 			return nil, err
 		}
@@ -117,13 +117,13 @@ func (c *consumer) open() (_ *amqp.Channel, err error) {
 
 // prepareQueue sets c.queue, and declares and binds it if it is the subscription's own.
 func (c *consumer) prepareQueue() error {
-	if !c.sub.Replies && c.route.Kind != rabbitroute.Exchange {
+	if !c.sub.Replies && c.route.Kind != rabbitmq.Exchange {
 		c.queue = c.route.Key
 		return nil
 	}
 	durable := c.sub.DurableName != ""
 	if durable {
-		c.queue = rabbitroute.SubscriptionQueue(c.conn.clientID, c.sub.DurableName, c.route)
+		c.queue = rabbitmq.SubscriptionQueue(c.conn.clientID, c.sub.DurableName, c.route)
 	}
 	if !c.sub.Replies { // a failed bind would leave the queue behind
 		if err := c.channel.ExchangeDeclarePassive(c.route.Exchange, "", false, false, false, false, nil); err != nil {
@@ -145,8 +145,8 @@ func (c *consumer) prepareQueue() error {
 func (c *consumer) deliver(in *amqp.Delivery, w *prefetch.Window) {
 	d := c.conn.decode(in)
 	d.Destination = c.destination
-	if c.route.Kind == rabbitroute.Exchange && in.Exchange != "" {
-		d.Destination = rabbitroute.Origin(in.Exchange, in.RoutingKey)
+	if c.route.Kind == rabbitmq.Exchange && in.Exchange != "" {
+		d.Destination = rabbitmq.Origin(in.Exchange, in.RoutingKey)
 	}
 	a := &acknowledger{consumer: c, tag: in.DeliveryTag}
 	c.mu.Lock()
@@ -176,9 +176,9 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 }
 
 // DeliveryLimit implements driver.DeliveryLimiter.
-func (*consumer) DeliveryLimit() int { return rabbitroute.DeliveryLimit }
+func (*consumer) DeliveryLimit() int { return rabbitmq.DeliveryLimit }
 
-func (c *consumer) ReplyTo() string { return rabbitroute.ReplyPrefix + c.queue }
+func (c *consumer) ReplyTo() string { return rabbitmq.ReplyPrefix + c.queue }
 
 func (c *consumer) Close(ctx context.Context) error {
 	c.closeOnce.Do(func() {
@@ -189,7 +189,7 @@ func (c *consumer) Close(ctx context.Context) error {
 		c.steps.Push(func() {
 			defer close(c.closed)
 			defer c.session.Disown(c)
-			if c.route.Kind == rabbitroute.Exchange && c.sub.DurableName == "" {
+			if c.route.Kind == rabbitmq.Exchange && c.sub.DurableName == "" {
 				// RabbitMQ 4 nacks a message that is routed to a queue as it goes.
 				_ = c.channel.QueueUnbind(c.queue, c.route.Key, c.route.Exchange, nil)
 			}

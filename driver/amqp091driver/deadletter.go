@@ -5,31 +5,31 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 // IsQueue implements driver.DeadLetterer.
-func (*session) IsQueue(d driver.Destination) bool { return rabbitroute.IsQueue(d) }
+func (*session) IsQueue(d driver.Destination) bool { return rabbitmq.IsQueue(d) }
 
 // DeadLetterQueue implements driver.DeadLetterer.
 func (*session) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
-	return rabbitroute.DeadLetterQueue(from, wanted)
+	return rabbitmq.DeadLetterQueue(from, wanted)
 }
 
 // OpenDeadLetters implements driver.DeadLetterer. It looks for the queue once, and again after
 // the broker has returned a message for it.
 func (s *session) OpenDeadLetters(ctx context.Context, from, queue driver.Destination) (driver.Producer, error) {
 	c := s.conn
-	r, err := rabbitroute.Of(queue)
-	if err == nil && r.Kind == rabbitroute.Queue && !c.queues.Has(r.Key) {
+	r, err := rabbitmq.RouteTo(queue)
+	if err == nil && r.Kind == rabbitmq.Queue && !c.queues.Has(r.Key) {
 		err = c.Do(ctx, func() error {
-			return c.declareQueue(r.Key, func() (rabbitroute.Arguments, error) {
-				source, err := rabbitroute.Of(from)
-				if err != nil || source.Kind == rabbitroute.Exchange {
+			return c.declareQueue(r.Key, func() (rabbitmq.Arguments, error) {
+				source, err := rabbitmq.RouteTo(from)
+				if err != nil || source.Kind == rabbitmq.Exchange {
 					return nil, err
 				}
 				args, err := c.inspect(source.Key)
-				return rabbitroute.DeadLetterArguments(args, c.isVersion3()), rabbitroute.Unanswered(err)
+				return rabbitmq.DeadLetterArguments(args, c.isVersion3()), rabbitmq.Unanswered(err)
 			})
 		})
 		if err == nil {
@@ -44,12 +44,12 @@ func (s *session) OpenDeadLetters(ctx context.Context, from, queue driver.Destin
 
 // checkDeadLetterExchange refuses driver.ByBroker where RabbitMQ would discard.
 func (c *consumer) checkDeadLetterExchange() error {
-	if c.route.Kind == rabbitroute.Exchange {
-		return rabbitroute.ErrOwnQueue
+	if c.route.Kind == rabbitmq.Exchange {
+		return rabbitmq.ErrOwnQueue
 	}
 	args, err := c.conn.inspect(c.route.Key)
-	return rabbitroute.CheckDeadLetterExchange(c.route.Key, args, err, func(to rabbitroute.Route) error {
-		if to.Kind == rabbitroute.Exchange {
+	return rabbitmq.CheckDeadLetterExchange(c.route.Key, args, err, func(to rabbitmq.Route) error {
+		if to.Kind == rabbitmq.Exchange {
 			return c.conn.findExchange(to.Exchange)
 		}
 		return c.conn.findQueue(to.Key)
@@ -59,16 +59,16 @@ func (c *consumer) checkDeadLetterExchange() error {
 // Reject implements driver.Rejecter.
 func (a *acknowledger) Reject(context.Context) error {
 	if a.consumer.sub.DeadLetter == driver.ByCopy {
-		return rabbitroute.ErrNotByBroker
+		return rabbitmq.ErrNotByBroker
 	}
 	return a.settle(amqpbase.Reject)
 }
 
 // Unlimited implements driver.LimitInspector.
 func (c *consumer) Unlimited(ctx context.Context) bool {
-	args, _ := amqpbase.Call(ctx, c.conn.Life, func() (rabbitroute.Arguments, error) {
+	args, _ := amqpbase.Call(ctx, c.conn.Life, func() (rabbitmq.Arguments, error) {
 		args, _ := c.conn.inspect(c.queue) // what is unknown may be a limit
 		return args, nil
-	}, func(rabbitroute.Arguments) {})
+	}, func(rabbitmq.Arguments) {})
 	return args.Unlimited(c.conn.isVersion3())
 }

@@ -5,23 +5,14 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/scalar"
-)
-
-const (
-	maxShortString = 255
-	// maxTTL is the longest expiration that RabbitMQ accepts.
-	maxTTL = 10 * 365 * 24 * time.Hour
-	// propertiesSize is room for a content header, apart from its table and the properties that encode counts.
-	propertiesSize = 1 << 10
 )
 
 // A native is what a delivery held that its fields do not show.
@@ -47,12 +38,12 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 	}
 	switch {
 	case m.Delay > 0:
-		return 0, rabbitroute.ErrDelay
-	case m.TTL > maxTTL:
+		return 0, rabbitmq.ErrDelay
+	case m.TTL > rabbitmq.MaxTTL:
 		return 0, fmt.Errorf("%w: TTL %v is above RabbitMQ's ten years", driver.ErrUnsupported, m.TTL)
-	case max(len(p.ContentType), len(p.ContentEncoding), len(p.MessageId), len(p.CorrelationId), len(p.ReplyTo), len(p.Type), len(p.AppId)) > maxShortString:
-		return 0, rabbitroute.TooLarge("ContentType, ContentEncoding, MessageID, CorrelationID, ReplyTo, Type and AppID hold at most %d bytes in AMQP 0-9-1", maxShortString)
-	case p.ReplyTo == "amq.rabbitmq.reply-to":
+	case max(len(p.ContentType), len(p.ContentEncoding), len(p.MessageId), len(p.CorrelationId), len(p.ReplyTo), len(p.Type), len(p.AppId)) > rabbitmq.MaxName:
+		return 0, rabbitmq.TooLarge("ContentType, ContentEncoding, MessageID, CorrelationID, ReplyTo, Type and AppID hold at most %d bytes in AMQP 0-9-1", rabbitmq.MaxName)
+	case p.ReplyTo == rabbitmq.DirectReplyTo:
 		return 0, fmt.Errorf("%w: direct reply-to needs a consumer on the publishing channel", driver.ErrUnsupported)
 	}
 	if m.Guarantee == driver.Durable {
@@ -69,7 +60,7 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 			return 0, err
 		}
 		properties := len(p.ContentEncoding) + len(p.MessageId) + len(p.Type) + len(p.AppId)
-		if frame := c.client.Config.FrameSize; frame > 0 && size+properties > frame-propertiesSize {
+		if frame := c.client.Config.FrameSize; frame > 0 && size+properties > frame-rabbitmq.PropertiesSize {
 			return 0, fmt.Errorf("%w: headers of about %d bytes do not fit the broker's frame of %d", driver.ErrTooLarge, size, frame)
 		}
 	}
@@ -101,18 +92,18 @@ func encodeHeader(m *driver.Message, exact map[string]any) (table amqp.Table, si
 	if err := table.Validate(); err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", driver.ErrInvalid, err)
 	}
-	return table, size + added, rabbitroute.CheckHeader(m.Header)
+	return table, size + added, rabbitmq.CheckHeader(m.Header)
 }
 
 func sentReplyTo(replyTo string) string {
-	if queue, ok := rabbitroute.ReplyQueue(replyTo); ok {
+	if queue, ok := rabbitmq.ReplyQueue(replyTo); ok {
 		return queue
 	}
 	return replyTo
 }
 
 func receivedReplyTo(written string) string {
-	return amqpbase.ReceivedReplyTo(rabbitroute.ReceivedReplyTo(written))
+	return amqpbase.ReceivedReplyTo(rabbitmq.ReceivedReplyTo(written))
 }
 
 // allScalars reports whether STOMP would take h from the application too.
@@ -144,7 +135,7 @@ func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 		ID:          in.MessageId,
 		Redelivered: in.Redelivered,
 	}
-	rabbitroute.ReadHeaders(d, in.Headers)
+	rabbitmq.ReadHeaders(d, in.Headers)
 	var exact map[string]any
 	if d.Header, exact = amqpbase.ReceivedHeader(in.Headers); exact != nil || !allScalars(d.Header) || sentReplyTo(d.ReplyTo) != in.ReplyTo {
 		d.Original = &driver.Original{Native: &native{replyTo: in.ReplyTo, header: exact}}
@@ -162,7 +153,7 @@ func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 	}
 	if in.Expiration != "" {
 		if ms, err := strconv.ParseInt(in.Expiration, 10, 64); err == nil {
-			d.TTL = time.Duration(max(1, min(ms, maxTTL.Milliseconds()))) * time.Millisecond
+			d.TTL = rabbitmq.TTL(ms)
 		}
 	}
 	return d

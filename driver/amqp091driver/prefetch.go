@@ -8,7 +8,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -22,7 +22,7 @@ type basicConsume struct {
 
 func (c *consumer) resizeMethod() prefetch.Method {
 	switch {
-	case c.route.Kind == rabbitroute.Exchange, !c.sub.StreamStart.IsZero():
+	case c.route.Kind == rabbitmq.Exchange, !c.sub.StreamStart.IsZero():
 		return prefetch.OverlapAtOnce
 	case c.conn.isVersion3():
 		return prefetch.OverlapWithProof
@@ -38,7 +38,7 @@ func (c *consumer) consume(w *prefetch.Window) error {
 	args := maps.Clone(c.arguments)
 	c.mu.Lock()
 	if !c.position.IsZero() {
-		args[rabbitroute.StreamOffsetHeader] = rabbitroute.StreamArgument(c.position)
+		args[rabbitmq.StreamOffsetHeader] = rabbitmq.StreamArgument(c.position)
 	}
 	c.mu.Unlock()
 	c.lastTag++

@@ -9,14 +9,14 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // A producer is a checked route. It has no counterpart at the broker.
 type producer struct {
 	session   *session
-	route     rabbitroute.Route
+	route     rabbitmq.Route
 	publisher *publisher
 	closed    atomic.Bool
 	accepted  atomic.Bool // the route is known to take messages
@@ -27,14 +27,14 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
-	route, err := rabbitroute.Of(to)
+	route, err := rabbitmq.RouteTo(to)
 	if err != nil {
 		return nil, err
 	}
 	p := &producer{session: s, route: route}
 	if checked, key := p.check(); checked != nil && !checked.Has(key) {
 		err := s.conn.Do(ctx, func() error {
-			if route.Kind == rabbitroute.Exchange {
+			if route.Kind == rabbitmq.Exchange {
 				return s.conn.findExchange(route.Exchange)
 			}
 			return s.conn.declareQueue(route.Key, nil)
@@ -44,7 +44,7 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 		}
 		checked.Add(key)
 	}
-	p.accepted.Store(route.Kind != rabbitroute.Exchange)
+	p.accepted.Store(route.Kind != rabbitmq.Exchange)
 	p.publisher = s.publisherOf(route)
 	return p, nil
 }
@@ -53,9 +53,9 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 // nil if it needs no check.
 func (p *producer) check() (checked *amqpbase.Checked, key string) {
 	switch c := p.session.conn; {
-	case p.route.Kind == rabbitroute.Exchange:
+	case p.route.Kind == rabbitmq.Exchange:
 		return &c.exchanges, p.route.Exchange
-	case p.route.Kind == rabbitroute.Queue && c.settings.DeclareQueues:
+	case p.route.Kind == rabbitmq.Queue && c.settings.DeclareQueues:
 		return &c.queues, p.route.Key
 	}
 	return nil, ""
@@ -78,7 +78,7 @@ func (p *producer) noteAccepted() {
 // recheck has the pool replace the producer after a refusal, so that a deleted
 // queue is declared again, and a deleted exchange closes no more channels.
 func (p *producer) recheck(refusal error) {
-	if c := p.session.conn; p.route.Kind == rabbitroute.Exchange {
+	if c := p.session.conn; p.route.Kind == rabbitmq.Exchange {
 		c.exchanges.Forget(p.route.Exchange)
 		c.writable.Forget(p.route.Exchange)
 	} else {
@@ -102,7 +102,7 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) (err error) {
 	if p.closed.Load() {
 		return fault.NotSent(amqpbase.ErrProducerClosed)
 	}
-	if t.Message.Mandatory && strings.HasPrefix(p.route.Key, "amq.rabbitmq.reply-to.") && s.conn.isVersion3() {
+	if t.Message.Mandatory && strings.HasPrefix(p.route.Key, rabbitmq.DirectReplyTo+".") && s.conn.isVersion3() {
 		return fault.NotSent(fmt.Errorf("%w: Mandatory: RabbitMQ 3 returns a direct reply even when it delivers it", driver.ErrUnsupported))
 	}
 	out := &transfer{producer: p, mandatory: t.Message.Mandatory || p.route.Mandatory()}

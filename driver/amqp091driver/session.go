@@ -9,7 +9,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 type session struct {
@@ -33,7 +33,7 @@ func (s *session) Close(ctx context.Context) error { return s.Scope.Close(ctx, s
 
 // publisherOf returns the publisher for r, with one more user. The session keeps it until
 // releasePublisher has been called for each.
-func (s *session) publisherOf(r rabbitroute.Route) *publisher {
+func (s *session) publisherOf(r rabbitmq.Route) *publisher {
 	key := publisherKey{r.Exchange, r.Key}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,15 +58,15 @@ func (s *session) releasePublisher(p *publisher) {
 }
 
 func (s *session) Declare(ctx context.Context, d driver.Destination) error {
-	r, err := rabbitroute.Of(d)
+	r, err := rabbitmq.RouteTo(d)
 	if err != nil {
 		return err
 	}
 	return s.conn.Do(ctx, func() error {
 		switch r.Kind {
-		case rabbitroute.Queue:
+		case rabbitmq.Queue:
 			return s.conn.declareQueue(r.Key, nil)
-		case rabbitroute.Exchange:
+		case rabbitmq.Exchange:
 			return s.conn.findExchange(r.Exchange)
 		default:
 			return s.conn.findQueue(r.Key)

@@ -3,7 +3,7 @@ package amqp091driver
 import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 // findQueue returns nil if the queue exists.
@@ -32,34 +32,34 @@ func (c *conn) findExchange(name string) error {
 // declareQueue looks before it declares, so that an existing queue may have any
 // arguments, and needs no permission to configure it. arguments, unless it is nil,
 // is called for those of a new queue.
-func (c *conn) declareQueue(name string, arguments func() (rabbitroute.Arguments, error)) error {
+func (c *conn) declareQueue(name string, arguments func() (rabbitmq.Arguments, error)) error {
 	err := c.findQueue(name)
 	if !hasCode(err, amqp.NotFound) {
 		return err
 	}
-	d := rabbitroute.Declaration{Durable: true}
+	d := rabbitmq.Declaration{Durable: true}
 	if arguments != nil {
 		if d.Arguments, err = arguments(); err != nil {
 			return err
 		}
 	}
-	if err = c.declare(name, d); rabbitroute.Differs(err) { // someone else was quicker
+	if err = c.declare(name, d); rabbitmq.Differs(err) { // someone else was quicker
 		return c.findQueue(name)
 	}
 	return err
 }
 
-func (c *conn) declare(name string, d rabbitroute.Declaration) error {
+func (c *conn) declare(name string, d rabbitmq.Declaration) error {
 	return c.onSpareChannel(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(name, d.Durable, d.AutoDelete, false, false, amqp.Table(d.Arguments))
 		return err
 	})
 }
 
-// inspect is rabbitroute.Inspect.
-func (c *conn) inspect(queue string) (rabbitroute.Arguments, error) {
+// inspect is rabbitmq.Inspect.
+func (c *conn) inspect(queue string) (rabbitmq.Arguments, error) {
 	if err := c.findQueue(queue); err != nil {
 		return nil, err
 	}
-	return rabbitroute.Inspect(func(d rabbitroute.Declaration) error { return c.declare(queue, d) })
+	return rabbitmq.Inspect(func(d rabbitmq.Declaration) error { return c.declare(queue, d) })
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -63,7 +63,7 @@ func (t *transfer) result() error {
 	p, c := t.producer, t.producer.session.conn
 	acked := t.confirmation.Acked() // a return precedes its message's ack
 	switch returned, r := t.returned.Load(), p.route; {
-	case returned != nil && r.Kind == rabbitroute.Exchange:
+	case returned != nil && r.Kind == rabbitmq.Exchange:
 		p.noteAccepted()
 		return fault.Rejected(fmt.Errorf("no queue is bound to exchange %q for the key %q: %s", r.Exchange, r.Key, *returned))
 	case returned != nil:
@@ -77,9 +77,9 @@ func (t *transfer) result() error {
 		return fault.Unknown(c.Err())
 	case t.channel.native.IsClosed():
 		return t.closedUnder()
-	case r.Kind == rabbitroute.Exchange:
+	case r.Kind == rabbitmq.Exchange:
 		p.noteAccepted()
-		return fault.Unknown(rabbitroute.ErrPartial)
+		return fault.Unknown(rabbitmq.ErrPartial)
 	}
 	return errNacked
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -32,7 +32,7 @@ var activeMQForms = [...]struct {
 }{
 	{"/queue/", "queue://", toQueue},
 	{"/topic/", "topic://", toTopic},
-	{rabbitroute.ReplyPrefix, activeMQTempQueue, toRequester},
+	{rabbitmq.ReplyPrefix, activeMQTempQueue, toRequester},
 	{"/remote-temp-queue/", activeMQTempQueue, toRequester},
 	{"/remote-temp-topic/", "temp-topic://", toRequester},
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 const selectorFilter = "apache.org:selector-filter:string"
@@ -169,7 +169,7 @@ func (c *consumer) DeliveryLimit() int { return c.source.deliveryLimit }
 func (c *consumer) ReleasesPrefetched() bool { return c.source.forgives }
 
 func (c *consumer) ReplyTo() string {
-	return rabbitroute.ReplyPrefix + cmp.Or(c.source.replyQueue, strings.TrimPrefix(c.receiver.Address(), c.source.replyPrefix))
+	return rabbitmq.ReplyPrefix + cmp.Or(c.source.replyQueue, strings.TrimPrefix(c.receiver.Address(), c.source.replyPrefix))
 }
 
 func (c *consumer) Close(ctx context.Context) error { return c.close(ctx, c.sub.DurableName == "") }

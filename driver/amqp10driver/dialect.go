@@ -7,7 +7,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 // A dialect is what AMQP 1.0 leaves to the broker: addresses, topology and the
@@ -41,7 +41,7 @@ type target struct {
 	kind    targetKind
 	address string
 	options amqp.SenderOptions
-	route   rabbitroute.Route // on RabbitMQ
+	route   rabbitmq.Route // on RabbitMQ
 	// several says that the address is a list or a pattern, which stands for several queues.
 	several bool
 	// ordersByLink says that a message can pass an unsettled one that took another link.

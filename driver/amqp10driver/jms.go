@@ -17,7 +17,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -39,7 +39,7 @@ func newJMS(c *conn, artemis bool) *jms {
 var (
 	jmsCapabilities = [...]string{toQueue: "queue", toTopic: "topic", toRequester: "temporary-queue"}
 	jmsCodes        = [...]int8{toQueue: 0, toTopic: 1, toRequester: 2}
-	jmsPrefixes     = [...]string{"/queue/", "/topic/", rabbitroute.ReplyPrefix}
+	jmsPrefixes     = [...]string{"/queue/", "/topic/", rabbitmq.ReplyPrefix}
 )
 
 // jmsDeliveryLimit is the default of Artemis's max-delivery-attempts.
@@ -49,7 +49,7 @@ func jmsAddress(d driver.Destination) (string, targetKind) {
 	if d.Kind == driver.Topic {
 		return d.Name, toTopic
 	}
-	if name, ok := strings.CutPrefix(d.Name, rabbitroute.ReplyPrefix); ok && name != "" && d.Kind == driver.Native {
+	if name, ok := strings.CutPrefix(d.Name, rabbitmq.ReplyPrefix); ok && name != "" && d.Kind == driver.Native {
 		return name, toRequester
 	}
 	return d.Name, toQueue

@@ -9,7 +9,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
@@ -112,21 +112,21 @@ func (m *management) request(method, path string, body any) (*amqp.Message, erro
 }
 
 // getQueue returns a queue's arguments, with its type among them.
-func (m *management) getQueue(name string) (rabbitroute.Arguments, error) {
+func (m *management) getQueue(name string) (rabbitmq.Arguments, error) {
 	response, err := m.request("GET", queueAddress(name), amqp.Null{})
 	if err != nil {
 		return nil, err
 	}
 	info, _ := response.Value.(map[string]any)
 	declared, _ := info["arguments"].(map[string]any)
-	args := rabbitroute.Arguments{}
+	args := rabbitmq.Arguments{}
 	maps.Copy(args, declared)
-	args[rabbitroute.QueueTypeArgument] = info["type"]
+	args[rabbitmq.QueueTypeArgument] = info["type"]
 	return args, nil
 }
 
 // putQueue declares a queue that is either durable or this connection's alone.
-func (m *management) putQueue(name string, durable bool, args rabbitroute.Arguments) error {
+func (m *management) putQueue(name string, durable bool, args rabbitmq.Arguments) error {
 	return m.call("PUT", queueAddress(name), map[string]any{
 		"durable": durable, "exclusive": !durable, "auto_delete": !durable, "arguments": map[string]any(args),
 	})
@@ -136,12 +136,12 @@ func (m *management) deleteQueue(name string) error {
 	return m.call("DELETE", queueAddress(name), amqp.Null{})
 }
 
-func (m *management) bind(queue string, r rabbitroute.Route) error {
+func (m *management) bind(queue string, r rabbitmq.Route) error {
 	return m.call("POST", "/bindings", map[string]any{
 		"source": r.Exchange, "destination_queue": queue, "binding_key": r.Key, "arguments": map[string]any{},
 	})
 }
 
-func (m *management) unbind(queue string, r rabbitroute.Route) error {
+func (m *management) unbind(queue string, r rabbitmq.Route) error {
 	return m.call("DELETE", "/bindings/src="+escape(r.Exchange)+";dstq="+escape(queue)+";key="+escape(r.Key)+";args=", amqp.Null{})
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
@@ -83,7 +83,7 @@ func (c *conn) encode(m *driver.Message, to *target) (out *outgoing, size int, e
 		return nil, 0, err
 	}
 	if limit := c.dialect.maxHeaderSize(); size > limit {
-		return nil, 0, rabbitroute.TooLarge("headers of about %d bytes are above the %d that this broker is sent", size, limit)
+		return nil, 0, rabbitmq.TooLarge("headers of about %d bytes are above the %d that this broker is sent", size, limit)
 	}
 	if n != nil {
 		n.restore(out, m)

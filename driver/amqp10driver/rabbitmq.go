@@ -13,7 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -44,16 +44,16 @@ func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name
 func queueAddress(name string) string { return "/queues/" + escape(name) }
 
 func (*rabbitMQ) target(d driver.Destination) (target, error) {
-	r, err := rabbitroute.Of(d)
+	r, err := rabbitmq.RouteTo(d)
 	return routeTarget(r), err
 }
 
-func routeTarget(r rabbitroute.Route) target {
-	t := target{route: r, address: queueAddress(r.Key), permission: "/" + r.Exchange, declarable: r.Kind == rabbitroute.Queue}
+func routeTarget(r rabbitmq.Route) target {
+	t := target{route: r, address: queueAddress(r.Key), permission: "/" + r.Exchange, declarable: r.Kind == rabbitmq.Queue}
 	switch r.Kind {
-	case rabbitroute.Reply:
+	case rabbitmq.Reply:
 		t.kind = toRequester
-	case rabbitroute.Exchange:
+	case rabbitmq.Exchange:
 		t.kind, t.address = toTopic, "/exchanges/"+escape(r.Exchange)
 		t.deletable = !strings.HasPrefix(r.Exchange, "amq.")
 		if r.Key != "" {
@@ -80,7 +80,7 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 		s.options.Properties = map[string]any{"rabbitmq:priority": int32(sub.Priority)}
 	}
 	if sub.DeadLetter == driver.ByCopy {
-		s.noReject = rabbitroute.ErrNotByBroker
+		s.noReject = rabbitmq.ErrNotByBroker
 	}
 	return s, err
 }
@@ -88,26 +88,26 @@ func (b *rabbitMQ) source(sub driver.Subscription) (source, error) {
 // prepare finds the queue that sub reads, and declares it if it is the subscription's own.
 func (b *rabbitMQ) prepare(sub driver.Subscription) (source, error) {
 	if sub.Selector != "" {
-		return source{}, rabbitroute.ErrSelector
+		return source{}, rabbitmq.ErrSelector
 	}
 	if sub.Replies {
-		name := rabbitroute.NewReplyQueue()
+		name := rabbitmq.NewReplyQueue()
 		return source{address: queueAddress(name), replyQueue: name}, b.manage(func(m *management) error {
 			return m.putQueue(name, false, nil)
 		})
 	}
-	r, err := rabbitroute.Of(sub.Destination)
+	r, err := rabbitmq.RouteTo(sub.Destination)
 	durable := sub.DurableName != ""
 	switch {
 	case err != nil:
 		return source{}, err
-	case r.Kind != rabbitroute.Exchange && durable:
+	case r.Kind != rabbitmq.Exchange && durable:
 		return source{}, fmt.Errorf("%w: only a topic or an exchange has durable subscriptions", driver.ErrInvalid)
 	case !sub.StreamStart.IsZero():
 		return b.streamSource(r, sub.StreamStart)
-	case r.Kind != rabbitroute.Exchange:
+	case r.Kind != rabbitmq.Exchange:
 		return source{
-			address: queueAddress(r.Key), declarable: r.Kind == rabbitroute.Queue, deliveryLimit: rabbitroute.DeliveryLimit,
+			address: queueAddress(r.Key), declarable: r.Kind == rabbitmq.Queue, deliveryLimit: rabbitmq.DeliveryLimit,
 			unlimited: func() bool {
 				args, _ := b.inspect(r.Key) // what is unknown may be a limit
 				return args.Unlimited(false)
@@ -117,9 +117,9 @@ func (b *rabbitMQ) prepare(sub driver.Subscription) (source, error) {
 
 	name := "subscription." + rand.Text()
 	if durable {
-		name = rabbitroute.SubscriptionQueue(b.conn.clientID, sub.DurableName, r)
+		name = rabbitmq.SubscriptionQueue(b.conn.clientID, sub.DurableName, r)
 	}
-	s := source{address: queueAddress(name), deliveryLimit: rabbitroute.DeliveryLimit, forget: func() error {
+	s := source{address: queueAddress(name), deliveryLimit: rabbitmq.DeliveryLimit, forget: func() error {
 		return b.manage(func(m *management) error { return m.deleteQueue(name) })
 	}}
 	if !durable {
@@ -140,15 +140,15 @@ func (b *rabbitMQ) prepare(sub driver.Subscription) (source, error) {
 
 // streamSource asks for the queue's type, since any other queue would ignore the
 // filter and deliver.
-func (b *rabbitMQ) streamSource(r rabbitroute.Route, start driver.StreamStart) (source, error) {
-	if r.Kind == rabbitroute.Exchange {
+func (b *rabbitMQ) streamSource(r rabbitmq.Route, start driver.StreamStart) (source, error) {
+	if r.Kind == rabbitmq.Exchange {
 		return source{}, fmt.Errorf("%w: an exchange is no stream", driver.ErrUnsupported)
 	}
 	s := source{address: queueAddress(r.Key)}
-	s.options.Filters = []amqp.LinkFilter{amqp.NewLinkFilter("rabbitmq:stream-offset-spec", 0, rabbitroute.StreamArgument(start))}
+	s.options.Filters = []amqp.LinkFilter{amqp.NewLinkFilter("rabbitmq:stream-offset-spec", 0, rabbitmq.StreamArgument(start))}
 	return s, b.manage(func(m *management) error {
 		args, err := m.getQueue(r.Key)
-		if err == nil && args.Type() != "stream" {
+		if err == nil && args.Type() != rabbitmq.Stream {
 			return fmt.Errorf("%w: %q is a %s queue, and no stream", driver.ErrUnsupported, r.Key, args.Type())
 		}
 		return err
@@ -156,7 +156,7 @@ func (b *rabbitMQ) streamSource(r rabbitroute.Route, start driver.StreamStart) (
 }
 
 func (b *rabbitMQ) declare(d driver.Destination) error {
-	r, err := rabbitroute.Of(d)
+	r, err := rabbitmq.RouteTo(d)
 	if err != nil {
 		return err
 	}
@@ -164,14 +164,14 @@ func (b *rabbitMQ) declare(d driver.Destination) error {
 }
 
 // declareRoute looks first, which lets an existing queue have any arguments.
-func (b *rabbitMQ) declareRoute(r rabbitroute.Route, args rabbitroute.Arguments) error {
-	if r.Kind == rabbitroute.Exchange {
+func (b *rabbitMQ) declareRoute(r rabbitmq.Route, args rabbitmq.Arguments) error {
+	if r.Kind == rabbitmq.Exchange {
 		t := routeTarget(r)
 		return b.conn.probe(&t)
 	}
 	return b.manage(func(m *management) error {
 		_, err := m.getQueue(r.Key)
-		if r.Kind == rabbitroute.Queue && hasStatus(err, statusNotFound) {
+		if r.Kind == rabbitmq.Queue && hasStatus(err, statusNotFound) {
 			if err = m.putQueue(r.Key, true, args); hasStatus(err, statusConflict) { // someone else was quicker
 				return nil
 			}
@@ -180,7 +180,7 @@ func (b *rabbitMQ) declareRoute(r rabbitroute.Route, args rabbitroute.Arguments)
 	})
 }
 
-func (b *rabbitMQ) inspect(queue string) (args rabbitroute.Arguments, err error) {
+func (b *rabbitMQ) inspect(queue string) (args rabbitmq.Arguments, err error) {
 	err = b.manage(func(m *management) error {
 		args, err = m.getQueue(queue)
 		return err
@@ -193,13 +193,13 @@ func (b *rabbitMQ) inspect(queue string) (args rabbitroute.Arguments, err error)
 func (b *rabbitMQ) rejected(to *target, reason *amqp.Error, settle func(error)) {
 	switch {
 	case reason == nil && to.kind == toTopic:
-		settle(fault.Unknown(rabbitroute.ErrPartial))
+		settle(fault.Unknown(rabbitmq.ErrPartial))
 	case reason == nil:
 		b.nacks.Explain(to.route, settle)
 	case reason.Info["queue"] == nil: // it was not routed
 		settle(b.conn.explain(reason))
 	case to.kind == toTopic:
-		settle(fault.Unknown(fmt.Errorf("%w: %w", rabbitroute.ErrPartial, brokerError{cause: reason})))
+		settle(fault.Unknown(fmt.Errorf("%w: %w", rabbitmq.ErrPartial, brokerError{cause: reason})))
 	case reason.Condition == amqp.ErrCondResourceLimitExceeded:
 		settle(b.conn.explain(reason))
 	default:
@@ -209,57 +209,55 @@ func (b *rabbitMQ) rejected(to *target, reason *amqp.Error, settle func(error)) 
 
 func (*rabbitMQ) missing(e *amqp.Error) bool { return saysMissing(e) }
 
-func (*rabbitMQ) IsQueue(d driver.Destination) bool { return rabbitroute.IsQueue(d) }
+func (*rabbitMQ) IsQueue(d driver.Destination) bool { return rabbitmq.IsQueue(d) }
 
 func (*rabbitMQ) DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
-	return rabbitroute.DeadLetterQueue(from, wanted)
+	return rabbitmq.DeadLetterQueue(from, wanted)
 }
 
 func (b *rabbitMQ) declareDeadLetters(from, queue driver.Destination) error {
-	r, err := rabbitroute.Of(queue)
+	r, err := rabbitmq.RouteTo(queue)
 	if err != nil {
 		return err
 	}
-	var args rabbitroute.Arguments
-	if source, err := rabbitroute.Of(from); err == nil && source.Kind != rabbitroute.Exchange {
-		if args, err = b.inspect(source.Key); rabbitroute.Unanswered(err) != nil {
+	var args rabbitmq.Arguments
+	if source, err := rabbitmq.RouteTo(from); err == nil && source.Kind != rabbitmq.Exchange {
+		if args, err = b.inspect(source.Key); rabbitmq.Unanswered(err) != nil {
 			return err
 		}
-		args = rabbitroute.DeadLetterArguments(args, false)
+		args = rabbitmq.DeadLetterArguments(args, false)
 	}
 	return b.declareRoute(r, args)
 }
 
 // checkDeadLetterExchange refuses driver.ByBroker where RabbitMQ would discard.
 func (b *rabbitMQ) checkDeadLetterExchange(from driver.Destination) error {
-	r, err := rabbitroute.Of(from)
+	r, err := rabbitmq.RouteTo(from)
 	switch {
 	case err != nil:
 		return err
-	case r.Kind == rabbitroute.Exchange:
-		return rabbitroute.ErrOwnQueue
+	case r.Kind == rabbitmq.Exchange:
+		return rabbitmq.ErrOwnQueue
 	}
 	args, err := b.inspect(r.Key)
-	return rabbitroute.CheckDeadLetterExchange(r.Key, args, err, func(to rabbitroute.Route) error { return b.declareRoute(to, nil) })
+	return rabbitmq.CheckDeadLetterExchange(r.Key, args, err, func(to rabbitmq.Route) error { return b.declareRoute(to, nil) })
 }
 
 // typeAnnotation is the type property of RabbitMQ's other protocols.
 const typeAnnotation = "x-basic-type"
 
-// maxHeaderSize is what fits one frame, with the properties. More would cost each consumer
-// on AMQP 0-9-1 its connection.
-func (*rabbitMQ) maxHeaderSize() int { return 127 << 10 }
+func (*rabbitMQ) maxHeaderSize() int { return rabbitmq.MaxHeaderSize }
 
 func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 	switch {
 	case m.Delay > 0:
-		return rabbitroute.ErrDelay
+		return rabbitmq.ErrDelay
 	case m.Priority != nil && *m.Priority == defaultPriority:
 		return fmt.Errorf("%w: Priority 4: the client leaves out this default, and RabbitMQ would rank the message as 0", driver.ErrUnsupported)
-	case max(len(m.ContentType), len(m.ContentEncoding), len(m.Type), len(m.AppID)) > rabbitroute.MaxName:
-		return rabbitroute.TooLarge("ContentType, ContentEncoding, Type and AppID hold at most %d bytes on RabbitMQ", rabbitroute.MaxName)
+	case max(len(m.ContentType), len(m.ContentEncoding), len(m.Type), len(m.AppID)) > rabbitmq.MaxName:
+		return rabbitmq.TooLarge("ContentType, ContentEncoding, Type and AppID hold at most %d bytes on RabbitMQ", rabbitmq.MaxName)
 	}
-	if err := rabbitroute.CheckHeader(m.Header); err != nil {
+	if err := rabbitmq.CheckHeader(m.Header); err != nil {
 		return err
 	}
 	p := out.Properties
@@ -267,7 +265,7 @@ func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 	if m.ReplyTo != "" {
 		address := m.ReplyTo
 		// Other spellings of a queue are addresses that RabbitMQ knows.
-		if queue, ok := rabbitroute.ReplyQueue(address); ok && strings.HasPrefix(address, rabbitroute.ReplyPrefix) {
+		if queue, ok := rabbitmq.ReplyQueue(address); ok && strings.HasPrefix(address, rabbitmq.ReplyPrefix) {
 			address = queueAddress(queue)
 		}
 		p.ReplyTo = &address
@@ -285,11 +283,11 @@ func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 
 func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
 	d.Redelivered = d.Redelivered || in.Header != nil && !in.Header.FirstAcquirer
-	d.ReplyTo = rabbitroute.ReceivedReplyTo(d.ReplyTo)
+	d.ReplyTo = rabbitmq.ReceivedReplyTo(d.ReplyTo)
 	d.Exchange, _ = in.Annotations["x-exchange"].(string)
 	d.RoutingKey, _ = in.Annotations["x-routing-key"].(string)
 	if d.Exchange != "" && d.Destination == "" {
-		d.Destination = rabbitroute.Origin(d.Exchange, d.RoutingKey)
+		d.Destination = rabbitmq.Origin(d.Exchange, d.RoutingKey)
 	}
 	property.Native[native](&d.Message).showsAnnotations = true
 	// Headers of the other protocols that start with x- arrive as annotations.
@@ -304,7 +302,7 @@ func (*rabbitMQ) decode(d *driver.Delivery, in *amqp.Message) {
 		}
 		d.Header[name] = value
 	}
-	rabbitroute.ReadHeaders(d, d.Header)
+	rabbitmq.ReadHeaders(d, d.Header)
 	d.Type = cmp.Or(property.Read(&d.Message, typeAnnotation), d.Type)
 	groupID := d.GroupID
 	if d.GroupID = property.Read(&d.Message, property.JMSGroupID); groupID != d.GroupID {

@@ -13,7 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
@@ -37,7 +37,7 @@ var rabbitMQ = dialect{
 
 	route:           rabbitMQRoute,
 	replyTo:         rabbitMQReplyTo,
-	receivedReplyTo: rabbitroute.ReceivedReplyTo,
+	receivedReplyTo: rabbitmq.ReceivedReplyTo,
 	maxPriority:     math.MaxUint8,
 	properties: propertyHeaders{
 		messageID: []string{rabbitMQMessageID}, kind: []string{typeHeader}, appID: []string{appIDHeader},
@@ -61,7 +61,7 @@ var rabbitMQ = dialect{
 		"user-id", "x-queue-name", "x-queue-type", "x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-age",
 		"x-max-priority", "x-overflow", "x-dead-letter-exchange", "x-dead-letter-routing-key", "x-stream-max-segment-size-bytes",
 	},
-	unsent: []string{rabbitroute.DeliveryCountHeader, rabbitroute.AcquiredCountHeader},
+	unsent: []string{rabbitmq.DeliveryCountHeader, rabbitmq.AcquiredCountHeader},
 
 	blocksSilently: true,
 	noTx:           "RabbitMQ confirms a STOMP COMMIT before it has stored anything, and may store only a part",
@@ -74,13 +74,13 @@ var rabbitMQ = dialect{
 		fields, err := rabbitMQRoute(sub.Destination)
 		fields = append(fields, field{rabbitMQPrefetch, strconv.Itoa(sub.Prefetch)})
 		if sub.Priority != 0 {
-			fields = append(fields, field{rabbitroute.PriorityArgument, strconv.Itoa(sub.Priority)})
+			fields = append(fields, field{rabbitmq.PriorityArgument, strconv.Itoa(sub.Priority)})
 		}
 		return append(fields, rabbitMQDurable(sub)...), err
 	},
 	// SUBSCRIBE declares a /queue/ with no arguments, which fails if it exists with some.
 	alias: func(sub driver.Subscription, refusal error) (driver.Destination, bool) {
-		return rabbitMQExisting(sub.Destination), sub.Destination.Kind == driver.Queue && sub.Arguments == nil && (rabbitroute.Differs(refusal) || lostItsReason(refusal))
+		return rabbitMQExisting(sub.Destination), sub.Destination.Kind == driver.Queue && sub.Arguments == nil && (rabbitmq.Differs(refusal) || lostItsReason(refusal))
 	},
 	resizing: rabbitMQResizing,
 	// An id starts with its subscription's, which must be live, and ends with a number
@@ -89,10 +89,10 @@ var rabbitMQ = dialect{
 	nextAck:       rabbitMQNextAck,
 	ownQueue:      rabbitMQOwnQueue,
 	streamStart:   rabbitMQStreamStart,
-	readHeaders:   func(d *driver.Delivery) { rabbitroute.ReadHeaders(d, d.Header) },
-	routing:       rabbitroute.Routing,
+	readHeaders:   func(d *driver.Delivery) { rabbitmq.ReadHeaders(d, d.Header) },
+	routing:       rabbitmq.Routing,
 	deadLetters:   rabbitMQDeadLetters,
-	deliveryLimit: rabbitroute.DeliveryLimit,
+	deliveryLimit: rabbitmq.DeliveryLimit,
 	forget:        func(sub driver.Subscription) [][]field { return [][]field{rabbitMQDurable(sub)} },
 	// The only test would be a SUBSCRIBE, which takes the queue's first message
 	// and so uses up one of the deliveries that a quorum queue allows it.
@@ -144,7 +144,7 @@ func rabbitMQPath(d driver.Destination) string {
 // rabbitMQReplyTo gives a requester's queue its bare name, which a responder on AMQP needs. For
 // one on STOMP the plugin puts the prefix back.
 func rabbitMQReplyTo(d driver.Destination) string {
-	if name, ok := strings.CutPrefix(d.Name, rabbitroute.ReplyPrefix); ok && d.Kind == driver.Native && name != "" && !strings.ContainsAny(name, "/%") {
+	if name, ok := strings.CutPrefix(d.Name, rabbitmq.ReplyPrefix); ok && d.Kind == driver.Native && name != "" && !strings.ContainsAny(name, "/%") {
 		return name
 	}
 	return rabbitMQPath(d)
@@ -165,10 +165,10 @@ func rabbitMQCheckOptions(sub driver.Subscription, major int) error {
 	}
 	declares := sub.Destination.Kind == driver.Queue || fromExchange(sub.Destination)
 	for name := range *sub.Arguments {
-		if err := rabbitroute.CheckConsumerArgument(name); err != nil {
+		if err := rabbitmq.CheckConsumerArgument(name); err != nil {
 			return err
 		}
-		if rabbitroute.IsQueueArgument(name) && (!declares || !slices.Contains(rabbitroute.STOMPQueueArguments, name)) {
+		if rabbitmq.IsQueueArgument(name) && (!declares || !slices.Contains(rabbitmq.STOMPQueueArguments, name)) {
 			return invalid("Arguments has %s, which RabbitMQ would ignore in this SUBSCRIBE; declare the queue with it", name)
 		}
 	}
@@ -222,5 +222,5 @@ func rabbitMQStreamStart(start driver.StreamStart) field {
 	} else if t, ok := start.Time(); ok {
 		value = "timestamp=" + strconv.FormatInt(t.Unix(), 10)
 	}
-	return field{rabbitroute.StreamOffsetHeader, value}
+	return field{rabbitmq.StreamOffsetHeader, value}
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
@@ -16,8 +16,8 @@ import (
 // first time that a connection names it. So each dead letter is preceded by a declaration of its
 // own, or one that came after the queue was deleted would be lost.
 var rabbitMQDeadLetters = deadLetterRules{
-	isQueue: rabbitroute.IsQueue,
-	queue:   rabbitroute.DeadLetterQueue,
+	isQueue: rabbitmq.IsQueue,
+	queue:   rabbitmq.DeadLetterQueue,
 	declare: rabbitMQDeclareDeadLetters,
 	unlimited: func(ctx context.Context, c *conn, queue driver.Destination) bool {
 		args, _ := c.inspect(ctx, queue) // what is unknown may be a limit
@@ -26,7 +26,7 @@ var rabbitMQDeadLetters = deadLetterRules{
 	checkByBroker: rabbitMQCheckByBroker,
 	checkNack: func(m *message) error {
 		if m.consumer.sub.DeadLetter == driver.ByCopy {
-			return rabbitroute.ErrNotByBroker
+			return rabbitmq.ErrNotByBroker
 		}
 		return nil
 	},
@@ -36,22 +36,22 @@ func rabbitMQCheckByBroker(ctx context.Context, c *conn, sub driver.Subscription
 	if sub.DeadLetter == driver.ByBrokerUnchecked {
 		return nil
 	}
-	find := func(to rabbitroute.Route) error {
-		if to.Kind == rabbitroute.Exchange {
+	find := func(to rabbitmq.Route) error {
+		if to.Kind == rabbitmq.Exchange {
 			return c.findExchange(ctx, to.Exchange)
 		}
 		return c.findQueue(ctx, to.Key)
 	}
 	name := rabbitMQQueueName(sub.Destination)
 	switch {
-	case sub.Arguments != nil && (*sub.Arguments)[rabbitroute.DeadLetterExchangeArgument] != nil:
+	case sub.Arguments != nil && (*sub.Arguments)[rabbitmq.DeadLetterExchangeArgument] != nil:
 		// SUBSCRIBE declares the queue so, or fails.
-		return rabbitroute.CheckDeadLetterExchange(name, rabbitroute.Arguments(*sub.Arguments), nil, find)
+		return rabbitmq.CheckDeadLetterExchange(name, rabbitmq.Arguments(*sub.Arguments), nil, find)
 	case fromExchange(sub.Destination):
-		return rabbitroute.ErrOwnQueue
+		return rabbitmq.ErrOwnQueue
 	}
 	args, err := c.inspect(ctx, rabbitMQExisting(sub.Destination))
-	return rabbitroute.CheckDeadLetterExchange(name, args, err, find)
+	return rabbitmq.CheckDeadLetterExchange(name, args, err, find)
 }
 
 // deadLetterQueues is what a session has learnt about RabbitMQ's dead-letter queues.
@@ -65,7 +65,7 @@ type deadLetterQueues struct {
 type declarationPlan struct {
 	turn chan struct{} // holds a token while the rest is in use
 	made bool
-	rabbitroute.Declaration
+	rabbitmq.Declaration
 	// fits says that the queue has just these settings. It may have some that STOMP cannot state.
 	fits bool
 }
@@ -84,22 +84,22 @@ func rabbitMQDeclareDeadLetters(ctx context.Context, s *session, from, queue dri
 		return existing, c.findQueue(ctx, name)
 	}
 	// STOMP cannot lift a quorum queue's delivery limit, so what reaches it goes on to a classic queue.
-	overflow, _ := rabbitroute.DeadLetterQueue(driver.Destination{Name: name}, driver.Destination{}) // the default never fails
-	args, err := s.ensureQueue(ctx, name, func() (rabbitroute.Arguments, error) {
+	overflow, _ := rabbitmq.DeadLetterQueue(driver.Destination{Name: name}, driver.Destination{}) // the default never fails
+	args, err := s.ensureQueue(ctx, name, func() (rabbitmq.Arguments, error) {
 		if fromExchange(from) {
 			return nil, nil
 		}
 		source, err := c.inspect(ctx, from)
-		args := rabbitroute.DeadLetterArguments(source, c.version.Major == 3)
-		if _, ok := args[rabbitroute.DeliveryLimitArgument]; ok {
-			delete(args, rabbitroute.DeliveryLimitArgument)
-			args[rabbitroute.DeadLetterExchangeArgument], args[rabbitroute.DeadLetterKeyArgument] = "", overflow.Name
+		args := rabbitmq.DeadLetterArguments(source, c.version.Major == 3)
+		if _, ok := args[rabbitmq.DeliveryLimitArgument]; ok {
+			delete(args, rabbitmq.DeliveryLimitArgument)
+			args[rabbitmq.DeadLetterExchangeArgument], args[rabbitmq.DeadLetterKeyArgument] = "", overflow.Name
 		}
-		return args, rabbitroute.Unanswered(err)
+		return args, rabbitmq.Unanswered(err)
 	})
-	if err == nil && args[rabbitroute.DeadLetterKeyArgument] == overflow.Name {
-		_, err = s.ensureQueue(ctx, overflow.Name, func() (rabbitroute.Arguments, error) {
-			return rabbitroute.Arguments{rabbitroute.QueueTypeArgument: rabbitroute.Classic}, nil
+	if err == nil && args[rabbitmq.DeadLetterKeyArgument] == overflow.Name {
+		_, err = s.ensureQueue(ctx, overflow.Name, func() (rabbitmq.Arguments, error) {
+			return rabbitmq.Arguments{rabbitmq.QueueTypeArgument: rabbitmq.Classic}, nil
 		})
 	}
 	return existing, err
@@ -107,7 +107,7 @@ func rabbitMQDeclareDeadLetters(ctx context.Context, s *session, from, queue dri
 
 // ensureQueue makes a queue exist by the session's next SEND. arguments is called for those of a
 // new one. It returns those that the queue has, if they are known.
-func (s *session) ensureQueue(ctx context.Context, name string, arguments func() (rabbitroute.Arguments, error)) (rabbitroute.Arguments, error) {
+func (s *session) ensureQueue(ctx context.Context, name string, arguments func() (rabbitmq.Arguments, error)) (rabbitmq.Arguments, error) {
 	c := s.conn
 	d, fits, err := s.deadLetters.plan(name).get(ctx, c, name, arguments)
 	if err != nil {
@@ -121,7 +121,7 @@ func (s *session) ensureQueue(ctx context.Context, name string, arguments func()
 	if fits && c.escaping == stomp.Escaping12 && len(spelling) <= rabbitMQShort && dropsLineBreaks.MatchString(c.server) {
 		return d.Arguments, c.post(func(b []byte) []byte { return c.appendDeclareLocked(b, spelling, d) })
 	}
-	if err := c.declare(ctx, name, d); !rabbitroute.Differs(err) {
+	if err := c.declare(ctx, name, d); !rabbitmq.Differs(err) {
 		return d.Arguments, err
 	}
 	return nil, nil
@@ -151,12 +151,12 @@ func (q *deadLetterQueues) respell(name string) (string, bool) {
 }
 
 // get returns the plan. The first call makes it, and creates the queue if it is missing.
-func (p *declarationPlan) get(ctx context.Context, c *conn, name string, arguments func() (rabbitroute.Arguments, error)) (_ rabbitroute.Declaration, fits bool, err error) {
+func (p *declarationPlan) get(ctx context.Context, c *conn, name string, arguments func() (rabbitmq.Arguments, error)) (_ rabbitmq.Declaration, fits bool, err error) {
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
 	case <-ctx.Done():
-		return rabbitroute.Declaration{}, false, ctx.Err()
+		return rabbitmq.Declaration{}, false, ctx.Err()
 	}
 	if !p.made {
 		err = p.make(ctx, c, name, arguments)
@@ -165,23 +165,23 @@ func (p *declarationPlan) get(ctx context.Context, c *conn, name string, argumen
 	return p.Declaration, p.fits, err
 }
 
-func (p *declarationPlan) make(ctx context.Context, c *conn, name string, arguments func() (rabbitroute.Arguments, error)) error {
+func (p *declarationPlan) make(ctx context.Context, c *conn, name string, arguments func() (rabbitmq.Arguments, error)) error {
 	args, err := arguments()
 	if err != nil {
 		return err
 	}
-	p.Declaration = rabbitroute.Declaration{Durable: true, Arguments: args}
+	p.Declaration = rabbitmq.Declaration{Durable: true, Arguments: args}
 	err = c.declare(ctx, name, p.Declaration)
-	if p.fits = err == nil; !rabbitroute.Differs(err) {
+	if p.fits = err == nil; !rabbitmq.Differs(err) {
 		return err
 	}
 	// The queue exists, and is used as it is.
-	_, err = rabbitroute.Inspect(func(d rabbitroute.Declaration) error {
+	_, err = rabbitmq.Inspect(func(d rabbitmq.Declaration) error {
 		err := c.declare(ctx, name, d)
 		if err == nil {
 			p.Declaration, p.fits = d, true
 		}
 		return err
 	})
-	return rabbitroute.Unanswered(err)
+	return rabbitmq.Unanswered(err)
 }

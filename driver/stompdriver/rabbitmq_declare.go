@@ -10,7 +10,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 	"github.com/brokerpool/brokerpool/internal/stomp"
@@ -18,7 +18,7 @@ import (
 
 // rabbitMQQueueName returns the name of the queue d, as the STOMP plugin reads it.
 func rabbitMQQueueName(d driver.Destination) string {
-	if r, err := rabbitroute.Of(d); err == nil && d.Kind != driver.Queue {
+	if r, err := rabbitmq.RouteTo(d); err == nil && d.Kind != driver.Queue {
 		return r.Key
 	}
 	return strings.ReplaceAll(d.Name, "%2F", "/")
@@ -31,7 +31,7 @@ func rabbitMQExisting(d driver.Destination) driver.Destination {
 
 // appendDeclareLocked appends frames that have RabbitMQ declare a queue, and send it nothing:
 // it declares as soon as it reads a SEND, even in a transaction that is then aborted.
-func (c *conn) appendDeclareLocked(b []byte, queue string, d rabbitroute.Declaration) []byte {
+func (c *conn) appendDeclareLocked(b []byte, queue string, d rabbitmq.Declaration) []byte {
 	id := c.nextIDLocked()
 	b = appendTxFrame(b, frame.BEGIN, id, 0)
 	b = c.appendFields(stomp.AppendCommand(b, frame.SEND), []field{
@@ -74,7 +74,7 @@ func (c *conn) ask(ctx context.Context, frames func(other *conn, b []byte, recei
 
 // declare declares a queue. The plugin does not wait for the outcome, so a message for a queue
 // that does not exist follows, whose receipt does.
-func (c *conn) declare(ctx context.Context, queue string, d rabbitroute.Declaration) error {
+func (c *conn) declare(ctx context.Context, queue string, d rabbitmq.Declaration) error {
 	return c.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
 		b = stomp.AppendCommand(other.appendDeclareLocked(b, queue, d), frame.SEND)
 		b = stomp.AppendField(b, other.escaping, frame.Destination, "/amq/queue/brokerpool.nowhere."+rand.Text())
@@ -86,7 +86,7 @@ func (c *conn) declare(ctx context.Context, queue string, d rabbitroute.Declarat
 // no message has.
 func (c *conn) findExchange(ctx context.Context, exchange string) error {
 	return c.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
-		destination := rabbitroute.Origin(exchange, "brokerpool.nowhere."+rand.Text())
+		destination := rabbitmq.Origin(exchange, "brokerpool.nowhere."+rand.Text())
 		return other.appendSubscription(b, frame.SUBSCRIBE, "probe", []field{{frame.Destination, destination}}, receipt)
 	})
 }
@@ -94,9 +94,9 @@ func (c *conn) findExchange(ctx context.Context, exchange string) error {
 // findQueue returns nil if the queue exists. It declares one that cannot be, for which RabbitMQ has
 // one refusal if the name is taken and another if it is free.
 func (c *conn) findQueue(ctx context.Context, queue string) error {
-	impossible := rabbitroute.Declaration{Durable: true, AutoDelete: true, Arguments: rabbitroute.Arguments{rabbitroute.QueueTypeArgument: rabbitroute.Quorum}}
+	impossible := rabbitmq.Declaration{Durable: true, AutoDelete: true, Arguments: rabbitmq.Arguments{rabbitmq.QueueTypeArgument: rabbitmq.Quorum}}
 	switch err := c.declare(ctx, queue, impossible); {
-	case rabbitroute.Differs(err):
+	case rabbitmq.Differs(err):
 		return nil
 	case err == nil, strings.Contains(err.Error(), "invalid property"):
 		return fault.Rejected(fault.Mark(fmt.Errorf("there is no queue %q", queue), driver.ErrDestinationGone))
@@ -105,10 +105,10 @@ func (c *conn) findQueue(ctx context.Context, queue string) error {
 	}
 }
 
-// inspect is rabbitroute.Inspect. A /queue/ destination is taken to exist, since a subscription has
+// inspect is rabbitmq.Inspect. A /queue/ destination is taken to exist, since a subscription has
 // declared it.
-func (c *conn) inspect(ctx context.Context, queue driver.Destination) (rabbitroute.Arguments, error) {
-	if !rabbitroute.IsQueue(queue) {
+func (c *conn) inspect(ctx context.Context, queue driver.Destination) (rabbitmq.Arguments, error) {
+	if !rabbitmq.IsQueue(queue) {
 		return nil, nil
 	}
 	name := rabbitMQQueueName(queue)
@@ -117,5 +117,5 @@ func (c *conn) inspect(ctx context.Context, queue driver.Destination) (rabbitrou
 			return nil, err
 		}
 	}
-	return rabbitroute.Inspect(func(d rabbitroute.Declaration) error { return c.declare(ctx, name, d) })
+	return rabbitmq.Inspect(func(d rabbitmq.Declaration) error { return c.declare(ctx, name, d) })
 }

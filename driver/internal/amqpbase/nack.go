@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -34,9 +34,9 @@ type Nacks struct {
 
 	mu sync.Mutex
 	// waiting has an entry for each queue that is being asked, with the nacks that came since.
-	waiting map[rabbitroute.Route][]func(error)
+	waiting map[rabbitmq.Route][]func(error)
 	// overdue has the queues whose answer is late.
-	overdue map[rabbitroute.Route]bool
+	overdue map[rabbitmq.Route]bool
 }
 
 // NewNacks returns one for a connection that may have channelMax channels or sessions. find takes
@@ -45,14 +45,14 @@ func NewNacks(l *Life, channelMax int, find func(queue string) error) *Nacks {
 	questions := min(max(channelMax/questionShare, 1), maxQueueQuestions)
 	return &Nacks{
 		life: l, find: find, questions: make(chan struct{}, questions),
-		waiting: make(map[rabbitroute.Route][]func(error)), overdue: make(map[rabbitroute.Route]bool),
+		waiting: make(map[rabbitmq.Route][]func(error)), overdue: make(map[rabbitmq.Route]bool),
 	}
 }
 
 // Explain passes the fate of a message that was nacked on its way to r to settle, and does not
 // wait. The nacks that come while a queue is being asked share the next question. If the queue is a
 // requester's and has gone, the error matches driver.ErrDestinationGone.
-func (n *Nacks) Explain(r rabbitroute.Route, settle func(error)) {
+func (n *Nacks) Explain(r rabbitmq.Route, settle func(error)) {
 	n.mu.Lock()
 	if n.overdue[r] {
 		n.mu.Unlock()
@@ -67,7 +67,7 @@ func (n *Nacks) Explain(r rabbitroute.Route, settle func(error)) {
 	}
 }
 
-func (n *Nacks) drain(r rabbitroute.Route) {
+func (n *Nacks) drain(r rabbitmq.Route) {
 	for {
 		n.mu.Lock()
 		batch, overdue := n.waiting[r], n.overdue[r]
@@ -91,7 +91,7 @@ func (n *Nacks) drain(r rabbitroute.Route) {
 }
 
 // ask returns find's answer, or errQueueSilent if that comes late.
-func (n *Nacks) ask(r rabbitroute.Route) error {
+func (n *Nacks) ask(r rabbitmq.Route) error {
 	late := time.After(queueAnswerTime)
 	select {
 	case n.questions <- struct{}{}:
@@ -120,11 +120,11 @@ func (n *Nacks) ask(r rabbitroute.Route) error {
 	return errQueueSilent
 }
 
-func nackResult(r rabbitroute.Route, answer error) error {
+func nackResult(r rabbitmq.Route, answer error) error {
 	switch {
 	case answer == nil:
 		return fault.Rejected(fmt.Errorf("queue %q is full, or takes no messages now", r.Key))
-	case r.Kind == rabbitroute.Reply && errors.Is(answer, driver.ErrDestinationGone):
+	case r.Kind == rabbitmq.Reply && errors.Is(answer, driver.ErrDestinationGone):
 		return fault.Rejected(answer)
 	}
 	return Bystander(fmt.Errorf("queue %q is full, or has failed and may have the message; asking it which: %w", r.Key, answer))

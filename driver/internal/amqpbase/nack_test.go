@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitroute"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 func TestNackIsARejectionOnlyIfItsQueueAnswersAfterwardsAndInTime(t *testing.T) {
@@ -16,7 +16,7 @@ func TestNackIsARejectionOnlyIfItsQueueAnswersAfterwardsAndInTime(t *testing.T) 
 		answers, results := make(chan error), make(chan error, 3)
 		nacks := NewNacks(life, 64, func(string) error { return <-answers })
 		nack := func() {
-			nacks.Explain(rabbitroute.Route{Key: "q"}, func(err error) { results <- err })
+			nacks.Explain(rabbitmq.Route{Key: "q"}, func(err error) { results <- err })
 			synctest.Wait()
 		}
 		want := func(class error) {

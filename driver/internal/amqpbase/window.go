@@ -6,14 +6,15 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 const (
-	// windowBytes is below the 16 MiB at which RabbitMQ 4 closes a channel. A
+	// windowBytes is below the size at which RabbitMQ 4 closes a channel. A
 	// larger message fills its window and so travels alone, where its refusal
 	// harms no other and cannot be mistaken for another's.
-	windowBytes     = 8 << 20
+	windowBytes     = rabbitmq.MaxMessageSize / 2
 	connectionBytes = 4 * windowBytes
 	// transferOverhead stands for a transfer's bookkeeping, here and in the
 	// client library.

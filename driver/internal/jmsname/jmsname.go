@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/deadname"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -72,8 +72,8 @@ func (s Syntax) DeadLetterQueue(from, wanted driver.Destination) (driver.Destina
 		named.Name = strings.ReplaceAll(from.Name, "::", ".")
 	}
 	var queue driver.Destination
-	for _, queue = range [...]driver.Destination{driver.DefaultDeadLetterQueue(named), deadname.Prefixed(named)} {
-		if queue = deadname.Fit(queue, maxName); !s.mixes(from, queue) {
+	for _, queue = range [...]driver.Destination{driver.DefaultDeadLetterQueue(named), base.PrefixedDeadLetterQueue(named)} {
+		if queue = base.FitDeadLetterQueue(queue, maxName); !s.mixes(from, queue) {
 			return queue, nil
 		}
 	}

@@ -1,4 +1,4 @@
-package rabbitroute
+package rabbitmq
 
 import (
 	"crypto/rand"
@@ -10,6 +10,10 @@ import (
 // ReplyPrefix starts the address of a requester's temporary queue.
 const ReplyPrefix = "/reply-queue/"
 
+// DirectReplyTo is the pseudo-queue of RabbitMQ's direct reply-to. A responder sees it with a
+// dot and a suffix.
+const DirectReplyTo = "amq.rabbitmq.reply-to"
+
 const ownReplyQueues = "brokerpool.reply."
 
 // NewReplyQueue names a temporary queue, for a protocol where the broker does not.
@@ -17,7 +21,7 @@ func NewReplyQueue() string { return ownReplyQueues + rand.Text() }
 
 // isTemporary knows a requester's queue by its name.
 func isTemporary(queue string) bool {
-	return strings.HasPrefix(queue, "amq.gen-") || strings.HasPrefix(queue, "amq.rabbitmq.reply-to.") ||
+	return strings.HasPrefix(queue, "amq.gen-") || strings.HasPrefix(queue, DirectReplyTo+".") ||
 		strings.HasPrefix(queue, ownReplyQueues)
 }
 
@@ -52,6 +56,6 @@ func parse(s string) (Route, bool) {
 	if err != nil {
 		return Route{}, false
 	}
-	r, err := Of(d)
+	r, err := RouteTo(d)
 	return r, err == nil
 }

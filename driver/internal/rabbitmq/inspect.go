@@ -1,4 +1,4 @@
-package rabbitroute
+package rabbitmq
 
 import (
 	"errors"
@@ -18,6 +18,7 @@ const (
 
 	Classic = "classic"
 	Quorum  = "quorum"
+	Stream  = "stream"
 )
 
 // Arguments are those that a queue was declared with. A client cannot see what a policy adds.

@@ -1,4 +1,4 @@
-package rabbitroute
+package rabbitmq
 
 import (
 	"errors"
@@ -44,7 +44,7 @@ func TestDefaultDeadLetterQueueIsOneThatAClientMayDeclare(t *testing.T) {
 		}
 	}
 	got, err := DeadLetterQueue(destination(t, longest+"q"), driver.Destination{})
-	if r, unroutable := Of(got); err != nil || unroutable != nil || r.Kind != Queue {
+	if r, unroutable := RouteTo(got); err != nil || unroutable != nil || r.Kind != Queue {
 		t.Errorf("a long name gave %v, %v, %v", got, err, unroutable)
 	}
 }

@@ -1,4 +1,4 @@
-package rabbitroute
+package rabbitmq
 
 import "testing"
 

@@ -1,30 +1,15 @@
-// Package rabbitroute maps destinations to RabbitMQ's exchanges and queues, as
-// its STOMP plugin does, so that all three protocols meet in the same places.
-package rabbitroute
+package rabbitmq
 
 import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math"
 	"net/url"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/fault"
 )
-
-// MaxName is the most bytes that the name of a queue or an exchange, or a
-// routing key, may have.
-const MaxName = 255
-
-// ErrSelector refuses a selector, which RabbitMQ would ignore.
-var ErrSelector = fmt.Errorf("%w: RabbitMQ has no selectors", driver.ErrUnsupported)
-
-// ErrDelay refuses Message.Delay.
-var ErrDelay = fmt.Errorf("%w: RabbitMQ cannot delay a message", driver.ErrUnsupported)
 
 // ErrPartial explains a negative answer to a message for a topic or an exchange.
 var ErrPartial = errors.New("a bound queue is full or has just gone; other queues may have the message")
@@ -34,52 +19,6 @@ var ErrPartial = errors.New("a bound queue is full or has just gone; other queue
 func Unavailable(text string) bool {
 	return slices.ContainsFunc([]string{"home node '", "process is stopped by supervisor", "has crashed and failed to restart", "failed to perform operation on"},
 		func(reason string) bool { return strings.Contains(text, reason) })
-}
-
-// CheckHeader refuses the headers over which RabbitMQ would close a channel or a
-// connection, the sender's or a consumer's. The header has passed driver.Message.Validate.
-func CheckHeader(h map[string]any) error {
-	for name, value := range h {
-		if name == "CC" || name == "BCC" {
-			return fmt.Errorf("%w: RabbitMQ reserves the header %s for a list of routing keys", driver.ErrUnsupported, name)
-		}
-		if err := checkField(name, reflect.ValueOf(value)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func checkField(name string, v reflect.Value) error {
-	if v.Kind() == reflect.Interface {
-		v = v.Elem()
-	}
-	switch {
-	case len(name) > MaxName:
-		return TooLarge("header name %.40q... is longer than RabbitMQ's %d bytes", name, MaxName)
-	case v.CanFloat() && (math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0)):
-		return fmt.Errorf("%w: header %q holds %v, which RabbitMQ cannot", driver.ErrUnsupported, name, v.Float())
-	case v.Kind() == reflect.Map, v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
-		return checkElements(name, v)
-	}
-	return nil
-}
-
-func checkElements(name string, container reflect.Value) error {
-	for key, element := range container.Seq2() {
-		if key.Kind() == reflect.String {
-			name = key.String()
-		}
-		if err := checkField(name, element); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// TooLarge refuses a header or a property for its size.
-func TooLarge(format string, args ...any) error {
-	return fault.Mark(fmt.Errorf("%w: %s", driver.ErrUnsupported, fmt.Sprintf(format, args...)), driver.ErrTooLarge)
 }
 
 // A Kind says what a Route leads to.
@@ -115,8 +54,8 @@ var nativeForms = [...]struct {
 	{"/queues/", ExistingQueue}, {"/exchanges/", Exchange}, // as AMQP 1.0 clients write them
 }
 
-// Of returns the route to d. An error matches driver.ErrInvalid.
-func Of(d driver.Destination) (Route, error) {
+// RouteTo returns the route to d. An error matches driver.ErrInvalid.
+func RouteTo(d driver.Destination) (Route, error) {
 	r := Route{Kind: Queue, Key: d.Name}
 	switch d.Kind {
 	case driver.Queue:

@@ -1,4 +1,4 @@
-package rabbitroute
+package rabbitmq
 
 import (
 	"math"
@@ -6,10 +6,6 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 )
-
-// DeliveryLimit is a quorum queue's default in RabbitMQ 4: it drops a message that
-// has come back more often than this.
-const DeliveryLimit = 20
 
 // Headers that RabbitMQ adds to a delivery.
 const (

@@ -1,4 +1,4 @@
-package deadname
+package base
 
 import (
 	"errors"
@@ -28,7 +28,7 @@ func TestNamesAreMadeOfThePlainPartOfTheSource(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, prefixed := driver.DefaultDeadLetterQueue(from), Prefixed(from); got != queue(stem+".DLQ") || prefixed != queue("DLQ."+stem) {
+		if got, prefixed := driver.DefaultDeadLetterQueue(from), PrefixedDeadLetterQueue(from); got != queue(stem+".DLQ") || prefixed != queue("DLQ."+stem) {
 			t.Errorf("%s: got %v and %v, want the stem %q", source, got, prefixed, stem)
 		}
 	}
@@ -36,12 +36,12 @@ func TestNamesAreMadeOfThePlainPartOfTheSource(t *testing.T) {
 
 func TestFitShortensOnlyWhatIsTooLong(t *testing.T) {
 	const limit = 40
-	if exact := queue(strings.Repeat("a", limit)); Fit(exact, limit) != exact {
-		t.Errorf("a name that fits became %v", Fit(exact, limit))
+	if exact := queue(strings.Repeat("a", limit)); FitDeadLetterQueue(exact, limit) != exact {
+		t.Errorf("a name that fits became %v", FitDeadLetterQueue(exact, limit))
 	}
 	seen := map[string]bool{}
 	for _, name := range []string{strings.Repeat("a", limit) + "1", strings.Repeat("a", limit) + "2", strings.Repeat("é", limit), strings.Repeat("日", limit)} {
-		got := Fit(queue(name), limit).Name
+		got := FitDeadLetterQueue(queue(name), limit).Name
 		if len(got) > limit || !utf8.ValidString(got) || !strings.HasPrefix(got, name[:12]) || !strings.HasSuffix(got, ".DLQ") || seen[got] {
 			t.Errorf("%s became %q", name, got)
 		}
@@ -50,7 +50,7 @@ func TestFitShortensOnlyWhatIsTooLong(t *testing.T) {
 }
 
 func TestAShortenedNameNeverChanges(t *testing.T) {
-	if got, want := Fit(queue(strings.Repeat("a", 41)), 40), queue("aaaaaaaaaaaaaaaaaaa.c0f8bd4dbc2b0c03.DLQ"); got != want {
+	if got, want := FitDeadLetterQueue(queue(strings.Repeat("a", 41)), 40), queue("aaaaaaaaaaaaaaaaaaa.c0f8bd4dbc2b0c03.DLQ"); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -1,4 +1,4 @@
-package rabbitroute
+package rabbitmq
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ func routeOf(s string) (Route, error) {
 	if err != nil {
 		return Route{}, err
 	}
-	return Of(d)
+	return RouteTo(d)
 }
 
 func TestEachFormHasItsRoute(t *testing.T) {
@@ -51,5 +51,23 @@ func TestSubscriptionQueuesDifferAndFit(t *testing.T) {
 	}
 	if name := SubscriptionQueue("a", strings.Repeat("𝄞", 300), r); len(name) > MaxName {
 		t.Errorf("the name has %d bytes", len(name))
+	}
+}
+
+func TestRoutingIsReadFromASTOMPDestination(t *testing.T) {
+	for header, want := range map[string][2]string{
+		"/queue/orders":       {"", "orders"},
+		"/queue/eu%2Forders":  {"", "eu/orders"},
+		"/queue/100%":         {"", "100%"},
+		"/reply-queue/r":      {"", "r"},
+		"/topic/prices.eu":    {"amq.topic", "prices.eu"},
+		"/exchange/shop":      {"shop", ""},
+		"/exchange/a%2Fb/k/l": {"a/b", "k/l"},
+		Origin("e/f", "5%/6"): {"e/f", "5%/6"},
+		"":                    {},
+	} {
+		if exchange, key := Routing(header); exchange != want[0] || key != want[1] {
+			t.Errorf("%q: got %q and %q, want %q", header, exchange, key, want)
+		}
 	}
 }

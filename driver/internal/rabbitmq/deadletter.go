@@ -1,17 +1,17 @@
-package rabbitroute
+package rabbitmq
 
 import (
 	"fmt"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/deadname"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // IsQueue is that of driver.DeadLetterer.
 func IsQueue(d driver.Destination) bool {
-	r, err := Of(d)
+	r, err := RouteTo(d)
 	return err == nil && r.Kind != Exchange
 }
 
@@ -20,15 +20,15 @@ func DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error
 	if wanted == (driver.Destination{}) {
 		queue := driver.DefaultDeadLetterQueue(from)
 		if strings.HasPrefix(queue.Name, "amq.") || isTemporary(queue.Name) { // a client may not declare those
-			queue = deadname.Prefixed(from)
+			queue = base.PrefixedDeadLetterQueue(from)
 		}
-		return deadname.Fit(queue, MaxName), nil
+		return base.FitDeadLetterQueue(queue, MaxName), nil
 	}
-	source, err := Of(from)
+	source, err := RouteTo(from)
 	if err != nil {
 		return wanted, err
 	}
-	switch dead, err := Of(wanted); {
+	switch dead, err := RouteTo(wanted); {
 	case err != nil:
 		return wanted, fmt.Errorf("config DeadLetterDestination: %w", err)
 	case !dead.Mandatory():
@@ -73,7 +73,7 @@ func noDeadLetterExchange(queue string, cause error) error {
 // exchange that exists. inspected is the error from reading its arguments. find returns an
 // error that matches driver.ErrDestinationGone if a route leads nowhere.
 func CheckDeadLetterExchange(queue string, args Arguments, inspected error, find func(Route) error) error {
-	if args.Type() == "stream" {
+	if args.Type() == Stream {
 		return fmt.Errorf("%w: DeadLetter is ByBroker, and %q is a stream, which dead-letters nothing; use ByCopy", driver.ErrUnsupported, queue)
 	}
 	exchange, hasExchange := args[DeadLetterExchangeArgument].(string)
