@@ -88,7 +88,7 @@ func TestTLSFilesAreReadAtEachConnect(t *testing.T) {
 		{caFile + " holds no PEM certificate", caFile, "CERTIFICATE", otherCA.Certificate[0]},
 		{"option certfile: open " + certFile, certFile, "CERTIFICATE", app.Certificate[0]},
 		{"option keyfile: open " + keyFile, keyFile, "PRIVATE KEY", []byte("junk")},
-		{"options certfile and keyfile", keyFile, "PRIVATE KEY", key},
+		{"option certfile and option keyfile", keyFile, "PRIVATE KEY", key},
 		{"unknown authority", caFile, "CERTIFICATE", ca.Certificate[0]},
 	} {
 		if _, err := Connect(t.Context(), d, readByte); !errors.Is(err, driver.ErrInvalid) || !strings.Contains(err.Error(), step.want) {
