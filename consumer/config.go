@@ -24,7 +24,7 @@ type Config struct {
 	// busy. More than 100,000 counts as 100,000.
 	MaxConcurrency int
 
-	// WorkerIdleTimeout ends an added worker once there has been one to spare
+	// WorkerIdleTimeout ends an added worker once another has been free
 	// for this long. The default is 10 s, and less than 1 ms counts as 1 ms.
 	WorkerIdleTimeout time.Duration
 
@@ -55,7 +55,7 @@ type Config struct {
 	// the listener is away.
 	DurableName string
 
-	// ClientID is the identity that the broker files DurableName under. The
+	// ClientID is the identity under which the broker keeps DurableName. The
 	// default is DurableName itself.
 	ClientID string
 

@@ -9,7 +9,7 @@ import (
 	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
-// Permanent marks a handler's error as one that no retry can mend, so that the
+// Permanent marks a handler's error as one that no retry can fix, so that the
 // message goes to the dead-letter queue at once. Permanent(nil) is nil.
 func Permanent(err error) error {
 	if err == nil {
@@ -44,22 +44,22 @@ func (r *run) deadLetter(m engine.Received, why failure) {
 	}
 	source := &r.cfg.source
 	weight := int64(max(len(m.Body), source.PrefetchBytes/source.Prefetch, 1))
-	if r.unmoved.Add(weight) > int64(source.PrefetchBytes) || source.Once {
-		r.unmoved.Add(-weight)
+	if r.pendingMoveBytes.Add(weight) > int64(source.PrefetchBytes) || source.Once {
+		r.pendingMoveBytes.Add(-weight)
 		retry()
 		return
 	}
 	engine.Postpone(m.Ack)
 	r.tasks.Go(func() {
-		defer r.unmoved.Add(-weight)
+		defer r.pendingMoveBytes.Add(-weight)
 		retry()
 	})
 }
 
 func (r *run) moveAgain(m engine.Received, why failure) bool {
-	r.movingAgain.Lock()
-	defer r.movingAgain.Unlock()
-	if m.Sub.Fleeting() {
+	r.retryingMove.Lock()
+	defer r.retryingMove.Unlock()
+	if m.Sub.NonDurable() {
 		return r.move(r.work, m, why)
 	}
 	return r.move(r.intake, m, why)
@@ -67,7 +67,7 @@ func (r *run) moveAgain(m engine.Received, why failure) bool {
 
 // move reports whether there is nothing more to do about m.
 func (r *run) move(ctx context.Context, m engine.Received, why failure) bool {
-	if !m.Sub.Fleeting() {
+	if !m.Sub.NonDurable() {
 		// Once m cannot be acknowledged it will come again, and moving it would double it.
 		if m.Sub.Err() != nil {
 			return true
@@ -78,7 +78,7 @@ func (r *run) move(ctx context.Context, m engine.Received, why failure) bool {
 	}
 	move, err := m.DeadLetter(ctx, why.err, why.attempts)
 	if err != nil {
-		if ctx.Err() != nil && !m.Sub.Fleeting() {
+		if ctx.Err() != nil && !m.Sub.NonDurable() {
 			return true
 		}
 		if n, ok := r.logs.move.Allow(); ok {

@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/pool"
@@ -76,7 +76,7 @@ func (d *Delivery) Reply(ctx context.Context, m pool.Message) error {
 		return Permanent(fault.NotSent(engine.Invalid("the message has no ReplyTo")))
 	}
 	m.CorrelationID = cmp.Or(m.CorrelationID, d.CorrelationID, d.ID)
-	if !isTemporary(d.ReplyTo) || d.sender == nil {
+	if to, _ := driver.ParseDestination(d.ReplyTo); !to.Temporary() || d.sender == nil {
 		err := d.Send(ctx, d.ReplyTo, m)
 		if err != nil && unlessGone(err) == nil { // a driver that declares queues now does so again
 			err = unlessGone(d.Send(ctx, d.ReplyTo, m))
@@ -98,13 +98,4 @@ func unlessGone(err error) error {
 		return nil
 	}
 	return err
-}
-
-func isTemporary(destination string) bool {
-	for _, prefix := range [...]string{"/temp-", "/remote-temp-", "/reply-queue/"} {
-		if strings.HasPrefix(destination, prefix) {
-			return true
-		}
-	}
-	return false
 }

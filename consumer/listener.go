@@ -36,8 +36,8 @@ type Listener struct {
 // New validates cfg and returns a listener. It does no I/O.
 func New(f *pool.Factory, cfg Config, handler Handler) (*Listener, error) {
 	switch {
-	case f == nil:
-		return nil, engine.Invalid("the factory is nil")
+	case f == nil || engine.Of(f) == nil:
+		return nil, engine.Invalid("the factory is nil, or did not come from pool.New")
 	case handler == nil:
 		return nil, engine.Invalid("the handler is nil")
 	}
@@ -45,7 +45,7 @@ func New(f *pool.Factory, cfg Config, handler Handler) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := (*engine.Pool)(f)
+	p := engine.Of(f)
 	return &Listener{
 		pool:    p,
 		cfg:     s,

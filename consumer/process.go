@@ -49,7 +49,7 @@ func (w *worker) process(m engine.Received) {
 			w.log.Warn("handler failed", zap.Error(last.err), zap.Int("attempt", last.attempts), zap.Int64("times", n), stackOf(last.err))
 		}
 		if w.work.Err() != nil {
-			return // the failure is the shutdown's, not the message's
+			return // the shutdown caused the failure, so it does not count against the message
 		}
 	}
 	w.deadLetter(m, last)
@@ -59,7 +59,7 @@ func (w *worker) process(m engine.Received) {
 // message will be delivered again anyway: the run is stopping, or the
 // subscription has ended.
 func (r *run) pause(m engine.Received, d time.Duration) bool {
-	if m.Sub.Fleeting() {
+	if m.Sub.NonDurable() {
 		return engine.Sleep(r.work, d) == nil
 	}
 	ctx, cancel := context.WithTimeout(r.intake, d)
@@ -93,7 +93,7 @@ func (w *worker) attempt(m engine.Received, n int, refused bool) error {
 func (r *run) acknowledge(m engine.Received, done *atomic.Int64) {
 	// The handler's work is done, so the end of its context is no reason to
 	// have it done again.
-	if err := m.Ack.Ack(r.settling, nil); err != nil {
+	if err := m.Ack.Ack(r.acking, nil); err != nil {
 		r.counts.unacknowledged.Add(1)
 		return
 	}

@@ -16,8 +16,8 @@ import (
 func (r *run) newReceiver() *engine.Receiver {
 	receiver, err := r.pool.NewReceiver(r.intake, r.cfg.source, engine.Hooks{
 		Subscribed:   r.subscribed,
-		Failed:       r.noteRefusal,
-		Lost:         r.noteLoss,
+		Failed:       r.subscribeFailed,
+		Lost:         r.subscriptionLost,
 		DeadLettered: func() { r.counts.received.Add(1); r.counts.deadLettered.Add(1) },
 	})
 	if err != nil {
@@ -77,10 +77,10 @@ func (r *run) subscribed(ctx context.Context, sub *engine.Subscription) error {
 	return nil
 }
 
-// noteRefusal ends the run if a failure to subscribe is one that will not pass.
+// subscribeFailed ends the run if a failure to subscribe is one that will not pass.
 // Once the listener has been live its configuration is known to be good, so a
 // refusal is taken for a broker that is starting or a login that is rotating.
-func (r *run) noteRefusal(err error) {
+func (r *run) subscribeFailed(err error) {
 	r.setLive(false)
 	refused := engine.Permanent(err) || errors.Is(err, pool.ErrRejected)
 	if refused && !r.everLive.Load() {
@@ -90,7 +90,7 @@ func (r *run) noteRefusal(err error) {
 	}
 }
 
-func (r *run) noteLoss(cause error) {
+func (r *run) subscriptionLost(cause error) {
 	if r.setLive(false); engine.Permanent(cause) {
 		r.fail(cause)
 	}

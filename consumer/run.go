@@ -26,14 +26,14 @@ type run struct {
 	stopIntake context.CancelCauseFunc
 	work       context.Context // the handlers'; ends DrainTimeout later
 	stopWork   context.CancelFunc
-	settling   context.Context // never ends; for acknowledgements, which do not wait
+	acking     context.Context // never ends; for acknowledgements, which do not wait
 
-	tasks   sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
-	crew    crew
-	caution caution
+	tasks       sync.WaitGroup // workers, and moves to the dead-letter queue that are being retried
+	workerCount workerCount
+	aloneGate   aloneGate
 
-	unmoved     atomic.Int64 // what those moves hold, in bytes
-	movingAgain sync.Mutex   // held by the one that is being tried
+	pendingMoveBytes atomic.Int64 // what those moves hold, in bytes
+	retryingMove     sync.Mutex   // held by the one that is being tried
 	// inTx is shared by transactions, and held alone by one that was refused before.
 	inTx sync.RWMutex
 
@@ -49,10 +49,10 @@ type run struct {
 
 func newRun(ctx context.Context, l *Listener) *run {
 	r := &run{Listener: l, receivers: make(map[*engine.Receiver]func() bool)}
-	r.caution.turn = make(chan struct{}, 1)
+	r.aloneGate.turn = make(chan struct{}, 1)
 	r.intake, r.stopIntake = context.WithCancelCause(ctx)
-	r.settling = context.WithoutCancel(ctx)
-	r.work, r.stopWork = context.WithCancel(r.settling)
+	r.acking = context.WithoutCancel(ctx)
+	r.work, r.stopWork = context.WithCancel(r.acking)
 	r.failedCommits, _ = lru.New[string, failure](1024) // the size is positive
 	return r
 }
@@ -62,8 +62,8 @@ type fatal struct{ error }
 
 func (r *run) fail(err error) { r.stopIntake(fatal{err}) }
 
-// setLive records whether there is a subscription, and reports whether that is
-// news.
+// setLive records whether there is a subscription, and reports whether that has
+// changed.
 func (r *run) setLive(live bool) bool {
 	if r.live.Swap(live) == live {
 		return false
@@ -129,7 +129,7 @@ func (r *run) closing() (context.Context, context.CancelFunc) {
 	if r.cfg.DrainTimeout > 0 {
 		timeout = min(timeout, max(r.cfg.DrainTimeout, cancelGrace))
 	}
-	return context.WithTimeout(r.settling, timeout)
+	return context.WithTimeout(r.acking, timeout)
 }
 
 func (r *run) closeReceivers() {

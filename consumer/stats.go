@@ -2,8 +2,8 @@ package consumer
 
 import "sync/atomic"
 
-// Stats is a snapshot of a [Listener]. Fields of type int64 count up from its
-// making, over all its runs.
+// Stats is a snapshot of a [Listener]. Fields of type int64 count up from
+// New, over all its runs.
 type Stats struct {
 	// Subscribed says whether the subscription is live.
 	Subscribed bool

@@ -12,30 +12,30 @@ import (
 
 var errGoexit = errors.New("a handler ended its goroutine with runtime.Goexit; its message goes back to the broker")
 
-// A worker takes one message at a time and sees it through.
+// A worker takes one message at a time, and handles and settles it.
 type worker struct {
 	*run
 	receiver *engine.Receiver
 }
 
-// crew counts a run's workers, if their number can change.
-type crew struct {
+// workerCount counts a run's workers, if their number can change.
+type workerCount struct {
 	mu         sync.Mutex
 	size, busy int
-	shortages  int // how often a message has taken the last free worker
+	allBusy    int // how often a message has taken the last free worker
 }
 
 func (r *run) elastic() bool { return r.cfg.MaxConcurrency > r.cfg.Concurrency }
 
 func (r *run) startWorkers() {
-	r.crew.size = r.cfg.Concurrency
+	r.workerCount.size = r.cfg.Concurrency
 	for range r.cfg.Concurrency {
 		r.startWorker(false)
 	}
 }
 
-// startWorker starts a worker that has been counted in the crew. One that is
-// added for a load goes when that does.
+// startWorker starts a worker that has been counted in r.workerCount. An added one ends
+// when it is no longer needed.
 func (r *run) startWorker(added bool) {
 	r.counts.workers.Add(1)
 	r.tasks.Go(func() {
@@ -62,15 +62,15 @@ func (r *run) startWorker(added bool) {
 	})
 }
 
-// serveWhileNeeded serves until a whole WorkerIdleTimeout has passed with a
-// worker to spare. Its own idleness would not do: workers take turns, so a
+// serveWhileNeeded serves until a whole WorkerIdleTimeout has passed with another
+// worker free. Its own idleness would not do: workers take turns, so a
 // trickle of messages reaches them all.
 func (w *worker) serveWhileNeeded() {
-	c := &w.crew
+	c := &w.workerCount
 	for seen := -1; w.intake.Err() == nil; {
 		c.mu.Lock()
-		spare := c.shortages == seen && c.busy < c.size-1
-		if seen = c.shortages; spare {
+		spare := c.allBusy == seen && c.busy < c.size-1
+		if seen = c.allBusy; spare {
 			c.size--
 		}
 		c.mu.Unlock()
@@ -91,18 +91,18 @@ func (w *worker) serve(ctx context.Context) {
 }
 
 func (w *worker) serveOne(ctx context.Context) {
-	m, alone, err := w.receiveWithCaution(ctx)
+	m, alone, err := w.receiveAloneIfNeeded(ctx)
 	if alone {
-		defer w.caution.leave()
+		defer w.aloneGate.leave()
 	}
 	if err != nil {
 		return
 	}
 	w.counts.received.Add(1)
-	w.occupy()
-	defer w.vacate()
+	w.markBusy()
+	defer w.markFree()
 	if m.Err != nil {
-		w.park(m)
+		w.leaveTooLarge(m)
 	} else {
 		w.process(m)
 	}
@@ -113,34 +113,34 @@ func (w *worker) serveOne(ctx context.Context) {
 	}
 }
 
-// occupy counts a worker as busy, and adds another if that leaves none free.
-func (r *run) occupy() {
+// markBusy counts a worker as busy, and adds another if that leaves none free.
+func (r *run) markBusy() {
 	if !r.elastic() {
 		return
 	}
-	c := &r.crew
+	c := &r.workerCount
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.busy++; c.busy < c.size {
 		return
 	}
-	c.shortages++
+	c.allBusy++
 	if c.size < r.cfg.MaxConcurrency {
 		c.size++
 		r.startWorker(true)
 	}
 }
 
-func (r *run) vacate() {
+func (r *run) markFree() {
 	if r.elastic() {
-		r.crew.mu.Lock()
-		r.crew.busy--
-		r.crew.mu.Unlock()
+		r.workerCount.mu.Lock()
+		r.workerCount.busy--
+		r.workerCount.mu.Unlock()
 	}
 }
 
-// park leaves a message that is too large unacknowledged.
-func (r *run) park(m engine.Received) {
+// leaveTooLarge leaves a message that is too large unacknowledged.
+func (r *run) leaveTooLarge(m engine.Received) {
 	r.counts.tooLarge.Add(1)
 	if n, ok := r.logs.tooLarge.Allow(); ok {
 		r.log.Error("message left with the broker", zap.Error(m.Err), zap.Int64("times", n))

@@ -83,6 +83,14 @@ func printable(s string) bool {
 	return utf8.ValidString(s)
 }
 
+// Temporary reports whether d is a requester's reply address, which ends with the requester's
+// connection. Every driver gives such an address a path that starts with /temp-, /remote-temp- or
+// /reply-queue/.
+func (d Destination) Temporary() bool {
+	return d.Kind == Native &&
+		(strings.HasPrefix(d.Name, "/temp-") || strings.HasPrefix(d.Name, "/remote-temp-") || strings.HasPrefix(d.Name, "/reply-queue/"))
+}
+
 // String returns /queue/X, /topic/X or the native path.
 func (d Destination) String() string {
 	switch d.Kind {

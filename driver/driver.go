@@ -40,15 +40,15 @@ type Conn interface {
 	// Err returns nil until Done is closed, and then the reason.
 	Err() error
 
-	// Close flushes every session and takes leave of the broker; it waits
-	// only briefly for a broker that ignores the farewell. However it ends,
+	// Close flushes every session and ends the protocol in good order, waiting
+	// only briefly for a broker that does not answer that. However it ends,
 	// the socket is shut, every Outcome that is due has been settled, and no
 	// goroutine remains. With a context that has ended, it aborts at once.
 	// It may be called more than once.
 	Close(ctx context.Context) error
 }
 
-// A Session is a scope of work on a connection. Messages that it sends one
+// A Session groups producers and consumers on a connection. Messages that it sends one
 // after another to one destination, with one guarantee, arrive in order, even
 // if they go through different producers.
 type Session interface {
@@ -59,7 +59,7 @@ type Session interface {
 	// the broker refuses is [ErrRejected].
 	OpenConsumer(ctx context.Context, sub Subscription) (Consumer, error)
 
-	// Flush waits until the fate of every earlier BestEffort or pipelined
+	// Flush waits until the result of every earlier BestEffort or pipelined
 	// transfer is known, and each Outcome that is due has been settled.
 	// Failures go to those Outcomes; Flush fails only when ctx ends.
 	Flush(ctx context.Context) error
@@ -104,7 +104,7 @@ type Transfer struct {
 	Tx Tx
 }
 
-// An Outcome learns the fate of a transfer.
+// An Outcome learns the result of a transfer.
 type Outcome interface {
 	// Settle is called exactly once for a Durable or Confirmed message. For
 	// BestEffort messages it is called only on failure, and one call may

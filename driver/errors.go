@@ -8,7 +8,7 @@ var (
 	// it again cannot duplicate it.
 	ErrNotSent = errors.New("not sent")
 	// ErrRejected means that the broker refused the request. The error holds
-	// the broker's words.
+	// the broker's text.
 	ErrRejected = errors.New("rejected by the broker")
 	// ErrOutcomeUnknown means that the message may or may not have been
 	// stored, so sending it again may duplicate it.

@@ -31,7 +31,7 @@ type Config struct {
 	MaxSessionsPerConnection int
 
 	// MaxProducersPerSession bounds a session's cached producers; the least
-	// recently used gives way. The default is 64.
+	// recently used is closed first. The default is 64.
 	MaxProducersPerSession int
 
 	// AcquireTimeout bounds the wait for a session or a connection, the opening

@@ -33,7 +33,7 @@ type ConsumerConfig struct {
 	// the consumer is away.
 	DurableName string
 
-	// ClientID is the identity that the broker files DurableName under. The
+	// ClientID is the identity under which the broker keeps DurableName. The
 	// default is DurableName itself.
 	ClientID string
 

@@ -14,21 +14,21 @@ import (
 // The headers that a message gains when it is moved to a dead-letter queue.
 const (
 	// DeadLetterReason holds the error's text.
-	DeadLetterReason = engine.HeaderReason
+	DeadLetterReason = "dlq-reason"
 	// DeadLetterOrigin holds the destination that the message came from.
-	DeadLetterOrigin = engine.HeaderOrigin
+	DeadLetterOrigin = "dlq-origin"
 	// DeadLetterAttempts holds how often a handler was tried.
-	DeadLetterAttempts = engine.HeaderAttempts
+	DeadLetterAttempts = "dlq-attempts"
 	// DeadLetterExchange and DeadLetterRoutingKey hold how the message was routed, if
 	// that was through a RabbitMQ exchange other than the default one.
-	DeadLetterExchange   = engine.HeaderExchange
-	DeadLetterRoutingKey = engine.HeaderRoutingKey
+	DeadLetterExchange   = "dlq-exchange"
+	DeadLetterRoutingKey = "dlq-routing-key"
 	// DeadLetterPartial marks a copy that may lack something, and says why. One is made
 	// only where the broker would not keep the original.
-	DeadLetterPartial = engine.HeaderPartial
+	DeadLetterPartial = "dlq-partial"
 	// DeadLetterHeaders quotes, in such a copy, the headers that the broker delivered
 	// but would not take back.
-	DeadLetterHeaders = engine.HeaderUnsent
+	DeadLetterHeaders = "dlq-headers"
 )
 
 // A DeadLetterMode says who stores a message that has failed.
@@ -49,7 +49,10 @@ const (
 	ByBrokerUnchecked = driver.ByBrokerUnchecked
 )
 
-var errSettled = engine.Invalid("the delivery has already been settled")
+var (
+	errSettled     = engine.Invalid("the delivery has already been settled")
+	errNotReceived = engine.Invalid("the delivery did not come from a consumer")
+)
 
 // A Delivery is a message from a [Consumer]. One call to Ack, Requeue or Reject,
 // or to [Tx.Ack], settles it.
@@ -137,6 +140,9 @@ func (d *Delivery) Reject(ctx context.Context, reason error) error {
 }
 
 func (d *Delivery) settle(how func() error) error {
+	if d.received.Sub == nil {
+		return errNotReceived
+	}
 	if d.settled.Swap(true) {
 		return errSettled
 	}

@@ -12,7 +12,7 @@ var (
 	// it again cannot duplicate it.
 	ErrNotSent = driver.ErrNotSent
 	// ErrRejected means that the broker refused the request. The error holds
-	// the broker's words.
+	// the broker's text.
 	ErrRejected = driver.ErrRejected
 	// ErrOutcomeUnknown means that the message may or may not have been
 	// stored, so sending it again may duplicate it.
@@ -23,7 +23,7 @@ var (
 var (
 	// ErrExhausted means that every session stayed on loan for as long as the
 	// caller could wait.
-	ErrExhausted = engine.ErrExhausted
+	ErrExhausted = errExhausted
 	// ErrClosed means that a handle, or its factory, was used after its Close.
 	ErrClosed = driver.ErrClosed
 	// ErrInvalid means that an address, setting, destination or message is
@@ -44,3 +44,6 @@ var (
 	// the virtual host.
 	ErrLoginRefused = driver.ErrLoginRefused
 )
+
+// errExhausted keeps the name of an internal package out of the documentation.
+var errExhausted = engine.ErrExhausted

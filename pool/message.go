@@ -2,18 +2,38 @@ package pool
 
 import "github.com/brokerpool/brokerpool/driver"
 
-type (
-	// A Message is a body and its properties. The caller may reuse the body
-	// and the header as soon as a send returns.
-	Message = driver.Message
+// A Message is a body and its properties. The caller may reuse the body and the
+// header as soon as a send returns. A property that the broker cannot honour fails
+// the send with [ErrUnsupported]; it is never dropped.
+//
+// The type is [driver.Message], which says more about each field:
+//
+//	Body            []byte
+//	Header          Header           // the application's own headers
+//	Guarantee       Guarantee        // what a nil error promises; Durable by default
+//	Text            bool             // JMS consumers get a TextMessage
+//	ContentType     string           // the body's MIME type
+//	CorrelationID   string           // ties a reply to its request
+//	ReplyTo         string           // the destination for replies
+//	MessageID       string           // the sender's identifier for the message
+//	Type            string           // the kind of message, such as "order.created"
+//	Timestamp       time.Time        // when the message was made
+//	AppID           string           // the application that sent it
+//	ContentEncoding string           // how the body is encoded, such as "gzip"
+//	GroupID         string           // the message's group
+//	Priority        *int             // from 0; nil leaves the broker's default
+//	TTL             time.Duration    // how long it may wait to be consumed
+//	Delay           time.Duration    // how long the broker holds it back
+//	Mandatory       bool             // the send fails if no queue takes it
+//	Original        *driver.Original // set in a received message; leave it as it is
+type Message = driver.Message
 
-	// Header holds a message's application headers: strings, booleans and
-	// numbers, and over AMQP also bytes, times, lists and tables.
-	Header = driver.Header
+// Header holds a message's application headers by name, as a map[string]any: strings,
+// booleans and numbers, and over AMQP also bytes, times, lists and tables.
+type Header = driver.Header
 
-	// A Guarantee is what a nil error from a send promises.
-	Guarantee = driver.Guarantee
-)
+// A Guarantee is what a nil error from a send promises.
+type Guarantee = driver.Guarantee
 
 // The guarantees, from strongest to weakest.
 const (

@@ -39,8 +39,8 @@ type TierStats struct {
 	Opens int64
 	// Hits counts the times that one which was already open served instead.
 	Hits int64
-	// Evictions counts those dropped because they were dead, idle, old or
-	// crowded out, but not those that the cache level does not keep.
+	// Evictions counts those dropped because they were dead, idle or old, or to
+	// make room, but not those that the cache level does not keep.
 	Evictions int64
 	// Waits counts the times that a caller had to wait for one.
 	Waits int64

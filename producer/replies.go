@@ -23,7 +23,7 @@ type replies struct {
 
 	mu      sync.Mutex
 	current *replyQueue // nil while there is none
-	waiting map[string]*awaited
+	waiting map[string]*pendingRequest
 	lastID  uint64
 	closed  bool
 }
@@ -32,12 +32,12 @@ type replies struct {
 // until it is idle.
 type replyQueue struct {
 	*engine.Receiver
-	drop context.CancelFunc // has it closed
+	drop context.CancelFunc // starts to close it
 	idle *time.Timer        // guarded by replies.mu
 }
 
-// An awaited is a request's claim on its reply.
-type awaited struct {
+// A pendingRequest is a request that waits for its reply.
+type pendingRequest struct {
 	queue *replyQueue
 	id    string
 	reply chan *driver.Delivery
@@ -46,7 +46,7 @@ type awaited struct {
 }
 
 // expect registers a request. The caller must call forget.
-func (r *replies) expect() (*awaited, error) {
+func (r *replies) expect() (*pendingRequest, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -57,10 +57,10 @@ func (r *replies) expect() (*awaited, error) {
 		if err != nil {
 			return nil, fault.NotSent(err)
 		}
-		r.current, r.waiting = q, make(map[string]*awaited)
+		r.current, r.waiting = q, make(map[string]*pendingRequest)
 	}
 	r.lastID++
-	w := &awaited{queue: r.current, id: strconv.FormatUint(r.lastID, 10), reply: make(chan *driver.Delivery, 1)}
+	w := &pendingRequest{queue: r.current, id: strconv.FormatUint(r.lastID, 10), reply: make(chan *driver.Delivery, 1)}
 	r.waiting[w.id] = w
 	return w, nil
 }
@@ -97,7 +97,7 @@ func (r *replies) newQueue() (*replyQueue, error) {
 
 // forget ends a request. The last one leaves the queue open only if the cache
 // level keeps connections, and then for IdleTimeout.
-func (r *replies) forget(w *awaited) {
+func (r *replies) forget(w *pendingRequest) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	q, cfg := w.queue, r.pool.Config()

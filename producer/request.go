@@ -64,7 +64,7 @@ func replyOf(d *driver.Delivery) (pool.Message, error) {
 // sendRequest returns the subscription that the reply to m will come on. It sends on
 // that one's connection, because brokers resolve the name of a temporary queue for each
 // connection. If the connection died before m was written, it uses another.
-func sendRequest(ctx context.Context, w *awaited, destination string, m *pool.Message) (*engine.Subscription, error) {
+func sendRequest(ctx context.Context, w *pendingRequest, destination string, m *pool.Message) (*engine.Subscription, error) {
 	const maxTries = 3
 	for tries := 1; ; tries++ {
 		sub, err := w.queue.Subscription(ctx)

@@ -42,11 +42,11 @@ type Template struct {
 
 // New returns a template that sends through f. It does no I/O.
 func New(f *pool.Factory, cfg Config) (*Template, error) {
-	if f == nil {
-		return nil, engine.Invalid("the factory is nil")
+	if f == nil || engine.Of(f) == nil {
+		return nil, engine.Invalid("the factory is nil, or did not come from pool.New")
 	}
 	cfg.RequestTimeout = cmp.Or(cfg.RequestTimeout, 30*time.Second)
-	p := (*engine.Pool)(f)
+	p := engine.Of(f)
 	t := &Template{pool: p, cfg: cfg, sender: p.NewSender()}
 	t.replies.pool, t.replies.counts = p, &t.counts
 	return t, nil

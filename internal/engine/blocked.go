@@ -15,8 +15,8 @@ const (
 	// blockPoll is how often the pool looks for the end of a block.
 	blockPoll = 250 * time.Millisecond
 	// A broker shows its block only to a connection that has published. So when such a
-	// connection ends, the block is taken to last for blockMemory, by when the next one knows.
-	blockMemory = 5 * time.Second
+	// connection ends, the block is taken to last for blockLinger, by when the next one knows.
+	blockLinger = 5 * time.Second
 )
 
 // A block is a time during which the broker blocks all publishers. Pool.mu guards it.
@@ -48,14 +48,14 @@ func (p *Pool) noteBlockLocked() error {
 			return reason
 		}
 	}
-	if b.reason != nil && (b.conn.driver.Err() == nil || time.Since(b.seen) > blockMemory) {
+	if b.reason != nil && (b.conn.driver.Err() == nil || time.Since(b.seen) > blockLinger) {
 		*b = block{}
 	}
 	return b.reason
 }
 
 func (p *Pool) logBlock(reason error) {
-	p.log.Warn("the broker is blocking publishers", zap.Error(reason))
+	p.cfg.Logger.Warn("the broker is blocking publishers", zap.Error(reason))
 	start := time.Now()
 	for reason != nil {
 		if Sleep(p.closing, blockPoll) != nil {
@@ -66,7 +66,7 @@ func (p *Pool) logBlock(reason error) {
 		p.watchingBlock = reason != nil
 		p.mu.Unlock()
 	}
-	p.log.Info("the broker no longer blocks publishers", zap.Duration("after", time.Since(start)))
+	p.cfg.Logger.Info("the broker no longer blocks publishers", zap.Duration("after", time.Since(start)))
 }
 
 func (p *Pool) blockReason() error {

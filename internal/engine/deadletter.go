@@ -12,15 +12,15 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// The headers that a dead letter gains. Package pool exports and documents them.
+// The headers that a dead letter gains. Package pool has the same as public constants.
 const (
-	HeaderReason     = "dlq-reason"
-	HeaderOrigin     = "dlq-origin"
-	HeaderAttempts   = "dlq-attempts"
-	HeaderExchange   = "dlq-exchange"
-	HeaderRoutingKey = "dlq-routing-key"
-	HeaderPartial    = "dlq-partial"
-	HeaderUnsent     = "dlq-headers"
+	headerReason     = "dlq-reason"
+	headerOrigin     = "dlq-origin"
+	headerAttempts   = "dlq-attempts"
+	headerExchange   = "dlq-exchange"
+	headerRoutingKey = "dlq-routing-key"
+	headerPartial    = "dlq-partial"
+	headerUnsent     = "dlq-headers"
 )
 
 // Brokers limit a header's length: ActiveMQ to 10 KiB, after escaping.
@@ -80,7 +80,7 @@ func (m Received) DeadLetter(ctx context.Context, reason error, attempts int) (M
 	}
 	copied, notCopied := Move{To: s.deadLetters.String()}, m.Partial
 	if notCopied == nil {
-		refused, err := s.source.mover.store(ctx, s, s.deadLetter(m.Delivery, reason, attempts))
+		refused, err := s.source.dead.store(ctx, s, s.deadLetter(m.Delivery, reason, attempts))
 		if !refused {
 			return copied, err
 		}
@@ -91,7 +91,7 @@ func (m Received) DeadLetter(ctx context.Context, reason error, attempts int) (M
 			return byBroker, nil
 		}
 	}
-	if s.Fleeting() {
+	if s.NonDurable() {
 		return copied, m.storePartial(ctx, reason, attempts, notCopied)
 	}
 	return Move{}, fmt.Errorf("%w (%w), and the broker cannot dead-letter it (%w)", ErrNoWholeCopy, notCopied, notRejected)
@@ -100,15 +100,15 @@ func (m Received) DeadLetter(ctx context.Context, reason error, attempts int) (M
 // storePartial stores as much of m as the broker takes. cause is why that is not all of it.
 func (m Received) storePartial(ctx context.Context, reason error, attempts int, cause error) (err error) {
 	quoted := *m.Delivery
-	quoted.Header = driver.Header{HeaderUnsent: plainText(fmt.Sprintf("%q content-type=%q correlation-id=%q reply-to=%q",
+	quoted.Header = driver.Header{headerUnsent: plainText(fmt.Sprintf("%q content-type=%q correlation-id=%q reply-to=%q",
 		textOf(m.Header), m.ContentType, m.CorrelationID, m.ReplyTo), maxHeaderQuote)}
 	bare := quoted
 	bare.Message = driver.Message{Body: m.Body, Text: m.Text, Header: quoted.Header}
 	for _, d := range [...]*driver.Delivery{m.Delivery, &quoted, &bare} {
 		partial := m.Sub.deadLetter(d, reason, attempts)
-		partial.Header[HeaderPartial] = plainText(cause.Error(), maxReason)
+		partial.Header[headerPartial] = plainText(cause.Error(), maxReason)
 		var refused bool
-		if refused, err = m.Sub.source.mover.store(ctx, m.Sub, partial); !refused {
+		if refused, err = m.Sub.source.dead.store(ctx, m.Sub, partial); !refused {
 			return err
 		}
 	}
@@ -125,7 +125,7 @@ func textOf(h driver.Header) map[string]string {
 
 func (m Received) reject(ctx context.Context) error {
 	r, ok := m.Ack.(driver.Rejecter)
-	if !ok || m.Sub.Fleeting() && m.Sub.Err() != nil {
+	if !ok || m.Sub.NonDurable() && m.Sub.Err() != nil {
 		return fmt.Errorf("%w: this subscription cannot reject a message", driver.ErrUnsupported)
 	}
 	return r.Reject(ctx)
@@ -138,23 +138,23 @@ func (s *Subscription) deadLetter(d *driver.Delivery, reason error, attempts int
 	m.Header = make(driver.Header, len(d.Header)+5)
 	maps.Copy(m.Header, d.Header)
 	if _, ok := reason.(overLimit); ok && isDeadLetter(d) { //nolint:errorlint // it is never wrapped
-		return &m // it has only been looked at
+		return &m // a dead letter that was only received too often keeps its first reason
 	}
 	// Sprint survives an error that is a nil pointer.
-	m.Header[HeaderReason] = plainText(fmt.Sprint(reason), maxReason)
-	m.Header[HeaderOrigin], m.Header[HeaderAttempts] = d.Destination, attempts
+	m.Header[headerReason] = plainText(fmt.Sprint(reason), maxReason)
+	m.Header[headerOrigin], m.Header[headerAttempts] = d.Destination, attempts
 	if d.Exchange != "" {
-		m.Header[HeaderExchange], m.Header[HeaderRoutingKey] = d.Exchange, d.RoutingKey
+		m.Header[headerExchange], m.Header[headerRoutingKey] = d.Exchange, d.RoutingKey
 		if s.backlog && s.source.DurableName == "" { // a replay to the exchange would reach other queues too
-			m.Header[HeaderOrigin] = s.source.Destination.String()
+			m.Header[headerOrigin] = s.source.Destination.String()
 		}
 	}
 	return &m
 }
 
-// isDeadLetter tells one from a message that has been replayed to its origin.
+// isDeadLetter tells a dead letter from a message that has been replayed to its origin.
 func isDeadLetter(d *driver.Delivery) bool {
-	origin := d.Header.Get(HeaderOrigin)
+	origin := d.Header.Get(headerOrigin)
 	return origin != "" && origin != d.Destination
 }
 

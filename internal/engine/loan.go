@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"time"
 
 	"github.com/jackc/puddle/v2"
-	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
@@ -22,42 +20,14 @@ var errLoanClosed = fmt.Errorf("session is %w", driver.ErrClosed)
 // A Loan is the exclusive use of a session, by one goroutine. Only Close may
 // be called from another.
 type Loan struct {
-	pool    *Pool
-	slot    *puddle.Resource[*slot]
-	session *session
-	calls   inflight.Gate
-	tx      driver.Tx
-	soiled  bool // a transaction ended badly, and may have left something behind
-	losses  losses
-	leak    *time.Timer
-}
-
-// Borrow lends a session, waiting in turn if all are out.
-func (p *Pool) Borrow(ctx context.Context) (*Loan, error) {
-	if p.closing.begun() {
-		return nil, errPoolClosed
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	limit := p.newWaitLimit()
-	res, err := p.acquireSlot(ctx, &limit)
-	if err != nil {
-		return nil, err
-	}
-	s, err := p.sessionFor(ctx, &limit, res.Value())
-	if err != nil {
-		p.releaseSlot(res)
-		return nil, p.explainBlock(err)
-	}
-	l := &Loan{pool: p, slot: res, session: s, losses: losses{pool: p}}
-	if after := p.cfg.LeakThreshold; after > 0 {
-		stack := debug.Stack()
-		l.leak = time.AfterFunc(after, func() {
-			p.log.Warn("session on loan for longer than LeakThreshold", zap.Duration("threshold", after), zap.ByteString("borrowed_at", stack))
-		})
-	}
-	return l, nil
+	pool     *Pool
+	slot     *puddle.Resource[*slot]
+	session  *session
+	calls    inflight.Gate
+	tx       driver.Tx
+	txFailed bool // a transaction ended badly, and may have left something behind
+	failures bestEffortErrors
+	leak     *time.Timer
 }
 
 // Raw calls use with the driver's session, which use must not keep or close.
@@ -71,76 +41,63 @@ func (l *Loan) Raw(use func(driver.Session) error) error {
 
 // A LoanProducer sends to one destination for as long as its loan lasts.
 type LoanProducer struct {
-	loan     *Loan
-	producer *producer
+	loan        *Loan
+	destination string
+	producer    *producer // only the session's cache holds it, so it may have been evicted
 }
 
 // Producer returns a producer for the named destination.
-func (l *Loan) Producer(ctx context.Context, destination string) (*LoanProducer, error) {
+func (l *Loan) Producer(ctx context.Context, destination string) (LoanProducer, error) {
 	if !l.calls.Enter() {
-		return nil, errLoanClosed
+		return LoanProducer{}, errLoanClosed
 	}
 	defer l.calls.Leave()
 	to, err := driver.ParseDestination(destination)
 	if err != nil {
-		return nil, err
+		return LoanProducer{}, err
 	}
-	pr, err := l.producer(ctx, to)
+	pr, err := l.session.producer(ctx, to)
 	if err != nil {
-		return nil, err
-	}
-	return &LoanProducer{loan: l, producer: pr}, nil
-}
-
-// producer returns a cached producer without holding it: with one goroutine,
-// nothing can evict it in the middle of a send.
-func (l *Loan) producer(ctx context.Context, to driver.Destination) (*producer, error) {
-	pr, err := l.session.producers.get(ctx, to)
-	if err != nil {
-		l.session.conn.suspectIfLate(err)
-		return nil, err
+		return LoanProducer{}, err
 	}
 	pr.release(ctx)
-	return pr, nil
+	return LoanProducer{loan: l, destination: destination, producer: pr}, nil
 }
 
 // Send sends m and waits for what its guarantee calls for.
 func (lp *LoanProducer) Send(ctx context.Context, m *driver.Message) error {
-	return lp.send(ctx, newParcel(m))
+	return lp.send(ctx, newRequest(m))
 }
 
 // SendStream is Send with a body that is read from r.
 func (lp *LoanProducer) SendStream(ctx context.Context, m *driver.Message, r io.Reader, size int64) error {
-	pc, err := streamed(ctx, m, r, size)
+	req, err := newStreamRequest(ctx, m, r, size)
 	if err != nil {
 		return err
 	}
-	return lp.send(ctx, pc)
+	return lp.send(ctx, req)
 }
 
-func (lp *LoanProducer) send(ctx context.Context, pc *parcel) error {
+func (lp *LoanProducer) send(ctx context.Context, req *sendRequest) error {
 	l := lp.loan
 	if !l.calls.Enter() {
 		return fault.NotSent(errLoanClosed)
 	}
 	defer l.calls.Leave()
-	if err := pc.check(ctx, l.pool); err != nil {
-		return err
-	}
-	if !lp.producer.usable() {
-		pr, err := l.producer(ctx, lp.producer.to)
+	req.Tx = l.tx
+	return l.pool.send(ctx, lp, lp.destination, req)
+}
+
+func (lp *LoanProducer) lease(ctx context.Context, _ string, _ int64) (lease, bool, error) {
+	s := lp.loan.session
+	if !lp.producer.usable() || !lp.producer.hold() {
+		pr, err := s.producer(ctx, lp.producer.to)
 		if err != nil {
-			return unsent(err)
+			return lease{}, false, err
 		}
 		lp.producer = pr
 	}
-	pc.Tx = l.tx
-	w, err := pc.queue(ctx, lp.producer.driver, &l.losses)
-	if w != nil {
-		err = w.wait(ctx)
-		l.session.conn.suspectIfLate(err)
-	}
-	return l.pool.explainBlock(err)
+	return lease{producer: lp.producer, failures: &lp.loan.failures, conn: s.conn}, false, nil
 }
 
 // Begin starts a transaction that holds the loan's sends until Commit.
@@ -170,7 +127,7 @@ func begin(ctx context.Context, ds driver.Session, opts driver.TxOptions) (drive
 func (l *Loan) Commit(ctx context.Context) error {
 	err := l.endTx(ctx, driver.Tx.Commit)
 	if err != nil && !errors.Is(err, driver.ErrOutcomeUnknown) {
-		return unsent(err)
+		return fault.Unsent(err)
 	}
 	return err
 }
@@ -186,8 +143,8 @@ func (l *Loan) endTx(ctx context.Context, end func(driver.Tx, context.Context) e
 		}
 		l.tx = nil
 		err := end(tx, ctx)
-		l.soiled = l.soiled || err != nil
-		l.session.conn.suspectIfLate(err)
+		l.txFailed = l.txFailed || err != nil
+		l.session.conn.pingIfTimedOut(err)
 		return l.pool.explainBlock(err)
 	})
 }
@@ -197,10 +154,10 @@ func (l *Loan) endTx(ctx context.Context, end func(driver.Tx, context.Context) e
 func (l *Loan) Flush(ctx context.Context) error {
 	return l.Raw(func(ds driver.Session) error {
 		if err := ds.Flush(ctx); err != nil {
-			l.session.conn.suspectIfLate(err)
+			l.session.conn.pingIfTimedOut(err)
 			return l.pool.explainBlock(fault.Unknown(fmt.Errorf("flush: %w", err)))
 		}
-		return l.losses.take()
+		return l.failures.take()
 	})
 }
 
@@ -215,8 +172,8 @@ func (l *Loan) Close(ctx context.Context) error {
 		l.leak.Stop()
 	}
 	p, s := l.pool, l.session
-	if p.keepsSessions && busy == nil && l.tx == nil && (p.keepsProducers || ctx.Err() == nil) {
-		l.giveBack(l.tidy(ctx))
+	if p.keepsSessions() && busy == nil && l.tx == nil && (p.keepsProducers() || ctx.Err() == nil) {
+		l.release(l.reset(ctx))
 		return nil
 	}
 
@@ -227,7 +184,7 @@ func (l *Loan) Close(ctx context.Context) error {
 		}
 		done <- l.finish()
 	}()
-	if p.keepsSessions && busy == nil && ctx.Err() != nil {
+	if p.keepsSessions() && busy == nil && ctx.Err() != nil {
 		return nil // nothing that the caller could have learnt is pending
 	}
 	var err error
@@ -237,41 +194,41 @@ func (l *Loan) Close(ctx context.Context) error {
 		err = ctx.Err()
 	}
 	if err != nil {
-		s.conn.suspectIfLate(err)
+		s.conn.pingIfTimedOut(err)
 		return fault.Unknown(fmt.Errorf("close session: %w", err))
 	}
-	if p.keepsSessions {
+	if p.keepsSessions() {
 		return nil
 	}
 	if p.cfg.CacheLevel == cachelevel.None {
 		select {
 		case <-s.conn.closed:
-		case <-ctx.Done(): // the broker has everything; only the farewell is pending
+		case <-ctx.Done(): // the broker has everything; only the end of the protocol is pending
 		}
 	}
-	return l.losses.take()
+	return l.failures.take()
 }
 
 func (l *Loan) rollBackOpenTx(ctx context.Context) error {
 	if l.tx == nil {
 		return nil
 	}
-	return guard(func() error { return l.tx.Rollback(ctx) })
+	return catchPanic(func() error { return l.tx.Rollback(ctx) })
 }
 
-// tidy readies the session for its next borrower, and reports whether it could.
-func (l *Loan) tidy(ctx context.Context) bool {
-	if l.rollBackOpenTx(ctx) != nil || l.soiled {
+// reset readies the session for its next borrower, and reports whether it could.
+func (l *Loan) reset(ctx context.Context) bool {
+	if l.rollBackOpenTx(ctx) != nil || l.txFailed {
 		return false
 	}
-	if !l.pool.keepsProducers && l.session.producers.closeAll(ctx) != nil {
+	if !l.pool.keepsProducers() && l.session.producers.closeAll(ctx) != nil {
 		return false
 	}
 	return l.session.driver.Err() == nil
 }
 
-// giveBack returns a session that the cache level keeps.
-func (l *Loan) giveBack(clean bool) {
+// release ends the loan at a cache level that keeps sessions. It caches the session if that is clean.
+func (l *Loan) release(clean bool) {
 	p, s := l.pool, l.session
 	p.mu.Lock()
 	if clean && !s.conn.closing && !p.crowdedLocked(s.conn) {
@@ -285,13 +242,13 @@ func (l *Loan) giveBack(clean bool) {
 }
 
 // finish ends a loan whose clean-up must not depend on its borrower's context.
-// It fails only if it had to leave the fate of the loan's messages open.
+// It fails only if it could not learn what became of the loan's messages.
 func (l *Loan) finish() error {
 	p, s := l.pool, l.session
-	ctx, cancel := p.chore()
+	ctx, cancel := p.cleanupContext()
 	defer cancel()
-	if p.keepsSessions {
-		l.giveBack(l.tidy(ctx))
+	if p.keepsSessions() {
+		l.release(l.reset(ctx))
 		return nil
 	}
 	_ = l.rollBackOpenTx(ctx) // if this fails, the transaction can still never commit
@@ -304,7 +261,7 @@ func (l *Loan) finish() error {
 
 	switch {
 	case err == nil, ctx.Err() == nil:
-		return nil // failed messages are in l.losses
+		return nil // failed messages are in l.failures
 	case p.aborting.begun():
 		return errPoolClosed
 	}

@@ -24,13 +24,13 @@ const (
 	// slowestDecay is what remains of that longest wait after a tick: half in 7 s.
 	slowestDecay = 0.995
 
-	// witnessTicks is in how many ticks the broker must have confirmed messages on other
+	// elsewhereTicks is in how many ticks the broker must have confirmed messages on other
 	// connections, to show that one connection's silence is not the whole broker's.
-	witnessTicks = 3
+	elsewhereTicks = 3
 	// After reportTicks a stall shows in the log and in Stats.
 	reportTicks = 20
 
-	// maxNamed bounds the destinations in the error of a cut.
+	// maxNamed bounds the destinations in the error of abortLocked.
 	maxNamed = 8
 )
 
@@ -40,9 +40,9 @@ type progress struct {
 	backlog                            int64 // bytes that the broker may read without answering
 
 	silentTicks int // in a row, with messages in flight and no answer
-	// witnessed counts those in which other connections had an answer, and witnessedDurable
+	// answeredElsewhere counts those in which other connections had an answer, and durableElsewhere
 	// those in which that was for a Durable message. A slow disk delays only those.
-	witnessed, witnessedDurable int
+	answeredElsewhere, durableElsewhere int
 
 	pinging   bool
 	sincePing int  // ticks
@@ -77,14 +77,14 @@ func (p *Pool) monitorLocked() {
 			p.mu.Lock()
 			stalled := p.observeLocked()
 			if active = t.activeLocked(); !active {
-				t.version.Add(1) // the next sender leaves its shortcut, and starts a monitor
+				t.version.Add(1) // the next sender leaves the cached path, and starts a monitor
 				active = t.activeLocked()
 			}
 			t.monitoring, t.lastTick = active, time.Now()
 			p.mu.Unlock()
 			for _, r := range stalled {
 				if n, ok := p.stallLog.Allow(); ok {
-					p.log.Warn("the broker confirms nothing for a destination; it may be applying flow control",
+					p.cfg.Logger.Warn("the broker confirms nothing for a destination; it may be applying flow control",
 						zap.Stringer("destination", r.to), zap.Int64("times", n))
 				}
 			}
@@ -94,7 +94,7 @@ func (p *Pool) monitorLocked() {
 
 func (t *routeTable) activeLocked() bool {
 	for _, r := range t.byDestination {
-		if r.record != (record{}) || r.pendingLocked() {
+		if r.history != (history{}) || r.pendingLocked() {
 			return true
 		}
 	}
@@ -104,7 +104,7 @@ func (t *routeTable) activeLocked() bool {
 // observeLocked is one tick. It returns the routes whose stall is now worth a report.
 func (p *Pool) observeLocked() (stalled []*route) {
 	for _, c := range p.conns {
-		p.judgeIfLostLocked(c) // before this tick clears route.failed
+		p.attributeIfLostLocked(c) // before this tick clears route.failed
 		c.pending, c.answered, c.answeredDurable, c.backlog = false, false, false, 0
 	}
 	for _, r := range p.routes.byDestination {
@@ -125,9 +125,9 @@ func (p *Pool) observeLocked() (stalled []*route) {
 		r.reported = r.reportable()
 	}
 	for _, c := range p.conns {
-		p.chargeStallLocked(c)
+		p.attributeStallLocked(c)
 	}
-	p.checkLanesLocked()
+	p.flushAllLocked()
 	return stalled
 }
 
@@ -141,10 +141,10 @@ func (r *route) observeLocked() {
 	r.failed.Store(false)
 	r.age()
 	if r.overlapped.Swap(false) {
-		r.busy = loadMemory
+		r.busy = loadTicks
 	}
 	if load-r.loadAtTick >= floodBytes || r.inFlight.Load() >= floodCount || r.largest > 0 && r.silentTicks >= stallTicks {
-		r.bulk = loadMemory
+		r.bulk = loadTicks
 	}
 	if r.loadAtTick = load; !pending {
 		r.loadRead = load
@@ -161,7 +161,7 @@ func (r *route) observeLocked() {
 	if c := r.conn; c != nil {
 		c.pending, c.answered = c.pending || pending, c.answered || answered
 		c.answeredDurable = c.answeredDurable || answered && r.durable.Load()
-		c.backlog += max(r.loadAtCheck-r.loadRead, 0) + r.largest
+		c.backlog += max(r.loadAtFlush-r.loadRead, 0) + r.largest
 	}
 }
 
@@ -169,21 +169,21 @@ func (r *route) observeLocked() {
 // When an answer is overdue it pings c. That tells a destination which has stalled by itself
 // from a connection that the broker has stopped reading.
 func (p *Pool) observeConnLocked(c *conn, answered, answeredDurable bool) {
-	if c.answered && c.backlog == 0 && !c.hasStallerLocked() {
+	if c.answered && c.backlog == 0 && !c.hasStalledAloneLocked() {
 		p.routes.slowest = max(p.routes.slowest, float64(c.silentTicks))
 	}
 	if c.silentTicks++; c.answered || !c.pending {
-		c.silentTicks, c.witnessed, c.witnessedDurable = 0, 0, 0
+		c.silentTicks, c.answeredElsewhere, c.durableElsewhere = 0, 0, 0
 	}
 	if c.silentTicks > 1 && answered {
-		if c.witnessed++; answeredDurable {
-			c.witnessedDurable++
+		if c.answeredElsewhere++; answeredDurable {
+			c.durableElsewhere++
 		}
 	}
 	overdue := p.overdueTicksLocked(c)
 	if silent := c.pinging && c.silentTicks > overdue; silent != c.silent {
 		c.silent = silent
-		p.replaceRoutesLocked()
+		p.invalidateRoutesLocked()
 	}
 	if c.sincePing++; c.pinging || c.sincePing < stallTicks || c.closing || c.driver.Err() != nil || p.closing.begun() {
 		return
@@ -199,12 +199,12 @@ func (p *Pool) observeConnLocked(c *conn, answered, answeredDurable bool) {
 	}
 	c.sincePing = 0
 	p.workers.Go(func() {
-		err := guard(func() error { return c.driver.Ping(p.closing) })
+		err := catchPanic(func() error { return c.driver.Ping(p.closing) })
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		c.pinging = false
 		for _, r := range waiting {
-			// A check of BestEffort messages also waits for those of others, so it gets longer.
+			// A flush of BestEffort messages also waits for those of others, so it gets longer.
 			r.overtaken = err == nil && !r.answered.Load() && (r.silentTicks >= overdue && r.inFlight.Load() > 0 || r.silentTicks >= reportTicks)
 		}
 	})
@@ -220,54 +220,54 @@ func (p *Pool) stalledLocked(r *route) bool {
 	return r.overtaken || r.silentTicks >= overdue && r.conn.silentTicks >= overdue
 }
 
-func (c *conn) hasStallerLocked() bool {
+func (c *conn) hasStalledAloneLocked() bool {
 	if c.ranks[rankHarmful]+c.ranks[rankStalled] == 0 {
 		return false
 	}
 	for r := range c.routes {
-		if r.staller > 0 {
+		if r.stalledAlone > 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// chargeStallLocked finds out whose fault it is that c has stalled while the broker answers on
-// other connections. A destination that is alone there is to blame. Of several, all but one may
-// only be caught behind it, and the connection is cut to free them.
-func (p *Pool) chargeStallLocked(c *conn) {
+// attributeStallLocked finds out why c has stalled while the broker answers on
+// other connections. A destination that is alone there is the cause. Of several, all but one may
+// only be waiting behind it, and the connection is aborted to free them.
+func (p *Pool) attributeStallLocked(c *conn) {
 	if c.ranks[rankStalled] == 0 || c.driver.Err() != nil || c.closing {
 		return
 	}
 	alone, caught := c.ranks[rankStalled] == 1 && c.loans == 0, false
 	for r := range c.routes {
-		witnessed := c.witnessed
+		answeredElsewhere := c.answeredElsewhere
 		if r.durable.Load() {
-			witnessed = c.witnessedDurable
+			answeredElsewhere = c.durableElsewhere
 		}
 		switch {
-		case r.rank != rankStalled, witnessed < witnessTicks:
-		case alone, r.staller > 0:
-			r.staller = harmMemory
-		case r.cut > 0:
-			r.cut = harmMemory // full queues that have to share are cut only once
+		case r.rank != rankStalled, answeredElsewhere < elsewhereTicks:
+		case alone, r.stalledAlone > 0:
+			r.stalledAlone = harmTicks
+		case r.aborted > 0:
+			r.aborted = harmTicks // full queues that have to share a connection lose it only once
 		default:
 			caught = true
 		}
 	}
 	long := c.silent && c.silentTicks >= p.overdueTicksLocked(c)+p.usualTicksLocked()
 	if caught && long && c.blocked() == nil && !p.reconnect.refused() && !p.closing.begun() {
-		p.cutLocked(c)
+		p.abortLocked(c)
 	}
 }
 
-// cutLocked closes c at once. The senders of its messages get an error, and later messages can
+// abortLocked closes c at once. The senders of its messages get an error, and later messages can
 // then go elsewhere without overtaking any.
-func (p *Pool) cutLocked(c *conn) {
+func (p *Pool) abortLocked(c *conn) {
 	var names []string
 	for r := range c.routes {
 		if r.rank == rankStalled {
-			r.cut, r.lost = harmMemory, harmMemory // a suspect at once
+			r.aborted, r.lost = harmTicks, harmTicks // attributeLossLocked then makes it a suspect
 			names = append(names, r.to.String())
 		}
 	}
@@ -275,11 +275,11 @@ func (p *Pool) cutLocked(c *conn) {
 		names = append(names[:maxNamed], "...")
 	}
 	reason := fmt.Errorf("%w while others went on, so the pool closed it; the broker may be blocking one of %s", fault.ErrStalled, strings.Join(names, ", "))
-	p.judgeLocked(c)
+	p.attributeLossLocked(c)
 	p.retireLocked(c, byLoss)
 	p.workers.Go(func() {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		cancel(reason)
-		_ = guard(func() error { return c.driver.Close(ctx) }) // the watcher sees it end
+		_ = catchPanic(func() error { return c.driver.Close(ctx) }) // the watcher sees it end
 	})
 }

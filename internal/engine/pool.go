@@ -10,11 +10,9 @@ import (
 	"time"
 
 	"github.com/jackc/puddle/v2"
-	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // ErrExhausted is pool.ErrExhausted.
@@ -22,8 +20,8 @@ var ErrExhausted = errors.New("pool exhausted")
 
 var errPoolClosed = fmt.Errorf("factory is %w", driver.ErrClosed)
 
-// choreTimeout bounds a close or a rollback that no caller is waiting for.
-const choreTimeout = 90 * time.Second
+// cleanupTimeout bounds a close or a rollback that no caller is waiting for.
+const cleanupTimeout = 90 * time.Second
 
 // Options are for the packages that build on a Pool, not for their users.
 type Options struct {
@@ -37,36 +35,34 @@ type Pool struct {
 	connector driver.Connector
 	cfg       Config
 	opts      Options
-	log       *zap.Logger
 
-	keepsSessions, keepsProducers bool
-	carriesWhole                  bool // the connector is a driver.WholeCarrier
-
-	// Close passes through these three in order.
-	stopping stage // receivers wind down; their handlers may still send
-	closing  stage // no new loans or sends; connections drain
-	aborting stage // connections are cut
+	// Close begins these three in order.
+	stopping phase // receivers finish; their handlers may still send
+	closing  phase // no new loans or sends; connections drain
+	aborting phase // connections are closed without waiting
 
 	slots       *puddle.Pool[*slot]
-	slotsMade   atomic.Int64
+	slotsMade   atomic.Int64 // len(allSlots), for reading without the lock
 	slotsWanted atomic.Int64 // callers that hold one, or wait for one
 
 	routes routeTable
 
-	waiters   sync.Pool
-	counts    counters
-	unflushed unflushed
-	outage    outage
+	// Each Pool recycles its own waiters, because a channel must not pass from one
+	// testing/synctest bubble to another, and a program's tests may have several.
+	waiters    sync.Pool
+	counts     counters
+	unreported unreported
+	outage     outage
 
-	fullLog, lossLog, probeLog, stallLog Throttle
+	fullLog, lossLog, pingLog, stallLog Throttle
 
-	workers sync.WaitGroup // dials, connection watchers, and the monitor with its pings and checks
+	workers sync.WaitGroup // dials, connection watchers, and the monitor with its pings and flushes
 
 	mu        sync.Mutex
 	changed   chan struct{} // closed when anything below changes; nil if nobody waits
 	conns     []*conn
 	allSlots  []*slot
-	loans     int
+	loans     int // including those on connections that have left conns
 	receivers int
 	replies   int  // receivers for replies, which are not among those above
 	used      bool // New does no I/O, so MinConnections waits for the first use
@@ -76,19 +72,19 @@ type Pool struct {
 	watchingBlock bool
 }
 
-// A stage is a point in the pool's shutdown. It is a context so that work can
+// A phase is a point in the pool's shutdown. It is a context so that work can
 // be tied to it.
-type stage struct {
+type phase struct {
 	context.Context
 	begin context.CancelFunc
 }
 
-func newStage() stage {
+func newPhase() phase {
 	ctx, cancel := context.WithCancel(context.Background())
-	return stage{ctx, cancel}
+	return phase{ctx, cancel}
 }
 
-func (s stage) begun() bool { return s.Err() != nil }
+func (s phase) begun() bool { return s.Err() != nil }
 
 // New validates cfg and returns a pool. It does no I/O.
 func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
@@ -104,22 +100,17 @@ func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
 		cfg.MaxReconnectDelay = cmp.Or(cfg.MaxReconnectDelay, longest)
 	}
 	cfg = cfg.WithDefaults()
-	_, carriesWhole := connector.(driver.WholeCarrier)
 	p := &Pool{
-		carriesWhole:   carriesWhole,
-		connector:      connector,
-		cfg:            cfg,
-		opts:           opts,
-		log:            cfg.Logger,
-		keepsSessions:  cfg.CacheLevel.Keeps(cachelevel.Session),
-		keepsProducers: cfg.CacheLevel.Keeps(cachelevel.Producer),
-		stopping:       newStage(),
-		closing:        newStage(),
-		aborting:       newStage(),
+		connector: connector,
+		cfg:       cfg,
+		opts:      opts,
+		stopping:  newPhase(),
+		closing:   newPhase(),
+		aborting:  newPhase(),
 	}
 	p.routes.byDestination = make(map[driver.Destination]*route)
 	p.routes.version.Store(1) // a route's is 0 until it has a place
-	p.waiters.New = func() any { return newWaiter(&p.waiters) }
+	p.waiters.New = func() any { return &waiter{settled: make(chan error, 1)} }
 	p.reconnect.backoff = p.NewBackOff()
 	var err error
 	p.slots, err = p.newSlots()
@@ -129,46 +120,26 @@ func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
 // Config returns the pool's settings, with defaults filled in.
 func (p *Pool) Config() Config { return p.cfg }
 
+// The two compare for equality, which is cheaper than Level.Keeps, since WithDefaults has left no level above Producer.
+func (p *Pool) keepsProducers() bool { return p.cfg.CacheLevel == cachelevel.Producer }
+func (p *Pool) keepsSessions() bool {
+	return p.keepsProducers() || p.cfg.CacheLevel == cachelevel.Session
+}
+
 // Stopping returns a context that ends when Close is first called.
 func (p *Pool) Stopping() context.Context { return p.stopping }
-
-// Ping makes a round trip to the broker, dialling if it must. It fails while the broker blocks
-// publishers, even though a connection that has not published would answer.
-func (p *Pool) Ping(ctx context.Context) error {
-	if err := p.blockReason(); err != nil {
-		return err
-	}
-	return p.explainBlock(p.ping(ctx))
-}
-
-func (p *Pool) ping(ctx context.Context) error {
-	for tries := 1; ; tries++ {
-		limit := p.newWaitLimit()
-		c, _, err := p.attach(ctx, &limit, need{})
-		if err != nil {
-			return err
-		}
-		err = c.driver.Ping(ctx)
-		c.suspectIfLate(err)
-		lost := c.driver.Err() != nil
-		p.detach(c)
-		if err == nil || !lost || ctx.Err() != nil || tries > p.maxRepeats() {
-			return err
-		}
-	}
-}
 
 // maxRepeats is how often a call starts over after finding its connection
 // dead. Every cached connection may be dead, and then a new one may die too.
 func (p *Pool) maxRepeats() int { return p.cfg.MaxConnections + 4 }
 
 // Close stops receivers, waits for loans, and drains and closes every
-// connection. When ctx ends it cuts what remains. It also reports BestEffort
+// connection. When ctx ends it aborts what remains. It also reports BestEffort
 // failures that nobody flushed.
 func (p *Pool) Close(ctx context.Context) error {
 	if p.aborting.begun() {
 		p.workers.Wait()
-		return p.unflushed.take()
+		return p.unreported.take()
 	}
 	p.mu.Lock()
 	p.stopping.begin()
@@ -188,7 +159,7 @@ func (p *Pool) Close(ctx context.Context) error {
 
 	// The slots hold nothing once their connections are closed, and puddle's
 	// own Close would hang on a loan that is never returned.
-	lost := p.unflushed.take()
+	lost := p.unreported.take()
 	if loans+receivers+conns == 0 {
 		return lost
 	}
@@ -225,26 +196,19 @@ func (p *Pool) wakeLocked() {
 	}
 }
 
-// chore returns the context for clean-up that outlives its caller.
-func (p *Pool) chore() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(p.aborting, choreTimeout)
+// cleanupContext returns the context for clean-up that outlives its caller.
+func (p *Pool) cleanupContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(p.aborting, cleanupTimeout)
 }
 
-// guard turns a panic in a driver, or in a dial function or socket that its
+// catchPanic turns a panic in a driver, or in a dial function or socket that its
 // user supplied, into an error. On the pool's goroutines nobody else could
 // recover it, and on a caller's it would leak the pool's capacity.
-func guard(call func() error) (err error) {
+func catchPanic(call func() error) (err error) {
 	defer func() {
 		if v := recover(); v != nil {
 			err = fmt.Errorf("the driver panicked: %v", v)
 		}
 	}()
 	return call()
-}
-
-func unsent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fault.Unsent(err)
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // producers is one session's cache of its most recently used producers. It is
-// safe for concurrent use, because a lane's is shared.
+// safe for concurrent use, because a shared session has one too.
 type producers struct {
 	pool    *Pool
 	session driver.Session
@@ -34,7 +34,7 @@ type producer struct {
 	driver  driver.Producer
 	holders atomic.Int32
 	evicted atomic.Bool
-	latest  atomic.Pointer[shortcut] // on a lane
+	latest  atomic.Pointer[routePath] // on a shared session: the path that last led here
 }
 
 func (ps *producers) init(p *Pool, session driver.Session, open *atomic.Int64) {
@@ -113,7 +113,7 @@ func (ps *producers) openUncached(ctx context.Context, to driver.Destination) (*
 		return nil, fault.NotSent(err) // even if another message's refusal ended the session
 	}
 	pr := &producer{owner: ps, to: to}
-	err := guard(func() (err error) {
+	err := catchPanic(func() (err error) {
 		pr.driver, err = ps.session.OpenProducer(ctx, to)
 		return err
 	})
@@ -177,5 +177,5 @@ func (pr *producer) release(ctx context.Context) {
 
 func (pr *producer) close(ctx context.Context) error {
 	pr.owner.open.Add(-1)
-	return guard(func() error { return pr.driver.Close(ctx) })
+	return catchPanic(func() error { return pr.driver.Close(ctx) })
 }

@@ -32,9 +32,9 @@ type Receiver struct {
 	log    *zap.Logger
 	logs   struct{ suspect, move, moved Throttle }
 
-	stopped stage // no more subscriptions are made
-	closed  stage // the last one is to end
-	aborted stage // a caller of Close has run out of time
+	stopped phase // no more subscriptions are made
+	closed  phase // the last one is to end
+	aborted phase // a caller of Close has run out of time
 
 	once     sync.Once
 	done     chan struct{} // closed when the goroutine has ended, and set closeErr
@@ -83,15 +83,15 @@ func (p *Pool) NewReceiver(ctx context.Context, source Source, hooks Hooks) (*Re
 		return nil, errPoolClosed
 	}
 	r := &Receiver{
-		pool: p, source: source, hooks: hooks, log: p.log,
-		stopped: newStage(), closed: newStage(), aborted: newStage(),
+		pool: p, source: source, hooks: hooks, log: p.cfg.Logger,
+		stopped: newPhase(), closed: newPhase(), aborted: newPhase(),
 		done: make(chan struct{}), wanted: make(chan struct{}, 1),
 	}
 	if !source.Replies {
-		r.log = p.log.With(zap.Stringer("destination", source.Destination))
+		r.log = p.cfg.Logger.With(zap.Stringer("destination", source.Destination))
 	}
 	s := &subscriber{Receiver: r, values: context.WithoutCancel(ctx), delays: p.NewBackOff(), fixed: source.FixedPrefetch}
-	source.mover.retain()
+	source.dead.retain()
 	go s.run()
 	return r, nil
 }
@@ -202,7 +202,7 @@ func (r *Receiver) End(ctx context.Context, s *Subscription, level cachelevel.Le
 func (r *Receiver) Stop() { r.stopped.begin() }
 
 // Close ends the subscription and closes the connection. Later calls wait for
-// the first, and return nil. When any caller's ctx ends, the connection is cut.
+// the first, and return nil. When any caller's ctx ends, the connection is aborted.
 func (r *Receiver) Close(ctx context.Context) (err error) {
 	defer context.AfterFunc(ctx, r.aborted.begin)()
 	r.once.Do(func() {

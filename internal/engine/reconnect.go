@@ -18,11 +18,11 @@ import (
 type reconnect struct {
 	dialing      int
 	waitingLoans int
-	waitingOther int
+	waitingOther int // senders and calls to Ping
 	waitingPings int // for one connection to answer, which no dial would help
 
 	cause     error // of the last attempt, if it failed
-	failures  int
+	failures  int   // so far; a waiter sees from it that an attempt has failed
 	notBefore time.Time
 	backoff   *backoff.ExponentialBackOff
 	failedAt  time.Time
@@ -65,29 +65,23 @@ func Permanent(err error) bool {
 	return errors.Is(err, driver.ErrLoginRefused) || errors.Is(err, driver.ErrInvalid) || errors.Is(err, driver.ErrUnsupported)
 }
 
-// queueLocked counts the caller as waiting for a connection, until it calls
-// leave with p.mu held.
-func (p *Pool) queueLocked(n need) (leave func()) {
-	r := &p.reconnect
-	waiting := &r.waitingOther
-	switch {
-	case n.loan != nil:
-		waiting = &r.waitingLoans
-	case n.ping:
-		waiting = &r.waitingPings
-	}
-	*waiting++
+// beginWaitLocked counts the caller in waiters, one of the counters of p.reconnect, until it calls
+// end with p.mu held.
+func (p *Pool) beginWaitLocked(waiters *int) (end func()) {
+	start := time.Now()
+	*waiters++
 	p.used = true
 	return func() {
-		*waiting--
-		p.unattendedLocked()
+		p.counts.connections.waitSince(start)
+		*waiters--
+		p.noWaitersLocked()
 	}
 }
 
-// unattendedLocked does what falls to the pool once no caller waits for a
-// connection. It dials for MinConnections, and at level None it closes what
-// was dialled for callers who have since given up.
-func (p *Pool) unattendedLocked() {
+// noWaitersLocked does nothing while a caller waits for a connection. Otherwise it dials
+// for MinConnections, and at level None it closes what was dialled for callers who have
+// since given up.
+func (p *Pool) noWaitersLocked() {
 	if p.reconnect.waiting() > 0 {
 		return
 	}
@@ -102,14 +96,11 @@ func (p *Pool) unattendedLocked() {
 	}
 }
 
-// hopelessLocked reports whether a waiter should fail with the attempt that
-// has just failed.
-func (p *Pool) hopelessLocked(n need) bool {
+// dialFailureIsFinalLocked reports whether a waiter should fail with the dial that has just
+// failed, instead of waiting for the next.
+func (p *Pool) dialFailureIsFinalLocked() bool {
 	r := &p.reconnect
-	if r.cause == nil || p.candidateLocked(n) != nil {
-		return false
-	}
-	return Permanent(r.cause) || p.opts.FailFast && r.dialing < r.waiting()
+	return r.cause != nil && (Permanent(r.cause) || p.opts.FailFast && r.dialing < r.waiting())
 }
 
 // missingLocked returns how many more connections the waiters and
@@ -160,13 +151,13 @@ func (p *Pool) mayDialLocked() bool {
 	return len(p.conns)+r.dialing < p.cfg.MaxConnections && !p.closing.begun()
 }
 
-// paceLocked holds the next dial back if c died young, so that a broker which
+// delayRedialLocked delays the next dial if c was lost soon after it opened, so that a broker which
 // drops each connection at once is not redialled in a spin.
-func (p *Pool) paceLocked(c *conn) {
+func (p *Pool) delayRedialLocked(c *conn) {
 	if err := c.driver.Err(); err == nil || c.closing || errors.Is(err, driver.ErrClosed) {
 		return
 	}
-	if soonest := c.born.Add(p.cfg.ReconnectDelay); soonest.After(p.reconnect.notBefore) {
+	if soonest := c.opened.Add(p.cfg.ReconnectDelay); soonest.After(p.reconnect.notBefore) {
 		p.reconnect.notBefore = soonest
 	}
 }
@@ -175,7 +166,7 @@ func (p *Pool) startDialLocked() {
 	r := &p.reconnect
 	r.dialing++
 	for _, c := range p.conns {
-		p.paceLocked(c) // its watcher may not have noticed yet
+		p.delayRedialLocked(c) // its watcher may not have noticed yet
 	}
 	delay, opts := time.Until(r.notBefore), driver.ConnectOptions{Silent: r.silent}
 	if p.opts.FailFast && r.waiting() > 0 {
@@ -212,11 +203,11 @@ func (p *Pool) dialFailed(err error) {
 		r.notBefore = now.Add(r.backoff.NextBackOff())
 	}
 	p.wakeLocked() // waiters start their own next attempt
-	p.unattendedLocked()
+	p.noWaitersLocked()
 }
 
 func (p *Pool) dialSucceeded(dc driver.Conn, took time.Duration) *conn {
-	c := &conn{driver: dc, born: time.Now(), poke: make(chan struct{}, 1), closed: make(chan struct{}), routes: make(map[*route]struct{})}
+	c := &conn{driver: dc, opened: time.Now(), wakeup: make(chan struct{}, 1), closed: make(chan struct{}), routes: make(map[*route]struct{})}
 	p.counts.connections.opens.Add(1)
 
 	p.mu.Lock()
@@ -233,18 +224,18 @@ func (p *Pool) dialSucceeded(dc driver.Conn, took time.Duration) *conn {
 	case p.closing.begun():
 		p.retireLocked(c, byClose)
 	case p.cfg.CacheLevel == cachelevel.None:
-		p.unattendedLocked()
+		p.noWaitersLocked()
 	default:
 		p.retireReplacedLocked()
 	}
 	p.dialLocked()
-	p.replaceRoutesLocked()
+	p.invalidateRoutesLocked()
 	return c
 }
 
 // connect makes one attempt.
 func (p *Pool) connect(ctx context.Context, opts driver.ConnectOptions) (dc driver.Conn, err error) {
-	err = guard(func() (err error) {
+	err = catchPanic(func() (err error) {
 		dc, err = p.connector.Connect(ctx, opts)
 		return err
 	})
@@ -275,14 +266,14 @@ func noConnection(gaveUp, cause error) error {
 func (p *Pool) noteAttempt(err error) {
 	if err == nil {
 		if n := p.outage.attempts.Swap(0); n > 0 {
-			p.log.Info("connected to the broker again", zap.Int64("failed_attempts", n))
+			p.cfg.Logger.Info("connected to the broker again", zap.Int64("failed_attempts", n))
 		}
 		return
 	}
 	p.counts.dialFailures.Add(1)
 	p.outage.cause.Store(&err)
 	if p.outage.attempts.Add(1) == 1 {
-		p.log.Warn("cannot connect to the broker", zap.Error(err))
+		p.cfg.Logger.Warn("cannot connect to the broker", zap.Error(err))
 	}
 }
 

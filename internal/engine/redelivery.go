@@ -58,9 +58,9 @@ func (r *Receiver) admit(ctx context.Context, m Received) bool {
 	return true
 }
 
-// staysPut reports whether m is a dead letter in a queue with no delivery limit. Each look
-// at it counts as a delivery, which is no reason to move it again unless MaxDeliveries says so.
-func (m Received) staysPut(ctx context.Context) bool {
+// staysInQueue reports whether m is a dead letter in a queue with no delivery limit. Each
+// inspection counts as a delivery, which is no reason to move it again unless MaxDeliveries says so.
+func (m Received) staysInQueue(ctx context.Context) bool {
 	s := m.Sub
 	inspector, ok := s.Consumer.(driver.LimitInspector)
 	if !ok || s.source.MaxDeliveries != 0 || !isDeadLetter(m.Delivery) {
@@ -81,7 +81,7 @@ func (r *Receiver) startMove(m Received, callerGone <-chan struct{}) <-chan bool
 	s, tried := m.Sub, make(chan bool)
 	firstTry := s.firstTries.Begin()
 	s.goWhileLive(func(ctx context.Context) {
-		if m.staysPut(ctx) {
+		if m.staysInQueue(ctx) {
 			defer s.firstTries.End(firstTry)
 			select {
 			case tried <- true:
@@ -151,7 +151,7 @@ func countsUnreceived(c driver.Consumer) bool {
 }
 
 // finishMoves lets the moves that are under way end before s does. A subscription that
-// nobody has received from may cost its first message a delivery too, and then that is looked at.
+// nobody has received from may cost its first message a delivery too, so that one is admitted here.
 func (r *Receiver) finishMoves(s *Subscription) {
 	ctx, cancel := context.WithTimeout(r.aborted, UnsubscribeTimeout/2)
 	defer cancel()

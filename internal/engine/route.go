@@ -26,30 +26,30 @@ const (
 )
 
 // A route is the connection that a destination's messages take, and what is known of how that
-// destination behaves. It changes its lane only when no message of its own could be overtaken.
+// destination behaves. It changes its session only when no message of its own could be overtaken.
 type route struct {
 	to driver.Destination
 
-	inFlight atomic.Int64 // messages that are being handed over, or await their confirmation
+	inFlight atomic.Int64 // messages that are being queued, or await their confirmation
 	load     atomic.Int64 // of all its BestEffort messages so far; see floodBytes
-	idle     signal       // it may have nothing in flight any more
+	idle     signal       // notified when it may have nothing in flight any more
 
-	unchecked  flag // it has BestEffort messages that no check of its lane covers yet
+	unflushed  flag // it has BestEffort messages that no flush of its session covers yet
 	overlapped flag // since the last tick, a send found another in flight
 	answered   flag // since the last tick, the broker has confirmed or refused a message
 	failed     flag // since the last tick, a message that was written has failed
-	succeeded  flag // since it became a suspect
+	succeeded  flag // since history.suspect was set
 	durable    flag // it has carried a Durable message
 
 	// Guarded by Pool.mu.
-	record
-	conn    *conn  // nil if it has none
-	lane    *lane  // on conn; nil before its first message there
-	rank    rank   // counted in conn.ranks
-	version uint64 // routeTable.version when its place was last found good
+	history
+	conn    *conn          // nil if it has none
+	shared  *sharedSession // on conn; nil before its first message there
+	rank    rank           // counted in conn.ranks
+	version uint64         // routeTable.version when its place was last found good
 
-	checking                          bool  // it has BestEffort messages that its lane's check is waiting for
-	loadAtTick, loadAtCheck, loadRead int64 // load at the last tick, at that check, and as far as the broker has read
+	flushing                          bool  // it has BestEffort messages that its session's flush is waiting for
+	loadAtTick, loadAtFlush, loadRead int64 // load at the last tick, at that flush, and as far as the broker has read
 	largest                           int64 // of its large bodies that may still be in flight
 
 	silentTicks int  // in a row, with messages in flight and no answer
@@ -70,9 +70,9 @@ func (f *flag) set() {
 type routeTable struct {
 	// version rises whenever a route might be better placed elsewhere. A sender first counts
 	// itself in route.inFlight and then reads version, and the pool raises version before it
-	// reads inFlight. So no route moves under a sender that took the shortcut.
+	// reads inFlight. So no route moves under a sender that uses the cached path.
 	version atomic.Uint64
-	last    atomic.Pointer[shortcut]
+	last    atomic.Pointer[routePath]
 
 	// Guarded by Pool.mu.
 	byDestination map[driver.Destination]*route
@@ -103,7 +103,7 @@ func (s *signal) notify() {
 
 // begin counts a message as in flight, and reports whether another one is.
 func (r *route) begin() (overlaps bool) {
-	if overlaps = r.inFlight.Add(1) > 1 || r.unchecked.Load(); overlaps {
+	if overlaps = r.inFlight.Add(1) > 1 || r.unflushed.Load(); overlaps {
 		r.overlapped.set()
 	}
 	return overlaps
@@ -116,8 +116,21 @@ func (r *route) end() {
 	}
 }
 
+// finishQueueing ends a message that will have no outcome to do so: one that the driver did not
+// take, or a BestEffort one, which stays in r.unflushed instead.
+func (r *route) finishQueueing(m *driver.Message, queued bool) {
+	switch {
+	case !queued:
+		r.end()
+	case m.Guarantee == driver.BestEffort:
+		r.load.Add(int64(len(m.Body)) + messageBytes)
+		r.unflushed.set()
+		r.end()
+	}
+}
+
 // settle ends a message that had its outcome. It takes no lock, since a driver may hold one of
-// its own. r is nil for a loan's message.
+// its own. r is nil for a message that is on no shared session.
 func (r *route) settle(err error) {
 	switch {
 	case r == nil:
@@ -146,11 +159,11 @@ func (o *routeOutcome) Settle(err error) {
 }
 
 func (r *route) pendingLocked() bool {
-	return r.inFlight.Load() > 0 || r.unchecked.Load() || r.checking
+	return r.inFlight.Load() > 0 || r.unflushed.Load() || r.flushing
 }
 
-// replaceRoutesLocked has each route's next sender look for the best connection again.
-func (p *Pool) replaceRoutesLocked() {
+// invalidateRoutesLocked has each route's next sender look for the best connection again.
+func (p *Pool) invalidateRoutesLocked() {
 	p.routes.version.Add(1)
 	p.wakeLocked()
 }
@@ -165,24 +178,24 @@ func (r *route) bindLocked(c *conn) {
 		delete(old.routes, r)
 	}
 	r.conn, r.version = c, 0
-	r.leaveLaneLocked()
+	r.leaveSessionLocked()
 	if c != nil {
 		c.ranks[r.rank]++
 		c.routes[r] = struct{}{}
 	}
 }
 
-func (r *route) leaveLaneLocked() {
-	r.lane, r.checking, r.version = nil, false, 0
+func (r *route) leaveSessionLocked() {
+	r.shared, r.flushing, r.version = nil, false, 0
 	r.silentTicks, r.overtaken, r.loadRead = 0, false, r.load.Load()
-	r.unchecked.Store(false)
+	r.unflushed.Store(false)
 }
 
-// releaseLocked takes r off a lane that has been flushed. If senders still wait there, their
-// messages stay behind with r, and a new route takes over the destination and its record.
+// releaseLocked takes r off a session that has been flushed. If senders still wait there, their
+// messages stay behind with r, and a new route takes over the destination and its history.
 func (p *Pool) releaseLocked(r *route) {
-	if r.leaveLaneLocked(); r.inFlight.Load() > 0 {
-		next := &route{to: r.to, record: r.record}
+	if r.leaveSessionLocked(); r.inFlight.Load() > 0 {
+		next := &route{to: r.to, history: r.history}
 		r.bindLocked(nil)
 		p.routes.byDestination[r.to] = next
 		p.rerankLocked(next)
@@ -202,7 +215,7 @@ func (p *Pool) routeLocked(to driver.Destination) *route {
 	return r
 }
 
-// sweepRoutesLocked drops the routes that have nothing in flight and have done no harm.
+// sweepRoutesLocked drops the routes that have nothing in flight and rank below rankBulk.
 func (p *Pool) sweepRoutesLocked() {
 	t := &p.routes
 	t.version.Add(1)
@@ -213,13 +226,13 @@ func (p *Pool) sweepRoutesLocked() {
 		}
 	}
 	t.sweepAt = len(t.byDestination) + max(len(t.byDestination)/4, minSweep)
-	p.checkLanesLocked() // so that the next sweep finds the rest idle
+	p.flushAllLocked() // so that the next sweep finds the rest idle
 }
 
-func (p *Pool) checkLanesLocked() {
+func (p *Pool) flushAllLocked() {
 	for _, c := range p.conns {
-		for _, l := range c.lanes {
-			l.checkLocked()
+		for _, s := range c.shared {
+			s.startFlushLocked()
 		}
 	}
 }

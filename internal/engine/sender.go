@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -12,17 +11,17 @@ import (
 )
 
 // A Sender sends from any number of goroutines. Where the cache level keeps
-// sessions it uses the pool's lanes; below that it takes a loan for each
+// sessions it uses the pool's shared sessions; below that it takes a loan for each
 // message, and has finished with the message when it returns.
 type Sender struct {
-	pool    *Pool
-	losses  losses
-	repeats atomic.Int64
+	pool     *Pool
+	failures bestEffortErrors
+	repeats  atomic.Int64
 }
 
 // NewSender returns a Sender. It holds nothing, and needs no closing.
 func (p *Pool) NewSender() *Sender {
-	return &Sender{pool: p, losses: losses{pool: p}}
+	return &Sender{pool: p, failures: bestEffortErrors{pool: p}}
 }
 
 // Repeats counts the sends that were started over on another connection.
@@ -30,19 +29,19 @@ func (s *Sender) Repeats() int64 { return s.repeats.Load() }
 
 // Send sends m and waits for what its guarantee calls for.
 func (s *Sender) Send(ctx context.Context, destination string, m *driver.Message) error {
-	return s.send(ctx, destination, newParcel(m))
+	return s.send(ctx, destination, newRequest(m))
 }
 
 // SendPipelined queues m, which is not BestEffort. If it returns nil, done
 // will be settled.
 func (s *Sender) SendPipelined(ctx context.Context, destination string, m *driver.Message, done driver.Outcome) error {
-	pc := newParcel(m)
-	if s.pool.keepsSessions {
-		pc.Outcome, pc.Pipelined = done, true
-		return s.send(ctx, destination, pc)
+	req := newRequest(m)
+	if s.pool.keepsSessions() {
+		req.done, req.Pipelined = done, true
+		return s.send(ctx, destination, req)
 	}
 	// The next message takes another session, so this one must be over first.
-	err := s.send(ctx, destination, pc)
+	err := s.send(ctx, destination, req)
 	if err == nil {
 		done.Settle(nil)
 	}
@@ -51,191 +50,68 @@ func (s *Sender) SendPipelined(ctx context.Context, destination string, m *drive
 
 // SendStream is Send with a body that is read from r.
 func (s *Sender) SendStream(ctx context.Context, destination string, m *driver.Message, r io.Reader, size int64) error {
-	pc, err := streamed(ctx, m, r, size)
+	req, err := newStreamRequest(ctx, m, r, size)
 	if err != nil {
 		return err
 	}
-	return s.send(ctx, destination, pc)
+	return s.send(ctx, destination, req)
 }
 
-func (s *Sender) send(ctx context.Context, destination string, pc *parcel) error {
-	if err := pc.check(ctx, s.pool); err != nil {
-		return err
+func (s *Sender) send(ctx context.Context, destination string, req *sendRequest) error {
+	err := s.pool.send(ctx, s, destination, req)
+	if req.repeats > 0 {
+		s.repeats.Add(req.repeats)
 	}
-	for tries := 1; ; tries++ {
-		var died bool
-		var err error
-		if s.pool.keepsSessions {
-			died, err = s.sendOnLane(ctx, destination, pc)
-		} else {
-			died, err = s.sendOnLoan(ctx, destination, pc)
-		}
-		if err == nil {
-			return nil
-		}
-		if !died || !errors.Is(err, driver.ErrNotSent) || !pc.repeatable() || ctx.Err() != nil || tries > s.pool.maxRepeats() {
-			return s.pool.ExplainWait(err, destination)
-		}
-		s.repeats.Add(1)
+	return err
+}
+
+func (s *Sender) lease(ctx context.Context, destination string, large int64) (_ lease, retry bool, err error) {
+	p := s.pool
+	if !p.keepsSessions() {
+		return s.leaseFromLoan(ctx, destination)
 	}
-}
-
-// A shortcut is where the most recently used destination leads. Going by it skips the parse, the
-// route table's lock, and the producers' LRU, whose order it cannot disturb.
-type shortcut struct {
-	destination string
-	route       *route
-	lane        *lane
-	producer    *producer
-	rank        rank   // the route's
-	version     uint64 // the route table's, for as long as the rest holds
-}
-
-// sendOnLane reports, along with an error, whether the path under it died.
-func (s *Sender) sendOnLane(ctx context.Context, destination string, pc *parcel) (died bool, err error) {
-	path := s.pool.takeShortcut(destination, pc)
+	path := p.cachedPath(destination, large)
 	if path == nil {
-		if path, died, err = s.pool.findPath(ctx, destination, pc); err != nil {
-			return died, unsent(err)
+		if path, retry, err = p.findPath(ctx, destination, large); err != nil {
+			return lease{}, retry, err
 		}
 	}
-	w, died, err := s.handOver(ctx, path, pc)
-	if w == nil {
-		return died, err
-	}
-	err = w.wait(ctx)
-	path.lane.conn.suspectIfLate(err)
-	died = err != nil && path.producer.driver.Err() != nil
-	path.lane.waiting.Leave()
-	return died, err
+	return lease{producer: path.producer, failures: &s.failures, conn: path.shared.conn, route: path.route, shared: path.shared}, false, nil
 }
 
-// handOver queues pc and lets go of path, even if a body's reader panics. If it returns a waiter,
-// the caller is inside the lane's waiting.
-func (s *Sender) handOver(ctx context.Context, path *shortcut, pc *parcel) (w *waiter, died bool, err error) {
-	r, l, pr, m := path.route, path.lane, path.producer, &pc.Message
-	awaited := false // the message's Outcome will take it out of its route
-	defer func() {
-		pr.release(ctx)
-		if !awaited {
-			r.end()
-		}
-		l.queueing.Leave()
-	}()
-	if m.Guarantee == driver.Durable {
-		r.durable.set()
-	}
-	pc.route = r
-	if w, err = pc.queue(ctx, pr.driver, &s.losses); err != nil {
-		return nil, pr.driver.Err() != nil, err
-	}
-	if awaited = m.Guarantee != driver.BestEffort; !awaited {
-		r.load.Add(int64(len(m.Body)) + messageBytes)
-		r.unchecked.set()
-	}
-	if w != nil {
-		l.waiting.Enter() // it closes only after queueing has emptied
-	}
-	return w, false, nil
-}
-
-// takeShortcut is findPath for a destination whose shortcut still holds. Otherwise it returns nil.
-func (p *Pool) takeShortcut(destination string, pc *parcel) *shortcut {
-	t := &p.routes
-	last := t.last.Load()
-	if last == nil || last.destination != destination || pc.large() > 0 || !last.producer.usable() {
-		return nil
-	}
-	overlaps := last.route.begin()
-	if last.version == t.version.Load() && (!overlaps || last.rank >= rankBusy) && last.lane.enter() {
-		if last.producer.hold() {
-			p.counts.routeHits.Add(1)
-			return last
-		}
-		last.lane.queueing.Leave()
-	}
-	last.route.end()
-	return nil
-}
-
-// findPath returns a route that counts the message, an entered lane and a held producer. With an
-// error it reports whether the lane died.
-func (p *Pool) findPath(ctx context.Context, destination string, pc *parcel) (_ *shortcut, died bool, err error) {
+func (s *Sender) leaseFromLoan(ctx context.Context, destination string) (_ lease, retry bool, err error) {
 	to, err := driver.ParseDestination(destination)
 	if err != nil {
-		return nil, false, err
+		return lease{}, false, err
 	}
-	path, err := p.place(ctx, to, pc.large())
+	l := new(Loan)
+	if err := s.pool.Acquire(ctx, l); err != nil {
+		return lease{}, false, fault.NotSent(unreachable{err})
+	}
+	pr, err := l.session.producer(ctx, to)
 	if err != nil {
-		return nil, false, fault.NotSent(unreachable{err})
+		retry = l.session.driver.Err() != nil
+		_ = l.Close(ctx) // nothing was sent on it
+		return lease{}, retry, err
 	}
-	l := path.lane
-	if path.destination = destination; p.keepsProducers {
-		path.producer, err = l.producers.get(ctx, to)
-	} else {
-		path.producer, err = l.producers.openUncached(ctx, to)
-	}
-	if err != nil {
-		l.conn.suspectIfLate(err)
-		path.route.end()
-		l.queueing.Leave()
-		return nil, l.driver.Err() != nil, err
-	}
-	// The producer keeps its shortcut, so that alternating between destinations allocates nothing.
-	kept := path.producer.latest.Load()
-	if kept == nil || *kept != path {
-		kept = new(path)
-		path.producer.latest.Store(kept)
-	}
-	if p.keepsProducers {
-		p.routes.last.Store(kept)
-	}
-	return kept, false, nil
+	return lease{producer: pr, failures: &s.failures, conn: l.session.conn, loan: l}, false, nil
 }
 
-func (s *Sender) sendOnLoan(ctx context.Context, destination string, pc *parcel) (died bool, err error) {
-	to, err := driver.ParseDestination(destination)
-	if err != nil {
-		return false, unsent(err)
-	}
-	l, err := s.pool.Borrow(ctx)
-	if err != nil {
-		return false, fault.NotSent(unreachable{err})
-	}
-	defer func() {
-		// Closing waits for a BestEffort message, and so keeps it ahead of the
-		// next. A confirmed one needs nothing more.
-		if closeErr := l.Close(ctx); err == nil && pc.Message.Guarantee == driver.BestEffort {
-			err = closeErr
-		}
-	}()
-
-	pr, err := l.producer(ctx, to)
-	if err != nil {
-		return l.session.driver.Err() != nil, unsent(err)
-	}
-	w, err := pc.queue(ctx, pr.driver, &s.losses)
-	if w != nil {
-		err = w.wait(ctx)
-		l.session.conn.suspectIfLate(err)
-	}
-	return err != nil && pr.driver.Err() != nil, err
-}
-
-// Flush waits until the fate of every earlier BestEffort or pipelined message
+// Flush waits until the result of every earlier BestEffort or pipelined message
 // is known, and reports the BestEffort ones that failed.
 func (s *Sender) Flush(ctx context.Context) error {
 	p := s.pool
-	var lanes []*lane
+	var shared []*sharedSession
 	p.mu.Lock()
 	for _, c := range p.conns {
-		lanes = append(lanes, c.lanes...)
+		shared = append(shared, c.shared...)
 	}
 	p.mu.Unlock()
-	for _, l := range lanes {
-		if err := l.flush(ctx); err != nil {
+	for _, session := range shared {
+		if err := session.driver.Flush(ctx); err != nil {
+			session.conn.pingIfTimedOut(err)
 			return p.ExplainWait(fault.Unknown(fmt.Errorf("flush: %w", err)), "")
 		}
 	}
-	return s.losses.take()
+	return s.failures.take()
 }

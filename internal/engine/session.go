@@ -15,39 +15,12 @@ type session struct {
 	producers producers
 }
 
-// sessionFor returns a usable session for a loan from s, and makes the caller
-// a user of its connection.
-func (p *Pool) sessionFor(ctx context.Context, limit *waitLimit, s *slot) (*session, error) {
-	for tries := 1; ; tries++ {
-		c, cached, err := p.attach(ctx, limit, need{loan: s})
-		if err != nil {
-			return nil, err
-		}
-		if cached != nil {
-			p.counts.sessions.hits.Add(1)
-			return cached, nil
-		}
-		opened, err := p.openSession(ctx, limit, c)
-		if err == nil {
-			return opened, nil
-		}
-		lost := c.driver.Err() != nil
-		p.mu.Lock()
-		c.sessions--
-		p.endLoanLocked(c)
-		p.mu.Unlock()
-		if !lost || tries > p.maxRepeats() {
-			return nil, err
-		}
-	}
-}
-
 func (p *Pool) openSession(ctx context.Context, limit *waitLimit, c *conn) (*session, error) {
 	ds, err := limit.openSession(ctx, c.driver)
 	if errors.Is(err, errWaitLimit) {
-		c.doubted.Store(true)
+		c.needsPing.Store(true)
 	}
-	if c.suspectIfLate(err); err != nil {
+	if c.pingIfTimedOut(err); err != nil {
 		return nil, err
 	}
 	s := &session{conn: c, driver: ds}
@@ -60,7 +33,7 @@ func (p *Pool) openSession(ctx context.Context, limit *waitLimit, c *conn) (*ses
 func (w *waitLimit) openSession(ctx context.Context, dc driver.Conn) (ds driver.Session, err error) {
 	bounded, cancel := w.bound(ctx)
 	defer cancel()
-	err = guard(func() (err error) {
+	err = catchPanic(func() (err error) {
 		ds, err = dc.OpenSession(bounded)
 		return err
 	})
@@ -73,10 +46,17 @@ func (w *waitLimit) openSession(ctx context.Context, dc driver.Conn) (ds driver.
 	return nil, fmt.Errorf("open session: %w", err)
 }
 
+// producer returns a producer that the caller must release.
+func (s *session) producer(ctx context.Context, to driver.Destination) (*producer, error) {
+	pr, err := s.producers.get(ctx, to)
+	s.conn.pingIfTimedOut(err)
+	return pr, err
+}
+
 // close flushes and frees s. The caller is a user of its connection.
 func (s *session) close(ctx context.Context) error {
 	s.producers.forget()
-	return guard(func() error { return s.driver.Close(ctx) })
+	return catchPanic(func() error { return s.driver.Close(ctx) })
 }
 
 // countEviction empties the cache of a session that the level would have kept.
@@ -99,7 +79,7 @@ func (p *Pool) evictLocked(s *session) {
 	}
 	c.users++
 	go func() {
-		ctx, cancel := p.chore()
+		ctx, cancel := p.cleanupContext()
 		defer cancel()
 		_ = s.close(ctx) // failed messages are reported to their senders
 		p.mu.Lock()

@@ -68,7 +68,7 @@ type Source struct {
 	NeedsBacklog error
 
 	position *position
-	mover    *mover
+	dead     *deadLetterSender
 }
 
 // ReplySource returns the source that is a temporary queue.
@@ -77,7 +77,7 @@ func ReplySource() Source {
 		Subscription:  driver.Subscription{Replies: true, Prefetch: DefaultPrefetch, PrefetchBytes: DefaultPrefetchBytes},
 		KeepOnFailure: cachelevel.None, // the queue ends only with its connection
 		position:      &position{kind: noStream},
-		mover:         newMover(),
+		dead:          newDeadLetterSender(),
 	}
 }
 
@@ -138,7 +138,7 @@ func (c ConsumerConfig) Source() (Source, error) {
 		MaxDeliveries: c.MaxDeliveries,
 		KeepOnFailure: cachelevel.Session,
 		position:      newPosition(c.StreamStart),
-		mover:         newMover(),
+		dead:          newDeadLetterSender(),
 	}, nil
 }
 

@@ -53,7 +53,7 @@ func (t Tier) add(o Tier) Tier {
 type counters struct {
 	connections, sessions, producers tierCounters
 
-	routeHits           atomic.Int64 // each is a hit on a session and on a producer
+	routeHits           atomic.Int64 // sends on the cached path; each is a hit on a session and on a producer
 	consumerConnections atomic.Int64
 	exhausted           atomic.Int64
 	dialFailures        atomic.Int64
@@ -108,7 +108,7 @@ func (p *Pool) Stats() Stats {
 		if c.blocked() != nil {
 			s.BlockedConnections++
 		}
-		s.Sessions.Open += c.sessions + len(c.lanes)
+		s.Sessions.Open += c.sessions + len(c.shared)
 		s.Producers.Open += int(c.producers.Load())
 	}
 	if p.noteBlockLocked() != nil {

@@ -140,7 +140,7 @@ func (r *Receiver) receiveFrom(ctx context.Context, s *Subscription) (Received, 
 	return m, err
 }
 
-// receiveInTurn reports false if the caller is to try again. It gives up s.turn.
+// receiveInTurn reports false if the caller is to try again. The caller holds s.turn, which this releases.
 func (r *Receiver) receiveInTurn(ctx context.Context, s *Subscription) (m Received, ok bool, err error) {
 	probing := false
 	defer func() {
@@ -214,7 +214,7 @@ func (r *Receiver) probe(ctx context.Context, m Received) {
 }
 
 func (r *Receiver) subscribeAtNext(ctx context.Context) error {
-	c, err := r.pool.dialOwn(ctx, new(r.pool.newWaitLimit()), driver.ConnectOptions{}, nil)
+	c, err := r.pool.dialDedicated(ctx, new(r.pool.newWaitLimit()), driver.ConnectOptions{}, nil)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// subscribeGrace is how long a subscription that is being made gets once its Receiver
+// subscribeGrace is how long a subscription that is being made has left once its Receiver
 // has stopped. Only ending it in good order shows that the broker has taken its
 // messages back.
 const subscribeGrace = time.Second
@@ -24,7 +24,7 @@ type subscriber struct {
 	*Receiver
 	values context.Context
 
-	conn    *ownConn
+	conn    *dedicatedConn
 	session driver.Session
 	fixed   bool // FixedPrefetch
 	checked bool // a subscription has been made, so the driver has checked DeadLetter
@@ -47,7 +47,7 @@ func (r *subscriber) run() {
 		}
 		r.noteEnd(s)
 		ctx, cancel := context.WithTimeout(r.aborted, UnsubscribeTimeout)
-		_ = r.trim(ctx, s, s.keep) // on failure the connection is shut, which hands messages back
+		_ = r.closeDownTo(ctx, s, s.keep) // on failure the connection is shut, which hands messages back
 		cancel()
 	}
 	<-r.closed.Done()
@@ -55,8 +55,8 @@ func (r *subscriber) run() {
 	if s != nil {
 		r.finishMoves(s)
 	}
-	r.closeErr = r.trim(r.aborted, s, cachelevel.None)
-	r.source.mover.release(r.aborted)
+	r.closeErr = r.closeDownTo(r.aborted, s, cachelevel.None)
+	r.source.dead.release(r.aborted)
 }
 
 // awaitTurn waits until an attempt is wanted and due. It reports false on Stop.
@@ -114,7 +114,7 @@ func (r *subscriber) awaitEnd(s *Subscription) bool {
 }
 
 func (r *subscriber) noteEnd(s *Subscription) {
-	// Only a subscription that failed young delays the next. A reply queue's can fail over
+	// Only a subscription that failed soon after it began delays the next. A reply queue's can fail over
 	// one refused request, and is made only for another.
 	if s.cause != nil && !r.source.Replies && time.Since(s.began) < r.pool.cfg.MaxReconnectDelay {
 		r.notBefore = time.Now().Add(r.delays.NextBackOff())
@@ -133,12 +133,12 @@ func (r *subscriber) noteEnd(s *Subscription) {
 	}
 }
 
-// subscribe makes one attempt, from whatever trim has kept.
+// subscribe makes one attempt, from whatever closeDownTo has kept.
 func (r *subscriber) subscribe() (s *Subscription, err error) {
 	wanted := r.source.Subscription
 	wanted.FixedPrefetch = r.fixed
 	if wanted.Once && r.checked && wanted.DeadLetter == driver.ByBroker {
-		wanted.DeadLetter = driver.ByBrokerUnchecked // the check is too dear for each message
+		wanted.DeadLetter = driver.ByBrokerUnchecked // the check is too slow for each message
 	}
 	var guess bool
 	if wanted.StreamStart, guess = r.source.position.resume(); guess {
@@ -167,12 +167,12 @@ func (r *subscriber) open(wanted driver.Subscription) (*Subscription, error) {
 		if s == nil && errors.Is(err, driver.ErrUnsupported) {
 			keep = cachelevel.Session
 		}
-		_ = r.trim(ctx, s, keep)
+		_ = r.closeDownTo(ctx, s, keep)
 		cancel()
 		switch {
 		case errors.Is(err, fault.ErrRedial) && !redialled:
 			redialled = true
-		case !reused || !lost || errors.Is(err, driver.ErrRejected): // no stale connection is to blame
+		case !reused || !lost || errors.Is(err, driver.ErrRejected): // no stale connection is the cause
 			return nil, err
 		}
 	}
@@ -184,7 +184,7 @@ func (r *subscriber) connect() (err error) {
 	}
 	ctx, cancel := until(r.values, r.stopped)
 	defer cancel()
-	r.conn, err = r.pool.dialOwn(ctx, new(r.pool.newWaitLimit()), driver.ConnectOptions{ClientID: r.source.ClientID}, func(err error) {
+	r.conn, err = r.pool.dialDedicated(ctx, new(r.pool.newWaitLimit()), driver.ConnectOptions{ClientID: r.source.ClientID}, func(err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.lastErr = err
@@ -194,7 +194,7 @@ func (r *subscriber) connect() (err error) {
 
 // subscribing returns the context for an attempt's steps after the dial.
 func (r *subscriber) subscribing() (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(r.values, choreTimeout)
+	ctx, cancel := context.WithTimeout(r.values, cleanupTimeout)
 	unhookAbort := context.AfterFunc(r.aborted, cancel)
 	unhookStop := context.AfterFunc(r.stopped, func() {
 		_ = Sleep(ctx, subscribeGrace)
@@ -213,10 +213,12 @@ func (r *subscriber) openOnConn(ctx context.Context, wanted driver.Subscription)
 	var consumer driver.Consumer
 	var dead driver.Destination
 	var backlog bool
-	if err := r.pool.checkApplied(&wanted); err != nil {
-		return nil, err
+	if wanted.Exclusive || wanted.Priority != 0 || wanted.Arguments != nil || wanted.DeadLetter != driver.ByCopy {
+		if err := r.pool.requireWholeCarrier("Exclusive, Priority, Arguments and DeadLetter"); err != nil {
+			return nil, err
+		}
 	}
-	err = guard(func() error {
+	err = catchPanic(func() error {
 		if r.session == nil {
 			session, err := r.conn.OpenSession(ctx)
 			if err != nil {
@@ -244,8 +246,8 @@ func (r *subscriber) openOnConn(ctx context.Context, wanted driver.Subscription)
 	return s, err
 }
 
-// trim closes s, unless it is nil, and then all that level does not keep.
-func (r *subscriber) trim(ctx context.Context, s *Subscription, level cachelevel.Level) (err error) {
+// closeDownTo closes s, unless it is nil, and then all that level does not keep.
+func (r *subscriber) closeDownTo(ctx context.Context, s *Subscription, level cachelevel.Level) (err error) {
 	if s != nil {
 		defer close(s.closed)
 		s.end(nil, level)
@@ -271,7 +273,7 @@ func (r *subscriber) trim(ctx context.Context, s *Subscription, level cachelevel
 }
 
 // until returns a context that also ends when s begins.
-func until(ctx context.Context, s stage) (context.Context, context.CancelFunc) {
+func until(ctx context.Context, s phase) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	unhook := context.AfterFunc(s, cancel)
 	return ctx, func() {

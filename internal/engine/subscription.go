@@ -24,7 +24,6 @@ type Subscription struct {
 	conn          driver.Conn
 	session       driver.Session
 	began         time.Time
-	prefetch      int
 	maxDeliveries int // negative for no limit
 	deadLetters   driver.Destination
 	backlog       bool // the broker keeps unacknowledged messages when the subscription ends
@@ -32,8 +31,8 @@ type Subscription struct {
 	inspect   sync.Once
 	unlimited bool // the queue has no delivery limit; set by inspect
 
-	received atomic.Bool  // a message has been
-	parked   atomic.Int64 // messages that were too large, and stay unacknowledged
+	received atomic.Bool  // at least one message
+	tooLarge atomic.Int64 // messages that were too large, and stay unacknowledged
 
 	start     driver.StreamStart
 	first     bool // of its source's subscriptions
@@ -51,14 +50,13 @@ type Subscription struct {
 	keep    cachelevel.Level // of its connection
 	closed  chan struct{}    // closed once the broker has its messages back
 
-	producers     producers
-	openProducers atomic.Int64
-	losses        losses
+	producers producers
+	failures  bestEffortErrors
 }
 
 func (r *subscriber) newSubscription(c driver.Consumer, made driver.Subscription) *Subscription {
 	s := &Subscription{
-		Consumer: c, pool: r.pool, source: &r.source, conn: r.conn, session: r.session, began: time.Now(), prefetch: made.Prefetch, start: made.StreamStart,
+		Consumer: c, pool: r.pool, source: &r.source, conn: r.conn, session: r.session, began: time.Now(), start: made.StreamStart,
 		maxDeliveries: cmp.Or(r.source.MaxDeliveries, defaultMaxDeliveries(c)),
 		turn:          make(chan struct{}, 1), ended: make(chan struct{}), closed: make(chan struct{}),
 	}
@@ -66,8 +64,8 @@ func (r *subscriber) newSubscription(c driver.Consumer, made driver.Subscription
 		s.maxDeliveries = -1
 	}
 	s.notStream.Store(r.source.position.sourceKind() == noStream)
-	s.producers.init(r.pool, r.session, &s.openProducers)
-	s.losses.pool = r.pool
+	s.producers.init(r.pool, r.session, new(atomic.Int64)) // Stats leaves out those on dedicated connections
+	s.failures.pool = r.pool
 	return s
 }
 
@@ -83,8 +81,9 @@ func (s *Subscription) end(cause error, keep cachelevel.Level) {
 // connection before a call to Receive does.
 func (s *Subscription) Ended() <-chan struct{} { return s.ended }
 
-// Fleeting reports whether the broker forgets s's unacknowledged messages when s ends.
-func (s *Subscription) Fleeting() bool { return !s.backlog }
+// NonDurable reports whether the broker forgets s's unacknowledged messages when s ends, as it
+// does on a topic without a DurableName.
+func (s *Subscription) NonDurable() bool { return !s.backlog }
 
 // receive is the consumer's Receive, except that it names a message that is too large
 // in its Err. Without its body such a message can be neither handled nor moved,
@@ -101,7 +100,7 @@ func (s *Subscription) receive(ctx context.Context) (Received, error) {
 	if d.Err != nil {
 		d.Err = fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
 		Postpone(ack)
-		if s.parked.Add(1) >= int64(s.prefetch) {
+		if s.tooLarge.Add(1) >= int64(s.source.Prefetch) {
 			return Received{}, fmt.Errorf("%w; such messages fill the prefetch, so no other can come", d.Err)
 		}
 	}
@@ -163,25 +162,18 @@ func (s *Subscription) Begin(ctx context.Context) (driver.Tx, error) {
 // Send sends on the subscription's own session: within tx if that is not nil,
 // and otherwise waiting for what the guarantee calls for.
 func (s *Subscription) Send(ctx context.Context, tx driver.Tx, destination string, m *driver.Message) error {
-	pc := newParcel(m)
-	pc.Tx = tx
-	if err := pc.check(ctx, s.pool); err != nil {
-		return err
-	}
+	req := newRequest(m)
+	req.Tx = tx
+	return s.pool.send(ctx, s, destination, req)
+}
+
+func (s *Subscription) lease(ctx context.Context, destination string, _ int64) (lease, bool, error) {
 	to, err := driver.ParseDestination(destination)
 	if err != nil {
-		return unsent(err)
+		return lease{}, false, err
 	}
 	pr, err := s.producers.get(ctx, to)
-	if err != nil {
-		return unsent(err)
-	}
-	w, err := pc.queue(ctx, pr.driver, &s.losses)
-	pr.release(ctx)
-	if w != nil {
-		return w.wait(ctx)
-	}
-	return err
+	return lease{producer: pr, failures: &s.failures}, false, err
 }
 
 // Unsubscribe closes the consumer and deletes its durable subscription.

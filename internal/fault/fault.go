@@ -6,6 +6,7 @@ package fault
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -14,10 +15,10 @@ import (
 // NotSent reports that cause kept a message from reaching the broker.
 func NotSent(cause error) error { return classify(driver.ErrNotSent, cause) }
 
-// Rejected reports that the broker refused a request, in the words of cause.
+// Rejected reports that the broker refused a request; cause has the broker's text.
 func Rejected(cause error) error { return classify(driver.ErrRejected, cause) }
 
-// Unknown reports that cause hid what became of a message.
+// Unknown reports that cause left it unknown whether the broker has a message.
 func Unknown(cause error) error { return classify(driver.ErrOutcomeUnknown, cause) }
 
 // Unsent is for an error met before a message was queued. It keeps a refusal
@@ -33,27 +34,41 @@ func classify(class, cause error) error {
 	if f, ok := cause.(*failure); ok { //nolint:errorlint // only an outermost class is replaced
 		cause = f.cause
 	}
-	return &failure{class: class, cause: cause}
+	f := &failure{class: class, cause: cause, unwrapped: cause}
+	for _, other := range classes {
+		if other != class && errors.Is(cause, other) { //nolint:errorlint // both are sentinels
+			f.unwrapped = classless{cause}
+		}
+	}
+	return f
 }
 
-// A failure has no Unwrap method, since a cause may carry the class of some
-// other message: the refusal that ended a connection, for one.
-type failure struct{ class, cause error }
+var classes = [...]error{driver.ErrNotSent, driver.ErrRejected, driver.ErrOutcomeUnknown}
+
+// A failure is a cause with one of the three classes.
+type failure struct {
+	class, cause error
+	unwrapped    error // cause, made classless if it has another class
+}
 
 func (f *failure) Error() string {
 	class := f.class.Error() + ": "
 	return class + strings.Replace(f.cause.Error(), class, "", 1)
 }
 
-func (f *failure) Is(target error) bool {
-	switch target {
-	case driver.ErrNotSent, driver.ErrRejected, driver.ErrOutcomeUnknown:
-		return target == f.class
-	}
-	return errors.Is(f.cause, target)
+func (f *failure) Is(target error) bool { return target == f.class }
+func (f *failure) Unwrap() error        { return f.unwrapped }
+
+// classless matches all that its error does, except a class. A cause may carry the class of some
+// other message, such as the one whose refusal ended the connection. An Unwrap method would let
+// errors.Is find that.
+type classless struct{ error }
+
+func (c classless) Is(target error) bool {
+	return !slices.Contains(classes[:], target) && errors.Is(c.error, target)
 }
 
-func (f *failure) As(target any) bool { return errors.As(f.cause, target) }
+func (c classless) As(target any) bool { return errors.As(c.error, target) }
 
 // BrokerError marks err as the text of an error that the broker sent. Unlike a class, the
 // mark also shows on the failures of other requests that the error caused.

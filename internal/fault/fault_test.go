@@ -45,3 +45,14 @@ func TestUnsentKeepsARefusal(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestUnwrapLeadsToTheCauseAndToNoOtherClass(t *testing.T) {
+	if got := errors.Unwrap(fault.NotSent(io.EOF)); got != io.EOF { //nolint:errorlint // the very value is wanted
+		t.Errorf("got %v, want the cause", got)
+	}
+	cause := fmt.Errorf("connection ended: %w", fault.Rejected(io.EOF))
+	got := errors.Unwrap(fault.Unknown(cause))
+	if got == nil || got.Error() != cause.Error() || !errors.Is(got, io.EOF) || errors.Is(got, driver.ErrRejected) {
+		t.Errorf("got %v, want the cause without its class", got)
+	}
+}

@@ -36,6 +36,9 @@ func (g *Gate) Leave() {
 	}
 }
 
+// Closed reports whether Close has been called.
+func (g *Gate) Closed() bool { return g.inside.Load()&shut != 0 }
+
 // Busy reports whether anyone is inside.
 func (g *Gate) Busy() bool { return g.inside.Load()&^shut != 0 }
 

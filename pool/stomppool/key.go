@@ -79,8 +79,8 @@ func (f *Factory) lend(ctx context.Context, at endpoint, connect *request, b bor
 		return lease{}, err
 	}
 	for tries := 1; ; tries++ {
-		l := lease{key: k}
-		if l.loan, err = k.pool.Borrow(ctx); err != nil {
+		l := lease{key: k, loan: new(engine.Loan)}
+		if err = k.pool.Acquire(ctx, l.loan); err != nil {
 			break
 		}
 		err = l.loan.Raw(func(s driver.Session) error {

@@ -6,16 +6,16 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// An ownConn is a connection outside the shared set.
-type ownConn struct {
+// A dedicatedConn is a connection of a receiver's own, outside MaxConnections.
+type dedicatedConn struct {
 	driver.Conn
 	pool   *Pool
 	unhook func() bool
 }
 
-// dialOwn keeps dialling until the limit. retrying, unless it is nil, sees
+// dialDedicated keeps dialling until the limit. retrying, unless it is nil, sees
 // each failure that is followed by another dial.
-func (p *Pool) dialOwn(ctx context.Context, limit *waitLimit, opts driver.ConnectOptions, retrying func(error)) (*ownConn, error) {
+func (p *Pool) dialDedicated(ctx context.Context, limit *waitLimit, opts driver.ConnectOptions, retrying func(error)) (*dedicatedConn, error) {
 	bounded, cancel := limit.bound(ctx)
 	defer cancel()
 	var cause error
@@ -24,7 +24,7 @@ func (p *Pool) dialOwn(ctx context.Context, limit *waitLimit, opts driver.Connec
 		if err == nil {
 			p.counts.consumerConnections.Add(1)
 			unhook := context.AfterFunc(p.aborting, func() { _ = dc.Close(p.aborting) })
-			return &ownConn{Conn: dc, pool: p, unhook: unhook}, nil
+			return &dedicatedConn{Conn: dc, pool: p, unhook: unhook}, nil
 		}
 		if Permanent(err) {
 			return nil, err
@@ -41,7 +41,7 @@ func (p *Pool) dialOwn(ctx context.Context, limit *waitLimit, opts driver.Connec
 	}
 }
 
-func (c *ownConn) close(ctx context.Context) error {
+func (c *dedicatedConn) close(ctx context.Context) error {
 	defer c.pool.counts.consumerConnections.Add(-1)
 	defer c.unhook()
 	return c.Close(ctx)

@@ -12,83 +12,83 @@ import (
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// maxListedLosses bounds the senders whose failures the pool's Close can quote.
+// maxListedSenders bounds the senders whose failures the pool's Close can quote.
 // Loans that end without a Flush would otherwise add to them without limit.
-const maxListedLosses = 64
+const maxListedSenders = 64
 
-// losses is the Outcome of one sender's BestEffort messages: it keeps their
+// bestEffortErrors is the Outcome of one sender's BestEffort messages: it keeps their
 // failures until a Flush takes them.
-type losses struct {
+type bestEffortErrors struct {
 	pool *Pool
-	err  error // guarded by pool.unflushed.mu
+	err  error // guarded by pool.unreported.mu
 }
 
-// unflushed knows the senders with failures that nobody has taken, so that the
+// unreported knows the senders with failures that nobody has taken, so that the
 // pool's Close can report them.
-type unflushed struct {
+type unreported struct {
 	log Throttle
 
 	mu       sync.Mutex
-	listed   []*losses
+	listed   []*bestEffortErrors
 	unlisted int
 }
 
-func (l *losses) Settle(err error) {
+func (e *bestEffortErrors) Settle(err error) {
 	if err == nil {
 		return
 	}
-	p, u := l.pool, &l.pool.unflushed
+	p, u := e.pool, &e.pool.unreported
 	u.mu.Lock()
 	switch {
-	case l.err != nil:
-	case len(u.listed) < maxListedLosses:
-		u.listed = append(u.listed, l)
+	case e.err != nil:
+	case len(u.listed) < maxListedSenders:
+		u.listed = append(u.listed, e)
 	default:
 		u.unlisted++
 	}
-	l.err = mergeLosses(l.err, err)
+	e.err = mergeFailures(e.err, err)
 	u.mu.Unlock()
 
 	p.counts.bestEffortFailures.Add(1)
 	if n, ok := u.log.Allow(); ok {
-		p.log.Warn("best-effort messages failed", zap.Error(err), zap.Int64("times", n))
+		p.cfg.Logger.Warn("best-effort messages failed", zap.Error(err), zap.Int64("times", n))
 	}
 }
 
 // take returns one error for all failures since the last call.
-func (l *losses) take() error {
-	u := &l.pool.unflushed
+func (e *bestEffortErrors) take() error {
+	u := &e.pool.unreported
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	err := l.err
+	err := e.err
 	if err == nil {
 		return nil
 	}
-	l.err = nil
-	if i := slices.Index(u.listed, l); i >= 0 {
+	e.err = nil
+	if i := slices.Index(u.listed, e); i >= 0 {
 		u.listed = slices.Delete(u.listed, i, i+1)
 	} else {
 		u.unlisted = max(u.unlisted-1, 0)
 	}
-	return lossError(err)
+	return bestEffortError(err)
 }
 
 // take returns one error for all senders. Each can still take its own.
-func (u *unflushed) take() (err error) {
+func (u *unreported) take() (err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for _, l := range u.listed {
-		err = mergeLosses(err, l.err)
+	for _, e := range u.listed {
+		err = mergeFailures(err, e.err)
 	}
 	if u.unlisted > 0 {
-		err = mergeLosses(err, fault.Unknown(fmt.Errorf("%d senders did not flush", u.unlisted)))
+		err = mergeFailures(err, fault.Unknown(fmt.Errorf("%d senders did not flush", u.unlisted)))
 	}
 	u.listed, u.unlisted = nil, 0
-	return lossError(err)
+	return bestEffortError(err)
 }
 
-// mergeLosses keeps the first failure's words, and its class if next shares it.
-func mergeLosses(first, next error) error {
+// mergeFailures keeps the first failure's text, and its class if next shares it.
+func mergeFailures(first, next error) error {
 	if first == nil {
 		return next
 	}
@@ -100,7 +100,7 @@ func mergeLosses(first, next error) error {
 	return first
 }
 
-func lossError(err error) error {
+func bestEffortError(err error) error {
 	if err == nil {
 		return nil
 	}

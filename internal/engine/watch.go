@@ -15,12 +15,12 @@ import (
 
 const (
 	// A connection that was retired for its age or its silence may be the only
-	// room there is. If it has not drained after drainPatience while callers
+	// room there is. If it has not drained after drainTimeout while callers
 	// wait, it goes back into service, since neither failing them nor passing
-	// MaxConnections is acceptable. An old one then has a reprieve, and a
-	// silent one must answer a ping first.
-	drainPatience = 200 * time.Millisecond
-	reprieve      = 5 * time.Second
+	// MaxConnections is acceptable. An old one then lives for lifetimeExtension
+	// more, and a silent one must answer a ping first.
+	drainTimeout      = 200 * time.Millisecond
+	lifetimeExtension = 5 * time.Second
 
 	// lifetimeJitter is the share of MaxLifetime over which expiry is spread.
 	lifetimeJitter = 0.2
@@ -29,8 +29,8 @@ const (
 // watch owns c from its dial to its close: it notices loss, age and idleness,
 // and runs the pings that callers wait for.
 func (p *Pool) watch(c *conn) {
-	p.log.Debug("connection opened")
-	var expiry, tick, patience <-chan time.Time
+	p.cfg.Logger.Debug("connection opened")
+	var expiry, tick, drainExpiry <-chan time.Time
 	if life := p.cfg.MaxLifetime; life > 0 {
 		expiry = time.After(life - time.Duration(rand.Float64()*lifetimeJitter*float64(life)))
 	}
@@ -39,23 +39,23 @@ func (p *Pool) watch(c *conn) {
 		defer ticker.Stop()
 		tick = ticker.C
 	}
-	idle := idleness{used: c.born, checked: c.born}
+	idle := idleness{used: c.opened, checked: c.opened}
 	for {
 		select {
-		case <-c.poke:
+		case <-c.wakeup:
 		case now := <-expiry:
-			if serving := p.expire(c, now.Sub(idle.touched) < reprieve); serving {
-				expiry = time.After(reprieve)
+			if serving := p.expire(c, now.Sub(idle.touched) < lifetimeExtension); serving {
+				expiry = time.After(lifetimeExtension)
 			}
-		case <-patience:
-			patience = nil
-			if overdue := p.recall(c); overdue {
-				expiry = time.After(reprieve)
+		case <-drainExpiry:
+			drainExpiry = nil
+			if overdue := p.reinstate(c); overdue {
+				expiry = time.After(lifetimeExtension)
 			}
 		case now := <-tick:
 			p.checkIdle(c, &idle, now)
 		case <-c.driver.Done():
-			p.lose(c)
+			p.retireLost(c)
 			p.closeConn(c)
 			return
 		case <-p.aborting.Done():
@@ -65,41 +65,41 @@ func (p *Pool) watch(c *conn) {
 
 		p.mu.Lock()
 		c.closing = c.retired != "" && c.users == 0
-		drained, probe := c.closing, c.wantsProbe && c.retired == ""
-		if c.retired.revocable() && patience == nil {
-			patience = time.After(drainPatience)
+		drained, ping := c.closing, c.pingRequested && c.retired == ""
+		if c.retired.revocable() && drainExpiry == nil {
+			drainExpiry = time.After(drainTimeout)
 		}
 		p.mu.Unlock()
 		if drained {
 			p.closeConn(c)
 			return
 		}
-		if probe {
-			p.probe(c)
+		if ping {
+			p.pingForCallers(c)
 			idle.checked = time.Now()
 		}
 	}
 }
 
-// lose retires a connection that has died.
-func (p *Pool) lose(c *conn) {
+// retireLost retires a connection that has died.
+func (p *Pool) retireLost(c *conn) {
 	why, err := byLoss, c.driver.Err()
 	p.mu.Lock()
-	p.judgeLocked(c)
+	p.attributeLossLocked(c)
 	to := c.sendingTo
 	p.mu.Unlock()
 	if errors.Is(err, driver.ErrClosed) {
-		why = byLevel // its borrower could not make it clean
+		why = byLevel // its borrower closed it, since it was not fit for another
 	} else if n, ok := p.lossLog.Allow(); ok {
 		sendingTo := zap.Skip()
 		if to.Name != "" {
 			sendingTo = zap.Stringer("sending_to", to)
 		}
-		p.log.Warn("connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.born)), zap.Int64("times", n))
+		p.cfg.Logger.Warn("connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.opened)), zap.Int64("times", n))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.paceLocked(c)
+	p.delayRedialLocked(c)
 	p.retireLocked(c, why)
 }
 
@@ -110,10 +110,10 @@ func (p *Pool) closeConn(c *conn) {
 	why := c.retired
 	p.mu.Unlock()
 
-	ctx, cancel := p.chore()
-	err := guard(func() error { return c.driver.Close(ctx) })
+	ctx, cancel := p.cleanupContext()
+	err := catchPanic(func() error { return c.driver.Close(ctx) })
 	cancel()
-	p.log.Debug("connection closed", zap.String("reason", string(why)), zap.Error(err))
+	p.cfg.Logger.Debug("connection closed", zap.String("reason", string(why)), zap.Error(err))
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -146,9 +146,9 @@ func (p *Pool) retireReplacedLocked() {
 	}
 }
 
-// recall puts c back into service if callers wait for a connection that cannot
+// reinstate puts c back into service if callers wait for a connection that cannot
 // be had. It reports whether it did so for one that is past its lifetime.
-func (p *Pool) recall(c *conn) (overdue bool) {
+func (p *Pool) reinstate(c *conn) (overdue bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := &p.reconnect
@@ -156,8 +156,8 @@ func (p *Pool) recall(c *conn) (overdue bool) {
 	if !c.retired.revocable() || c.users == 0 || r.waiting() == 0 || !full && r.cause == nil {
 		return false
 	}
-	c.retired, c.wantsProbe = "", c.failedProbe
-	p.replaceRoutesLocked()
+	c.retired, c.pingRequested = "", c.pingFailed
+	p.invalidateRoutesLocked()
 	return c.overdue
 }
 
@@ -183,12 +183,12 @@ func (p *Pool) checkIdle(c *conn, idle *idleness, now time.Time) {
 	if touched {
 		idle.touched = now
 	}
-	if touched || c.users > len(c.lanes) || c.awaitsConfirmationLocked() {
+	if touched || c.users > len(c.shared) || c.awaitsConfirmationLocked() {
 		idle.used, idle.checked = now, now
 		return
 	}
 	if after := p.cfg.PingAfterIdle; after > 0 && now.Sub(idle.checked) >= after {
-		c.doubted.Store(true)
+		c.needsPing.Store(true)
 	}
 	if timeout := p.cfg.IdleTimeout; timeout <= 0 || now.Sub(idle.used) < timeout || c.retired != "" {
 		return
@@ -204,9 +204,9 @@ func (p *Pool) checkIdle(c *conn, idle *idleness, now time.Time) {
 	}
 }
 
-// probe pings a doubted connection. One that does not answer is retired, not
-// cut: the broker may only be blocked, and then its users get their answers.
-func (p *Pool) probe(c *conn) {
+// pingForCallers pings a connection that needs it. One that does not answer is retired, not
+// aborted: the broker may only be blocked, and then its users get their answers.
+func (p *Pool) pingForCallers(c *conn) {
 	ctx := p.closing.Context
 	if p.cfg.PingTimeout > 0 {
 		var cancel context.CancelFunc
@@ -216,37 +216,36 @@ func (p *Pool) probe(c *conn) {
 	// A new connection would be blocked just the same.
 	var err error
 	if c.blocked() == nil {
-		if err = guard(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil || errors.Is(err, fault.ErrStillAlive) {
+		if err = catchPanic(func() error { return c.driver.Ping(ctx) }); c.blocked() != nil || errors.Is(err, fault.ErrStillAlive) {
 			err = nil
 		}
 	}
 	if c.driver.Err() != nil || p.closing.begun() {
-		return // the watcher's next turn deals with it
+		return // watch deals with that next
 	}
 	if err != nil {
-		if n, ok := p.probeLog.Allow(); ok {
-			p.log.Warn("connection did not answer a ping; replacing it", zap.Error(err), zap.Int64("times", n))
+		if n, ok := p.pingLog.Allow(); ok {
+			p.cfg.Logger.Warn("connection did not answer a ping; replacing it", zap.Error(err), zap.Int64("times", n))
 		}
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c.wantsProbe = false
+	c.pingRequested = false
 	if err == nil {
-		c.doubted.Store(false)
-		c.failedProbe = false
-		p.replaceRoutesLocked()
+		c.needsPing.Store(false)
+		c.pingFailed = false
+		p.invalidateRoutesLocked()
 		return
 	}
-	c.failedProbe, p.reconnect.silent = true, c.driver
-	p.retireLocked(c, byProbe)
-	// What silenced this one has probably silenced the rest. Check those that
+	c.pingFailed, p.reconnect.silent = true, c.driver
+	p.retireLocked(c, byPing)
+	// What silenced this one has probably silenced the rest. Ping those that
 	// are not at work all at once, so that a caller does not wait for each in turn.
 	for _, other := range p.conns {
-		if other.doubted.Load() || !other.answered && other.loans == 0 {
-			other.doubted.Store(true)
-			other.wantsProbe = true
-			other.wake()
+		if other.needsPing.Load() || !other.answered && other.loans == 0 {
+			other.needsPing.Store(true)
+			other.requestPingLocked()
 		}
 	}
 }

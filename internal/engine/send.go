@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+// A producerSource finds the producer for a message. There is one for each way of sending:
+// a Sender, a LoanProducer, a Subscription, and the producer for a dead letter.
+type producerSource interface {
+	// lease returns the producer for one message; large is sendRequest.large. With an error, retry
+	// says that a session died under the search, and that another may serve.
+	lease(ctx context.Context, destination string, large int64) (l lease, retry bool, err error)
+}
+
+// A lease is a producer that is held for one message, with all else that the message occupies.
+type lease struct {
+	producer *producer
+	failures *bestEffortErrors // gets the error of a BestEffort message
+	conn     *conn             // nil on a dedicated connection
+
+	// A Sender's message is either counted in a route and admitted to a shared session, or else
+	// has a loan of its own.
+	route  *route
+	shared *sharedSession
+	loan   *Loan
+}
+
+// send is the path that every message takes. It checks the message, has source find a producer,
+// queues the message there and waits for what its guarantee calls for.
+//
+// Whatever is to see each message once, such as an application's hook, belongs at its top,
+// ahead of the checks and outside the repeats.
+func (p *Pool) send(ctx context.Context, source producerSource, destination string, req *sendRequest) error {
+	if err := ctx.Err(); err != nil {
+		return fault.NotSent(err)
+	}
+	if err := p.checkMessage(&req.Message); err != nil {
+		return fault.Unsent(err)
+	}
+	for ; ; req.repeats++ {
+		l, retry, err := source.lease(ctx, destination, req.large())
+		if err != nil {
+			err = fault.Unsent(err)
+		} else if retry, err = p.sendOn(ctx, &l, req); err == nil {
+			return nil
+		}
+		if !retry || !errors.Is(err, driver.ErrNotSent) || !req.repeatable() || ctx.Err() != nil || req.repeats >= int64(p.maxRepeats()) {
+			return p.ExplainWait(err, destination)
+		}
+	}
+}
+
+// checkMessage also refuses what a driver that is no WholeCarrier may ignore. A received message
+// passes with its properties, since the driver that filled them in knows them.
+func (p *Pool) checkMessage(m *driver.Message) error {
+	if err := m.Validate(); err != nil {
+		return err
+	}
+	if m.Mandatory || m.Original == nil && m.HasProperties() {
+		return p.requireWholeCarrier("MessageID, Type, Timestamp, AppID, ContentEncoding, GroupID and Mandatory")
+	}
+	return nil
+}
+
+func (p *Pool) requireWholeCarrier(fields string) error {
+	if _, ok := p.connector.(driver.WholeCarrier); ok {
+		return nil
+	}
+	return fmt.Errorf("%w: %T is no driver.WholeCarrier, so it may ignore %s", driver.ErrUnsupported, p.connector, fields)
+}
+
+// sendOn queues req, waits for its confirmation, and ends l. With an error, retry says that the
+// producer has died, and that a Sender would find another.
+func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (retry bool, err error) {
+	if l.loan != nil {
+		defer func() {
+			// Closing waits for a BestEffort message, and so keeps it ahead of the
+			// next. A confirmed one needs nothing more.
+			if closeErr := l.loan.Close(ctx); err == nil && req.Message.Guarantee == driver.BestEffort {
+				err = closeErr
+			}
+		}()
+	}
+	w, died, err := p.queue(ctx, l, req)
+	if w != nil {
+		if err = p.await(ctx, w); err != nil {
+			died = l.producer.driver.Err() != nil
+			if l.conn != nil {
+				l.conn.pingIfTimedOut(err)
+			}
+		}
+		if l.shared != nil {
+			l.shared.waiting.Leave()
+		}
+	}
+	return died && (l.shared != nil || l.loan != nil), err
+}
+
+// queue gives req to the driver and releases the producer, even if a body's reader panics. It
+// returns a waiter if the caller has a confirmation to wait for. With an error, died says
+// whether the producer has.
+func (p *Pool) queue(ctx context.Context, l *lease, req *sendRequest) (w *waiter, died bool, err error) {
+	dp, m, queued := l.producer.driver, &req.Message, false
+	defer func() {
+		died = err != nil && dp.Err() != nil
+		l.producer.release(ctx)
+		if l.shared != nil {
+			l.route.finishQueueing(m, queued)
+			if w != nil {
+				l.shared.waiting.Enter() // it closes only after queueing has emptied
+			}
+			l.shared.queueing.Leave()
+		}
+	}()
+	if l.route != nil && m.Guarantee == driver.Durable {
+		l.route.durable.set()
+	}
+
+	var streamer driver.Streamer
+	if req.stream != nil {
+		if streamer, _ = dp.(driver.Streamer); streamer == nil {
+			if err := req.readBody(ctx); err != nil {
+				return nil, false, fault.NotSent(err)
+			}
+		}
+	}
+	var waits *waiter
+	switch {
+	case req.Tx != nil:
+	case req.Pipelined:
+		req.Outcome = &routeOutcome{l.route, req.done}
+	case m.Guarantee == driver.BestEffort:
+		req.Outcome = l.failures
+	default:
+		waits = p.waiters.Get().(*waiter)
+		waits.route, req.Outcome = l.route, waits
+	}
+	if streamer != nil {
+		err = streamer.SendStream(ctx, req.Transfer, req.stream, req.stream.size)
+	} else {
+		err = dp.Send(ctx, req.Transfer)
+	}
+	if err != nil {
+		return nil, false, fault.Unsent(err)
+	}
+	queued = true
+	return waits, false, nil
+}
