@@ -58,6 +58,9 @@ func (c *Conn) StartConfirmTimeout(timeout time.Duration) {
 	})
 }
 
+// Flush is [Session.Flush] for all of the connection's sessions.
+func (c *Conn) Flush(ctx context.Context) error { return c.unflushed.Wait(ctx) }
+
 // Close is the common part of driver.Conn's Close. It waits for the sends that no caller
 // waits for, calls disconnect to end the protocol in good order, and shuts the socket.
 // The driver then waits for its own goroutines.
@@ -65,7 +68,7 @@ func (c *Conn) Close(ctx context.Context, disconnect func(context.Context)) erro
 	if reason := fault.Stalled(ctx); reason != nil {
 		_ = c.Fail(reason)
 	}
-	err := c.unflushed.Wait(ctx)
+	err := c.Flush(ctx)
 	if err == nil && ctx.Err() == nil {
 		brief, cancel := context.WithTimeout(ctx, DisconnectTimeout)
 		defer cancel()

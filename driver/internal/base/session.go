@@ -59,6 +59,9 @@ func (s *Session) Begin(t *driver.Transfer) Send {
 // Request returns a Send for a frame that is not a message, whose caller waits for outcome.
 func Request(outcome driver.Outcome) Send { return Send{outcome: outcome} }
 
+// Outcome returns the outcome that Settle reports to.
+func (s *Send) Outcome() driver.Outcome { return s.outcome }
+
 // Covers reports whether settling s would also account for t, sent on session. That
 // lets BestEffort messages that share a confirmation share a Send.
 func (s *Send) Covers(session *Session, t *driver.Transfer) bool {
