@@ -14,6 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver/drivertest"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -23,7 +24,8 @@ type flaw struct {
 	check, says  string // the check that must catch it, and how
 	transfer     func(*driver.Transfer)
 	subscription func(*driver.Subscription)
-	session      func(driver.Session) driver.Session // replaces the two above
+	delivery     func(*driver.Delivery)
+	session      func(driver.Session) driver.Session // replaces the three above
 }
 
 var flaws = map[string]flaw{
@@ -49,6 +51,18 @@ var flaws = map[string]flaw{
 	"drops the selector": {
 		check: "SelectorFiltersOrIsUnsupported", says: "OpenConsumer: got <nil>",
 		subscription: func(s *driver.Subscription) { s.Selector = "" },
+	},
+	"does not mark what a lost connection held": {
+		check: "LossEndsTheSubscriptionAndItsAcks", says: "Redelivered false",
+		delivery: func(d *driver.Delivery) { d.Redelivered = false },
+	},
+	"does not mark what was requeued": {
+		check: "RequeueDeliversAgain", says: "Redelivered false",
+		delivery: func(d *driver.Delivery) { d.Redelivered = false },
+	},
+	"marks a first delivery": {
+		check: "EachGuaranteeDelivers", says: "Redelivered true",
+		delivery: func(d *driver.Delivery) { d.Redelivered = true },
 	},
 	"drops the Type": {
 		check: "StandardPropertyArrivesOrIsUnsupported", says: `Type: sent "order.created`,
@@ -131,18 +145,17 @@ func TestDriverThatPredatesWholeMessagesPasses(t *testing.T) {
 }
 
 func runFlawed(t *testing.T, f flaw, claimsWhole bool) {
-	b, err := testbroker.Start(testbroker.Config{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer b.Close()
-	drivertest.Run(t, drivertest.Config{NewConnector: func(opts drivertest.Options) (driver.Connector, error) {
-		c, err := stompdriver.New(b.URL(), stompdriver.Config{Dial: opts.Dial, MaxMessageSize: opts.MaxMessageSize})
-		if claimsWhole {
-			return wholeConnector{flawedConnector{c, f}, c}, err
-		}
-		return flawedConnector{c, f}, err
-	}})
+	b := testkit.StartBroker(t, testbroker.Config{})
+	drivertest.Run(t, drivertest.Config{
+		NewConnector: func(opts drivertest.Options) (driver.Connector, error) {
+			c, err := stompdriver.New(b.URL(), stompdriver.Config{Dial: opts.Dial, MaxMessageSize: opts.MaxMessageSize})
+			if claimsWhole {
+				return wholeConnector{flawedConnector{c, f}, c}, err
+			}
+			return flawedConnector{c, f}, err
+		},
+		Features: drivertest.Features{MarksAfterLoss: true},
+	})
 }
 
 type (
@@ -164,6 +177,10 @@ type (
 	}
 	flawedProducer struct {
 		driver.Producer
+		flaw
+	}
+	flawedConsumer struct {
+		driver.Consumer
 		flaw
 	}
 )
@@ -190,7 +207,19 @@ func (f flawedSession) OpenConsumer(ctx context.Context, sub driver.Subscription
 	if f.subscription != nil {
 		f.subscription(&sub)
 	}
-	return f.Session.OpenConsumer(ctx, sub)
+	c, err := f.Session.OpenConsumer(ctx, sub)
+	if err == nil && f.delivery != nil {
+		return flawedConsumer{c, f.flaw}, nil
+	}
+	return c, err
+}
+
+func (f flawedConsumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
+	d, ack, err := f.Consumer.Receive(ctx)
+	if err == nil {
+		f.delivery(d)
+	}
+	return d, ack, err
 }
 
 func (f flawedProducer) Send(ctx context.Context, t driver.Transfer) error {

@@ -24,13 +24,14 @@ func TestConformance(t *testing.T) {
 		suite  drivertest.Config
 	}{
 		"plain": {suite: drivertest.Config{
-			Features: drivertest.Features{Transactions: true, TransactedAcks: true},
+			Features: drivertest.Features{Transactions: true, TransactedAcks: true, MarksAfterLoss: true},
 		}},
 		"activemq": {
 			broker: testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true},
 			suite: drivertest.Config{
 				Features: drivertest.Features{
 					Priority: true, TTL: true, Selectors: true, DurableSubscriptions: true, Transactions: true, TransactedAcks: true,
+					MarksAfterLoss: true,
 				},
 				Skip: map[string]string{
 					"MessageExpiresAfterItsTTL":      "the embedded broker expires nothing",
