@@ -1,11 +1,13 @@
 package producer_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,12 +19,12 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// sendNumbered has a goroutine for each guarantee and each way of sending put n
-// numbered messages on a queue of its own. It then checks that none failed and
-// that all arrived in order.
-func sendNumbered(t *testing.T, tp *producer.Template, n int, between func(), received func(string) []string) {
+// sendNumbered has a goroutine for each guarantee and each way of sending put
+// numbered messages on a queue of its own, until more returns false for the number
+// that it has sent. It then checks that none failed and that all arrived in order.
+func sendNumbered(t *testing.T, r *testkit.Rig, more func(sent int) bool, received func(string) []string) {
 	t.Helper()
-	ctx := t.Context()
+	ctx, tp := testkit.Context(t), r.Template
 	ways := map[string]func(to string, m pool.Message) error{
 		"send": func(to string, m pool.Message) error { return tp.Send(ctx, to, m) },
 		"async": func(to string, m pool.Message) error {
@@ -31,33 +33,30 @@ func sendNumbered(t *testing.T, tp *producer.Template, n int, between func(), re
 		},
 		"batch": func(to string, m pool.Message) error { return tp.SendBatch(ctx, to, []pool.Message{m}) },
 	}
-	want := make([]string, n)
-	for i := range want {
-		want[i] = strconv.Itoa(i)
-	}
 	var wg sync.WaitGroup
-	var queues []string
+	sent := make(map[string]*int)
 	for way, send := range ways {
 		for _, g := range everyGuarantee {
-			to := "/queue/" + way + "-" + g.String()
-			queues = append(queues, to)
+			to, n := "/queue/"+way+"-"+g.String(), new(int)
+			sent[to] = n
 			wg.Go(func() {
-				for _, body := range want {
-					if err := send(to, testkit.Message(body, g)); err != nil {
+				for ; more(*n); *n++ {
+					if err := cmp.Or(ctx.Err(), send(to, testkit.Message(strconv.Itoa(*n), g))); err != nil {
 						t.Error(to, err)
 						return
 					}
-					between()
 				}
 			})
 		}
 	}
 	wg.Wait()
 	testkit.OK(t, tp.Flush(ctx))
-	testkit.Equal(t, "Stats", tp.Stats(), producer.Stats{Sent: int64(n * len(queues))})
-	for _, to := range queues {
-		testkit.Equal(t, to, received(to), want)
+	var total int64
+	for to, n := range sent {
+		testkit.Equal(t, to, received(to), testkit.Numbers(*n))
+		total += int64(*n)
 	}
+	testkit.Equal(t, "Stats", tp.Stats(), producer.Stats{Sent: total})
 }
 
 func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
@@ -71,7 +70,10 @@ func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
 					return mem.Delay(time.Duration(c.ID%2)*4*time.Millisecond)(ctx, c)
 				})
 				r.Memory.Set(mem.Connect, mem.Delay(3*time.Millisecond))
-				sendNumbered(t, r.Template, 200, func() { time.Sleep(5 * time.Millisecond) }, r.Memory.Received)
+				sendNumbered(t, r, func(sent int) bool {
+					time.Sleep(5 * time.Millisecond)
+					return sent < 200
+				}, r.Memory.Received)
 				if dials, peak := r.Memory.Calls(mem.Connect), r.Memory.Peak(); dials < 5 || peak > limit {
 					t.Fatalf("%d dials, and %d connections at once", dials, peak)
 				}
@@ -84,12 +86,29 @@ func TestOrderHoldsOnTheWireWhileConnectionsExpire(t *testing.T) {
 	for _, limit := range []int{1, 4} {
 		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
 			testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
-				n := 300
-				if level == cachelevel.None {
-					n = 10
-				}
 				r := testkit.Embedded(t, pool.Config{CacheLevel: level, MaxConnections: limit, MaxLifetime: 10 * time.Millisecond}, testbroker.Config{})
-				sendNumbered(t, r.Template, n, runtime.Gosched, func(to string) []string { return testkit.Bodies(r.Embedded, to) })
+				// The senders go on until connections have expired under them, however fast the machine is.
+				const most = 50_000
+				least, expiries := 300, int64(2*limit)
+				if level == cachelevel.None {
+					least, expiries = 10, 0 // each connection is closed after one use
+				}
+				var expired atomic.Bool
+				sendNumbered(t, r, func(sent int) bool {
+					runtime.Gosched()
+					if sent < least {
+						return true
+					}
+					if r.Factory.Stats().Connections.Evictions >= expiries {
+						expired.Store(true)
+					}
+					return !expired.Load() && sent < most
+				}, func(to string) []string { return testkit.Bodies(r.Embedded, to) })
+				// A lost connection would count as an eviction too.
+				testkit.Equal(t, "connections lost", r.Logged("connection lost"), 0)
+				if opened := r.Embedded.Stats().ConnectionsOpened; !expired.Load() || opened < max(expiries, 2) {
+					t.Fatalf("too few of %d connections expired during the sends: %+v", opened, r.Factory.Stats().Connections)
+				}
 			})
 		})
 	}
