@@ -3,7 +3,6 @@ package pool_test
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -195,11 +194,11 @@ func TestAWarmCacheSurvivesARestartOfTheBroker(t *testing.T) {
 			r.Use(testkit.Queue)
 			testkit.OK(t, r.Send("x", pool.Durable))
 			testkit.OK(t, r.Embedded.Restart())
-			// A send that races the news of the loss may honestly be unknown.
+			// A send that is written before the loss is noticed would have an unknown outcome.
 			testkit.OK(t, r.Factory.Ping(t.Context()))
-			for r.Factory.Stats().Connections.Open > int(r.Embedded.Stats().ConnectionsOpen) {
-				runtime.Gosched()
-			}
+			testkit.Until(t, "the factory has dropped its dead connections", func() bool {
+				return r.Factory.Stats().Connections.Open <= int(r.Embedded.Stats().ConnectionsOpen)
+			})
 		}
 		testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 6)
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -85,15 +84,13 @@ func TestABrokenStreamFailsNoneOfTheSendsBehindIt(t *testing.T) {
 	stalled := stalledReader{make(chan struct{}), make(chan struct{})}
 	broken, behind := make(chan error), make(chan error)
 	go func() { broken <- sendAsStream(t.Context(), r.Template, stalled) }()
-	<-stalled.reading
+	testkit.Next(t, stalled.reading)
 	go func() { behind <- sendAsStream(t.Context(), r.Template, strings.NewReader(streamedBody)) }()
 	go func() { behind <- r.Send("x", pool.Durable) }()
-	for r.Factory.Stats().Producers.Hits < 2 {
-		runtime.Gosched()
-	}
+	testkit.Until(t, "both sends have the stream's producer", func() bool { return r.Factory.Stats().Producers.Hits >= 2 })
 	close(stalled.fail)
-	testkit.Failed(t, <-broken, pool.ErrNotSent, mem.ErrBroken)
-	testkit.OK(t, errors.Join(<-behind, <-behind))
+	testkit.Failed(t, testkit.Next(t, broken), pool.ErrNotSent, mem.ErrBroken)
+	testkit.OK(t, errors.Join(testkit.NextN(t, behind, 2)...))
 	testkit.Equal(t, "messages", r.Embedded.Depth(testkit.Queue), 2)
 }
 

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
@@ -61,8 +62,10 @@ func TestWriteThatFailsWhileTheBrokerBlocksDoesNotPanic(t *testing.T) {
 				_, err = broker.Write(burst)
 			}
 		}()
-		for c.Blocked() == nil {
-			runtime.Gosched()
+		for deadline := time.Now().Add(time.Minute); c.Blocked() == nil; runtime.Gosched() {
+			if time.Now().After(deadline) {
+				t.Fatal("the connection never noticed connection.blocked")
+			}
 		}
 		_ = c.Fail(io.EOF)
 		_, _ = c.client.Channel()

@@ -19,8 +19,8 @@ func TestBytesThatThePeerHasNoRoomForAreUnacknowledged(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	before, written := stomp.Unacknowledged(c), 0
-	for chunk := make([]byte, 1<<20); err == nil || written == 0; { // until both ends' buffers are full
+	before, written, deadline := stomp.Unacknowledged(c), 0, time.Now().Add(time.Minute)
+	for chunk := make([]byte, 1<<20); err == nil || written == 0 && time.Now().Before(deadline); { // until both ends' buffers are full
 		var n int
 		_ = c.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 		n, err = c.Write(chunk)
