@@ -17,16 +17,18 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// Limits on an address. The first leaves room for a list with a token as each password.
+// Limits on an address, in bytes.
 const (
-	maxAddress     = 256 << 10
-	maxBrokers     = 256
+	// MaxAddress leaves room for a list with a token as each password.
+	MaxAddress = 256 << 10
+	// MaxVirtualHost limits the name of a virtual host.
+	MaxVirtualHost = 1024
+
 	maxHost        = 255  // as in DNS
 	maxOptionValue = 4096 // the longest path on Linux
 )
 
-// MaxVirtualHost limits the bytes of a virtual host's name.
-const MaxVirtualHost = 1024
+const maxBrokers = 256
 
 // An Endpoint is one broker.
 type Endpoint struct {
@@ -116,8 +118,8 @@ func parse(s string, p Protocol) (Address, error) {
 // split takes a list apart. Whatever precedes the last @ may be a password, so
 // the list's own punctuation is looked for only behind it.
 func split(s string) (members []string, options string, err error) {
-	if len(s) > maxAddress {
-		return nil, "", fmt.Errorf("it is longer than %d KiB", maxAddress>>10)
+	if len(s) > MaxAddress {
+		return nil, "", fmt.Errorf("it is longer than %d KiB", MaxAddress>>10)
 	}
 	s = strings.TrimSpace(s)
 	const prefix = "failover:"

@@ -103,33 +103,16 @@ func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
 			return nil, err
 		}
 	}
-	raw, err := Await(ctx, func(ctx context.Context) (net.Conn, error) {
-		return a.cfg.Dial(ctx, "tcp", a.Endpoint.Host)
-	}, func(late net.Conn) {
-		if late != nil {
-			late.Close()
-		}
-	})
-	switch {
-	case err != nil:
+	s, err := Open(ctx, a.cfg.Dial, "tcp", a.Endpoint.Host, cfg)
+	if err != nil {
 		return nil, err
-	case raw == nil:
-		return nil, fmt.Errorf("%w: Config.Dial returned neither a connection nor an error", driver.ErrInvalid)
-	case !a.adopt(raw):
-		raw.Close()
+	}
+	if !a.adopt(s.Raw) {
+		s.Close()
 		return nil, net.ErrClosed
-	case !a.Endpoint.TLS:
-		a.socket = &Socket{Conn: raw, Raw: raw}
-		return a.socket, nil
 	}
-
-	conn := tls.Client(raw, cfg)
-	if err := conn.HandshakeContext(ctx); err != nil {
-		raw.Close()
-		return nil, fmt.Errorf("TLS handshake: %w", err)
-	}
-	a.socket = &Socket{Conn: conn, Raw: raw}
-	return a.socket, nil
+	a.socket = s
+	return s, nil
 }
 
 func (a *Attempt) adopt(c net.Conn) bool {

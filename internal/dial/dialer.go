@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -26,7 +25,7 @@ type DialerConfig struct {
 	TLS *tls.Config
 
 	// Dial opens the connection below TLS. Nil means a net.Dialer.
-	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	Dial Func
 
 	// Credentials is called at each attempt, and overrides the address's login.
 	Credentials func(ctx context.Context) (driver.Credentials, error)
@@ -52,9 +51,6 @@ func NewDialer(addr string, p Protocol, cfg DialerConfig) (*Dialer, error) {
 		return nil, err
 	}
 	cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, DefaultConnectTimeout)
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
 	d := &Dialer{cfg: cfg, randomize: list.Randomize, first: list.ReconnectDelay, longest: list.MaxReconnectDelay}
 	for _, e := range list.Endpoints {
 		if err := cmp.Or(checkTLS(cfg.TLS, e, p), checkLogin(&cfg, e)); err != nil {

@@ -1,12 +1,17 @@
 package dial
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
 )
 
 // A Socket is an open connection, with TLS if the address asks for it. It
@@ -18,6 +23,41 @@ type Socket struct {
 
 	peerClosed atomic.Bool
 	closed     atomic.Pointer[time.Time]
+}
+
+// A Func opens the connection below TLS.
+type Func func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Open dials address with dial, or with a net.Dialer if that is nil, and returns when ctx
+// ends even if dial does not. If cfg is not nil it then completes a TLS handshake, for which
+// an empty ServerName means the address's host.
+func Open(ctx context.Context, dial Func, network, address string, cfg *tls.Config) (*Socket, error) {
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	raw, err := Await(ctx, func(ctx context.Context) (net.Conn, error) { return dial(ctx, network, address) }, func(late net.Conn) {
+		if late != nil {
+			late.Close()
+		}
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case raw == nil:
+		return nil, fmt.Errorf("%w: Config.Dial returned neither a connection nor an error", driver.ErrInvalid)
+	case cfg == nil:
+		return &Socket{Conn: raw, Raw: raw}, nil
+	}
+	if cfg.ServerName == "" {
+		cfg = cfg.Clone()
+		cfg.ServerName, _, _ = net.SplitHostPort(address)
+	}
+	conn := tls.Client(raw, cfg)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	return &Socket{Conn: conn, Raw: raw}, nil
 }
 
 func (s *Socket) Read(p []byte) (int, error) {

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net"
 
 	"github.com/brokerpool/brokerpool/driver"
 )
@@ -46,8 +45,7 @@ func checkTLS(cfg *tls.Config, e Endpoint, p Protocol) error {
 func (a *Attempt) tlsConfig(ctx context.Context) (*tls.Config, error) {
 	cfg := cmp.Or(a.cfg.TLS.Clone(), new(tls.Config))
 	o := a.Endpoint.AMQP.TLS
-	host, _, _ := net.SplitHostPort(a.Endpoint.Host)
-	cfg.ServerName = cmp.Or(o.ServerName, cfg.ServerName, host)
+	cfg.ServerName = cmp.Or(o.ServerName, cfg.ServerName)
 	if o.CACertFile == "" && o.CertFile == "" {
 		return cfg, nil
 	}

@@ -55,9 +55,6 @@ func (c Config) withDefaults() Config {
 		c.Pool.CacheLevel = cachelevel.Auto
 	}
 	c.Pool = pool.Config(engine.Config(c.Pool).WithDefaults())
-	if c.Dial == nil {
-		c.Dial = new(net.Dialer).DialContext
-	}
 	c.TLS = c.TLS.Clone()
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, dial.DefaultConnectTimeout)
 	return c

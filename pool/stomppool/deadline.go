@@ -5,14 +5,14 @@ import (
 	"time"
 )
 
-// A deadline is one of a net.Conn's two. Until it is set it costs nothing.
+// A deadline is a net.Conn's read or write deadline. Until it is set it costs nothing.
 type deadline struct {
 	mu    sync.Mutex
 	at    time.Time
 	timer *time.Timer
 }
 
-// set moves the deadline, and raises wake when it passes.
+// set moves the deadline, and notifies wake when it passes.
 func (d *deadline) set(at time.Time, wake signal) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -25,7 +25,7 @@ func (d *deadline) set(at time.Time, wake signal) {
 		d.timer.Stop()
 	}
 	if !at.IsZero() {
-		d.timer = time.AfterFunc(time.Until(at), wake.raise)
+		d.timer = time.AfterFunc(time.Until(at), wake.notify)
 	}
 }
 

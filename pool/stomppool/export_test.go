@@ -2,7 +2,7 @@ package stomppool
 
 // Keys returns how many keys f holds.
 func Keys(f *Factory) int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return len(f.counted)
+	f.pools.mu.Lock()
+	defer f.pools.mu.Unlock()
+	return len(f.pools.open)
 }

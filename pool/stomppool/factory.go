@@ -3,39 +3,29 @@ package stomppool
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"net"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/go-stomp/stomp/v3"
 	"go.uber.org/zap"
 
-	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/engine"
+	wire "github.com/brokerpool/brokerpool/internal/stomp"
 	"github.com/brokerpool/brokerpool/pool"
 )
-
-var errFactoryClosed = fmt.Errorf("factory is %w", driver.ErrClosed)
 
 // A Factory lends STOMP connections to any number of brokers, under any number
 // of logins. It is safe for concurrent use; a program needs only one. Make it
 // with [New].
 type Factory struct {
-	cfg Config
+	cfg   Config
+	pools *poolTable
 
-	unconfirmed atomic.Int64 // loans that ended with plain sends unconfirmed
+	unconfirmed atomic.Int64 // loans that ended with frames unconfirmed for which the client had asked no receipt
 	failureLog  engine.Throttle
-	work        sync.WaitGroup // uses of a key, and keys that are being dropped
-
-	mu      sync.Mutex
-	closed  bool
-	keys    map[keyID]*key
-	counted map[*key]struct{} // keys, and those that are being dropped
-	past    engine.Stats      // of the keys that are gone
 }
 
 // New validates cfg and returns a factory. It does no I/O.
@@ -43,7 +33,8 @@ func New(cfg Config) (*Factory, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	return &Factory{cfg: cfg.withDefaults(), keys: map[keyID]*key{}, counted: map[*key]struct{}{}}, nil
+	cfg = cfg.withDefaults()
+	return &Factory{cfg: cfg, pools: newPoolTable(cfg.Pool)}, nil
 }
 
 // Dial stands in for [stomp.Dial]. The Conn's Disconnect returns the broker
@@ -82,52 +73,32 @@ func (f *Factory) DialContext(ctx context.Context, network, addr string) (net.Co
 }
 
 func (f *Factory) newTransport(ctx context.Context, network, addr string) (*transport, error) {
-	// The address is not quoted, as a dialer's error would: it may hold a password.
+	// Unlike a dialer's errors, these do not quote the address: it may hold a password.
+	if len(network)+len(addr) > dial.MaxAddress {
+		return nil, engine.Invalid("the address is longer than %d KiB", dial.MaxAddress>>10)
+	}
 	if strings.HasPrefix(network, "tcp") && strings.ContainsAny(addr, "@/") {
 		return nil, engine.Invalid("the address must be host:port, not a URL; the login belongs in CONNECT")
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	f.mu.Lock()
-	closed := f.closed
-	f.mu.Unlock()
-	if closed {
+	if f.pools.isClosed() {
 		return nil, errFactoryClosed
 	}
 	return newTransport(f, endpoint{network, addr}), nil
 }
 
 // Close waits for the connections on loan to be disconnected, and closes all
-// broker connections. If ctx ends first, it cuts what remains, which those
-// clients see as a lost connection, and says so. Closing again is harmless.
-func (f *Factory) Close(ctx context.Context) error {
-	f.mu.Lock()
-	f.closed = true
-	keys := slices.Collect(maps.Keys(f.counted))
-	f.mu.Unlock()
-
-	errs := make([]error, len(keys))
-	var closing sync.WaitGroup
-	for i, k := range keys {
-		k.expiry.Stop()
-		closing.Go(func() { errs[i] = k.pool.Close(ctx) })
-	}
-	closing.Wait()
-	f.work.Wait() // with every socket shut, nothing is left to wait for a broker
-	return errors.Join(errs...)
-}
+// broker connections. If ctx ends first, it closes those still on loan too, which
+// their clients see as a lost connection, and returns an error. Closing again is harmless.
+func (f *Factory) Close(ctx context.Context) error { return f.pools.close(ctx) }
 
 // Stats returns the sum of the figures of all keys, past and present. A loan is
 // a session. BestEffortFailures counts the loans that ended before the broker
 // had confirmed the frames for which the client asked no receipt.
 func (f *Factory) Stats() pool.Stats {
-	f.mu.Lock()
-	s := f.past
-	for k := range f.counted {
-		s = s.Add(k.pool.Stats())
-	}
-	f.mu.Unlock()
+	s := f.pools.stats()
 	return pool.Stats{
 		Connections:        pool.TierStats(s.Connections),
 		Sessions:           pool.TierStats(s.Sessions),
@@ -139,13 +110,46 @@ func (f *Factory) Stats() pool.Stats {
 	}
 }
 
-// noteFailure records a loan's failure, of which go-stomp may tell nobody.
-func (f *Factory) noteFailure(at endpoint, cause error, unconfirmed int) {
+// lend attaches b to a connection that was opened with the given CONNECT frame.
+func (f *Factory) lend(ctx context.Context, addr endpoint, connect *rawHead, b borrower) (lease, error) {
+	p, err := f.pools.use(keyOf(addr, connect), func() (*engine.Pool, error) { return f.newPool(addr, connect) })
+	if err != nil {
+		return lease{}, err
+	}
+	l, err := newLease(ctx, p, b)
+	if err != nil {
+		// Dropping the pool keeps wrong passwords from piling up and from being tried
+		// again for MinConnections, and ends a dial that nobody waits for.
+		_, refused := errors.AsType[*brokerError](err)
+		f.pools.release(p, refused || ctx.Err() != nil)
+	}
+	return l, err
+}
+
+// takeBack undoes lend.
+func (f *Factory) takeBack(l lease) {
+	l.end()
+	f.pools.release(l.from, false)
+}
+
+func (f *Factory) newPool(addr endpoint, connect *rawHead) (*engine.Pool, error) {
+	cfg := engine.Config(f.cfg.Pool)
+	cfg.Logger = cfg.Logger.With(zap.Stringer("address", addr))
+	if connect.get(wire.ClientIDHeader) != nil {
+		// An idle connection would keep the id from everyone else.
+		cfg.CacheLevel, cfg.MinConnections = cachelevel.None, 0
+	}
+	c := newConnector(&f.cfg, addr, connect, cfg.CacheLevel != cachelevel.None)
+	return engine.New(c, cfg, engine.Options{FailFast: true})
+}
+
+// noteFailure counts and logs a loan's failure, which go-stomp may not pass on to the program.
+func (f *Factory) noteFailure(addr endpoint, cause error, unconfirmed int) {
 	if unconfirmed > 0 {
 		f.unconfirmed.Add(1)
 	}
 	if n, ok := f.failureLog.Allow(); ok {
 		f.cfg.Pool.Logger.Warn("connection failed while on loan",
-			zap.Stringer("address", at), zap.Error(cause), zap.Int("unconfirmed", unconfirmed), zap.Int64("times", n))
+			zap.Stringer("address", addr), zap.Error(cause), zap.Int("unconfirmed", unconfirmed), zap.Int64("times", n))
 	}
 }

@@ -17,92 +17,92 @@ const (
 	// host header, until there is a socket to ask.
 	peerHost = "\x00peer"
 
-	// goStompHeartBeat is CONNECTED's header. The link does the beating, but
-	// go-stomp also takes this interval as the longest wait for the receipt of a
-	// COMMIT, and without one can wait for ever on a connection that has ended.
+	// goStompHeartBeat is added to CONNECTED, although the brokerConn sends and checks
+	// the heart-beats. go-stomp takes this interval as the longest wait for the receipt
+	// of a COMMIT, and without one can wait for ever on a connection that has ended.
 	goStompHeartBeat = "heart-beat:0,300000\n"
 	// never turns go-stomp's read timeout off.
 	never = 100 * 365 * 24 * time.Hour
 
-	// go-stomp drops a failure that comes when nobody waits for an answer. So
-	// one that concerns unconfirmed frames is held back for this long, and for
-	// a little more than the frames that go-stomp queues, in case the program is
-	// about to disconnect.
-	holdTime   = 50 * time.Millisecond
-	holdFrames = 32
+	// go-stomp drops a failure that comes when no call waits for an answer. So one
+	// that concerns unconfirmed frames is delayed, in case the program is about to
+	// disconnect: for failureDelay, or until the program has written a few more
+	// frames than go-stomp queues.
+	failureDelay       = 50 * time.Millisecond
+	failureDelayFrames = 32
 
 	// handoverTime bounds the waits for go-stomp's I/O loop, which a full
 	// subscription can stop for good.
 	handoverTime = 5 * time.Second
 )
 
-// goStomp is what a transport knows of a client that is a *stomp.Conn.
-type goStomp struct {
+// A goStompClient is what a transport knows of a client that is a *stomp.Conn.
+type goStompClient struct {
 	dial context.Context // until CONNECT is written
 
 	// Guarded by transport.mu.
 	conn     *stomp.Conn
-	failing  bool          // failDisconnect is at work
+	failing  bool          // failDisconnect has been started
 	handover chan struct{} // closed once go-stomp has forgotten Disconnect's receipt
 }
 
-func (g *goStomp) takeContext() context.Context {
+func (g *goStompClient) takeContext() context.Context {
 	ctx := g.dial
 	g.dial = nil
 	return ctx
 }
 
 var (
-	defaultHost = stomp.ConnOpt.Host(peerHost)
-	ownLiveness = []func(*stomp.Conn) error{stomp.ConnOpt.HeartBeatError(never), stomp.ConnOpt.HeartBeatGracePeriodMultiplier(1)}
+	defaultHost      = stomp.ConnOpt.Host(peerHost)
+	noHeartBeatCheck = []func(*stomp.Conn) error{stomp.ConnOpt.HeartBeatError(never), stomp.ConnOpt.HeartBeatGracePeriodMultiplier(1)}
 )
 
 func (t *transport) connectGoStomp(ctx context.Context, opts []func(*stomp.Conn) error) (conn *stomp.Conn, err error) {
-	t.gostomp = &goStomp{dial: ctx}
+	t.goStomp = &goStompClient{dial: ctx}
 	defer func() {
 		if conn == nil {
 			t.Close()
 		}
 	}()
 	all := make([]func(*stomp.Conn) error, 0, 8)
-	all = append(append(append(all, defaultHost), opts...), ownLiveness...)
+	all = append(append(append(all, defaultHost), opts...), noHeartBeatCheck...)
 	if conn, err = stomp.Connect(t, all...); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.gostomp.conn = conn
+	t.goStomp.conn = conn
 	return conn, nil
 }
 
-// ignoreLocked notes a frame that comes too late to be relayed.
-func (t *transport) ignoreLocked(r *request) {
-	t.ignored++
-	t.listening = t.listening || r.get(frame.Receipt) != nil
-	t.progress.raise()
-	switch g := t.gostomp; {
+// dropLocked notes a frame that comes too late to be relayed.
+func (t *transport) dropLocked(r *rawHead) {
+	t.dropped++
+	t.droppedAwaits = t.droppedAwaits || r.get(frame.Receipt) != nil
+	t.progress.notify()
+	switch g := t.goStomp; {
 	case g == nil || !g.failing:
 	case g.handover != nil:
-		if bytes.Equal(r.get(frame.Id), t.receipt) && !fired(g.handover) {
+		if bytes.Equal(r.get(frame.Id), t.disconnectReceipt) && !isClosed(g.handover) {
 			close(g.handover)
 		}
-	case t.listening:
-		t.passFailureLocked() // a Send holds the lock that failDisconnect needs
+	case t.droppedAwaits:
+		t.deliverFailureLocked() // a Send holds the lock that failDisconnect needs
 	}
 }
 
-// tellGoStomp gives a failure to a Disconnect that is under way or about to be,
+// reportToDisconnect gives t.failure to a Disconnect that is under way or about to be,
 // and reports whether it did.
-func (t *transport) tellGoStomp() bool {
+func (t *transport) reportToDisconnect() bool {
 	t.mu.Lock()
-	awaited := func() bool { return t.listening || t.ledger.due.theirs > 0 }
-	if !t.ledger.settled() {
-		timeout := time.After(holdTime)
-		for !t.disconnected && !awaited() && t.ignored < holdFrames && !fired(t.closed) && t.awaitProgressLocked(timeout) {
+	awaited := func() bool { return t.droppedAwaits || t.loan.due.client > 0 }
+	if !t.loan.allConfirmed() {
+		timeout := time.After(failureDelay)
+		for !t.disconnected && !awaited() && t.dropped < failureDelayFrames && !isClosed(t.closed) && t.awaitProgressLocked(timeout) {
 		}
 	}
-	g := t.gostomp
-	failing := t.receipt != nil && !awaited() && g.conn != nil
+	g := t.goStomp
+	failing := t.disconnectReceipt != nil && !awaited() && g.conn != nil
 	g.failing = failing
 	conn, failure := g.conn, t.failure
 	t.mu.Unlock()
@@ -119,32 +119,32 @@ func (t *transport) tellGoStomp() bool {
 // place. Its option runs under the Conn's lock, which keeps Disconnect from
 // closing the Conn in between.
 func (t *transport) failDisconnect(conn *stomp.Conn, failure error) bool {
-	e := asFrame(failure)
+	e := errorFrameFor(failure)
 	if e == nil {
-		e = ownError(failure)
+		e = localError(failure)
 	}
 	message := func(b []byte) []byte {
 		b = wire.AppendCommand(b, frame.MESSAGE)
-		b = wire.AppendField(b, wire.NoEscaping, frame.Subscription, t.receipt)
+		b = wire.AppendField(b, wire.NoEscaping, frame.Subscription, t.disconnectReceipt)
 		return append(b, e.appendTo(nil, nil)[len(frame.ERROR)+1:]...)
 	}
 	// go-stomp logs the destination when the subscription ends.
-	_, err := conn.Subscribe(e.words, stomp.AckAuto, func(f *frame.Frame) error {
-		f.Header.Set(frame.Id, string(t.receipt))
+	_, err := conn.Subscribe(e.text, stomp.AckAuto, func(f *frame.Frame) error {
+		f.Header.Set(frame.Id, string(t.disconnectReceipt))
 		if !t.deliver(conn, message) {
 			return errors.ErrUnsupported
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.gostomp.handover = make(chan struct{})
+		t.goStomp.handover = make(chan struct{})
 		return nil
 	})
 	return err == nil
 }
 
-// deliver reports whether go-stomp's I/O loop has taken a frame. It sends
-// heart-beats after the frame, until the loop's queue is too short to hold both
-// the frame and those that go-stomp has got past.
+// deliver gives go-stomp a frame, and reports whether its I/O loop has taken it. go-stomp
+// shows only the length of the queue before that loop. So deliver follows the frame with
+// heart-beats, until more of those have been queued than the queue still holds.
 func (t *transport) deliver(conn *stomp.Conn, encode func([]byte) []byte) bool {
 	emptied, giveUp := t.in.watch(), time.After(handoverTime)
 	for queued := 0; ; queued++ {
@@ -169,7 +169,7 @@ func (t *transport) deliver(conn *stomp.Conn, encode func([]byte) []byte) bool {
 // awaitHandover keeps the stream open until failDisconnect's work is done.
 func (t *transport) awaitHandover() {
 	t.mu.Lock()
-	handover := t.gostomp.handover
+	handover := t.goStomp.handover
 	t.mu.Unlock()
 	if handover != nil {
 		select {

@@ -11,53 +11,53 @@ import (
 )
 
 // A transport is the net.Conn that a client takes for its broker. It borrows a
-// link at CONNECT and relays to it, until the client disconnects or closes or
-// the link fails. A loan that ends cleanly needs no goroutine of its own.
+// brokerConn at CONNECT and relays to it, until the client disconnects or closes or
+// that connection fails. A loan that ends cleanly needs no goroutine of its own.
 type transport struct {
 	factory *Factory
-	at      endpoint
-	gostomp *goStomp // nil for any other client
+	addr    endpoint
+	goStomp *goStompClient // nil for any other client
 
 	in       inbox
 	closed   chan struct{}
-	progress signal // wakes windUp
+	progress signal // wakes finishLoan
 	writable signal // wakes Write
 
 	readDeadline, writeDeadline deadline
 	reading                     sync.Mutex
 
-	writing  sync.Mutex // guards the next three
-	splitter splitter
-	relaying *link // where the current frame's body goes; nil if nowhere
-	alone    bool  // nothing was in flight ahead of the current frame
+	writing      sync.Mutex // guards the next three
+	splitter     splitter
+	bodyTo       *brokerConn // where the current frame's body goes; nil if nowhere
+	nothingAhead bool        // no receipt was due when the current frame began
 
-	mu         sync.Mutex
-	phase      phase
-	stopBorrow context.CancelFunc // set while connecting in the background
-	lease      lease
-	ledger     ledger
-	failure    error // why the link, or the client's stream, is no good
-	ignored    int   // frames written after the failure
-	listening  bool  // one of them asked for a receipt
+	mu            sync.Mutex
+	phase         phase
+	stopBorrow    context.CancelFunc // set while connecting in the background
+	lease         lease
+	loan          loanState
+	failure       error // what went wrong with the broker connection, or with the client's frames
+	dropped       int   // frames that the client wrote after the relaying had stopped
+	droppedAwaits bool  // one of them asked for a receipt
 
-	windingUp    bool
-	disconnected bool
-	receipt      []byte // that DISCONNECT asked for
+	finishing         bool   // the lease has ended, or finishLoan has been started
+	disconnected      bool   // the client has written DISCONNECT
+	disconnectReceipt []byte // the receipt id that it asked for, or nil
 }
 
 type phase uint8
 
 const (
 	fresh      phase = iota // no frame yet
-	connecting              // waiting for a link
+	connecting              // waiting for a broker connection
 	relaying
 	ending // no more frames go to the broker
 )
 
-func newTransport(f *Factory, at endpoint) *transport {
+func newTransport(f *Factory, addr endpoint) *transport {
 	return &transport{
 		factory:  f,
-		at:       at,
+		addr:     addr,
 		in:       inbox{filled: newSignal(), drained: newSignal()},
 		closed:   make(chan struct{}),
 		progress: newSignal(),
@@ -83,7 +83,7 @@ func (t *transport) Read(b []byte) (int, error) {
 // interrupted returns the error that a socket would, once closed or past d.
 func (t *transport) interrupted(op string, d *deadline) error {
 	switch {
-	case fired(t.closed):
+	case isClosed(t.closed):
 		return t.opError(op, net.ErrClosed)
 	case d.passed():
 		return t.opError(op, os.ErrDeadlineExceeded)
@@ -92,7 +92,7 @@ func (t *transport) interrupted(op string, d *deadline) error {
 }
 
 func (t *transport) opError(op string, err error) error {
-	return &net.OpError{Op: op, Net: t.at.network, Addr: t.at, Err: err}
+	return &net.OpError{Op: op, Net: t.addr.network, Addr: t.addr, Err: err}
 }
 
 // Write implements [net.Conn].
@@ -102,8 +102,8 @@ func (t *transport) Write(b []byte) (int, error) {
 	if err := t.interrupted("write", &t.writeDeadline); err != nil {
 		return 0, err
 	}
-	// go-stomp is left to read what went wrong, which tells it more.
-	if _, err := t.in.state(); err != nil && t.gostomp == nil {
+	// go-stomp would only close on a failed write. Its reader gets the ERROR, which says why.
+	if _, err := t.in.state(); err != nil && t.goStomp == nil {
 		return 0, t.opError("write", errors.Join(io.ErrClosedPipe, t.cause()))
 	}
 	written := 0
@@ -113,12 +113,12 @@ func (t *transport) Write(b []byte) (int, error) {
 		n, err = t.writeSome(b[written:])
 		written += n
 	}
-	switch l := t.relaying; {
-	case l == nil:
-	case t.alone && t.gostomp != nil:
-		l.flushNow() // go-stomp sets no deadline that this could overrun
+	switch conn := t.bodyTo; {
+	case conn == nil:
+	case t.nothingAhead && t.goStomp != nil:
+		conn.flushInline() // go-stomp sets no deadline that this could overrun
 	default:
-		l.out.filled.raise()
+		conn.flush()
 	}
 	return written, err
 }
@@ -134,13 +134,13 @@ func (t *transport) writeSome(b []byte) (int, error) {
 	if n := t.splitter.skipHeartBeats(b); n > 0 {
 		return n, nil
 	}
-	if !t.splitter.inBody || t.relaying != nil {
+	if !t.splitter.inBody || t.bodyTo != nil {
 		if err := t.awaitRoom(); err != nil {
 			return 0, err
 		}
 	}
 	if t.splitter.inBody {
-		n, err := t.splitter.body(b[:min(len(b), queueLimit)])
+		n, err := t.splitter.body(b[:min(len(b), bufferLimit)])
 		if err != nil {
 			return len(b), t.malformed(err)
 		}
@@ -157,18 +157,18 @@ func (t *transport) writeSome(b []byte) (int, error) {
 	return n, t.handle(&r)
 }
 
-// awaitRoom returns once there is a link with room in its outbox, or no need
-// for one.
+// awaitRoom returns once there is a broker connection with room in its buffer,
+// or no need for one.
 func (t *transport) awaitRoom() error {
 	for {
 		t.mu.Lock()
-		phase, l := t.phase, t.lease.link
+		phase, conn := t.phase, t.lease.conn
 		t.mu.Unlock()
 		var drained signal
 		switch {
-		case phase == relaying && l.out.full():
-			l.out.filled.raise()
-			drained = l.out.drained
+		case phase == relaying && conn.full():
+			conn.flush()
+			drained = conn.drained
 		case phase != connecting:
 			return nil
 		}
@@ -188,7 +188,7 @@ func (t *transport) malformed(err error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.failLocked(clientError{err})
-	if t.gostomp != nil && t.lease.link != nil {
+	if t.goStomp != nil && t.lease.conn != nil {
 		return nil
 	}
 	return t.opError("write", err)
@@ -199,17 +199,17 @@ type clientError struct{ error }
 
 // Close implements [net.Conn]. It does not wait for the broker.
 func (t *transport) Close() error {
-	if t.gostomp != nil {
+	if t.goStomp != nil {
 		t.awaitHandover()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if fired(t.closed) {
+	if isClosed(t.closed) {
 		return t.opError("close", net.ErrClosed)
 	}
 	close(t.closed)
 	t.in.end(net.ErrClosed)
-	t.writable.raise()
+	t.writable.notify()
 	_ = t.SetDeadline(time.Time{}) // stops the timers
 	if t.stopBorrow != nil {
 		t.stopBorrow()
@@ -218,18 +218,18 @@ func (t *transport) Close() error {
 	return nil
 }
 
-// LocalAddr implements [net.Conn]. The address is empty until there is a link.
+// LocalAddr implements [net.Conn]. The address is empty until there is a broker connection.
 func (t *transport) LocalAddr() net.Addr {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l := t.lease.link; l != nil {
-		return l.socket.LocalAddr()
+	if conn := t.lease.conn; conn != nil {
+		return conn.socket.LocalAddr()
 	}
-	return endpoint{network: t.at.network}
+	return endpoint{network: t.addr.network}
 }
 
 // RemoteAddr implements [net.Conn]. It returns the address as it was dialled.
-func (t *transport) RemoteAddr() net.Addr { return t.at }
+func (t *transport) RemoteAddr() net.Addr { return t.addr }
 
 // SetDeadline implements [net.Conn].
 func (t *transport) SetDeadline(at time.Time) error {

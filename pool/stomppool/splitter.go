@@ -12,40 +12,9 @@ import (
 // maxHead bounds the command and headers of a client's frame.
 const maxHead = 1 << 20
 
-// A request is the head of a client's frame, still escaped as the client wrote
-// it, so that the broker reads just what it would have read directly.
-type request struct {
-	text []byte // the command and header lines, without the blank line
-}
-
-func (r *request) command() []byte {
-	line, _, _ := bytes.Cut(r.text, []byte{'\n'})
-	return bytes.TrimSuffix(line, []byte{'\r'})
-}
-
-// get returns the first value of the named header: nil if there is none, and
-// non-nil if it is present but empty.
-func (r *request) get(name string) []byte {
-	for rest := r.text; ; {
-		rest = rest[bytes.IndexByte(rest, '\n')+1:]
-		if len(rest) <= len(name) {
-			return nil
-		}
-		if rest[len(name)] == ':' && string(rest[:len(name)]) == name {
-			_, value := splitField(rest[:bytes.IndexByte(rest, '\n')])
-			return value
-		}
-	}
-}
-
-func splitField(line []byte) (name, value []byte) {
-	name, value, _ = bytes.Cut(line, []byte{':'})
-	return name, bytes.TrimSuffix(bytes.TrimSuffix(value, []byte{'\n'}), []byte{'\r'})
-}
-
-// A splitter finds the frames in what a client writes, however the writes are
-// cut. Unlike stompwire.Reader it is pushed, so it needs no goroutine, and it
-// never holds a body.
+// A splitter finds the frames in what a client writes, wherever the writes
+// end. Unlike stomp.Reader it is given its input, so it needs no goroutine, and
+// it never holds a body.
 type splitter struct {
 	partial []byte // a head that has not ended yet
 	inBody  bool
@@ -62,7 +31,7 @@ func (s *splitter) skipHeartBeats(b []byte) int {
 
 // head consumes n bytes of b. If they end a head, r.text is not nil, and is
 // valid for as long as b.
-func (s *splitter) head(b []byte) (r request, n int, err error) {
+func (s *splitter) head(b []byte) (r rawHead, n int, err error) {
 	held, text := len(s.partial), b
 	if held > 0 {
 		s.partial = append(s.partial, b[:min(len(b), maxHead)]...)
@@ -83,7 +52,7 @@ func (s *splitter) head(b []byte) (r request, n int, err error) {
 	s.partial, s.inBody, s.left = nil, true, -1
 	if length := r.get(frame.ContentLength); length != nil {
 		if s.left, err = strconv.Atoi(string(bytes.TrimSpace(length))); err != nil || s.left < 0 {
-			return request{}, 0, fmt.Errorf("content-length is %.24q", length)
+			return rawHead{}, 0, fmt.Errorf("content-length is %.24q", length)
 		}
 	}
 	return r, end - held, nil

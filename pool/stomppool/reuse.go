@@ -12,16 +12,18 @@ import (
 
 // leavesState reports whether a SEND leaves something on its connection that
 // the next borrower must not inherit.
-func leavesState(q wire.Quirks, send *request) bool {
+func leavesState(q wire.Quirks, send *rawHead) bool {
 	return temporary(send.get(frame.Destination)) || temporary(send.get(stomp.ReplyToHeader)) ||
-		q.SendDeclaresQueue && rabbitMQTiesQueue(send)
+		q.SendDeclaresQueue && declaresTransientQueue(send)
 }
 
 func temporary(destination []byte) bool {
 	return hasPrefix(bytes.TrimSpace(destination), "/temp-queue/", "/temp-topic/")
 }
 
-func rabbitMQTiesQueue(send *request) bool {
+// declaresTransientQueue reports whether a SEND may have RabbitMQ declare a queue that belongs
+// to the connection, or that can vanish while the connection still takes it as declared.
+func declaresTransientQueue(send *rawHead) bool {
 	if hasPrefix(send.get(frame.Destination), "/topic/", "/exchange/", "/amq/queue/", "/reply-queue/") {
 		return false // nothing is declared
 	}
