@@ -36,7 +36,7 @@ func TestRealDeadLettersByRabbitMQ(t *testing.T) {
 			r.Declare(amqp.Table{"x-queue-type": queueType, "x-dead-letter-exchange": "amq.direct", "x-dead-letter-routing-key": parked.Name})
 			rejectByBroker(r)
 			for _, want := range []string{"pulled", "handled"} {
-				d := r.Get(parked.Name)
+				d := r.GetAMQP091(parked.Name)
 				testkit.Equal(r, "dead letter", []any{string(d.Body), d.Headers["x-first-death-reason"]}, []any{want, "rejected"})
 			}
 			r.Holds(r.Queue)
@@ -62,7 +62,7 @@ func TestDeclarationThatIsRefusedWithNoReasonIsMadeAgain(t *testing.T) {
 
 // rejectByBroker has the broker dead-letter the messages "pulled" and "handled".
 func rejectByBroker(r *testkit.Rig) {
-	header := pool.Header{"test": testkit.Name(r.Queue)}
+	header := pool.Header{"test": testkit.QueueName(r.Queue)}
 	testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("pulled"), Header: header}))
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, DeadLetter: pool.ByBroker})
 	testkit.OK(r, r.Receive(c).Reject(r.Ctx, errBad))
@@ -81,7 +81,7 @@ func brokersDeadLetters(r *testkit.Rig) *pool.Consumer {
 	if r.Is(realbroker.ActiveMQ) {
 		queue = "/queue/ActiveMQ.DLQ"
 	}
-	return r.Pull(pool.ConsumerConfig{Destination: queue, Selector: "test = '" + testkit.Name(r.Queue) + "'"})
+	return r.Pull(pool.ConsumerConfig{Destination: queue, Selector: "test = '" + testkit.QueueName(r.Queue) + "'"})
 }
 
 func TestRealDeadLettersByJMSBrokers(t *testing.T) {
@@ -105,7 +105,7 @@ func TestRealDeadLettersByJMSBrokers(t *testing.T) {
 			if !r.Is(realbroker.ActiveMQ) {
 				r.Skip("Artemis keeps them")
 			}
-			name := testkit.Name(r.Queue)
+			name := testkit.QueueName(r.Queue)
 			for _, cfg := range []pool.ConsumerConfig{
 				{Destination: r.Topic}, {Destination: r.Topic, DurableName: name}, {Destination: "Consumer.A.VirtualTopic." + name},
 			} {

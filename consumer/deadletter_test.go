@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
@@ -53,7 +51,7 @@ func retriesInOrder(r *testkit.Rig, level cachelevel.Level) {
 	r.Put(r.Queue, "a", "b")
 	testkit.Equal(r, "attempts", testkit.NextN(r, tries, 4), []string{"a1", "a2", "a3", "b1"})
 	l.Stop()
-	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
+	testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 2, Handled: 2, Failures: 2})
 	r.Holds(r.Queue)
 	r.Holds(r.DeadLetters)
 }
@@ -104,7 +102,7 @@ func stopDuringRetry(r *testkit.Rig) {
 	r.Put(r.Queue, "a", "b")
 	l.Await("it has failed", func(s consumer.Stats) bool { return s.Failures == 1 })
 	l.Stop()
-	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
+	testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 1, Failures: 1})
 	r.Holds(r.Queue, "a", "b")
 	r.Holds(r.DeadLetters)
 }
@@ -179,13 +177,8 @@ func TestRealDeletedQueues(t *testing.T) {
 		r.Put(r.Queue, "a")
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 
-		admin, err := amqp.Dial(r.Real.AMQP091URL())
-		testkit.OK(r, err)
-		defer admin.Close()
-		ch, err := admin.Channel()
-		testkit.OK(r, err)
 		for _, queue := range []string{r.DeadLetters, r.Queue} {
-			_, err = ch.QueueDelete(strings.TrimPrefix(queue, "/queue/"), false, false, false)
+			_, err := r.Channel().QueueDelete(testkit.QueueName(queue), false, false, false)
 			testkit.OK(r, err)
 		}
 		l.Await("it has subscribed again", func(s consumer.Stats) bool { return s.Resubscriptions == 1 })
@@ -198,7 +191,7 @@ func TestRealDeletedQueues(t *testing.T) {
 func TestMessageIsAcknowledgedOnlyAfterItsMoveIsConfirmed(t *testing.T) {
 	r := embedded(t)
 	confirm := make(chan struct{})
-	onFrames(r, "SEND", testbroker.Action{ReceiptUntil: confirm})
+	r.OnFrames("SEND", testbroker.Action{ReceiptUntil: confirm})
 	testkit.OK(r, r.Embedded.Put(r.Queue, nil))
 	l := r.Listen(r.Factory, consumer.Config{}, reject)
 	testkit.Until(r, "the copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 1 })
@@ -212,7 +205,7 @@ func TestMessageIsAcknowledgedOnlyAfterItsMoveIsConfirmed(t *testing.T) {
 func TestFailedMoveIsRepeatedWithoutTheHandler(t *testing.T) {
 	table := testkit.Table{}
 	atLevels(table, "until it works", func(r *testkit.Rig, level cachelevel.Level) {
-		onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
+		r.OnFrames("SEND", testbroker.Action{Refuse: "disk full"})
 		testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad")))
 		l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, RetryDelay: time.Millisecond}, rejectBad)
 		awaitFrames(r, "SEND", 2)
@@ -220,7 +213,7 @@ func TestFailedMoveIsRepeatedWithoutTheHandler(t *testing.T) {
 		r.Embedded.SetInterceptor(nil)
 		l.Await("it is moved", func(s consumer.Stats) bool { return s.DeadLettered == 1 })
 		l.Stop()
-		testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
+		testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 1, Failures: 1, DeadLettered: 1})
 		r.Holds(r.DeadLetters, "bad")
 	}, cachelevel.None, cachelevel.Consumer)
 	table.Run(t)
@@ -228,7 +221,7 @@ func TestFailedMoveIsRepeatedWithoutTheHandler(t *testing.T) {
 
 func TestUnmovedMessagesStayWithinPrefetchBytes(t *testing.T) {
 	r := embedded(t)
-	onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
+	r.OnFrames("SEND", testbroker.Action{Refuse: "disk full"})
 	for range 20 {
 		testkit.OK(r, r.Embedded.Put(r.Queue, make([]byte, 1000)))
 	}
@@ -247,7 +240,7 @@ func TestOutageDuringAMoveDoesNotDoubleTheDeadLetter(t *testing.T) {
 	var once sync.Once
 	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad")))
 	l := r.Start(f, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
-		once.Do(func() { onFrames(r, "CONNECT", testbroker.Action{Drop: true}) })
+		once.Do(func() { r.OnFrames("CONNECT", testbroker.Action{Drop: true}) })
 		return reject(ctx, d)
 	})
 	awaitFrames(r, "CONNECT", 2)
@@ -260,7 +253,7 @@ func TestOutageDuringAMoveDoesNotDoubleTheDeadLetter(t *testing.T) {
 
 func TestTopicsFailedMoveOutlastsItsSubscription(t *testing.T) {
 	r := embedded(t)
-	onFrames(r, "SEND", testbroker.Action{Refuse: "disk full"})
+	r.OnFrames("SEND", testbroker.Action{Refuse: "disk full"})
 	l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic, DeadLetterDestination: r.DeadLetters, RetryDelay: time.Millisecond}, reject)
 	testkit.OK(r, r.Embedded.Put(r.Topic, []byte("bad")))
 	awaitFrames(r, "SEND", 1)
@@ -286,11 +279,10 @@ func TestMessageThatCannotBeCopiedIsLeftAndLogged(t *testing.T) {
 	}
 	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("bad"), headers...))
 	r.Put(r.Queue, "good")
-	f, logs := r.Observed()
-	l := r.Listen(f, consumer.Config{}, rejectBad)
+	l := r.Listen(r.Factory, consumer.Config{}, rejectBad)
 	l.Await("the next is handled", func(s consumer.Stats) bool { return s.Handled == 1 })
 	l.Stop()
-	if entry := logs.FilterMessageSnippet("cannot move").All()[0]; !strings.Contains(fmt.Sprint(entry.ContextMap()), "no whole copy") {
+	if entry := r.Warnings().FilterMessageSnippet("cannot move").All()[0]; !strings.Contains(fmt.Sprint(entry.ContextMap()), "no whole copy") {
 		t.Fatalf("logged %v", entry)
 	}
 	r.Holds(r.Queue, "bad")
@@ -310,12 +302,11 @@ func TestErrorThatIsANilPointerIsDeadLettered(t *testing.T) {
 
 func TestPanicIsLoggedWithItsStack(t *testing.T) {
 	r := embedded(t)
-	f, logs := r.Observed()
 	r.Put(r.Queue, "bad")
-	r.Listen(f, consumer.Config{MaxAttempts: 1},
+	r.Listen(r.Factory, consumer.Config{MaxAttempts: 1},
 		func(context.Context, *consumer.Delivery) error { panic("boom") })
 	testkit.Equal(r, "reason", r.Take(r.DeadLetters).Header.Get(pool.DeadLetterReason), "handler panicked: boom")
-	if stack := fmt.Sprint(logs.FilterMessage("handler failed").All()[0].ContextMap()["stack"]); !strings.Contains(stack, t.Name()) {
+	if stack := fmt.Sprint(r.Warnings().FilterMessage("handler failed").All()[0].ContextMap()["stack"]); !strings.Contains(stack, t.Name()) {
 		t.Fatalf("the logged stack is %s", stack)
 	}
 }

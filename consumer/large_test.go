@@ -71,7 +71,7 @@ func tooLargeStays(r *testkit.Rig) {
 	l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, handler)
 	testkit.Equal(r, "body", testkit.Next(r, bodies), "small")
 	l.Stop()
-	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 1, TooLarge: 2})
+	testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 3, Handled: 1, TooLarge: 2})
 	r.Holds(r.Queue, big, big)
 }
 
@@ -132,7 +132,7 @@ func TestBacklogOfLargeMessagesStaysWithTheBroker(t *testing.T) {
 		if handled++; tap.BytesRead.Load() > (handled+room+2)*large {
 			t.Errorf("%d messages had been read when number %d was handled", tap.BytesRead.Load()/large, handled)
 		}
-		r.Hold(full)
+		r.Block(full)
 		return d.Send(ctx, out, pool.Message{Body: d.Body})
 	})
 	testkit.Until(r, "the inbox is full", func() bool { return tap.BytesRead.Load() > (room+1)*large })
@@ -149,9 +149,9 @@ func (w *countingWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// cost returns what the process allocates for each message that a listener
+// allocationsPerMessage returns what the process allocates for each message that a listener
 // receives from a server which only replays one frame.
-func cost(t *testing.T, body []byte, n int, handler consumer.Handler) (allocations, allocated float64, tap *testkit.Tap) {
+func allocationsPerMessage(t *testing.T, body []byte, n int, handler consumer.Handler) (allocations, allocated float64, tap *testkit.Tap) {
 	r := embedded(t)
 	subscribed := make(chan string, 1)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
@@ -167,7 +167,7 @@ func cost(t *testing.T, body []byte, n int, handler consumer.Handler) (allocatio
 	l := r.Listen(f, consumer.Config{PrefetchBytes: 1, DrainTimeout: time.Millisecond}, func(ctx context.Context, d *consumer.Delivery) error {
 		switch seen++; seen {
 		case warmUp:
-			r.Hold(start)
+			r.Block(start)
 			runtime.ReadMemStats(&before)
 		case warmUp + n:
 			runtime.ReadMemStats(&after)
@@ -188,10 +188,10 @@ func cost(t *testing.T, body []byte, n int, handler consumer.Handler) (allocatio
 }
 
 func TestSmallMessageTakesAtMostTwelveAllocations(t *testing.T) {
-	if raceDetector {
+	if testkit.Race {
 		t.Skip("the race detector allocates")
 	}
-	allocations, _, _ := cost(t, []byte("0123456789"), 2000, func(context.Context, *consumer.Delivery) error { return nil })
+	allocations, _, _ := allocationsPerMessage(t, []byte("0123456789"), 2000, func(context.Context, *consumer.Delivery) error { return nil })
 	if t.Logf("%.1f allocations", allocations); allocations > 12 {
 		t.Fail()
 	}
@@ -199,7 +199,7 @@ func TestSmallMessageTakesAtMostTwelveAllocations(t *testing.T) {
 
 func TestLargeBodyIsReadInBulkIntoOneAllocationAndWrittenInOneCall(t *testing.T) {
 	const n = 40
-	_, allocated, tap := cost(t, largeBody(0), n, func(_ context.Context, d *consumer.Delivery) error {
+	_, allocated, tap := allocationsPerMessage(t, largeBody(0), n, func(_ context.Context, d *consumer.Delivery) error {
 		var w countingWriter
 		if _, err := d.WriteTo(&w); err != nil || w != (countingWriter{1, large}) {
 			t.Errorf("WriteTo made %d calls for %d bytes: %v", w.writes, w.bytes, err)
@@ -209,7 +209,7 @@ func TestLargeBodyIsReadInBulkIntoOneAllocationAndWrittenInOneCall(t *testing.T)
 	if perRead := tap.BytesRead.Load() / tap.Reads.Load(); perRead < 16<<10 {
 		t.Errorf("a read brought %d bytes on average", perRead)
 	}
-	if t.Logf("%.2f bodies allocated for each", allocated/large); allocated > 1.3*large && !raceDetector {
+	if t.Logf("%.2f bodies allocated for each", allocated/large); allocated > 1.3*large && !testkit.Race {
 		t.Fail()
 	}
 }

@@ -107,17 +107,17 @@ func levelKeepsWhatItSays(r *testkit.Rig, level cachelevel.Level) {
 	const n = 8
 	r.Put(r.Queue, testkit.Numbers(n)...)
 	f, tap := r.Tapped(stompdriver.Config{})
-	type sight struct {
+	type snapshot struct {
 		body              string
 		dials, subscribes int64
 	}
-	seen := make(chan sight, 2*n)
+	seen := make(chan snapshot, 2*n)
 	l := r.Listen(f, consumer.Config{CacheLevel: level, FixedPrefetch: true}, func(_ context.Context, d *consumer.Delivery) error {
-		seen <- sight{string(d.Body), tap.Dials.Load(), tap.Subscribes.Load()}
+		seen <- snapshot{string(d.Body), tap.Dials.Load(), tap.Subscribes()}
 		return nil
 	})
 	for i, body := range testkit.Numbers(n) {
-		want := sight{body, 1, int64(i + 1)}
+		want := snapshot{body, 1, int64(i + 1)}
 		switch level {
 		case cachelevel.None:
 			want.dials = int64(i + 1)
@@ -127,7 +127,7 @@ func levelKeepsWhatItSays(r *testkit.Rig, level cachelevel.Level) {
 		testkit.Equal(r, "delivery", testkit.Next(r, seen), want)
 	}
 	l.Stop()
-	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: n, Handled: n})
+	testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: n, Handled: n})
 	testkit.Equal(r, "connections left", f.Stats().ConsumerConnections, 0)
 	r.Holds(r.Queue)
 }
@@ -144,7 +144,7 @@ func workersHandleEachOnce(r *testkit.Rig, level cachelevel.Level) {
 }
 
 func topicDeliversOnce(r *testkit.Rig) {
-	var listeners []*testkit.Running
+	var listeners []*testkit.Listener
 	var all []<-chan string
 	for range 2 {
 		handler, bodies := collect()
@@ -254,7 +254,7 @@ func stopDrains(r *testkit.Rig, level cachelevel.Level) {
 	started, gate := make(chan string, len(all)), make(chan struct{})
 	l := r.Listen(r.Factory, consumer.Config{CacheLevel: level, Concurrency: 3}, func(ctx context.Context, d *consumer.Delivery) error {
 		started <- string(d.Body)
-		r.Hold(gate)
+		r.Block(gate)
 		return ctx.Err()
 	})
 	running := testkit.NextN(r, started, 3)
@@ -262,7 +262,7 @@ func stopDrains(r *testkit.Rig, level cachelevel.Level) {
 	close(gate)
 	l.Stop()
 	l.Stop()
-	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
+	testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 3, Handled: 3})
 	if r.Embedded != nil {
 		testkit.Equal(r, "unacknowledged", r.Embedded.Destination(r.Queue).Unacked, 0)
 	}
@@ -280,7 +280,7 @@ func oldAckStaysOffNewConnection(r *testkit.Rig) {
 	close(gate)
 	testkit.Equal(r, "body", testkit.Next(r, bodies), "a")
 	l.Stop()
-	testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
+	testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 2, Handled: 1, Unacknowledged: 1, Resubscriptions: 1})
 	if r.Embedded != nil {
 		testkit.Equal(r, "ACK frames", r.Embedded.Stats().Frames["ACK"], 1)
 	}
@@ -298,7 +298,7 @@ func factoryCloseDrains(r *testkit.Rig) {
 	started, gate := make(chan struct{}, 3), make(chan struct{})
 	l := r.Listen(f, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
 		started <- struct{}{}
-		r.Hold(gate)
+		r.Block(gate)
 		reply, err := template.Request(ctx, service, pool.Message{})
 		if err != nil {
 			r.Error(err)

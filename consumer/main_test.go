@@ -32,12 +32,12 @@ func collect() (consumer.Handler, <-chan string) {
 	}, bodies
 }
 
-// gated is collect with a handler that then waits for the gate.
+// gated is collect with a handler that then blocks until it receives from the gate.
 func gated(r *testkit.Rig) (consumer.Handler, <-chan string, chan<- struct{}) {
 	handler, bodies := collect()
 	gate := make(chan struct{})
 	return func(ctx context.Context, d *consumer.Delivery) error {
-		defer r.Hold(gate)
+		defer r.Block(gate)
 		return handler(ctx, d)
 	}, bodies, gate
 }
@@ -52,17 +52,6 @@ func atLevels(table testkit.Table, name string, scenario func(*testkit.Rig, cach
 	for _, level := range only {
 		table[name+" at level "+level.String()] = func(r *testkit.Rig) { scenario(r, level) }
 	}
-}
-
-// onFrames has the embedded broker apply an action to inbound frames of one
-// command, until the interceptor is replaced.
-func onFrames(r *testkit.Rig, command string, action testbroker.Action) {
-	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		if f.Command == command {
-			return action
-		}
-		return testbroker.Action{}
-	})
 }
 
 func awaitFrames(r *testkit.Rig, command string, n int64) {

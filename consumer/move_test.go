@@ -14,7 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-func awaitMoves(l *testkit.Running, n int64) {
+func awaitMoves(l *testkit.Listener, n int64) {
 	l.Await("all are moved", func(s consumer.Stats) bool { return s.DeadLettered == n })
 }
 
@@ -36,7 +36,7 @@ func TestRealMoves(t *testing.T) {
 
 func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 	testkit.Table{
-		"a quorum queue's is a quorum queue, and outlasts many looks": deadLettersOfQuorumQueue,
+		"a quorum queue's is a quorum queue, and keeps a message that is requeued many times": deadLettersOfQuorumQueue,
 		"a dead letter's origin takes it back to its queue alone": func(r *testkit.Rig) {
 			q := r.Declare(testkit.OfType("quorum"))
 			testkit.OK(r, r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
@@ -44,21 +44,21 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 			r.Publish("", q.Name, amqp.Publishing{})
 			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 2)
 			for range 2 {
-				testkit.Equal(r, "origin", r.Get(r.DeadLetters).Headers[pool.DeadLetterOrigin], any(r.Queue))
+				testkit.Equal(r, "origin", r.GetAMQP091(r.DeadLetters).Headers[pool.DeadLetterOrigin], any(r.Queue))
 			}
 		},
-		"a dead letter that is moved for being looked at keeps its reason": func(r *testkit.Rig) {
+		"a dead letter that is moved again for its delivery count keeps its reason": func(r *testkit.Rig) {
 			q := r.Declare(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(20)})
 			r.Publish("", q.Name, amqp.Publishing{Headers: amqp.Table{pool.DeadLetterOrigin: "/queue/orders", pool.DeadLetterReason: "bad"}})
 			useUpDeliveries(r, q.Name, 15)
 			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 1)
-			h := r.Get(r.DeadLetters).Headers
-			testkit.Equal(r, "notes", []any{h[pool.DeadLetterOrigin], h[pool.DeadLetterReason]}, []any{"/queue/orders", "bad"})
+			h := r.GetAMQP091(r.DeadLetters).Headers
+			testkit.Equal(r, "headers", []any{h[pool.DeadLetterOrigin], h[pool.DeadLetterReason]}, []any{"/queue/orders", "bad"})
 		},
 		"a classic queue's is classic": func(r *testkit.Rig) {
 			r.Declare(nil)
 			failAll(r, r.Queue, "a")
-			_, err := r.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, nil)
+			_, err := r.Channel().QueueDeclare(testkit.QueueName(r.DeadLetters), true, false, false, false, nil)
 			testkit.OK(r, err)
 		},
 		"one that exists is used as it is": func(r *testkit.Rig) {
@@ -67,7 +67,7 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 				{"x-queue-type": "quorum", "x-delivery-limit": int32(100), "x-overflow": "reject-publish"},
 			} {
 				r.Declare(nil)
-				_, err := r.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, args)
+				_, err := r.Channel().QueueDeclare(testkit.QueueName(r.DeadLetters), true, false, false, false, args)
 				testkit.OK(r, err)
 				failAll(r, r.Queue, "a", "b")
 				r.Holds(r.DeadLetters, "a", "b")
@@ -79,7 +79,7 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 			for n := range int64(30) {
 				r.Put(r.Queue, "a")
 				awaitMoves(l, n+1)
-				held, err := admin.QueueDelete(testkit.Name(r.DeadLetters), false, false, false)
+				held, err := admin.QueueDelete(testkit.QueueName(r.DeadLetters), false, false, false)
 				testkit.OK(r, err)
 				testkit.Equal(r, "dead letters", held, 1)
 			}
@@ -88,15 +88,14 @@ func TestRealDeadLetterQueuesOnRabbitMQ(t *testing.T) {
 			q, err := r.Channel().QueueDeclare("", true, false, false, false, nil)
 			testkit.OK(r, err)
 			failAll(r, "/amq/queue/"+q.Name, "a")
-			testkit.Equal(r, "dead letter", string(r.Get("DLQ."+q.Name).Body), "a")
+			testkit.Equal(r, "dead letter", string(r.GetAMQP091("DLQ."+q.Name).Body), "a")
 		},
 		"a queue with the longest name has one": func(r *testkit.Rig) {
-			r.Queue += strings.Repeat("x", 255-len(testkit.Name(r.Queue)))
-			f, logs := r.Observed()
+			r.Queue += strings.Repeat("x", 255-len(testkit.QueueName(r.Queue)))
 			r.Put(r.Queue, "a")
-			awaitMoves(r.Listen(f, consumer.Config{}, reject), 1)
-			queue, _ := logs.FilterMessageSnippet("moved").All()[0].ContextMap()["dead_letters"].(string)
-			testkit.Equal(r, "dead letter", string(r.Get(queue).Body), "a")
+			awaitMoves(r.Listen(r.Factory, consumer.Config{}, reject), 1)
+			queue, _ := r.Warnings().FilterMessageSnippet("moved").All()[0].ContextMap()["dead_letters"].(string)
+			testkit.Equal(r, "dead letter", string(r.GetAMQP091(queue).Body), "a")
 		},
 	}.RunEach(t, rabbits...)
 }
@@ -112,7 +111,7 @@ func failAll(r *testkit.Rig, queue string, bodies ...string) {
 func deadLettersOfQuorumQueue(r *testkit.Rig) {
 	r.Declare(testkit.OfType("quorum"))
 	failAll(r, r.Queue, "a")
-	name := testkit.Name(r.DeadLetters)
+	name := testkit.QueueName(r.DeadLetters)
 	_, err := r.Channel().QueueDeclare(name, true, false, false, false, testkit.OfType("classic"))
 	if err == nil || !strings.Contains(err.Error(), "inequivalent") {
 		r.Fatalf("declaring it as a classic queue gave %v", err)
@@ -120,8 +119,8 @@ func deadLettersOfQuorumQueue(r *testkit.Rig) {
 	// STOMP cannot lift the limit, so there the message goes on to a classic queue.
 	overflows := r.Protocol == realbroker.STOMP && r.Is(realbroker.RabbitMQ4)
 	ch := r.Channel()
-	for look := range 25 {
-		if look == 21 && overflows {
+	for requeues := range 25 {
+		if requeues == 21 && overflows {
 			name += ".DLQ"
 		}
 		var d amqp.Delivery
@@ -148,11 +147,11 @@ func TestRealDeadLetterNames(t *testing.T) {
 			if r.IsRabbitMQ() {
 				r.Skip("only topics have wildcards")
 			}
-			name, anyWords := testkit.Name(r.Queue), ">"
+			name, wildcard := testkit.QueueName(r.Queue), ">"
 			if r.Is(realbroker.Artemis) {
-				anyWords = "#"
+				wildcard = "#"
 			}
-			l := r.Listen(r.Factory, consumer.Config{Destination: r.Queue + "." + anyWords}, reject)
+			l := r.Listen(r.Factory, consumer.Config{Destination: r.Queue + "." + wildcard}, reject)
 			r.Put(r.Queue+".eu", "a")
 			awaitMoves(l, 1)
 			r.Holds("/queue/DLQ."+name+"._", "a")
@@ -169,7 +168,7 @@ func TestRealDeadLetterNames(t *testing.T) {
 			if !r.Is(realbroker.Artemis) {
 				r.Skip("only Artemis has addresses")
 			}
-			address, name := r.Queue, testkit.Name(r.NewQueue())
+			address, name := r.Queue, testkit.QueueName(r.NewQueue())
 			qualified := address + "::" + name
 			l := r.Listen(r.Factory, consumer.Config{Destination: qualified}, reject)
 			r.Put(qualified, "bad")
@@ -187,7 +186,7 @@ func TestRealDeadLetterNames(t *testing.T) {
 }
 
 func refusedDeadLetterQueues(r *testkit.Rig) {
-	name := testkit.Name(r.Queue)
+	name := testkit.QueueName(r.Queue)
 	pairs := [][2]string{{name + ".>", name + ".dead"}, {name, name + ".*"}, {name, "/temp-queue/x"}, {name + "," + name + "2", name + "2"}}
 	switch {
 	case r.IsRabbitMQ():

@@ -25,7 +25,7 @@ var errNoMoreConnections = errors.New("too many connections")
 
 func TestRealDeadLetterQueueIsDeclaredWhereTheMoveGoes(t *testing.T) {
 	r, other := testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ), realbroker.STOMP), testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ4), realbroker.STOMP)
-	_, err := other.Channel().QueueDeclare(testkit.Name(r.DeadLetters), true, false, false, false, amqp.Table{"x-overflow": "reject-publish"})
+	_, err := other.Channel().QueueDeclare(testkit.QueueName(r.DeadLetters), true, false, false, false, amqp.Table{"x-overflow": "reject-publish"})
 	testkit.OK(r, err)
 	r.Put(r.Queue, "a")
 	// The first broker takes the subscription's connection and that of the moves, and no third.
@@ -48,7 +48,7 @@ func TestRealMovesOverSTOMPOnRabbitMQ(t *testing.T) {
 	testkit.Table{
 		"declare again the queue that takes a dead letter at its limit": func(r *testkit.Rig) {
 			r.Declare(testkit.OfType("quorum"))
-			l, admin, name := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel(), testkit.Name(r.DeadLetters)
+			l, admin, name := r.Listen(r.Factory, consumer.Config{}, reject), r.Channel(), testkit.QueueName(r.DeadLetters)
 			for n := range int64(2) {
 				r.Put(r.Queue, "a")
 				awaitMoves(l, n+1)
@@ -93,7 +93,7 @@ func TestRealTopicsFailureIsCopiedOnceTheBrokerCannotTakeIt(t *testing.T) {
 	testkit.Table{"after a lost connection": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		cfg := consumer.Config{Destination: r.Topic, DeadLetter: pool.ByBrokerUnchecked}
-		running := make(chan *testkit.Running, 1)
+		running := make(chan *testkit.Listener, 1)
 		l := r.Listen(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 			tap.Cut()
 			(<-running).Await("the loss is noticed", func(s consumer.Stats) bool { return !s.Subscribed || s.Resubscriptions > 0 })
@@ -110,17 +110,15 @@ func TestMovesGoOneAtATimeAfterOneHasCostTheConnection(t *testing.T) {
 	r.Fill(r.Queue, "bad", "a", "b", "c")
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	bad := r.Receive(c)
-	onFrames(r, "SEND", testbroker.Action{CutAfter: true})
+	r.OnFrames("SEND", testbroker.Action{CutAfter: true})
 	testkit.Is(r, bad.Reject(r.Ctx, errBad), pool.ErrOutcomeUnknown)
 
 	confirm := make(chan struct{})
-	onFrames(r, "SEND", testbroker.Action{ReceiptUntil: confirm})
+	r.OnFrames("SEND", testbroker.Action{ReceiptUntil: confirm})
 	first, moved := r.Receive(c), make(chan error, 1)
 	go func() { moved <- first.Reject(r.Ctx, errBad) }()
 	testkit.Until(r, "its copy is stored", func() bool { return r.Embedded.Depth(r.DeadLetters) == 2 })
-	ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
-	defer cancel()
-	testkit.Is(r, bad.Reject(ctx, errBad), context.DeadlineExceeded)
+	testkit.Is(r, bad.Reject(testkit.Within(r, 50*time.Millisecond), errBad), context.DeadlineExceeded)
 	close(confirm)
 	testkit.OK(r, testkit.Next(r, moved))
 	testkit.Equal(r, "dead letters", r.Embedded.Depth(r.DeadLetters), 2)

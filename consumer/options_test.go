@@ -14,7 +14,7 @@ import (
 func TestRealSubscriptionOptions(t *testing.T) {
 	testkit.Table{
 		"an exclusive listener gets every message":               exclusiveListener,
-		"the listener of higher priority gets every message":     rankedListener,
+		"the listener of higher priority gets every message":     higherPriorityListener,
 		"arguments reach the broker, or are refused":             subscriptionArguments,
 		"what the broker would ignore in a name is refused":      ignoredOptions,
 		"an exchange is not read between two subscriptions":      exchangeBelowConsumerLevel,
@@ -54,7 +54,7 @@ func exclusiveListener(r *testkit.Rig) {
 	}
 }
 
-func rankedListener(r *testkit.Rig) {
+func higherPriorityListener(r *testkit.Rig) {
 	cfg := consumer.Config{Priority: 5, FixedPrefetch: true}
 	if r.Protocol == realbroker.STOMP && r.Is(realbroker.RabbitMQ, realbroker.Artemis) {
 		testkit.Is(r, r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
@@ -82,7 +82,7 @@ func subscriptionArguments(r *testkit.Rig) {
 		testkit.Equal(r, "first body", testkit.Next(r, bodies), "eu")
 	case r.IsRabbitMQ():
 		r.Listen(r.Factory, consumer.Config{Arguments: &pool.Header{"x-queue-type": "quorum"}}, handler)
-		_, err := r.Channel().QueueDeclare(testkit.Name(r.Queue), true, false, false, false, testkit.OfType("quorum"))
+		_, err := r.Channel().QueueDeclare(testkit.QueueName(r.Queue), true, false, false, false, testkit.OfType("quorum"))
 		testkit.OK(r, err)
 	case r.Is(realbroker.ActiveMQ):
 		r.Listen(r.Factory, consumer.Config{Arguments: &pool.Header{"activemq.dispatchAsync": false}}, handler)
@@ -119,7 +119,7 @@ func prefixedSelector(r *testkit.Rig) {
 	for _, amount := range []int{5, 150} {
 		testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: pool.Header{"amount": amount}}))
 	}
-	// ActiveMQ caches its verdict on a selector, so each run has its own.
+	// ActiveMQ caches a parsed selector by its text, so each run has its own.
 	selector := "convert_string_expressions:amount > 100 OR test = '" + realbroker.Name(r) + "'"
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue, Selector: selector})
 	testkit.Equal(r, "amount", r.Receive(c).Header.Get("amount"), "150")

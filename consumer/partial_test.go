@@ -29,12 +29,11 @@ func TestRealMessageThatCannotBeCopied(t *testing.T) {
 			q := r.Declare(testkit.OfType("quorum"))
 			r.Publish("", q.Name, uncopyable)
 			useUpDeliveries(r, q.Name, 15)
-			f, logs := r.Observed()
-			l := r.Listen(f, consumer.Config{}, reject)
-			testkit.Until(r, "it is logged", func() bool { return logs.FilterMessageSnippet("partial copy").Len() > 0 })
+			l := r.Listen(r.Factory, consumer.Config{}, reject)
+			testkit.Until(r, "it is logged", func() bool { return r.Warnings().FilterMessageSnippet("partial copy").Len() > 0 })
 			l.Stop()
-			wantPartialCopy(r, r.Get(r.DeadLetters))
-			testkit.Equal(r, "the original's header", r.Get(q.Name).Headers["trace"], uncopyable.Headers["trace"])
+			wantPartialCopy(r, r.GetAMQP091(r.DeadLetters))
+			testkit.Equal(r, "the original's header", r.GetAMQP091(q.Name).Headers["trace"], uncopyable.Headers["trace"])
 		},
 		"is copied in part from a topic, which would not keep it": func(r *testkit.Rig) {
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic, DeadLetterDestination: r.DeadLetters, Prefetch: 1}, reject)
@@ -42,12 +41,12 @@ func TestRealMessageThatCannotBeCopied(t *testing.T) {
 				r.Publish("amq.topic", strings.TrimPrefix(r.Topic, "/topic/"), uncopyable)
 			}
 			awaitMoves(l, 2)
-			wantPartialCopy(r, r.Get(r.DeadLetters))
+			wantPartialCopy(r, r.GetAMQP091(r.DeadLetters))
 		},
 	}.RunReal(t, realbroker.RabbitMQ4)
 }
 
-// useUpDeliveries has a plain client look at the first message of a queue n times.
+// useUpDeliveries has a plain client get and requeue the first message of a queue n times.
 func useUpDeliveries(r *testkit.Rig, queue string, n int) {
 	ch := r.Channel()
 	testkit.Until(r, "it has been delivered", func() bool {

@@ -20,51 +20,51 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// A tally records what the handlers of one or more listeners were given.
-type tally struct {
-	mu               sync.Mutex
-	bodies           []string
-	distinct         map[string]bool
-	running, mostRun int
-	redelivered      int
+// A handlerLog records what the handlers of one or more listeners were given.
+type handlerLog struct {
+	mu                  sync.Mutex
+	bodies              []string
+	distinct            map[string]bool
+	running, maxRunning int
+	redelivered         int
 }
 
 // handler returns one that works on each message for as long as work says.
-func (y *tally) handler(work func(n int) time.Duration) consumer.Handler {
+func (log *handlerLog) handler(work func(n int) time.Duration) consumer.Handler {
 	return func(_ context.Context, d *consumer.Delivery) error {
-		y.mu.Lock()
-		y.running++
-		y.mostRun = max(y.mostRun, y.running)
-		y.bodies = append(y.bodies, string(d.Body))
+		log.mu.Lock()
+		log.running++
+		log.maxRunning = max(log.maxRunning, log.running)
+		log.bodies = append(log.bodies, string(d.Body))
 		if d.Redelivered {
-			y.redelivered++
+			log.redelivered++
 		}
-		y.mu.Unlock()
+		log.mu.Unlock()
 
 		n, _ := strconv.Atoi(strings.TrimSpace(string(d.Body)))
 		time.Sleep(work(n))
 
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		y.running--
-		if y.distinct == nil {
-			y.distinct = make(map[string]bool)
+		log.mu.Lock()
+		defer log.mu.Unlock()
+		log.running--
+		if log.distinct == nil {
+			log.distinct = make(map[string]bool)
 		}
-		y.distinct[string(d.Body)] = true
+		log.distinct[string(d.Body)] = true
 		return nil
 	}
 }
 
-func (y *tally) await(r *testkit.Rig, n int) {
+func (log *handlerLog) await(r *testkit.Rig, n int) {
 	r.Helper()
 	testkit.Until(r, strconv.Itoa(n)+" messages are handled", func() bool {
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		return len(y.distinct) >= n
+		log.mu.Lock()
+		defer log.mu.Unlock()
+		return len(log.distinct) >= n
 	})
 }
 
-func each(d time.Duration) func(int) time.Duration { return func(int) time.Duration { return d } }
+func takes(d time.Duration) func(int) time.Duration { return func(int) time.Duration { return d } }
 
 // slowBetween takes 50 ms over the messages from one number up to another, and no
 // time over the rest.
@@ -83,9 +83,9 @@ func TestRealQuorumQueueLosesNothing(t *testing.T) {
 			r.Declare(testkit.OfType("quorum"))
 			all := testkit.Numbers(300)
 			r.Fill(r.Queue, all...)
-			var y tally
+			var log handlerLog
 			for run := range 25 {
-				handle := y.handler(each(work))
+				handle := log.handler(takes(work))
 				stop, calls := make(chan context.CancelFunc, 1), 0
 				l := r.Start(r.Factory, consumer.Config{}, func(ctx context.Context, d *consumer.Delivery) error {
 					if calls++; calls == stopAfter {
@@ -97,8 +97,8 @@ func TestRealQuorumQueueLosesNothing(t *testing.T) {
 				testkit.OK(r, l.Wait())
 				testkit.Equal(r, "dead letters in run "+strconv.Itoa(run), l.Stats().DeadLettered, 0)
 			}
-			testkit.Equal(r, "handled", len(y.distinct), 25*stopAfter)
-			r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return y.distinct[body] })...)
+			testkit.Equal(r, "handled", len(log.distinct), 25*stopAfter)
+			r.Holds(r.Queue, slices.DeleteFunc(all, func(body string) bool { return log.distinct[body] })...)
 		}
 	}
 	testkit.Table{
@@ -115,11 +115,11 @@ func TestRealConsumerTimeoutIsNotSpentOnWaiting(t *testing.T) {
 				const n = 120
 				r.Declare(amqp.Table{"x-queue-type": queueType, "x-consumer-timeout": 1000})
 				r.Fill(r.Queue, testkit.Numbers(n)...)
-				var y tally
-				l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(300*time.Millisecond)))
-				y.await(r, n)
+				var log handlerLog
+				l := r.Listen(r.Factory, consumer.Config{}, log.handler(takes(300*time.Millisecond)))
+				log.await(r, n)
 				l.Stop()
-				if twice := len(y.bodies) - n; twice > n/20 {
+				if twice := len(log.bodies) - n; twice > n/20 {
 					r.Errorf("%d messages were handled twice", twice)
 				}
 			}}.RunEach(t, realbroker.RabbitMQ4)
@@ -132,12 +132,12 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 		"slow work is shared with a listener that starts later": func(r *testkit.Rig) {
 			const n = 100
 			r.Fill(r.Queue, testkit.Numbers(n)...)
-			var y tally
-			handler := y.handler(each(100 * time.Millisecond))
+			var log handlerLog
+			handler := log.handler(takes(100 * time.Millisecond))
 			first := r.Listen(r.Factory, consumer.Config{}, handler)
-			y.await(r, 3)
+			log.await(r, 3)
 			second := r.Listen(r.Factory, consumer.Config{}, handler)
-			y.await(r, n)
+			log.await(r, n)
 			first.Stop()
 			second.Stop()
 			if a, b := first.Stats().Handled, second.Stats().Handled; a+b != n || min(a, b) < n/3 {
@@ -147,19 +147,19 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 
 		"a queue keeps its order, and no message is marked as redelivered": func(r *testkit.Rig) {
 			r.Fill(r.Queue, testkit.Numbers(2000)...)
-			var y tally
-			l := r.Listen(r.Factory, consumer.Config{}, y.handler(each(0)))
-			y.await(r, 2000)
+			var log handlerLog
+			l := r.Listen(r.Factory, consumer.Config{}, log.handler(takes(0)))
+			log.await(r, 2000)
 			l.Stop()
-			testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(2000))
-			testkit.Equal(r, "redelivered", y.redelivered, 0)
+			testkit.Equal(r, "bodies", log.bodies, testkit.Numbers(2000))
+			testkit.Equal(r, "redelivered", log.redelivered, 0)
 			testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 			r.Holds(r.Queue)
 		},
 
 		"a quick listener takes many, and no more than Prefetch": func(r *testkit.Rig) {
 			const n, at, prefetch = 400, 300, 40
-			tap := stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, each(0))
+			tap := stuckAt(r, consumer.Config{Prefetch: prefetch}, n, at, takes(0))
 			testkit.Until(r, "it holds many", func() bool { return tap.Marks.Load() > at+8 })
 			if held := heldFrom(r, at); held > prefetch {
 				r.Errorf("it holds %d", held)
@@ -175,7 +175,7 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 		},
 
 		"FixedPrefetch takes many from the start": func(r *testkit.Rig) {
-			tap := stuckAt(r, consumer.Config{Prefetch: 40, FixedPrefetch: true}, 100, 0, each(0))
+			tap := stuckAt(r, consumer.Config{Prefetch: 40, FixedPrefetch: true}, 100, 0, takes(0))
 			testkit.Until(r, "it holds many", func() bool { return tap.Marks.Load() > 8 })
 		},
 
@@ -215,12 +215,12 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 		},
 
 		"a topic's messages come once and in order": func(r *testkit.Rig) {
-			var y tally
-			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic}, y.handler(slowBetween(300, 330)))
+			var log handlerLog
+			l := r.Listen(r.Factory, consumer.Config{Destination: r.Topic}, log.handler(slowBetween(300, 330)))
 			r.Fill(r.Topic, testkit.Numbers(1000)...)
-			y.await(r, 1000)
+			log.await(r, 1000)
 			l.Stop()
-			testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(1000))
+			testkit.Equal(r, "bodies", log.bodies, testkit.Numbers(1000))
 		},
 
 		"order holds as handlers turn slow and quick again": func(r *testkit.Rig) { keepsOrder(r, 1) },
@@ -228,11 +228,11 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 		"many workers of changing pace handle each message once": func(r *testkit.Rig) {
 			const n = 3000
 			r.Fill(r.Queue, testkit.Numbers(n)...)
-			var y tally
-			l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, MaxConcurrency: 4}, y.handler(slowBetween(1000, 1200)))
-			y.await(r, n)
+			var log handlerLog
+			l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, MaxConcurrency: 4}, log.handler(slowBetween(1000, 1200)))
+			log.await(r, n)
 			l.Stop()
-			testkit.Equal(r, "calls", len(y.bodies), n)
+			testkit.Equal(r, "calls", len(log.bodies), n)
 			testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 			r.Holds(r.Queue)
 		},
@@ -248,13 +248,13 @@ func stuckAt(r *testkit.Rig, cfg consumer.Config, n, at int, work func(int) time
 		bodies[i] += testkit.Mark
 	}
 	r.Fill(r.Queue, bodies...)
-	var y tally
-	handle, stuck := y.handler(work), make(chan struct{})
+	var log handlerLog
+	handle, stuck := log.handler(work), make(chan struct{})
 	f, tap := r.Tapped(stompdriver.Config{})
 	r.Listen(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 		if string(d.Body) == bodies[at] {
 			close(stuck)
-			r.Hold(nil)
+			r.Block(nil)
 		}
 		return handle(ctx, d)
 	})
@@ -275,18 +275,18 @@ func heldFrom(r *testkit.Rig, at int) int {
 // checks that one handler runs at a time, in the queue's order.
 func keepsOrder(r *testkit.Rig, listeners int) {
 	const burst, n = 1200, 1204
-	var y tally
-	var running []*testkit.Running
+	var log handlerLog
+	var running []*testkit.Listener
 	for range listeners {
-		running = append(running, r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(400, 460))))
+		running = append(running, r.Listen(r.Factory, consumer.Config{}, log.handler(slowBetween(400, 460))))
 	}
 	r.Fill(r.Queue, testkit.Numbers(burst)...)
-	y.await(r, burst)
+	log.await(r, burst)
 	// A quorum queue forgets the acknowledgements that it has not written when their channel
 	// closes, and the other listener would get those messages again. Each of these waits for a write.
 	for i := burst; i < n; i++ {
 		r.Put(r.Queue, strconv.Itoa(i))
-		y.await(r, i+1)
+		log.await(r, i+1)
 	}
 	for _, l := range running {
 		l.Stop()
@@ -295,8 +295,8 @@ func keepsOrder(r *testkit.Rig, listeners int) {
 			r.Errorf("a listener subscribed again %d times", lost)
 		}
 	}
-	testkit.Equal(r, "handlers at once", y.mostRun, 1)
-	testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(n))
+	testkit.Equal(r, "handlers at once", log.maxRunning, 1)
+	testkit.Equal(r, "bodies", log.bodies, testkit.Numbers(n))
 }
 
 func TestRealRabbitMQQueuesKeepTheirOrder(t *testing.T) {
@@ -313,9 +313,9 @@ func TestRealSingleActiveConsumerWithManyWorkers(t *testing.T) {
 	testkit.Table{"runs in one listener at a time": func(r *testkit.Rig) {
 		const n = 60
 		r.Declare(amqp.Table{"x-single-active-consumer": true})
-		var y tally
+		var log handlerLog
 		var inListener [2]atomic.Int64
-		handle := y.handler(each(50 * time.Millisecond))
+		handle := log.handler(takes(50 * time.Millisecond))
 		for i := range inListener {
 			r.Listen(r.Factory, consumer.Config{Concurrency: 4}, func(ctx context.Context, d *consumer.Delivery) error {
 				inListener[i].Add(1)
@@ -327,10 +327,10 @@ func TestRealSingleActiveConsumerWithManyWorkers(t *testing.T) {
 			})
 		}
 		r.Fill(r.Queue, testkit.Numbers(n)...)
-		y.await(r, n)
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		testkit.Equal(r, "handlers at once", y.mostRun, 4)
+		log.await(r, n)
+		log.mu.Lock()
+		defer log.mu.Unlock()
+		testkit.Equal(r, "handlers at once", log.maxRunning, 4)
 	}}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
@@ -348,7 +348,7 @@ func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
 			seen := 0
 			r.Listen(f, consumer.Config{}, func(context.Context, *consumer.Delivery) error {
 				if seen++; seen == at {
-					r.Hold(nil)
+					r.Block(nil)
 				}
 				return nil
 			})
@@ -358,10 +358,10 @@ func TestRealMessageGroupIsNotTiedToTheFirstWindow(t *testing.T) {
 		"with several slow workers": func(r *testkit.Rig) {
 			const workers = 4
 			sendGroup(r, testkit.Numbers(1+workers)...)
-			var y tally
-			r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(each(time.Second)))
-			y.await(r, 1+workers)
-			testkit.Equal(r, "handlers at once", y.mostRun, workers)
+			var log handlerLog
+			r.Listen(r.Factory, consumer.Config{Concurrency: workers}, log.handler(takes(time.Second)))
+			log.await(r, 1+workers)
+			testkit.Equal(r, "handlers at once", log.maxRunning, workers)
 		},
 
 		"behind a message that is too large": func(r *testkit.Rig) {
@@ -377,11 +377,11 @@ func TestRealMessagesLeftUnacknowledgedDoNotBlockTheRest(t *testing.T) {
 	testkit.Table{"when they are too large": func(r *testkit.Rig) {
 		big := strings.Repeat("x", 2000)
 		r.Fill(r.Queue, append([]string{big, big, big}, testkit.Numbers(300)...)...)
-		var y tally
-		l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, y.handler(each(0)))
-		y.await(r, 300)
+		var log handlerLog
+		l := r.Listen(r.NewFactory(pool.Config{}, stompdriver.Config{MaxMessageSize: 1000}), consumer.Config{}, log.handler(takes(0)))
+		log.await(r, 300)
 		l.Stop()
-		testkit.Equal(r, "handled", sorted(slices.Collect(maps.Keys(y.distinct))), sorted(testkit.Numbers(300)))
+		testkit.Equal(r, "handled", sorted(slices.Collect(maps.Keys(log.distinct))), sorted(testkit.Numbers(300)))
 		testkit.Equal(r, "too large", l.Stats().TooLarge, 3)
 		r.Holds(r.Queue, big, big, big)
 	}}.RunEach(t)
@@ -398,11 +398,11 @@ func TestRealArtemisQueueSettingsSurviveAChangeOfPrefetch(t *testing.T) {
 			const workers = 4
 			r.Queue = "/queue/" + realbroker.SinglePrefix + realbroker.Name(r)
 			r.Fill(r.Queue, testkit.Numbers(500)...)
-			var y tally
-			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, y.handler(slowBetween(0, 20)))
-			y.await(r, 500)
+			var log handlerLog
+			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers}, log.handler(slowBetween(0, 20)))
+			log.await(r, 500)
 			l.Stop()
-			testkit.Equal(r, "handlers at once", y.mostRun, workers)
+			testkit.Equal(r, "handlers at once", log.maxRunning, workers)
 			if lost := l.Stats().Resubscriptions; lost > 1 {
 				r.Errorf("it subscribed again %d times", lost)
 			}

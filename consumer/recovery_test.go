@@ -19,13 +19,11 @@ import (
 func TestReadyWaitsUntilTheBrokerHasSubscribed(t *testing.T) {
 	r := embedded(t)
 	release := make(chan struct{})
-	onFrames(r, "SUBSCRIBE", testbroker.Action{Until: release})
+	r.OnFrames("SUBSCRIBE", testbroker.Action{Until: release})
 	handler, bodies := collect()
 	l := r.Start(r.Factory, consumer.Config{Destination: r.Topic}, handler)
 	awaitFrames(r, "SUBSCRIBE", 1)
-	ended, cancel := context.WithCancel(r.Ctx)
-	cancel()
-	testkit.Is(r, l.Ready(ended), context.Canceled)
+	testkit.Is(r, l.Ready(testkit.Cancelled()), context.Canceled)
 	close(release)
 	testkit.OK(r, l.Ready(r.Ctx))
 	r.Put(r.Topic, "first")
@@ -90,7 +88,7 @@ func TestFirstRefusalEndsRunAndLaterOnesDoNot(t *testing.T) {
 			r.Embedded.SetLogins(map[bool]map[string]string{true: {"other": "login"}}[on])
 		},
 		pool.ErrRejected: func(r *testkit.Rig, on bool) {
-			onFrames(r, map[bool]string{true: "SUBSCRIBE"}[on], testbroker.Action{Refuse: "no"})
+			r.OnFrames(map[bool]string{true: "SUBSCRIBE"}[on], testbroker.Action{Refuse: "no"})
 		},
 	}
 	for want, refuse := range refusals {

@@ -34,13 +34,13 @@ func TestRealMessagesThatKeepComingBack(t *testing.T) {
 		r.Declare(testkit.OfType("quorum"))
 		r.Fill(r.Queue, testkit.Numbers(n)...)
 		holder := holdAfter(r, n, 3)
-		var y tally
-		r.Listen(r.Factory, consumer.Config{Concurrency: n}, y.handler(each(50*time.Millisecond)))
+		var log handlerLog
+		r.Listen(r.Factory, consumer.Config{Concurrency: n}, log.handler(takes(50*time.Millisecond)))
 		r.Put(r.Queue, "fresh")
-		y.await(r, 1)
+		log.await(r, 1)
 		testkit.OK(r, holder.Close(r.Ctx))
-		y.await(r, 1+n)
-		testkit.Equal(r, "handlers at once", y.mostRun, 1)
+		log.await(r, 1+n)
+		testkit.Equal(r, "handlers at once", log.maxRunning, 1)
 	}}
 	atLevels(table, "are moved without reaching the handler", func(r *testkit.Rig, level cachelevel.Level) {
 		r.Declare(testkit.OfType("quorum"))
@@ -55,7 +55,7 @@ func TestRealMessagesThatKeepComingBack(t *testing.T) {
 		r.Put(r.Queue, "new")
 		testkit.Equal(r, "count", testkit.Next(r, counts), 1)
 		l.Stop()
-		testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 1, DeadLettered: 1})
+		testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 2, Handled: 1, DeadLettered: 1})
 	}, cachelevel.None, cachelevel.Session, cachelevel.Consumer)
 	table.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }

@@ -28,10 +28,10 @@ func replyOnce(r *testkit.Rig, f *pool.Factory) error {
 }
 
 func TestRefusedReplyIsAnError(t *testing.T) {
-	for _, words := range []string{"User x does not have permission='SEND'", "ACCESS_REFUSED", "Usage Manager Memory Limit reached"} {
+	for _, text := range []string{"User x does not have permission='SEND'", "ACCESS_REFUSED", "Usage Manager Memory Limit reached"} {
 		r := embedded(t)
 		testkit.OK(r, r.Embedded.Put(r.Queue, nil, "reply-to", "/temp-queue/answers"))
-		onFrames(r, "SEND", testbroker.Action{Refuse: words})
+		r.OnFrames("SEND", testbroker.Action{Refuse: text})
 		testkit.Is(r, replyOnce(r, r.Factory), pool.ErrRejected)
 	}
 }
@@ -69,7 +69,7 @@ func TestRealReply(t *testing.T) {
 			for range 2 {
 				testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{ReplyTo: answers}))
 				testkit.OK(r, replyOnce(r, r.Factory))
-				held, err := r.Channel().QueueDelete(testkit.Name(answers), false, false, false)
+				held, err := r.Channel().QueueDelete(testkit.QueueName(answers), false, false, false)
 				testkit.OK(r, err)
 				testkit.Equal(r, "replies", held, 1)
 			}

@@ -60,7 +60,7 @@ func TestStopIsBoundedWhenTheBrokerDoesNotAnswer(t *testing.T) {
 		t.Run(command, func(t *testing.T) {
 			t.Parallel()
 			r := embedded(t)
-			onFrames(r, command, testbroker.Action{DropReceipt: true})
+			r.OnFrames(command, testbroker.Action{DropReceipt: true})
 			l := r.Start(r.Factory, consumer.Config{DrainTimeout: time.Millisecond}, reject)
 			if awaitFrames(r, "SUBSCRIBE", 1); command == "UNSUBSCRIBE" {
 				testkit.OK(r, l.Ready(r.Ctx))
@@ -71,11 +71,11 @@ func TestStopIsBoundedWhenTheBrokerDoesNotAnswer(t *testing.T) {
 	}
 }
 
-func TestStopWhileSubscribingEndsTheSubscriptionInGoodOrder(t *testing.T) {
+func TestStopWhileSubscribingStillUnsubscribes(t *testing.T) {
 	r := embedded(t)
 	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("a")))
 	release := make(chan struct{})
-	onFrames(r, "SUBSCRIBE", testbroker.Action{ReceiptUntil: release})
+	r.OnFrames("SUBSCRIBE", testbroker.Action{ReceiptUntil: release})
 	l := r.Start(r.Factory, consumer.Config{}, reject)
 	testkit.Until(r, "the message is prefetched", func() bool { return r.Embedded.Destination(r.Queue).Unacked == 1 })
 	l.Cancel()
@@ -89,7 +89,7 @@ func TestStopRacesWithALostConnectionAndALateReceipt(t *testing.T) {
 	r := embedded(t)
 	for i := range 60 {
 		testkit.OK(r, r.Embedded.Put(r.Queue, nil))
-		onFrames(r, "UNSUBSCRIBE", testbroker.Action{ReceiptDelay: time.Duration(i%3) * time.Millisecond, CutAfter: i%4 == 0})
+		r.OnFrames("UNSUBSCRIBE", testbroker.Action{ReceiptDelay: time.Duration(i%3) * time.Millisecond, CutAfter: i%4 == 0})
 		handler, _ := collect()
 		l := r.Listen(r.Factory, consumer.Config{Concurrency: 2, CacheLevel: levels[i%len(levels)]}, handler)
 		var cutter sync.WaitGroup
@@ -126,9 +126,7 @@ func TestFactoryCloseEndsWithItsContextUnderABusyListener(t *testing.T) {
 	handler, bodies, gate := gated(r)
 	l := r.Listen(f, consumer.Config{}, handler)
 	testkit.Next(r, bodies)
-	brief, cancel := context.WithTimeout(r.Ctx, 10*time.Millisecond)
-	defer cancel()
-	testkit.Is(r, f.Close(brief), context.DeadlineExceeded)
+	testkit.Is(r, f.Close(testkit.Within(r, 10*time.Millisecond)), context.DeadlineExceeded)
 	r.Holds(r.Queue, "a")
 	close(gate)
 	testkit.Is(r, l.Wait(), pool.ErrClosed)

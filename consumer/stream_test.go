@@ -28,12 +28,12 @@ func TestRealStream(t *testing.T) {
 var streaming = testkit.Table{
 	"all that is sent after Ready arrives in order": func(r *testkit.Rig) {
 		r.Put(r.Queue, "old")
-		var y tally
-		l := r.Listen(r.Factory, consumer.Config{}, y.handler(slowBetween(500, 520)))
+		var log handlerLog
+		l := r.Listen(r.Factory, consumer.Config{}, log.handler(slowBetween(500, 520)))
 		r.Fill(r.Queue, testkit.Numbers(1000)...)
-		y.await(r, 1000)
+		log.await(r, 1000)
 		l.Stop()
-		testkit.Equal(r, "bodies", y.bodies, testkit.Numbers(1000))
+		testkit.Equal(r, "bodies", log.bodies, testkit.Numbers(1000))
 		testkit.Equal(r, "resubscriptions", l.Stats().Resubscriptions, 0)
 	},
 
@@ -49,12 +49,12 @@ var streaming = testkit.Table{
 	},
 
 	"many workers get each message once": func(r *testkit.Rig) {
-		var y tally
-		l := r.Listen(r.Factory, consumer.Config{Concurrency: 8}, y.handler(each(0)))
+		var log handlerLog
+		l := r.Listen(r.Factory, consumer.Config{Concurrency: 8}, log.handler(takes(0)))
 		r.Fill(r.Queue, testkit.Numbers(1000)...)
-		y.await(r, 1000)
+		log.await(r, 1000)
 		l.Stop()
-		testkit.Equal(r, "calls", len(y.bodies), 1000)
+		testkit.Equal(r, "calls", len(log.bodies), 1000)
 	},
 
 	"a cut leaves no gap and repeats nothing": func(r *testkit.Rig) {

@@ -75,7 +75,7 @@ func transacting() testkit.Table {
 		started, gate := make(chan struct{}, 10), make(chan struct{})
 		l := r.Listen(r.Factory, consumer.Config{Transacted: true, MaxAttempts: 1}, func(ctx context.Context, d *consumer.Delivery) error {
 			started <- struct{}{}
-			r.Hold(gate)
+			r.Block(gate)
 			defer clear(d.Body)
 			return d.Reply(ctx, pool.Message{Body: d.Body})
 		})
@@ -93,7 +93,7 @@ func transacting() testkit.Table {
 		testkit.OK(r, err)
 		testkit.Equal(r, "reply", string(reply.Body), "hello")
 		l.Stop()
-		testkit.Equal(r, "figures", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
+		testkit.Equal(r, "Stats", l.Stats(), consumer.Stats{Received: 2, Handled: 2})
 	}
 	return table
 }
@@ -109,11 +109,11 @@ func refusedCommit(r *testkit.Rig, f *pool.Factory) {
 		if string(d.Body) == "good" {
 			defer first[0].Do(func() {
 				close(opened)
-				r.Hold(sent)
+				r.Block(sent)
 			})
 			return d.Send(ctx, out, d.Message)
 		}
-		r.Hold(opened)
+		r.Block(opened)
 		defer first[1].Do(func() { close(sent) })
 		return errors.Join(d.Send(ctx, out, d.Message), d.Send(ctx, denied, d.Message))
 	})

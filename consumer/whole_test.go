@@ -17,40 +17,40 @@ import (
 )
 
 var (
-	rabbits = []realbroker.Kind{realbroker.RabbitMQ, realbroker.RabbitMQ4}
-	made    = time.Unix(1_700_000_000, 0)
+	rabbits   = []realbroker.Kind{realbroker.RabbitMQ, realbroker.RabbitMQ4}
+	createdAt = time.Unix(1_700_000_000, 0)
 )
 
-// standard is the part of a message that these tests follow from one client to another.
-type standard struct {
+// properties is the part of a message that these tests follow from one client to another.
+type properties struct {
 	body, contentType, contentEncoding, id, correlationID, kind, appID string
 
-	made     int64
-	priority int
+	createdAt int64
+	priority  int
 }
 
-var order = standard{"\x1f\x8b\x00\xff", "application/json", "gzip", "m-1", "c-1", "order.created", "shop", made.Unix(), 20}
+var order = properties{"\x1f\x8b\x00\xff", "application/json", "gzip", "m-1", "c-1", "order.created", "shop", createdAt.Unix(), 20}
 
-func (s standard) message() pool.Message {
+func (s properties) message() pool.Message {
 	return pool.Message{
 		Body: []byte(s.body), ContentType: s.contentType, ContentEncoding: s.contentEncoding, MessageID: s.id,
-		CorrelationID: s.correlationID, Type: s.kind, AppID: s.appID, Timestamp: time.Unix(s.made, 0), Priority: new(s.priority),
+		CorrelationID: s.correlationID, Type: s.kind, AppID: s.appID, Timestamp: time.Unix(s.createdAt, 0), Priority: new(s.priority),
 	}
 }
 
-func (s standard) publishing() amqp.Publishing {
+func (s properties) publishing() amqp.Publishing {
 	return amqp.Publishing{
 		Body: []byte(s.body), ContentType: s.contentType, ContentEncoding: s.contentEncoding, MessageId: s.id, DeliveryMode: amqp.Persistent,
-		CorrelationId: s.correlationID, Type: s.kind, AppId: s.appID, Timestamp: time.Unix(s.made, 0), Priority: uint8(s.priority),
+		CorrelationId: s.correlationID, Type: s.kind, AppId: s.appID, Timestamp: time.Unix(s.createdAt, 0), Priority: uint8(s.priority),
 	}
 }
 
-func ofMessage(m pool.Message) standard {
-	return standard{string(m.Body), m.ContentType, m.ContentEncoding, m.MessageID, m.CorrelationID, m.Type, m.AppID, m.Timestamp.Unix(), *m.Priority}
+func ofMessage(m pool.Message) properties {
+	return properties{string(m.Body), m.ContentType, m.ContentEncoding, m.MessageID, m.CorrelationID, m.Type, m.AppID, m.Timestamp.Unix(), *m.Priority}
 }
 
-func ofDelivery(d amqp.Delivery) standard {
-	return standard{string(d.Body), d.ContentType, d.ContentEncoding, d.MessageId, d.CorrelationId, d.Type, d.AppId, d.Timestamp.Unix(), int(d.Priority)}
+func ofDelivery(d amqp.Delivery) properties {
+	return properties{string(d.Body), d.ContentType, d.ContentEncoding, d.MessageId, d.CorrelationId, d.Type, d.AppId, d.Timestamp.Unix(), int(d.Priority)}
 }
 
 // forwardAndFail has a handler send the one message in r.Queue on and then fail. It returns what
@@ -90,7 +90,7 @@ func TestRealWholeMessagesOnRabbitMQ(t *testing.T) {
 			seen, copies := forwardAndFail(r)
 			testkit.Equal(r, "in the handler", ofMessage(seen.Message), order)
 			for _, queue := range copies {
-				d := r.Get(queue)
+				d := r.GetAMQP091(queue)
 				testkit.Equal(r, queue, ofDelivery(d), order)
 				testkit.Equal(r, "reply-to", d.ReplyTo, sent.ReplyTo)
 				testkit.Equal(r, "headers", sendersOwn(d.Headers), nil)
@@ -100,7 +100,7 @@ func TestRealWholeMessagesOnRabbitMQ(t *testing.T) {
 			m := order.message()
 			m.GroupID = "customer-7"
 			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, m))
-			d := r.Get(r.Queue)
+			d := r.GetAMQP091(r.Queue)
 			testkit.Equal(r, "properties", ofDelivery(d), order)
 			testkit.Equal(r, "group", d.Headers["JMSXGroupID"], any("customer-7"))
 		},
@@ -121,36 +121,36 @@ func TestRealWholeMessagesOnRabbitMQ(t *testing.T) {
 			r.Publish("amq.direct", key, amqp.Publishing{})
 			seen, _ := forwardAndFail(r)
 			testkit.Equal(r, "route", []string{seen.Exchange, seen.RoutingKey}, []string{"amq.direct", key})
-			h := r.Get(r.DeadLetters).Headers
+			h := r.GetAMQP091(r.DeadLetters).Headers
 			testkit.Equal(r, "headers", []any{h[pool.DeadLetterExchange], h[pool.DeadLetterRoutingKey]}, []any{"amq.direct", key})
 		},
 	}.RunEach(t, rabbits...)
 }
 
 func typedHeadersOnRabbitMQ(r *testkit.Rig) {
-	ours := pool.Header{"x-list": []string{"a", "b"}, "x-table": map[string]any{"n": int32(1)}, "bytes": []byte{0, 255}, "time": made}
+	ours := pool.Header{"x-list": []string{"a", "b"}, "x-table": map[string]any{"n": int32(1)}, "bytes": []byte{0, 255}, "time": createdAt}
 	err := r.Template.Send(r.Ctx, r.Queue, pool.Message{Header: ours})
 	if r.Protocol == realbroker.STOMP {
 		testkit.Is(r, err, pool.ErrUnsupported, pool.ErrNotSent)
 		return
 	}
 	testkit.OK(r, err)
-	plain := map[string]any{"x-list": []any{"a", "b"}, "x-table": amqp.Table{"n": int32(1)}, "bytes": []byte{0, 255}, "time": made}
+	plain := map[string]any{"x-list": []any{"a", "b"}, "x-table": amqp.Table{"n": int32(1)}, "bytes": []byte{0, 255}, "time": createdAt}
 	want := maps.Clone(plain)
 	if r.Protocol == realbroker.AMQP10 {
 		want["bytes"] = "\x00\xff" // RabbitMQ converts a binary to a string of AMQP 0-9-1
 	}
-	testkit.Equal(r, "at a plain client", map[string]any(r.Get(r.Queue).Headers), want)
+	testkit.Equal(r, "at a plain client", map[string]any(r.GetAMQP091(r.Queue).Headers), want)
 
-	r.Publish("", testkit.Name(r.Queue), amqp.Publishing{Headers: plain})
+	r.Publish("", testkit.QueueName(r.Queue), amqp.Publishing{Headers: plain})
 	seen, copies := forwardAndFail(r)
 	testkit.Equal(r, "list", seen.Header["x-list"], any([]any{"a", "b"}))
 	testkit.Equal(r, "table", seen.Header["x-table"], any(map[string]any{"n": int32(1)}))
 	testkit.Equal(r, "bytes", seen.Header["bytes"], any([]byte{0, 255}))
 	at, _ := seen.Header["time"].(time.Time)
-	testkit.Equal(r, "time", at.Unix(), made.Unix())
+	testkit.Equal(r, "time", at.Unix(), createdAt.Unix())
 	for _, queue := range copies {
-		testkit.Equal(r, queue, sendersOwn(r.Get(queue).Headers), want)
+		testkit.Equal(r, queue, sendersOwn(r.GetAMQP091(queue).Headers), want)
 	}
 }
 
@@ -161,7 +161,7 @@ func TestRealWholeMessagesOverAMQP10(t *testing.T) {
 		}
 		for _, m := range []pool.Message{{GroupID: "g"}, {Header: pool.Header{"JMSXGroupID": "g"}}} {
 			testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, m))
-			testkit.Equal(r, "group-id", r.Get10(r.Queue).Properties.GroupID, new("g"))
+			testkit.Equal(r, "group-id", r.GetAMQP10(r.Queue).Properties.GroupID, new("g"))
 		}
 	}}
 	for name, body := range map[string]amqp10.Message{
@@ -185,14 +185,14 @@ func copiesOverAMQP10(r *testkit.Rig, sent amqp10.Message) {
 	sent.Header = &amqp10.MessageHeader{Durable: true, Priority: 20}
 	sent.Properties = &amqp10.MessageProperties{
 		MessageID: amqp10.UUID{1, 2, 3}, CorrelationID: uint64(9), Subject: new("order.created"), ContentEncoding: new("identity"),
-		CreationTime: new(made.Add(time.Millisecond)), GroupID: new("g"), GroupSequence: new(uint32(3)), ReplyTo: new("answers"),
+		CreationTime: new(createdAt.Add(time.Millisecond)), GroupID: new("g"), GroupSequence: new(uint32(3)), ReplyTo: new("answers"),
 	}
-	sent.ApplicationProperties = map[string]any{"uuid": amqp10.UUID{4}, "short": int16(-2), "bytes": []byte{0}, "time": made}
+	sent.ApplicationProperties = map[string]any{"uuid": amqp10.UUID{4}, "short": int16(-2), "bytes": []byte{0}, "time": createdAt}
 	sent.Annotations = amqp10.Annotations{"x-opt-tenant": "t"}
-	r.Send10(r.Queue, &sent)
+	r.SendAMQP10(r.Queue, &sent)
 	_, copies := forwardAndFail(r)
 	for _, queue := range copies {
-		got := r.Get10(queue)
+		got := r.GetAMQP10(queue)
 		got.Properties.To = nil
 		testkit.Equal(r, "body", []any{got.Data, got.Value, got.Sequence}, []any{sent.Data, sent.Value, sent.Sequence})
 		testkit.Equal(r, "properties", got.Properties, sent.Properties)
@@ -207,11 +207,11 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 		"a plain client's properties reach the handler and its copies": func(r *testkit.Rig) {
 			want := order
 			want.priority = 7
-			r.Send10(r.Queue, &amqp10.Message{
+			r.SendAMQP10(r.Queue, &amqp10.Message{
 				Data: [][]byte{[]byte(want.body)}, Header: &amqp10.MessageHeader{Durable: true, Priority: 7},
 				ApplicationProperties: map[string]any{"JMSXAppID": want.appID},
 				Properties: &amqp10.MessageProperties{
-					MessageID: want.id, CorrelationID: want.correlationID, Subject: &want.kind, CreationTime: &made,
+					MessageID: want.id, CorrelationID: want.correlationID, Subject: &want.kind, CreationTime: &createdAt,
 					ContentType: &want.contentType, ContentEncoding: &want.contentEncoding, GroupID: new("g"),
 				},
 			})
@@ -219,7 +219,7 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 			testkit.Equal(r, "in the handler", ofMessage(seen.Message), want)
 			testkit.Equal(r, "group", seen.GroupID, "g")
 			for _, queue := range copies {
-				got := r.Get10(queue)
+				got := r.GetAMQP10(queue)
 				p := got.Properties
 				testkit.Equal(r, queue,
 					[]any{string(got.GetData()), p.MessageID, p.CorrelationID, p.Subject, p.ContentType, p.ContentEncoding, p.GroupID, got.ApplicationProperties["JMSXAppID"]},
@@ -228,17 +228,17 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 		},
 		"a text stays a text, and bytes stay bytes": func(r *testkit.Rig) {
 			for _, sent := range []amqp10.Message{{Value: "Grüße"}, {Data: [][]byte{[]byte("Grüße")}}} {
-				r.Send10(r.Queue, &sent)
+				r.SendAMQP10(r.Queue, &sent)
 				seen, copies := forwardAndFail(r)
 				testkit.Equal(r, "Text", seen.Text, sent.Value != nil)
 				for _, queue := range copies {
-					got := r.Get10(queue)
+					got := r.GetAMQP10(queue)
 					testkit.Equal(r, "body", []any{got.Value, got.Data}, []any{sent.Value, sent.Data})
 				}
 			}
 		},
 		"a body that Artemis's own client compressed is never acknowledged": func(r *testkit.Rig) {
-			r.Send10(r.Queue, &amqp10.Message{Data: [][]byte{{1}}, ApplicationProperties: map[string]any{"_AMQ_LARGE_COMPRESSED": true, "_AMQ_LARGE_SIZE": int64(400_000)}})
+			r.SendAMQP10(r.Queue, &amqp10.Message{Data: [][]byte{{1}}, ApplicationProperties: map[string]any{"_AMQ_LARGE_COMPRESSED": true, "_AMQ_LARGE_SIZE": int64(400_000)}})
 			c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 			d := r.Receive(c)
 			testkit.Equal(r, "Partial is set", d.Partial != nil, true)
@@ -254,12 +254,11 @@ func TestRealWholeMessagesOnArtemis(t *testing.T) {
 				r.Skip("AMQP 1.0 shows it")
 			}
 			sent := amqp10.Message{Header: &amqp10.MessageHeader{Durable: true}, Value: map[string]any{"n": int32(7), "item": "tea"}}
-			r.Send10(r.Queue, &sent)
-			f, logs := r.Observed()
-			l := r.Listen(f, consumer.Config{}, reject)
-			testkit.Until(r, "the move is refused", func() bool { return logs.FilterMessageSnippet("cannot move").Len() > 0 })
+			r.SendAMQP10(r.Queue, &sent)
+			l := r.Listen(r.Factory, consumer.Config{}, reject)
+			testkit.Until(r, "the move is refused", func() bool { return r.Warnings().FilterMessageSnippet("cannot move").Len() > 0 })
 			l.Stop()
-			testkit.Equal(r, "body", r.Get10(r.Queue).Value, sent.Value)
+			testkit.Equal(r, "body", r.GetAMQP10(r.Queue).Value, sent.Value)
 			r.Holds(r.DeadLetters)
 		},
 	}.RunEach(t, realbroker.Artemis)

@@ -50,7 +50,7 @@ func TestEachLevelKeepsWhatItNames(t *testing.T) {
 	}
 }
 
-func TestOnlyLevelNoneDialsAgainOnTheWire(t *testing.T) {
+func TestOnlyLevelNoneDialsAgainOverSTOMP(t *testing.T) {
 	testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {
 		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{})
 		testkit.Equal(t, "connections after New", r.Embedded.Stats().ConnectionsOpened, 0)

@@ -93,7 +93,7 @@ func TestCloseReportsTheMessagesThatItAbandons(t *testing.T) {
 	})
 }
 
-func TestReallyClosingASessionNeverClaimsWhatTheBrokerHasNotRead(t *testing.T) {
+func TestClosingAnUncachedSessionFailsWhileTheBrokerHasNotReadItsMessages(t *testing.T) {
 	testkit.InMemory(t, pool.Config{CacheLevel: cachelevel.Connection}, func(t *testing.T, r *testkit.Rig) {
 		r.Memory.Set(mem.Deliver, mem.Hang)
 		s := r.Borrow()
@@ -151,10 +151,10 @@ func TestASilentBrokerHoldsUpNeitherSendNorClose(t *testing.T) {
 	})
 	sent := make(chan error)
 	go func() { sent <- r.Send("x", pool.Durable) }()
-	<-read
+	testkit.Next(t, read)
 	testkit.Is(t, r.Factory.Close(testkit.Within(t, 20*time.Millisecond)), context.DeadlineExceeded)
-	testkit.Failed(t, <-sent, pool.ErrOutcomeUnknown)
-	testkit.OK(t, r.Embedded.Wait(t.Context(), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+	testkit.Failed(t, testkit.Next(t, sent), pool.ErrOutcomeUnknown)
+	testkit.OK(t, r.Embedded.Wait(r.Ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 }
 
 func TestCloseShutsTheSocketOfABrokerThatIgnoresDisconnect(t *testing.T) {
@@ -162,5 +162,5 @@ func TestCloseShutsTheSocketOfABrokerThatIgnoresDisconnect(t *testing.T) {
 	r.Use(testkit.Queue)
 	r.Embedded.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action { return testbroker.Action{Drop: true} })
 	_ = r.Factory.Close(testkit.Within(t, 20*time.Millisecond)) // nil if the driver gives up first
-	testkit.OK(t, r.Embedded.Wait(t.Context(), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+	testkit.OK(t, r.Embedded.Wait(r.Ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 }

@@ -150,17 +150,6 @@ var pulling = testkit.Table{
 	},
 }
 
-func pullRig(t *testing.T, command string, action testbroker.Action) *testkit.Rig {
-	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
-	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		if f.Command == command {
-			return action
-		}
-		return testbroker.Action{}
-	})
-	return r
-}
-
 func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 	const n = 300
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
@@ -170,10 +159,10 @@ func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 	defer receivers.Wait()
 	defer stop()
 	got := make(chan string, n)
-	for _, patience := range []time.Duration{time.Hour, 20 * time.Microsecond, 50 * time.Microsecond} {
+	for _, timeout := range []time.Duration{time.Hour, 20 * time.Microsecond, 50 * time.Microsecond} {
 		receivers.Go(func() {
 			for ctx.Err() == nil {
-				brief, cancel := context.WithTimeout(ctx, patience)
+				brief, cancel := context.WithTimeout(ctx, timeout)
 				if d, err := c.Receive(brief); err == nil && d.Ack(ctx) == nil {
 					got <- string(d.Body)
 				}
@@ -188,7 +177,8 @@ func TestReceiversThatGiveUpLoseNoMessageAndNoWakeUp(t *testing.T) {
 }
 
 func TestDeliveryStaysUnsettledWhenRejectFails(t *testing.T) {
-	r := pullRig(t, "SEND", testbroker.Action{Refuse: "disk full"})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.OnFrames("SEND", testbroker.Action{Refuse: "disk full"})
 	testkit.OK(r, r.Embedded.Put(r.Queue, []byte("a")))
 	d := r.Receive(r.Pull(pool.ConsumerConfig{Destination: r.Queue}))
 	testkit.Is(r, d.Reject(r.Ctx, nil), pool.ErrRejected)
@@ -199,7 +189,8 @@ func TestDeliveryStaysUnsettledWhenRejectFails(t *testing.T) {
 }
 
 func TestFailedCommitBringsItsDeliveriesAgain(t *testing.T) {
-	r := pullRig(t, "COMMIT", testbroker.Action{Refuse: "no", StayOpen: true})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.OnFrames("COMMIT", testbroker.Action{Refuse: "no", StayOpen: true})
 	r.Put(r.Queue, "a")
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	old := r.Receive(c)
@@ -212,21 +203,18 @@ func TestFailedCommitBringsItsDeliveriesAgain(t *testing.T) {
 	testkit.OK(r, err)
 	testkit.Is(r, tx.Ack(r.Ctx, old), pool.ErrInvalid)
 	testkit.OK(r, tx.Ack(r.Ctx, r.Receive(c)))
-	ended, cancel := context.WithCancel(r.Ctx)
-	cancel()
-	_ = tx.Rollback(ended) // as a deferred one would be
+	_ = tx.Rollback(testkit.Cancelled()) // as a deferred one would be
 	testkit.Equal(r, "body", string(r.Receive(c).Body), "a")
 }
 
 func TestEachCloseOfAConsumerEndsWithItsOwnContext(t *testing.T) {
-	r := pullRig(t, "UNSUBSCRIBE", testbroker.Action{DropReceipt: true})
+	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
+	r.OnFrames("UNSUBSCRIBE", testbroker.Action{DropReceipt: true})
 	c := r.Pull(pool.ConsumerConfig{Destination: r.Queue})
 	first := make(chan error, 1)
 	go func() { first <- c.Close(r.Ctx) }()
 	testkit.Until(r, "the first is waiting", func() bool { return r.Embedded.Stats().Frames["UNSUBSCRIBE"] == 1 })
-	brief, cancel := context.WithTimeout(r.Ctx, time.Millisecond)
-	defer cancel()
-	testkit.OK(r, c.Close(brief))
+	testkit.OK(r, c.Close(testkit.Within(r, time.Millisecond)))
 	testkit.Is(r, testkit.Next(r, first), context.Canceled)
 	testkit.OK(r, r.Ctx.Err())
 }

@@ -112,7 +112,7 @@ func TestABlockedBrokerIsNamedSteadily(t *testing.T) {
 }
 
 func TestAFrozenBrokerIsNotDialledFirstOnceAPingHasFailed(t *testing.T) {
-	frozen, standby := testkit.Embedded(t, pool.Config{}, testbroker.Config{}).Embedded, testkit.Embedded(t, pool.Config{}, testbroker.Config{}).Embedded
+	frozen, standby := testkit.StartBroker(t, testbroker.Config{}), testkit.StartBroker(t, testbroker.Config{})
 	connector, err := stompdriver.New(frozen.Addr()+","+standby.Addr(), stompdriver.Config{})
 	testkit.OK(t, err)
 	f, err := pool.New(connector, pool.Config{PingTimeout: 10 * time.Millisecond})

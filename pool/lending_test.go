@@ -59,7 +59,7 @@ func TestWaitersAreServedInTurn(t *testing.T) {
 	})
 }
 
-func TestAFullPoolSaysWhatToRaise(t *testing.T) {
+func TestAFullPoolNamesTheSettingsToRaise(t *testing.T) {
 	testkit.InMemory(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 2}, func(t *testing.T, r *testkit.Rig) {
 		a, b := r.Borrow(), r.Borrow()
 		start := time.Now()
@@ -270,15 +270,10 @@ func TestFlushReportsOnlyItsOwnLoansLosses(t *testing.T) {
 	})
 }
 
-func TestReallyClosingASessionReportsARefusal(t *testing.T) {
+func TestClosingAnUncachedSessionReportsARefusal(t *testing.T) {
 	for _, level := range []cachelevel.Level{cachelevel.None, cachelevel.Connection} {
 		r := testkit.Embedded(t, pool.Config{CacheLevel: level}, testbroker.Config{SurviveErrors: true})
-		r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-			if f.Command == "SEND" {
-				return testbroker.Action{Refuse: "queue full", StayOpen: true}
-			}
-			return testbroker.Action{}
-		})
+		r.OnFrames("SEND", testbroker.Action{Refuse: "queue full", StayOpen: true})
 		s := r.Borrow()
 		testkit.OK(t, r.Producer(s, testkit.Queue).Send(t.Context(), testkit.Message("x", pool.BestEffort)))
 		err := s.Close(t.Context())

@@ -38,7 +38,7 @@ func TestTinyMaxReconnectDelayDoesNotRedialInASpin(t *testing.T) {
 		if r.Factory.Ping(t.Context()) == nil {
 			t.Fatal("a broker that is down answered")
 		}
-		if dials := r.Memory.Calls(memdriver.Connect); dials > 200 {
+		if dials := r.Memory.Calls(memdriver.Connect); dials < 2 || dials > 200 {
 			t.Errorf("%d dials in %v", dials, cfg.AcquireTimeout)
 		}
 	})

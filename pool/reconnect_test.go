@@ -103,7 +103,7 @@ func TestTheErrorOfAnOutageNamesItsLastCause(t *testing.T) {
 		testkit.Pass(time.Minute)
 		dials := r.Memory.Calls(mem.Connect)
 		testkit.Pass(time.Hour)
-		testkit.Equal(t, "dials for nobody", r.Memory.Calls(mem.Connect), dials)
+		testkit.Equal(t, "dials with no caller waiting", r.Memory.Calls(mem.Connect), dials)
 	})
 }
 
@@ -166,7 +166,7 @@ func TestABrokenConnectionFailsItsLoanAndIsReplaced(t *testing.T) {
 	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1, MaxSessionsPerConnection: 1}, func(t *testing.T, r *testkit.Rig) {
 		s := r.Borrow()
 		p := r.Producer(s, testkit.Queue)
-		// Another message's refusal ended the connection; this one was never seen.
+		// The connection ended with another message's ErrRejected, which the next send must not inherit.
 		r.Memory.Conns()[0].Break(fault.Rejected(mem.ErrBroken))
 		synctest.Wait()
 		testkit.Equal(t, "log lines", r.Logged("connection lost"), 1)
@@ -213,7 +213,7 @@ func TestABrokerThatDropsEveryConnectionCausesNoSpinAndNoFloodOfLogs(t *testing.
 		})
 		r.Memory.BreakAll()
 		testkit.Is(t, r.Factory.Ping(testkit.Within(t, 10*time.Second)), context.DeadlineExceeded)
-		if n := r.Memory.Calls(mem.Connect); n > 2*int(10*time.Second/(50*time.Millisecond)) {
+		if n := r.Memory.Calls(mem.Connect); n < 3 || n > 2*int(10*time.Second/(50*time.Millisecond)) {
 			t.Fatalf("%d dials in 10 s", n)
 		}
 		testkit.Equal(t, "log lines", r.Logs.Len(), 1)

@@ -59,9 +59,9 @@ func TestRealArtemisCountsNoDeliveryThatNobodyReceived(t *testing.T) {
 	}}.RunEach(t, realbroker.Artemis)
 }
 
-// counting makes r.Queue one whose broker counts deliveries, and returns the
+// useCountingQueue makes r.Queue one whose broker counts deliveries, and returns the
 // default MaxDeliveries. It returns 0 if the protocol shows no count.
-func counting(r *testkit.Rig) int {
+func useCountingQueue(r *testkit.Rig) int {
 	switch {
 	case r.IsRabbitMQ():
 		r.Declare(testkit.OfType("quorum"))
@@ -112,7 +112,7 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 	}
 	testkit.Table{
 		"is dead-lettered before the broker would drop it": func(r *testkit.Rig) {
-			if most := counting(r); most > 0 {
+			if most := useCountingQueue(r); most > 0 {
 				movedAfter(r, pool.ConsumerConfig{}, most)
 				return
 			}
@@ -121,14 +121,14 @@ func TestRealMessageThatIsRequeuedWithoutEnd(t *testing.T) {
 		},
 
 		"is dead-lettered after MaxDeliveries": func(r *testkit.Rig) {
-			if counting(r) == 0 {
+			if useCountingQueue(r) == 0 {
 				r.Skip("the protocol shows no count")
 			}
 			movedAfter(r, pool.ConsumerConfig{MaxDeliveries: 3}, 3)
 		},
 
 		"is left to the broker if MaxDeliveries is negative": func(r *testkit.Rig) {
-			most := counting(r)
+			most := useCountingQueue(r)
 			r.Put(r.Queue, "a")
 			requeue(r, r.Pull(pool.ConsumerConfig{Destination: r.Queue, MaxDeliveries: -1}), most+2, most > 0)
 		},
@@ -175,16 +175,16 @@ func TestRealCallerCanPullManyBeforeItAcknowledges(t *testing.T) {
 	emptied := func(r *testkit.Rig) { batches(r); r.Holds(r.Queue) }
 	testkit.Table{"from a queue": emptied}.RunEach(t)
 	testkit.Table{
-		// It may forget a burst of acknowledgements whose channel closes at once.
+		// A quorum queue may lose acknowledgements that come just before their channel closes, so it may not be empty.
 		"from a quorum queue":           func(r *testkit.Rig) { r.Declare(testkit.OfType("quorum")); batches(r) },
 		"as the single active consumer": func(r *testkit.Rig) { r.Declare(map[string]any{"x-single-active-consumer": true}); emptied(r) },
 	}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
-func TestSubscribingOutlivesItsCaller(t *testing.T)     { impatience.Run(t) }
-func TestRealSubscribingOutlivesItsCaller(t *testing.T) { impatience.RunEach(t) }
+func TestSubscribingOutlivesItsCaller(t *testing.T)     { shortDeadlines.Run(t) }
+func TestRealSubscribingOutlivesItsCaller(t *testing.T) { shortDeadlines.RunEach(t) }
 
-var impatience = testkit.Table{
+var shortDeadlines = testkit.Table{
 	"Receive": func(r *testkit.Rig) {
 		f, tap := r.Tapped(stompdriver.Config{})
 		c, err := f.Consumer(r.Ctx, pool.ConsumerConfig{Destination: r.Queue})
@@ -218,11 +218,11 @@ func pollThrough(r *testkit.Rig, tap *testkit.Tap, endOutage func(), poll func(c
 		defer cancel()
 		return poll(ctx)
 	}
-	testkit.Until(r, "it dials", func() bool { return briefly() != nil && tap.Stalled.Load() > 0 })
+	testkit.Until(r, "it dials", func() bool { return briefly() != nil && tap.BlockedDials.Load() > 0 })
 	for range 30 {
 		testkit.Is(r, briefly(), context.DeadlineExceeded)
 	}
-	testkit.Equal(r, "dials", tap.Stalled.Load(), 1)
+	testkit.Equal(r, "dials", tap.BlockedDials.Load(), 1)
 	endOutage()
 	testkit.Until(r, "it succeeds", func() bool { return briefly() == nil })
 }

@@ -37,7 +37,7 @@ func TestASessionsTransactionStoresAllOrNothing(t *testing.T) {
 			testkit.OK(t, step.end(ctx))
 		}
 		testkit.Equal(t, "receipts asked for by sends", receipts.Load(), 0)
-		testkit.OK(t, r.Embedded.Wait(ctx, func(s testbroker.Stats) bool { return s.Frames["ABORT"] == 2 && s.Transactions == 0 }))
+		testkit.OK(t, r.Embedded.Wait(r.Ctx, func(s testbroker.Stats) bool { return s.Frames["ABORT"] == 2 && s.Transactions == 0 }))
 		r.Use(testkit.Queue)
 		testkit.Equal(t, "stored", testkit.Bodies(r.Embedded, testkit.Queue), []string{"committed", "committed", "x"})
 	})

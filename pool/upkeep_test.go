@@ -111,7 +111,7 @@ func TestAnOldConnectionServesOnWhileThereIsNoOther(t *testing.T) {
 	}
 }
 
-func TestExpiryIsFixedAtBirthAndSpreadOverItsWindow(t *testing.T) {
+func TestConnectionsExpireAtDifferentTimesInTheLastFifthOfMaxLifetime(t *testing.T) {
 	testkit.InMemory(t, pool.Config{MinConnections: 50, MaxLifetime: 100 * time.Second}, func(t *testing.T, r *testkit.Rig) {
 		r.Use()
 		synctest.Wait()

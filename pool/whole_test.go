@@ -10,13 +10,11 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-func TestADriverIsGivenNothingThatItMayIgnore(t *testing.T) {
+func TestADriverThatIsNoWholeCarrierGetsNoPropertyThatItWouldIgnore(t *testing.T) {
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
 	c, err := stompdriver.New(r.URL, stompdriver.Config{})
 	testkit.OK(r, err)
-	f, err := pool.New(struct{ driver.Connector }{c}, pool.Config{})
-	testkit.OK(r, err)
-	defer func() { testkit.OK(r, f.Close(r.Ctx)) }()
+	f := testkit.NewFactory(t, struct{ driver.Connector }{c}, pool.Config{})
 	template := r.NewTemplate(f)
 
 	testkit.Is(r, template.Send(r.Ctx, r.Queue, pool.Message{Type: "a"}), pool.ErrUnsupported, pool.ErrNotSent)

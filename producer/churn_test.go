@@ -16,8 +16,8 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// Destinations turn slow, stall and close connections at random, and so keep changing places.
-func TestOrderAndOutcomesHoldWhileDestinationsChangePlaces(t *testing.T) {
+// Destinations turn slow, stall and close connections at random, so the pool keeps moving them between connections.
+func TestOrderAndOutcomesHoldWhileDestinationsMoveBetweenConnections(t *testing.T) {
 	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			cfg := pool.Config{MaxConnections: 1 + int(seed%4), MaxLifetime: 3 * time.Second}

@@ -12,7 +12,6 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
@@ -20,29 +19,8 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// hung ends a test that would otherwise wait for ConfirmTimeout.
+// hung is a deadline below ConfirmTimeout, which a send that is held up would wait for.
 const hung = 40 * time.Second
-
-func onSTOMP(t *testing.T, url string) (*pool.Factory, *producer.Template) {
-	t.Helper()
-	connector, err := stompdriver.New(url, stompdriver.Config{})
-	testkit.OK(t, err)
-	f, err := pool.New(connector, pool.Config{})
-	testkit.OK(t, err)
-	t.Cleanup(func() { _ = f.Close(testkit.Cancelled()) })
-	tp, err := producer.New(f, producer.Config{})
-	testkit.OK(t, err)
-	return f, tp
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for ctx := testkit.Within(t, hung); !holds(); time.Sleep(10 * time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatal("still waiting for", what)
-		}
-	}
-}
 
 // sendToTwelve sends to each of 12 queues from a goroutine of its own, and fails on any error.
 func sendToTwelve(t *testing.T, tp *producer.Template, prefix string, rounds int, send way) {
@@ -64,7 +42,8 @@ func sendToTwelve(t *testing.T, tp *producer.Template, prefix string, rounds int
 
 func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
-		f, tp := onSTOMP(t, b.STOMPURL())
+		r := testkit.Real(t, b, realbroker.STOMP)
+		f, tp := r.Factory, r.Template
 		healthy, full := realbroker.Name(t), realbroker.FlowPrefix+realbroker.Name(t)
 		sendToTwelve(t, tp, healthy, 1, oneByOne)
 
@@ -77,7 +56,7 @@ func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 				}
 			}()
 		}
-		eventually(t, "the queue to fill", func() bool { return f.Stats().StalledDestinations > 0 })
+		testkit.Until(t, "the queue is full", func() bool { return f.Stats().StalledDestinations > 0 })
 		sendToTwelve(t, tp, healthy, 5, oneByOne)
 		sendToTwelve(t, tp, healthy, 5, pipelined)
 
@@ -97,30 +76,24 @@ func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 
 func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
-		plain, err := amqp.Dial(b.AMQP091URL())
-		testkit.OK(t, err)
-		defer plain.Close()
-		ch, err := plain.Channel()
-		testkit.OK(t, err)
-		healthy, full := realbroker.Name(t), realbroker.Name(t)
-		_, err = ch.QueueDeclare(full, true, false, false, false, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
-		testkit.OK(t, err)
-
-		_, tp := onSTOMP(t, b.STOMPURL())
+		r := testkit.Real(t, b, realbroker.STOMP)
+		r.Declare(amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+		t.Cleanup(func() { _ = r.Factory.Close(testkit.Cancelled()) }) // it may report a connection that a refusal ended
+		tp, healthy := r.Template, realbroker.Name(t)
 		sendToTwelve(t, tp, healthy, 1, oneByOne)
 		ctx, stop := context.WithCancel(t.Context())
 		var failures atomic.Int64
-		var culprit sync.WaitGroup
-		defer culprit.Wait()
+		var fullQueueSender sync.WaitGroup
+		defer fullQueueSender.Wait()
 		defer stop()
-		culprit.Go(func() {
+		fullQueueSender.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-				if tp.Send(ctx, "/amq/queue/"+full, pool.Message{}) != nil {
+				if tp.Send(ctx, r.Queue, pool.Message{}) != nil {
 					failures.Add(1)
 				}
 			}
 		})
-		eventually(t, "the queue to fill", func() bool { return failures.Load() >= 2 })
+		testkit.Until(t, "the queue is full", func() bool { return failures.Load() >= 2 })
 		for ctx := testkit.Within(t, hung); failures.Load() < 20 && !t.Failed(); testkit.OK(t, ctx.Err()) {
 			sendToTwelve(t, tp, healthy, 1, oneByOne)
 			sendToTwelve(t, tp, healthy, 1, pipelined)
@@ -136,11 +109,11 @@ func TestAStalledReaderHoldsUpNoOtherDestination(t *testing.T) {
 	go func() {
 		streamed <- sendAsStream(t.Context(), r.Template, io.MultiReader(strings.NewReader("start"), stalled))
 	}()
-	<-stalled.reading
+	testkit.Next(t, stalled.reading)
 	for _, send := range ways {
 		sendToTwelve(t, r.Template, "q", 3, send)
 	}
 	testkit.OK(t, r.Template.Flush(testkit.Within(t, hung)))
 	close(stalled.fail)
-	testkit.Failed(t, <-streamed, pool.ErrNotSent)
+	testkit.Failed(t, testkit.Next(t, streamed), pool.ErrNotSent)
 }

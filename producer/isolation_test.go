@@ -24,7 +24,7 @@ const (
 	perMessage = 100 * time.Microsecond
 )
 
-// A way sends some messages, and returns what became of each.
+// A way is one way to send: it sends some messages, and returns each one's error.
 type way func(ctx context.Context, tp *producer.Template, to string, bodies []string) []error
 
 func oneByOne(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
@@ -45,7 +45,7 @@ func pipelined(ctx context.Context, tp *producer.Template, to string, bodies []s
 	return outcomes
 }
 
-// bestEffort learns nothing of its messages, since Flush would wait for the bad queue's too.
+// bestEffort does not flush, since Flush would wait for the bad queue's messages too.
 func bestEffort(ctx context.Context, tp *producer.Template, to string, bodies []string) (outcomes []error) {
 	for _, body := range bodies {
 		outcomes = append(outcomes, tp.Send(ctx, to, testkit.Message(body, pool.BestEffort)))
@@ -321,7 +321,7 @@ func TestATemplateLeavesTheConnectionThatALoanHasStalled(t *testing.T) {
 	})
 }
 
-func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
+func TestAQueueThatStopsClosingConnectionsSharesOneAgain(t *testing.T) {
 	testkit.InMemory(t, pool.Config{MaxConnections: 2}, func(t *testing.T, r *testkit.Rig) {
 		withBadQueue(r, closesConnection)
 		for range 2 {
@@ -347,7 +347,7 @@ func TestAQueueThatBehavesAgainSharesItsConnection(t *testing.T) {
 	})
 }
 
-func TestAFloodIntoAFullQueueFreesTheQueuesThatItCaught(t *testing.T) {
+func TestQueuesLeaveAConnectionThatAFloodIntoAFullQueueHasStalled(t *testing.T) {
 	for _, limit := range []int{2, 4} {
 		testkit.InMemory(t, pool.Config{MaxConnections: limit}, func(t *testing.T, r *testkit.Rig) {
 			withBadQueue(r, mem.Hang)
@@ -355,7 +355,7 @@ func TestAFloodIntoAFullQueueFreesTheQueuesThatItCaught(t *testing.T) {
 			defer tr.stop()
 			testkit.Pass(time.Second)
 			testkit.OK(t, r.Template.SendBatch(t.Context(), badQueue, slices.Repeat([]pool.Message{{Guarantee: pool.BestEffort}}, 2000)))
-			testkit.Pass(3 * time.Second) // a broker may take two of those to read so many
+			testkit.Pass(3 * time.Second) // the pool allows a broker two seconds to read so many
 			from := time.Now()
 			testkit.Pass(time.Second)
 			tr.check(t, from)

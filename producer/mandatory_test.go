@@ -1,7 +1,6 @@
 package producer_test
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"sync"
@@ -31,7 +30,7 @@ func TestRealSendsToExchanges(t *testing.T) {
 	}.RunEach(t, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
-// mandatoryMessages gives all the same ID, which is all that a returned message is known by.
+// mandatoryMessages gives all messages the same ID, so that a driver cannot match returns by it.
 func mandatoryMessages(r *testkit.Rig) {
 	q := r.Declare(nil)
 	testkit.OK(r, r.Channel().QueueBind(q.Name, q.Name, "amq.direct", false, nil))
@@ -57,7 +56,7 @@ func mandatoryMessages(r *testkit.Rig) {
 
 func mandatoryDirectReply(r *testkit.Rig) {
 	if r.Protocol != realbroker.AMQP091 {
-		r.Skip("direct reply-to is of AMQP 0-9-1")
+		r.Skip("direct reply-to exists only in AMQP 0-9-1")
 	}
 	const direct = "amq.rabbitmq.reply-to"
 	ch := r.Channel()
@@ -75,7 +74,7 @@ func mandatoryDirectReply(r *testkit.Rig) {
 
 func closeAmidReturns(r *testkit.Rig) {
 	if r.Protocol != realbroker.AMQP091 {
-		r.Skip("returns are of AMQP 0-9-1")
+		r.Skip("returns exist only in AMQP 0-9-1")
 	}
 	for range 10 {
 		f := r.NewFactory(pool.Config{}, stompdriver.Config{})
@@ -85,9 +84,7 @@ func closeAmidReturns(r *testkit.Rig) {
 			sent[i] = template.SendAsync(r.Ctx, r.Topic, pool.Message{Mandatory: true})
 		}
 		testkit.Is(r, sent[10].Wait(r.Ctx), pool.ErrRejected)
-		ended, cancel := context.WithCancel(r.Ctx)
-		cancel()
-		_ = f.Close(ended) // it reports those that it cut off
+		_ = f.Close(testkit.Cancelled()) // it reports those that it cut off
 		for i, c := range sent {
 			if c.Wait(r.Ctx) == nil {
 				r.Fatalf("message %d, which no queue took, was confirmed", i)

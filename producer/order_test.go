@@ -82,7 +82,7 @@ func TestOrderHoldsAtEveryLevelWhileConnectionsExpire(t *testing.T) {
 	}
 }
 
-func TestOrderHoldsOnTheWireWhileConnectionsExpire(t *testing.T) {
+func TestOrderHoldsOverSTOMPWhileConnectionsExpire(t *testing.T) {
 	for _, limit := range []int{1, 4} {
 		t.Run(fmt.Sprintf("MaxConnections=%d", limit), func(t *testing.T) {
 			testkit.AtEveryLevel(t, func(t *testing.T, level cachelevel.Level) {

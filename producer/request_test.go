@@ -23,27 +23,27 @@ import (
 func TestRequest(t *testing.T)     { requesting.Run(t) }
 func TestRealRequest(t *testing.T) { requesting.RunReal(t) }
 
-// A requestEcho replies with each request's body. It holds the request "slow"
+// An echoServer replies with each request's body. It holds the request "slow"
 // until its gate is closed.
-type requestEcho struct {
-	*testkit.Running
+type echoServer struct {
+	*testkit.Listener
 	holding, gate chan struct{}
 }
 
-func newRequestEcho(r *testkit.Rig) requestEcho {
-	e := requestEcho{holding: make(chan struct{}, 10), gate: make(chan struct{})}
-	e.Running = r.Listen(r.Factory, consumer.Config{Concurrency: 8, MaxAttempts: 1}, func(ctx context.Context, d *consumer.Delivery) error {
+func startEchoServer(r *testkit.Rig) echoServer {
+	e := echoServer{holding: make(chan struct{}, 10), gate: make(chan struct{})}
+	e.Listener = r.Listen(r.Factory, consumer.Config{Concurrency: 8, MaxAttempts: 1}, func(ctx context.Context, d *consumer.Delivery) error {
 		if string(d.Body) == "slow" {
 			e.holding <- struct{}{}
-			r.Hold(e.gate)
+			r.Block(e.gate)
 		}
 		return d.Reply(ctx, pool.Message{Body: d.Body})
 	})
 	return e
 }
 
-// slow makes the request that is held, and returns once it is.
-func (e requestEcho) slow(ctx context.Context, r *testkit.Rig, t *producer.Template) <-chan error {
+// slow makes the request "slow", and returns once the server is holding it.
+func (e echoServer) slow(ctx context.Context, r *testkit.Rig, t *producer.Template) <-chan error {
 	result := make(chan error, 1)
 	go func() {
 		_, err := t.Request(ctx, r.Queue, pool.Message{Body: []byte("slow")})
@@ -53,7 +53,7 @@ func (e requestEcho) slow(ctx context.Context, r *testkit.Rig, t *producer.Templ
 	return result
 }
 
-func requestEchoed(r *testkit.Rig, t *producer.Template, body string) {
+func assertEcho(r *testkit.Rig, t *producer.Template, body string) {
 	r.Helper()
 	if reply, err := t.Request(r.Ctx, r.Queue, pool.Message{Body: []byte(body)}); err != nil || string(reply.Body) != body {
 		r.Errorf("request %.20q: reply %.20q, %v", body, reply.Body, err)
@@ -62,38 +62,38 @@ func requestEchoed(r *testkit.Rig, t *producer.Template, body string) {
 
 var requesting = testkit.Table{
 	"many in flight share one connection and get their own replies": func(r *testkit.Rig) {
-		newRequestEcho(r)
+		startEchoServer(r)
 		f, tap := r.Tapped(stompdriver.Config{})
 		templates := []*producer.Template{r.NewTemplate(f), r.NewTemplate(f)}
 		var callers sync.WaitGroup
 		for i := range 60 {
 			callers.Go(func() {
 				for j := range 10 {
-					requestEchoed(r, templates[i%2], fmt.Sprint(i, "/", j))
+					assertEcho(r, templates[i%2], fmt.Sprint(i, "/", j))
 				}
 			})
 		}
 		callers.Wait()
-		requestEchoed(r, templates[0], strings.Repeat("x", 600<<10))
+		assertEcho(r, templates[0], strings.Repeat("x", 600<<10))
 		testkit.Equal(r, "connections of two templates", tap.Dials.Load(), 2)
 		testkit.Equal(r, "replies", templates[1].Stats().Replies, 300)
 	},
 
 	"a late reply is dropped": func(r *testkit.Rig) {
-		echo := newRequestEcho(r)
+		echo := startEchoServer(r)
 		ctx, cancel := context.WithCancel(r.Ctx)
 		defer cancel()
 		slow := echo.slow(ctx, r, r.Template)
-		requestEchoed(r, r.Template, "overtakes")
+		assertEcho(r, r.Template, "overtakes")
 		cancel()
 		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown, context.Canceled)
 		close(echo.gate)
-		requestEchoed(r, r.Template, "next")
+		assertEcho(r, r.Template, "next")
 		testkit.Until(r, "the late reply has come", func() bool { return r.Template.Stats().LateReplies == 1 })
 	},
 
 	"a requester that has gone is no failure of the handler": func(r *testkit.Rig) {
-		echo := newRequestEcho(r)
+		echo := startEchoServer(r)
 		leaver := r.NewTemplate(r.Factory)
 		slow := echo.slow(r.Ctx, r, leaver)
 		testkit.OK(r, leaver.Close(r.Ctx))
@@ -101,34 +101,34 @@ var requesting = testkit.Table{
 		_, err := leaver.Request(r.Ctx, r.Queue, pool.Message{})
 		testkit.Is(r, err, pool.ErrNotSent, pool.ErrClosed)
 		close(echo.gate)
-		requestEchoed(r, r.Template, "next")
+		assertEcho(r, r.Template, "next")
 		echo.Stop()
-		testkit.Equal(r, "figures", echo.Stats(), consumer.Stats{Received: 2, Handled: 2})
+		testkit.Equal(r, "Stats", echo.Stats(), consumer.Stats{Received: 2, Handled: 2})
 	},
 
 	"a lost connection fails those that wait and not the next": func(r *testkit.Rig) {
-		echo := newRequestEcho(r)
+		echo := startEchoServer(r)
 		f, tap := r.Tapped(stompdriver.Config{})
 		template := r.NewTemplate(f)
 		slow := echo.slow(r.Ctx, r, template)
 		tap.Cut()
 		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		close(echo.gate)
-		requestEchoed(r, template, "next")
+		assertEcho(r, template, "next")
 	},
 
 	"level None keeps no reply queue": func(r *testkit.Rig) {
-		newRequestEcho(r)
+		startEchoServer(r)
 		f := r.NewFactory(pool.Config{CacheLevel: cachelevel.None}, stompdriver.Config{})
 		template := r.NewTemplate(f)
 		for _, body := range testkit.Numbers(3) {
-			requestEchoed(r, template, body)
+			assertEcho(r, template, body)
 		}
 		testkit.Until(r, "no connection is left", func() bool { return f.Stats().ConsumerConnections == 0 })
 	},
 
 	"Reply serves a requester that names its own queue": func(r *testkit.Rig) {
-		newRequestEcho(r)
+		startEchoServer(r)
 		replies := r.NewQueue()
 		testkit.OK(r, r.Template.Send(r.Ctx, r.Queue, pool.Message{Body: []byte("a"), ReplyTo: replies, CorrelationID: "c1"}))
 		testkit.Equal(r, "correlation id", r.Take(replies).CorrelationID, "c1")
@@ -165,7 +165,7 @@ var oversizedReplies = testkit.Table{"however many come": func(r *testkit.Rig) {
 
 func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
-	newRequestEcho(r)
+	startEchoServer(r)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if string(f.Body) == "refused" {
 			return testbroker.Action{Refuse: "no"}
@@ -175,7 +175,7 @@ func TestLostReplyQueueIsMadeAgainWithoutBackOff(t *testing.T) {
 	template := r.NewTemplate(r.NewFactory(pool.Config{ReconnectDelay: time.Hour, MaxReconnectDelay: time.Hour}, stompdriver.Config{}))
 	_, err := template.Request(r.Ctx, r.Queue, pool.Message{Body: []byte("refused")})
 	testkit.Is(r, err, pool.ErrRejected)
-	requestEchoed(r, template, "next")
+	assertEcho(r, template, "next")
 }
 
 func TestRequestRefusesWhatItCannotSend(t *testing.T) {
@@ -191,11 +191,11 @@ func TestRequestRefusesWhatItCannotSend(t *testing.T) {
 
 func TestIdleReplyQueueIsClosedAndMadeAgain(t *testing.T) {
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
-	newRequestEcho(r)
+	startEchoServer(r)
 	f := r.NewFactory(pool.Config{IdleTimeout: time.Millisecond}, stompdriver.Config{})
 	template := r.NewTemplate(f)
 	for _, body := range testkit.Numbers(3) {
-		requestEchoed(r, template, body)
+		assertEcho(r, template, body)
 		testkit.Until(r, "it is closed", func() bool { return f.Stats().ConsumerConnections == 0 })
 	}
 }
@@ -203,27 +203,22 @@ func TestIdleReplyQueueIsClosedAndMadeAgain(t *testing.T) {
 // Artemis can deadlock on a client that leaves between its DISCONNECT and the receipt.
 func TestFactoryCloseLetsTheReplyConnectionDisconnect(t *testing.T) {
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
-	newRequestEcho(r)
+	startEchoServer(r)
 	f, tap := r.Tapped(stompdriver.Config{})
-	requestEchoed(r, r.NewTemplate(f), "a")
-	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-		if f.Command == "UNSUBSCRIBE" {
-			return testbroker.Action{Delay: 20 * time.Millisecond} // so that the other connections close first
-		}
-		return testbroker.Action{}
-	})
+	assertEcho(r, r.NewTemplate(f), "a")
+	r.OnFrames("UNSUBSCRIBE", testbroker.Action{Delay: 20 * time.Millisecond}) // so that the other connections close first
 	before := r.Embedded.Stats().Frames["DISCONNECT"]
 	testkit.OK(r, f.Close(r.Ctx))
 	testkit.Equal(r, "DISCONNECT frames", r.Embedded.Stats().Frames["DISCONNECT"]-before, tap.Dials.Load())
 }
 
-// A requestBrittleConn fails one write after broken is set.
-type requestBrittleConn struct {
+// A failingConn fails one write after broken is set.
+type failingConn struct {
 	net.Conn
 	broken *atomic.Bool
 }
 
-func (c requestBrittleConn) Write(p []byte) (int, error) {
+func (c failingConn) Write(p []byte) (int, error) {
 	if c.broken.Swap(false) {
 		return 0, net.ErrClosed
 	}
@@ -232,17 +227,17 @@ func (c requestBrittleConn) Write(p []byte) (int, error) {
 
 func TestRequestThatWasNeverWrittenUsesAnotherConnection(t *testing.T) {
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{})
-	newRequestEcho(r)
+	startEchoServer(r)
 	var broken atomic.Bool
 	template := r.NewTemplate(r.NewFactory(pool.Config{}, stompdriver.Config{
 		HeartBeat: -1,
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			c, err := new(net.Dialer).DialContext(ctx, network, address)
-			return requestBrittleConn{c, &broken}, err
+			return failingConn{c, &broken}, err
 		},
 	}))
-	requestEchoed(r, template, "first")
+	assertEcho(r, template, "first")
 	broken.Store(true)
-	requestEchoed(r, template, "second")
+	assertEcho(r, template, "second")
 	testkit.Equal(r, "requests stored", r.Embedded.Destination(r.Queue).Received, 2)
 }

@@ -30,8 +30,8 @@ func liveHeapBytes() int64 {
 	return int64(m.HeapAlloc)
 }
 
-// sendFromCrowd shares n messages out among the goroutines, and those among the queues.
-func sendFromCrowd(tb testing.TB, goroutines, n int, queues []string, send func(context.Context, string, pool.Message) error) {
+// sendConcurrently shares n messages out among the goroutines, and those among the queues.
+func sendConcurrently(tb testing.TB, goroutines, n int, queues []string, send func(context.Context, string, pool.Message) error) {
 	ctx, m := tb.Context(), testkit.Message("0123456789", pool.Confirmed)
 	var wg sync.WaitGroup
 	for g := range goroutines {
@@ -113,9 +113,9 @@ func TestTenThousandGoroutinesShareFourConnections(t *testing.T) {
 			if way == "loans" {
 				send = sendOnALoan(r.Factory)
 			}
-			sendFromCrowd(t, goroutines, goroutines, queues, send)
+			sendConcurrently(t, goroutines, goroutines, queues, send)
 			before := liveHeapBytes()
-			sendFromCrowd(t, goroutines, 2*goroutines, queues, send)
+			sendConcurrently(t, goroutines, 2*goroutines, queues, send)
 			// The runtime keeps the descriptor of every goroutine that ran at once.
 			if grown := liveHeapBytes() - before; grown > goroutines*1000 {
 				t.Fatalf("the heap grew by %d bytes", grown)
@@ -146,7 +146,7 @@ func BenchmarkTenThousandGoroutines(b *testing.B) {
 					send = sendOnALoan(r.Factory)
 				}
 				for b.Loop() {
-					sendFromCrowd(b, 10_000, size.messages, queues, send)
+					sendConcurrently(b, 10_000, size.messages, queues, send)
 				}
 				testkit.Equal(b, "messages", r.Embedded.Stats().Received, int64(b.N*size.messages))
 				b.ReportMetric(float64(b.Elapsed())/float64(b.N*size.messages), "ns/msg")

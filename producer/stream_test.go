@@ -49,7 +49,7 @@ func TestAStreamArrivesWholeOrNotAtAll(t *testing.T) {
 func TestAStreamIsReadWholeForADriverThatCannotStream(t *testing.T) {
 	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		r.Memory.Set(mem.Send, mem.Hook(func(_ context.Context, c *mem.Conn) error {
-			c.Break(mem.ErrBroken) // having been read, it can be repeated
+			c.Break(mem.ErrBroken) // the body has been read into memory, so the send can be repeated
 			return nil
 		}).On(1))
 		testkit.OK(t, sendAsStream(t.Context(), r.Template, strings.NewReader(streamedBody)))

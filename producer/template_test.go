@@ -64,7 +64,7 @@ func TestEachMessageReachesOnlyItsOwnDestination(t *testing.T) {
 func TestBadInputIsNamedBeforeAnyDial(t *testing.T) {
 	testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		ctx, tp := t.Context(), r.Template
-		for words, err := range map[string]error{
+		for text, err := range map[string]error{
 			"has no name":   tp.Send(ctx, "/queue/", pool.Message{}),
 			`header "k"`:    tp.Send(ctx, testkit.Queue, pool.Message{Header: pool.Header{"k": struct{}{}}}),
 			"Priority 256":  tp.SendAsync(ctx, testkit.Queue, pool.Message{Priority: new(256)}).Wait(ctx),
@@ -75,7 +75,7 @@ func TestBadInputIsNamedBeforeAnyDial(t *testing.T) {
 			"both":          tp.SendStream(ctx, testkit.Queue, testkit.Message("x", pool.Durable), strings.NewReader(""), 0),
 		} {
 			testkit.Failed(t, err, pool.ErrNotSent, pool.ErrInvalid)
-			testkit.Says(t, err, words)
+			testkit.Says(t, err, text)
 		}
 		testkit.Failed(t, tp.Send(testkit.Cancelled(), testkit.Queue, pool.Message{}), pool.ErrNotSent, context.Canceled)
 		testkit.Equal(t, "dials", r.Memory.Calls(mem.Connect), 0)
@@ -131,10 +131,7 @@ func TestOnlyASendThatWasNeverWrittenIsRepeated(t *testing.T) {
 	for _, op := range []mem.Op{mem.OpenProducer, mem.Send, mem.Deliver} {
 		t.Run(string(op), func(t *testing.T) {
 			testkit.InMemoryAtEveryLevel(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
-				r.Memory.Set(op, mem.Hook(func(_ context.Context, c *mem.Conn) error {
-					c.Break(mem.ErrBroken)
-					return nil
-				}).On(1))
+				r.Memory.Set(op, mem.Hook(closesConnection).On(1))
 				err := r.Send("x", pool.Durable)
 				if op == mem.Deliver {
 					testkit.Failed(t, err, pool.ErrOutcomeUnknown, mem.ErrBroken)
@@ -163,12 +160,9 @@ func TestAQueuedSendIsRepeatedWhenItsConnectionDies(t *testing.T) {
 
 func TestRepeatsAreBounded(t *testing.T) {
 	testkit.InMemoryAtEveryLevel(t, pool.Config{MaxConnections: 1}, func(t *testing.T, r *testkit.Rig) {
-		r.Memory.Set(mem.Send, func(_ context.Context, c *mem.Conn) error {
-			c.Break(mem.ErrBroken)
-			return nil
-		})
+		r.Memory.Set(mem.Send, closesConnection)
 		testkit.Failed(t, r.Send("x", pool.Durable), pool.ErrNotSent, mem.ErrBroken)
-		if n := r.Memory.Calls(mem.Send); n > 10 {
+		if n := r.Memory.Calls(mem.Send); n < 2 || n > 10 {
 			t.Fatalf("%d attempts", n)
 		}
 	})
@@ -261,7 +255,7 @@ func TestFlushReportsEachTemplatesOwnLossesOnce(t *testing.T) {
 	})
 }
 
-func TestFlushCallsLossesOfSeveralKindsUnknown(t *testing.T) {
+func TestFlushReportsFailuresOfSeveralClassesAsOutcomeUnknown(t *testing.T) {
 	testkit.InMemory(t, pool.Config{}, func(t *testing.T, r *testkit.Rig) {
 		r.Memory.Set(mem.Deliver, mem.Fail(errors.New("queue full")))
 		testkit.OK(t, r.Send("refused", pool.BestEffort))
@@ -297,18 +291,18 @@ func TestClosingATemplateFlushesItAndLeavesTheFactoryOpen(t *testing.T) {
 	})
 }
 
-// stillborn is a connector whose sessions have ended by the time they are open.
+// deadSessions is a connector whose sessions have ended by the time they are open.
 type (
-	stillborn     struct{ *mem.Broker }
-	stillbornConn struct{ driver.Conn }
+	deadSessions     struct{ *mem.Broker }
+	deadSessionsConn struct{ driver.Conn }
 )
 
-func (b stillborn) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
+func (b deadSessions) Connect(ctx context.Context, opts driver.ConnectOptions) (driver.Conn, error) {
 	c, err := b.Broker.Connect(ctx, opts)
-	return stillbornConn{c}, err
+	return deadSessionsConn{c}, err
 }
 
-func (c stillbornConn) OpenSession(ctx context.Context) (driver.Session, error) {
+func (c deadSessionsConn) OpenSession(ctx context.Context) (driver.Session, error) {
 	s, err := c.Conn.OpenSession(ctx)
 	if err == nil {
 		s.(*mem.Session).Break()
@@ -317,14 +311,11 @@ func (c stillbornConn) OpenSession(ctx context.Context) (driver.Session, error) 
 }
 
 func TestSessionsThatDieAtOnceCauseNoSpin(t *testing.T) {
-	b := stillborn{new(mem.Broker)}
-	f, err := pool.New(b, pool.Config{AcquireTimeout: time.Second})
-	testkit.OK(t, err)
-	defer f.Close(t.Context())
-	tp, err := producer.New(f, producer.Config{})
+	b := deadSessions{new(mem.Broker)}
+	tp, err := producer.New(testkit.NewFactory(t, b, pool.Config{AcquireTimeout: time.Second}), producer.Config{})
 	testkit.OK(t, err)
 	testkit.Failed(t, tp.Send(t.Context(), testkit.Queue, pool.Message{}), pool.ErrNotSent)
-	if n := b.Calls(mem.OpenSession); n > 10 {
+	if n := b.Calls(mem.OpenSession); n < 1 || n > 10 {
 		t.Fatalf("%d sessions were opened", n)
 	}
 }

@@ -67,9 +67,29 @@ func (n *network) unclosed() (count int) {
 	return count
 }
 
+// written returns all that the driver has written.
+func (n *network) written() (all string) {
+	n.each(func(w *wire) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		all += string(w.written)
+	})
+	return all
+}
+
 type wire struct {
 	net.Conn
 	deaf, closed atomic.Bool
+
+	mu      sync.Mutex
+	written []byte
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	w.written = append(w.written, p...)
+	w.mu.Unlock()
+	return w.Conn.Write(p)
 }
 
 func (w *wire) Read(p []byte) (int, error) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/recorder"
 )
 
 var consumerOptionChecks = []check{
@@ -94,10 +93,10 @@ func (h *harness) refusesArguments(err error) bool {
 
 // What an argument means is up to the broker, so the check looks for it on the wire.
 func argumentsReachTheBrokerOrAreRefused(h *harness) {
-	q, value, wire := h.queue(), rand.Text(), new(recorder.Recorder)
+	q, value, n := h.queue(), rand.Text(), h.network()
 	sub := subscription(q)
 	sub.Arguments = &driver.Header{"x-drivertest": value}
-	r, err := h.connectWith(Options{Dial: wire.Dial}).tryReceiver(sub)
+	r, err := h.connectWith(n.options()).tryReceiver(sub)
 	if h.refusesArguments(err) {
 		h.Skipf("refused: %v", err)
 	}
@@ -105,7 +104,7 @@ func argumentsReachTheBrokerOrAreRefused(h *harness) {
 	if !maps.Equal(*sub.Arguments, driver.Header{"x-drivertest": value}) {
 		h.Errorf("the Arguments were changed to %v", *sub.Arguments)
 	}
-	written := wire.Written()
+	written := n.written()
 	if readable := strings.Contains(written, q.Name); readable && !strings.Contains(written, value) { // under TLS it is not
 		h.Error("the Arguments were accepted, and not sent to the broker")
 	}

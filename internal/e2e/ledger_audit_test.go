@@ -12,26 +12,26 @@ import (
 // totals are an audit's figures.
 type totals struct {
 	messages             int
-	byFate               [fates]int
+	byOutcome            [outcomeCount]int
 	durable, durableLost int // among those that succeeded
-	otherLost            int // weaker ones that succeeded, with no kill since
-	killed               int // weaker ones that succeeded, and were lost in a kill
-	phantoms             int // arrived although not sent, rejected or rolled back
+	otherLost            int // non-Durable, succeeded, and lost without a kill
+	killed               int // non-Durable, succeeded, and lost in a kill
+	failedArrived        int // arrived although not sent, rejected or rolled back
 	unknownArrived       int
-	duplicates, unmarked int
+	duplicates, unmarked int // unmarked: without Redelivered, after a kill
 	ordered, outOfOrder  int
 }
 
 func (t *totals) add(o totals) {
-	for f := range fates {
-		t.byFate[f] += o.byFate[f]
+	for f := range outcomeCount {
+		t.byOutcome[f] += o.byOutcome[f]
 	}
 	t.messages += o.messages
 	t.durable += o.durable
 	t.durableLost += o.durableLost
 	t.otherLost += o.otherLost
 	t.killed += o.killed
-	t.phantoms += o.phantoms
+	t.failedArrived += o.failedArrived
 	t.unknownArrived += o.unknownArrived
 	t.duplicates += o.duplicates
 	t.unmarked += o.unmarked
@@ -43,104 +43,104 @@ func (t totals) String() string {
 	return fmt.Sprintf("%d messages: %d succeeded (%d Durable), %d not sent, %d rejected, %d rolled back, %d unknown (%d arrived); "+
 		"lost: %d Durable, %d others, %d non-persistent in kills; arrived although failed: %d; "+
 		"duplicates: %d (%d unmarked after a kill); out of order: %d of %d",
-		t.messages, t.byFate[succeeded], t.durable, t.byFate[notSent], t.byFate[rejected], t.byFate[rolledBack], t.byFate[unknown], t.unknownArrived,
-		t.durableLost, t.otherLost, t.killed, t.phantoms, t.duplicates, t.unmarked, t.outOfOrder, t.ordered)
+		t.messages, t.byOutcome[succeeded], t.durable, t.byOutcome[notSent], t.byOutcome[rejected], t.byOutcome[rolledBack], t.byOutcome[unknown], t.unknownArrived,
+		t.durableLost, t.otherLost, t.killed, t.failedArrived, t.duplicates, t.unmarked, t.outOfOrder, t.ordered)
 }
 
 // audit compares what the senders were told with what arrived.
-func (b *book) audit() (t totals, problems []string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	t = totals{messages: len(b.entries), durable: b.durable, duplicates: b.duplicates, unmarked: b.unmarked}
-	for n := range b.entries {
-		b.auditEntryLocked(&t, n)
+func (l *ledger) audit() (t totals, problems []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t = totals{messages: len(l.entries), durable: l.durable, duplicates: l.duplicates, unmarked: l.unmarked}
+	for n := range l.entries {
+		l.auditEntryLocked(&t, n)
 	}
-	for _, g := range b.groups {
-		b.auditGroupLocked(g)
+	for _, g := range l.groups {
+		l.auditGroupLocked(g)
 	}
-	b.auditOrderLocked(&t)
-	return t, b.problems
+	l.auditOrderLocked(&t)
+	return t, l.problems
 }
 
-func (b *book) auditEntryLocked(t *totals, n int) {
-	e := &b.entries[n]
-	t.byFate[e.fate]++
+func (l *ledger) auditEntryLocked(t *totals, n int) {
+	e := &l.entries[n]
+	t.byOutcome[e.outcome]++
 	switch arrived := e.arrivals > 0; {
-	case e.fate == pending:
-		b.problemLocked("message %d has no outcome", n)
-	case e.fate == unknown && arrived:
+	case e.outcome == pending:
+		l.problemLocked("message %d has no outcome", n)
+	case e.outcome == unknown && arrived:
 		t.unknownArrived++
-	case e.fate != succeeded && arrived:
-		t.phantoms++
-		b.problemLocked("message %d (%v) arrived although it failed: %v", n, e.guarantee, e.err)
-	case e.fate != succeeded, arrived:
-	case !b.owedLocked(e):
+	case e.outcome != succeeded && arrived:
+		t.failedArrived++
+		l.problemLocked("message %d (%v) arrived although it failed: %v", n, e.guarantee, e.err)
+	case e.outcome != succeeded, arrived:
+	case !l.mustArriveLocked(e):
 		t.killed++
 	case e.guarantee == pool.Durable:
 		t.durableLost++
-		b.problemLocked("message %d (%v) was lost", n, e.guarantee)
+		l.problemLocked("message %d (%v) was lost", n, e.guarantee)
 	default:
 		t.otherLost++
-		b.problemLocked("message %d (%v, refused by the broker: %t) was lost", n, e.guarantee, e.refused)
+		l.problemLocked("message %d (%v, refused by the broker: %t) was lost", n, e.guarantee, e.refused)
 	}
 }
 
-func (b *book) auditGroupLocked(g group) {
+func (l *ledger) auditGroupLocked(g group) {
 	if len(g.numbers) == 0 {
 		if !g.atomic {
-			b.problemLocked("Flush failed for no message: %v", g.err)
+			l.problemLocked("Flush failed for no message: %v", g.err)
 		}
 		return
 	}
 	arrived, missing := 0, 0
 	for _, n := range g.numbers {
 		// A broker that goes on after refusing a message commits the rest.
-		if e := &b.entries[n]; e.arrivals > 0 {
+		if e := &l.entries[n]; e.arrivals > 0 {
 			arrived++
 		} else if !g.atomic || !e.refused {
 			missing++
 		}
 	}
-	first := &b.entries[g.numbers[0]]
-	switch lasts := first.guarantee == pool.Durable || first.kills == b.kills; {
+	first := &l.entries[g.numbers[0]]
+	switch lasts := first.guarantee == pool.Durable || first.kills == l.kills; {
 	case g.atomic && lasts && arrived > 0 && missing > 0:
-		b.problemLocked("only %d messages of the transaction %v arrived; Commit returned %v", arrived, g.numbers, g.err)
+		l.problemLocked("only %d messages of the transaction %v arrived; Commit returned %v", arrived, g.numbers, g.err)
 	case !g.atomic && missing == 0:
-		b.problemLocked("all of %v arrived although Flush failed: %v", g.numbers, g.err)
+		l.problemLocked("all of %v arrived although Flush failed: %v", g.numbers, g.err)
 	}
 }
 
 // A message that failed has no place in the order, since its sender went on
 // while it may have been under way.
-func (b *book) auditOrderLocked(t *totals) {
-	type lane struct {
-		stream, listener int
-		guarantee        pool.Guarantee
+func (l *ledger) auditOrderLocked(t *totals) {
+	type orderKey struct {
+		sequence, listener int
+		guarantee          pool.Guarantee
 	}
-	last, compared := map[lane]int{}, make([]bool, len(b.entries))
-	for _, a := range b.order {
-		e := &b.entries[a.number]
-		if e.fate != succeeded {
+	last, compared := map[orderKey]int{}, make([]bool, len(l.entries))
+	for _, a := range l.order {
+		e := &l.entries[a.number]
+		if e.outcome != succeeded {
 			continue
 		}
 		if !compared[a.number] {
 			compared[a.number] = true
 			t.ordered++
 		}
-		l := lane{e.stream, a.listener, e.guarantee}
-		if a.number < last[l] {
+		key := orderKey{e.sequence, a.listener, e.guarantee}
+		if a.number < last[key] {
 			t.outOfOrder++
-			b.problemLocked("message %d (%v) arrived after %d, from the same sender", a.number, e.guarantee, last[l])
+			l.problemLocked("message %d (%v) arrived after %d, from the same sender", a.number, e.guarantee, last[key])
 		}
-		last[l] = a.number
+		last[key] = a.number
 	}
 }
 
 // check fails the test for each problem that the audit finds.
-func (b *book) check(t *testing.T, name string) totals {
+func (l *ledger) check(t *testing.T, name string) totals {
 	t.Helper()
 	const shown = 10
-	sum, problems := b.audit()
+	sum, problems := l.audit()
 	t.Logf("%s: %v", name, sum)
 	if len(problems) > 0 {
 		t.Errorf("%s: %d problems with -seed %d, the first of them:\n%s", name, len(problems), *seed, strings.Join(problems[:min(len(problems), shown)], "\n"))
@@ -158,11 +158,11 @@ func (b *book) check(t *testing.T, name string) totals {
 func TestAuditFindsEachBrokenPromise(t *testing.T) {
 	first, second := delivery{body: body(0, 4)}, delivery{body: body(1, 4)}
 	both := []int{0, 1}
-	confirmed := func(b *book) { b.record(succeeded, nil, both...) }
-	failed := func(err error) func(*book) { return func(b *book) { b.returned(0, err); b.returned(1, err) } }
+	confirmed := func(b *ledger) { b.record(succeeded, nil, both...) }
+	failed := func(err error) func(*ledger) { return func(b *ledger) { b.returned(0, err); b.returned(1, err) } }
 	for _, c := range []struct {
 		want     string
-		told     func(*book)
+		report   func(*ledger)
 		arrivals []delivery
 	}{
 		{"", confirmed, []delivery{first, second, {body: first.body, redelivered: true}}},
@@ -176,15 +176,15 @@ func TestAuditFindsEachBrokenPromise(t *testing.T) {
 		{"nobody sent", confirmed, []delivery{first, second, {body: body(1, 3)}}},
 		{"0 classes", failed(errors.New("bare")), nil},
 		{"2 classes", failed(errors.Join(pool.ErrNotSent, pool.ErrRejected)), nil},
-		{"no outcome", func(*book) {}, nil},
-		{"of the transaction", func(b *book) { b.committed(both, pool.ErrOutcomeUnknown) }, []delivery{first}},
-		{"although Flush failed", func(b *book) { b.flushed(both, pool.ErrNotSent) }, []delivery{first, second}},
+		{"no outcome", func(*ledger) {}, nil},
+		{"of the transaction", func(b *ledger) { b.committed(both, pool.ErrOutcomeUnknown) }, []delivery{first}},
+		{"although Flush failed", func(b *ledger) { b.flushed(both, pool.ErrNotSent) }, []delivery{first, second}},
 	} {
-		b := newBook()
+		b := newLedger()
 		for range both {
-			b.issue(1, pool.Durable, 4)
+			b.newMessage(1, pool.Durable, 4)
 		}
-		c.told(b)
+		c.report(b)
 		for _, d := range c.arrivals {
 			b.arrived(d)
 		}

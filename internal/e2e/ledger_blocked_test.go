@@ -20,9 +20,9 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// stuck is how long a broker that is not blocked may owe a confirmation. It is
-// less than the default, so that a deadlock fails a test sooner.
-const stuck = 15 * time.Second
+// blockedConfirmTimeout is the ConfirmTimeout of these tests. It is less
+// than the default, so that a deadlock fails a test sooner.
+const blockedConfirmTimeout = 15 * time.Second
 
 func TestBlockedBrokerHoldsUpOnlySenders(t *testing.T) {
 	b := testkit.StartBroker(t, testbroker.Config{})
@@ -62,8 +62,8 @@ func TestRealFlowControlHoldsUpOnlySenders(t *testing.T) {
 
 // proveThrottled pipelines many times what the queue holds, while it is being read.
 func proveThrottled(t *testing.T, b *realbroker.Broker, g pool.Guarantee, count, size int) {
-	f := newFactory(t, testkit.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
-	l := newLoad(t, "throttled", f, realbroker.FlowPrefix+realbroker.Name(t))
+	f := newFactory(t, testkit.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{ConfirmTimeout: blockedConfirmTimeout})), pool.Config{})
+	l := newWorkload(t, "throttled", f, realbroker.FlowPrefix+realbroker.Name(t))
 	l.listen(f, cachelevel.Auto)
 	(&flood{sender: l.newSender("burst"), guarantee: g}).burst(t, count, size)
 	l.drain()
@@ -75,12 +75,12 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 		backlog       = 8 * prefetch // so that it drains only if acknowledgements get through
 		maxHeapGrowth = 24 << 20
 	)
-	f := newFactory(t, testkit.Must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: stuck})), pool.Config{})
-	blocked, draining := newLoad(t, "blocked", f, blockedQueue), newLoad(t, "draining", f, drainingQueue)
+	f := newFactory(t, testkit.Must(stompdriver.New(url, stompdriver.Config{ConfirmTimeout: blockedConfirmTimeout})), pool.Config{})
+	blocked, draining := newWorkload(t, "blocked", f, blockedQueue), newWorkload(t, "draining", f, drainingQueue)
 	s := draining.newSender("backlog")
 	confirmations := make([]*producer.Confirmation, backlog)
 	for n := range confirmations {
-		_, m := draining.issue(s.stream, pool.Durable, 100)
+		_, m := draining.newMessage(s.sequence, pool.Durable, 100)
 		confirmations[n] = s.template.SendAsync(testkit.Context(t), drainingQueue, m)
 	}
 	for n, c := range confirmations {
@@ -107,7 +107,7 @@ func proveBlocked(t *testing.T, url, blockedQueue, drainingQueue string, block, 
 	}
 
 	draining.listen(f, cachelevel.Auto)
-	if err := draining.awaitOwed(testkit.Context(t)); err != nil {
+	if err := draining.awaitArrivals(testkit.Context(t)); err != nil {
 		t.Errorf("the listener did not drain its queue while the broker was blocked: %v", err)
 	}
 	draining.check(t, draining.name)
@@ -170,7 +170,7 @@ func (f *flood) run(t *testing.T) {
 
 func (f *flood) send(t *testing.T) (err error) {
 	// The driver's own timeout would end a hung send too, so grace is shorter.
-	const deadline, grace = 30 * time.Millisecond, stuck / 2
+	const deadline, grace = 30 * time.Millisecond, blockedConfirmTimeout / 2
 	ctx, cancel := context.WithTimeout(t.Context(), deadline)
 	defer cancel()
 	defer func(start time.Time) {
@@ -179,7 +179,7 @@ func (f *flood) send(t *testing.T) (err error) {
 		}
 	}(time.Now())
 
-	n, m := f.book.issue(f.stream, f.guarantee, floodSize)
+	n, m := f.ledger.newMessage(f.sequence, f.guarantee, floodSize)
 	if f.async {
 		f.waiting = append(f.waiting, queued{n, f.template.SendAsync(ctx, f.queue, m)})
 		return ctx.Err()
@@ -187,7 +187,7 @@ func (f *flood) send(t *testing.T) (err error) {
 	if err = f.template.Send(ctx, f.queue, m); err == nil && f.guarantee == pool.BestEffort {
 		f.unflushed = append(f.unflushed, n)
 	} else {
-		f.book.returned(n, err)
+		f.ledger.returned(n, err)
 	}
 	return err
 }
@@ -197,10 +197,10 @@ func (f *flood) send(t *testing.T) (err error) {
 func (f *flood) settle(t *testing.T) {
 	ctx := testkit.Context(t)
 	failure := f.template.Flush(ctx)
-	f.book.flushed(f.unflushed, failure)
+	f.ledger.flushed(f.unflushed, failure)
 	for _, q := range f.waiting {
 		err := q.Wait(ctx)
-		if f.book.returned(q.number, err); errors.Is(err, pool.ErrOutcomeUnknown) || errors.Is(err, pool.ErrRejected) {
+		if f.ledger.returned(q.number, err); errors.Is(err, pool.ErrOutcomeUnknown) || errors.Is(err, pool.ErrRejected) {
 			failure = err
 		}
 	}
@@ -213,13 +213,13 @@ func (f *flood) settle(t *testing.T) {
 func (f *flood) burst(t *testing.T, count, size int) {
 	numbers, batch := make([]int, count), make([]pool.Message, count)
 	for i := range batch {
-		numbers[i], batch[i] = f.book.issue(f.stream, f.guarantee, size)
+		numbers[i], batch[i] = f.ledger.newMessage(f.sequence, f.guarantee, size)
 	}
 	ctx := testkit.Context(t)
 	if err := errors.Join(f.template.SendBatch(ctx, f.queue, batch), f.template.Flush(ctx)); err != nil {
 		t.Errorf("%v messages failed while their queue was being read: %v", f.guarantee, err)
-		f.book.record(unknown, err, numbers...)
+		f.ledger.record(unknown, err, numbers...)
 		return
 	}
-	f.book.record(succeeded, nil, numbers...)
+	f.ledger.record(succeeded, nil, numbers...)
 }

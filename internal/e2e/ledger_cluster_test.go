@@ -27,7 +27,7 @@ const (
 type clusterRound struct {
 	cluster *realbroker.Cluster
 	leader  *realbroker.Broker
-	loads   loadSet
+	loads   workloads
 	number  int
 }
 
@@ -43,10 +43,10 @@ func startClusterRound(t *testing.T, c *realbroker.Cluster, number int) clusterR
 			queue := realbroker.Name(t)
 			c.DeclareQuorumQueue(t, queue, home)
 			name := fmt.Sprintf("%s on the %s", p, role)
-			r.loads = append(r.loads, startLoad(t, name, clusterFactory(t, p, from(number+i)), "/amq/queue/"+queue, realSenders/2))
+			r.loads = append(r.loads, startWorkload(t, name, clusterFactory(t, p, from(number+i)), "/amq/queue/"+queue, realSenders/2))
 		}
 	}
-	r.loads.lighten(true)
+	r.loads.setOneSender(true)
 	r.loads.progress(1)
 	r.leader = c.Leader(t, strings.TrimPrefix(r.loads[0].queue, "/amq/queue/"), home)
 	return r
@@ -66,12 +66,12 @@ func clusterFactory(t *testing.T, p realbroker.Protocol, nodes []*realbroker.Bro
 }
 
 // without takes a node away under full load, and brings it back under a light one
-// once every load has sent and received without it. For held, see [loadSet.during].
+// once every workload has sent and received without it. For held, see [workloads.during].
 func (r clusterRound) without(t *testing.T, takeAway, bringBack func(testing.TB), held bool) {
-	r.loads.lighten(false)
+	r.loads.setOneSender(false)
 	r.loads.during(func() { takeAway(t) }, held)
 	r.loads.resume(t)
-	r.loads.lighten(true)
+	r.loads.setOneSender(true)
 	r.loads.progress(1)
 	bringBack(t)
 	r.loads.progress(50)
@@ -86,7 +86,7 @@ func TestRealLedgerBalancesOnACluster(t *testing.T) {
 	c := realbroker.StartCluster(t, opts)
 	for _, fault := range []struct {
 		name   string
-		strike func(*testing.T, clusterRound)
+		inject func(*testing.T, clusterRound)
 	}{
 		{"killed leader", func(t *testing.T, r clusterRound) { r.without(t, r.leader.Kill, r.leader.Restart, r.number%2 == 0) }},
 		{"frozen leader", func(t *testing.T, r clusterRound) { r.without(t, r.leader.Freeze, r.leader.Thaw, r.number%2 == 1) }},
@@ -100,8 +100,8 @@ func TestRealLedgerBalancesOnACluster(t *testing.T) {
 			var sum totals
 			for number := range *kills {
 				r := startClusterRound(t, c, number)
-				fault.strike(t, r)
-				sum.add(r.loads.settle(t))
+				fault.inject(t, r)
+				sum.add(r.loads.finishAndCheck(t))
 			}
 			t.Logf("in all, over %d rounds: %v", *kills, sum)
 		})

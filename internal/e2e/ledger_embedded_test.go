@@ -24,12 +24,12 @@ var levelShares = []struct {
 func TestLedgerBalancesUnderRandomFaults(t *testing.T) {
 	t.Logf("-seed %d", *seed)
 	var (
-		mu     sync.Mutex
-		sum    totals
-		struck = map[string]int{}
-		count  int
+		mu       sync.Mutex
+		sum      totals
+		injected = map[string]int{}
+		count    int
 	)
-	t.Cleanup(func() { t.Logf("in all: %d faults %v; %v", count, struck, sum) })
+	t.Cleanup(func() { t.Logf("in all: %d faults %v; %v", count, injected, sum) })
 	for _, d := range dialects {
 		for _, share := range levelShares {
 			t.Run(d.name+"/"+share.level.String(), func(t *testing.T) {
@@ -40,8 +40,8 @@ func TestLedgerBalancesUnderRandomFaults(t *testing.T) {
 				defer mu.Unlock()
 				sum.add(cell)
 				count += in.total
-				for name, n := range in.struck {
-					struck[name] += n
+				for name, n := range in.injected {
+					injected[name] += n
 				}
 			})
 		}
@@ -55,15 +55,15 @@ func runWithFaults(t *testing.T, d dialect, level cachelevel.Level, messages, fa
 	b := testkit.StartBroker(t, d.config)
 	connector := testkit.Must(stompdriver.New(b.URL(), stompdriver.Config{ConfirmTimeout: confirmTimeout}))
 	f := newFactory(t, connector, pool.Config{CacheLevel: level, ReconnectDelay: time.Millisecond, MaxReconnectDelay: 20 * time.Millisecond})
-	l := newLoad(t, d.name, f, queue)
+	l := newWorkload(t, d.name, f, queue)
 	b.SetOutboundInterceptor(l.watchDeliveries)
 	l.listen(f, level)
 
-	in := &injector{book: l.book, dialect: d, every: divideUp(messages, faults), rand: newRand(t.Name()), struck: map[string]int{}}
+	in := &injector{ledger: l.ledger, dialect: d, every: divideUp(messages, faults), rand: newRand(t.Name()), injected: map[string]int{}}
 	b.SetInterceptor(in.intercept)
 	l.startSenders(senders)
 	for l.count() < messages || in.count() < faults {
-		l.flow()
+		l.awaitNewArrival()
 	}
 	l.stopSenders()
 	b.SetInterceptor(nil)
@@ -74,7 +74,7 @@ func runWithFaults(t *testing.T, d dialect, level cachelevel.Level, messages, fa
 		t.Errorf("connections stay open after Factory.Close: %v", err)
 	}
 	for _, m := range b.Messages(queue) {
-		if n := numberOf(m.Body); l.entries[n].arrivals == 0 && l.entries[n].fate != succeeded {
+		if n := numberOf(m.Body); l.entries[n].arrivals == 0 && l.entries[n].outcome != succeeded {
 			l.arrived(delivery{body: m.Body})
 		}
 	}
@@ -82,15 +82,15 @@ func runWithFaults(t *testing.T, d dialect, level cachelevel.Level, messages, fa
 }
 
 // watchDeliveries notes the order in which the broker first sends messages out.
-// The listener cannot vouch for it below level Consumer, where a message has
+// The listener cannot observe that order below level Consumer, where a message has
 // often been fetched and handed back before its turn.
-func (b *book) watchDeliveries(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+func (l *ledger) watchDeliveries(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 	if f.Command != frame.MESSAGE {
 		return testbroker.Action{}
 	}
 	f.Header.Set("amqp-message-id", f.Header.Get(frame.MessageId)) // where the RabbitMQ dialect looks for an ID
 	if f.Header.Get("redelivered") != "true" {
-		b.update(func() { b.order = append(b.order, arrival{numberOf(f.Body), atBroker}) })
+		l.update(func() { l.order = append(l.order, arrival{numberOf(f.Body), atBroker}) })
 	}
 	return testbroker.Action{}
 }

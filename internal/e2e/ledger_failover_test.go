@@ -18,10 +18,10 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, standby *realbroker.Broker) {
 		primary := realbroker.Start(t, standby.Kind, realbroker.Options{})
 		protocols := primary.Protocols()
-		var loads loadSet
+		var loads workloads
 		for _, p := range protocols {
 			url := realbroker.FailoverURL(p, primary, standby)
-			loads = append(loads, startRealLoad(t, p, url, "/queue/"+realbroker.Name(t)))
+			loads = append(loads, startRealWorkload(t, p, url, "/queue/"+realbroker.Name(t)))
 		}
 		loads.progress(500)
 		var watches []<-chan recovery
@@ -49,7 +49,7 @@ func TestRealFailoverLosesNothingConfirmed(t *testing.T) {
 		for i, l := range loads {
 			f := realFactory(t, protocols[i], primary.URL(protocols[i]))
 			l.listen(f, cachelevel.Auto)
-			if err := newSender(l.book, f, l.queue, nil).sendLast(testkit.Context(t)); err != nil {
+			if err := newSender(l.ledger, f, l.queue, nil).sendLast(testkit.Context(t)); err != nil {
 				t.Errorf("%s: the last message: %v", l.name, err)
 			}
 			l.finish()
@@ -67,7 +67,7 @@ type recovery struct {
 
 // watchRecovery learns the moment of b's death from an idle socket, since Kill
 // takes longer to return than a client does to recover.
-func (l *load) watchRecovery(b *realbroker.Broker) <-chan recovery {
+func (l *workload) watchRecovery(b *realbroker.Broker) <-chan recovery {
 	result, ctx := make(chan recovery, 1), testkit.Context(l.t)
 	idle, err := net.Dial("tcp", b.STOMPAddr())
 	if err != nil {

@@ -13,33 +13,33 @@ import (
 // confirmTimeout is short, since a missing receipt costs that long.
 const confirmTimeout = 250 * time.Millisecond
 
-// A dialect is how the embedded broker stands for a real one.
+// A dialect is how the embedded broker imitates a real one.
 type dialect struct {
 	name   string
 	config testbroker.Config
-	// refusal shapes an ERROR as that broker might, given a coin's toss.
-	refusal func(toss bool) testbroker.Action
+	// refusal shapes an ERROR as that broker might, in one of two ways.
+	refusal func(variant bool) testbroker.Action
 }
 
 var dialects = []dialect{
-	{"plain", testbroker.Config{}, func(toss bool) testbroker.Action {
-		return testbroker.Action{OmitReceiptID: toss}
+	{"plain", testbroker.Config{}, func(variant bool) testbroker.Action {
+		return testbroker.Action{OmitReceiptID: variant}
 	}},
 	// ActiveMQ names the receipt and goes on, unless it could not read the frame.
-	{"activemq", testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true}, func(toss bool) testbroker.Action {
-		return testbroker.Action{OmitReceiptID: toss, StayOpen: !toss}
+	{"activemq", testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true}, func(variant bool) testbroker.Action {
+		return testbroker.Action{OmitReceiptID: variant, StayOpen: !variant}
 	}},
 	// RabbitMQ never names the receipt, and goes on after some errors.
-	{"rabbitmq", testbroker.Config{Server: "RabbitMQ/3.10.8"}, func(toss bool) testbroker.Action {
-		return testbroker.Action{OmitReceiptID: true, StayOpen: toss}
+	{"rabbitmq", testbroker.Config{Server: "RabbitMQ/3.10.8"}, func(variant bool) testbroker.Action {
+		return testbroker.Action{OmitReceiptID: true, StayOpen: variant}
 	}},
 }
 
-// A fault strikes one frame, or that frame's connection.
+// A fault affects one frame, or that frame's connection.
 type fault struct {
 	name         string
 	needsReceipt bool
-	strike       func(*injector, *testbroker.Conn) testbroker.Action
+	inject       func(*injector, *testbroker.Conn) testbroker.Action
 }
 
 var faultKinds = []fault{
@@ -69,24 +69,24 @@ var targets = []string{
 	frame.BEGIN, frame.ABORT, frame.SUBSCRIBE, frame.UNSUBSCRIBE, frame.CONNECT, frame.DISCONNECT,
 }
 
-// An injector strikes with one random fault for every so many SENDs.
+// An injector injects one random fault for every so many SENDs.
 type injector struct {
-	book    *book
+	ledger  *ledger
 	dialect dialect
 	every   int
 
-	mu     sync.Mutex
-	rand   *rand.Rand
-	sends  int
-	next   *fault // nil until it is due
-	target string
-	waited int // frames that next has let pass
-	struck map[string]int
-	total  int
+	mu       sync.Mutex
+	rand     *rand.Rand
+	sends    int
+	next     *fault // nil until it is due
+	target   string
+	waited   int // frames that next has let pass
+	injected map[string]int
+	total    int
 }
 
 func (in *injector) intercept(c *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-	const maxWait = 40 // before any command will do
+	const maxWait = 40 // frames, after which the fault takes any command
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if f.Command == frame.SEND {
@@ -103,12 +103,12 @@ func (in *injector) intercept(c *testbroker.Conn, f *testbroker.Frame) testbroke
 		return testbroker.Action{}
 	}
 
-	action := in.next.strike(in, c)
-	in.struck[in.next.name]++
+	action := in.next.inject(in, c)
+	in.injected[in.next.name]++
 	in.total++
 	in.next = nil
 	if action.Refuse != "" && f.Command == frame.SEND {
-		in.book.update(func() { in.book.entries[numberOf(f.Body)].refused = true })
+		in.ledger.update(func() { in.ledger.entries[numberOf(f.Body)].refused = true })
 	}
 	return action
 }
@@ -119,7 +119,7 @@ func (in *injector) count() int {
 	return in.total
 }
 
-// delay is mostly brief, and sometimes outlasts the client's testkit.Patience.
+// delay is mostly brief, and sometimes outlasts confirmTimeout.
 func (in *injector) delay() time.Duration {
 	if in.rand.IntN(5) == 0 {
 		return confirmTimeout * 3 / 2

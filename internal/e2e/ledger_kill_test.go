@@ -16,19 +16,19 @@ func realFactory(t *testing.T, p realbroker.Protocol, url string) *pool.Factory 
 	return newFactory(t, testkit.Must(testkit.Connector(p, url, stompdriver.Config{})), pool.Config{})
 }
 
-func startRealLoad(t *testing.T, p realbroker.Protocol, url, queue string) *load {
-	return startLoad(t, string(p), realFactory(t, p, url), queue, realSenders)
+func startRealWorkload(t *testing.T, p realbroker.Protocol, url, queue string) *workload {
+	return startWorkload(t, string(p), realFactory(t, p, url), queue, realSenders)
 }
 
-func startLoad(t *testing.T, name string, f *pool.Factory, queue string, senders int) *load {
-	l := newLoad(t, name, f, queue)
+func startWorkload(t *testing.T, name string, f *pool.Factory, queue string, senders int) *workload {
+	l := newWorkload(t, name, f, queue)
 	l.listen(f, cachelevel.Auto)
 	l.startSenders(senders)
 	return l
 }
 
 // noteKill is called once the broker is gone, and before it is back.
-func (b *book) noteKill() { b.update(func() { b.kills++ }) }
+func (l *ledger) noteKill() { l.update(func() { l.kills++ }) }
 
 func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 	t.Logf("-seed %d", *seed)
@@ -45,9 +45,9 @@ func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 			queues = append(queues, "/queue/"+realbroker.Name(t))
 		}
 		b.PrepareForKill(t, queues...)
-		var loads loadSet
+		var loads workloads
 		for i, p := range b.Protocols() {
-			loads = append(loads, startRealLoad(t, p, b.URL(p), queues[i]))
+			loads = append(loads, startRealWorkload(t, p, b.URL(p), queues[i]))
 		}
 		for kill := range *kills {
 			loads.progress(500)
@@ -55,6 +55,6 @@ func TestRealLedgerBalancesAcrossKills(t *testing.T) {
 			b.Restart(t)
 		}
 		loads.progress(200)
-		sum.add(loads.settle(t))
+		sum.add(loads.finishAndCheck(t))
 	}, kinds...)
 }

@@ -27,11 +27,11 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// The password has characters that a URL and STOMP escape. The mark is a part
+// The password has characters that a URL and STOMP escape. passwordMark is a part of it
 // that no escaping changes.
 const (
-	mark     = "Tr0ub4dor"
-	password = mark + ":@/" + mark
+	passwordMark = "Tr0ub4dor"
+	password     = passwordMark + ":@/" + passwordMark
 )
 
 func withPassword(address string) string {
@@ -66,12 +66,12 @@ func TestCredentialsRotateUnderLoad(t *testing.T) {
 		Credentials: func(context.Context) (driver.Credentials, error) { return *login.Load(), nil },
 	}))
 	f := newFactory(t, connector, pool.Config{Logger: logger})
-	l := newLoad(t, "rotating", f, "/queue/ledger")
+	l := newWorkload(t, "rotating", f, "/queue/ledger")
 	l.listen(f, cachelevel.Auto)
 	l.startSenders(8)
 	for i := range 4 {
 		rotate(i + 1)
-		l.flow()
+		l.awaitNewArrival()
 		l.confirm(100)
 	}
 	l.drain()
@@ -82,6 +82,7 @@ func TestCredentialsRotateUnderLoad(t *testing.T) {
 		}
 	}
 	mustHide(t, logs.String())
+	testkit.Equal(t, "the losses were logged", logs.Len() > 0, true)
 }
 
 func TestPasswordShowsNowhere(t *testing.T) {
@@ -91,8 +92,8 @@ func TestPasswordShowsNowhere(t *testing.T) {
 		}
 	}
 	for name, setUp := range map[string]func(*testbroker.Broker){
-		"wrong password": func(b *testbroker.Broker) { b.SetLogins(map[string]string{"user": "another"}) },
-		"hung up on":     refuse(func(*testbroker.Frame) testbroker.Action { return testbroker.Action{CutBefore: true} }),
+		"wrong password":    func(b *testbroker.Broker) { b.SetLogins(map[string]string{"user": "another"}) },
+		"connection closed": refuse(func(*testbroker.Frame) testbroker.Action { return testbroker.Action{CutBefore: true} }),
 		// The specification suggests that an ERROR quote the frame at fault.
 		"quoted by the broker": refuse(func(f *testbroker.Frame) testbroker.Action {
 			return testbroker.Action{Refuse: "bad CONNECT with passcode " + f.Header.Get(frame.Passcode)}
@@ -111,8 +112,8 @@ func TestPasswordShowsNowhere(t *testing.T) {
 	}
 	t.Run("bad address", func(t *testing.T) {
 		for _, address := range []string{
-			"stomp://user:" + mark + "@127.0.0.1:port", "stomp://user:" + password + "@127.0.0.1", "stomp://user:" + mark + "%zz@127.0.0.1",
-			"http://user:" + mark + "@127.0.0.1", "failover:(stomp://user:" + mark + "@127.0.0.1", "stomp://127.0.0.1?password=" + mark,
+			"stomp://user:" + passwordMark + "@127.0.0.1:port", "stomp://user:" + password + "@127.0.0.1", "stomp://user:" + passwordMark + "%zz@127.0.0.1",
+			"http://user:" + passwordMark + "@127.0.0.1", "failover:(stomp://user:" + passwordMark + "@127.0.0.1", "stomp://127.0.0.1?password=" + passwordMark,
 		} {
 			c, err := stompdriver.New(address, stompdriver.Config{})
 			mustHide(t, c, err)
@@ -154,6 +155,9 @@ func failToConnect(t *testing.T, address string, cfg stompdriver.Config) error {
 	}
 	mustHide(t, err, listener.Run(ctx), f.Ping(ctx), f.Close(testkit.Context(t)))
 	mustHide(t, connector, f, f.Stats(), logs.String())
+	if logs.Len() == 0 {
+		t.Error("nothing was logged, so the log was not checked")
+	}
 	return err
 }
 
@@ -168,8 +172,8 @@ func mustHide(t *testing.T, values ...any) {
 	for _, v := range values {
 		encoded, _ := json.Marshal(v) // what cannot be encoded shows nothing
 		for _, text := range []string{fmt.Sprintf("%v", v), fmt.Sprintf("%+v", v), fmt.Sprintf("%#v", v), fmt.Sprintf("%s", v), string(encoded)} {
-			if at := strings.Index(text, mark); at >= 0 {
-				t.Errorf("a %T shows the password: %s", v, text[max(at-200, 0):at+len(mark)])
+			if at := strings.Index(text, passwordMark); at >= 0 {
+				t.Errorf("a %T shows the password: %s", v, text[max(at-200, 0):at+len(passwordMark)])
 				break
 			}
 		}

@@ -12,20 +12,20 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// A sender sends in rounds, each by a random means and with a random guarantee.
-// It has a template to itself, so that a Flush speaks of its messages alone; the
+// A sender sends in rounds, each in a random way and with a random guarantee.
+// It has a template to itself, so that a Flush covers only its messages; the
 // connections under it are shared.
 type sender struct {
-	book     *book
+	ledger   *ledger
 	factory  *pool.Factory
 	template *producer.Template
-	stream   int
+	sequence int
 	queue    string
 	rand     *rand.Rand
 }
 
-func newSender(b *book, f *pool.Factory, queue string, r *rand.Rand) *sender {
-	return &sender{book: b, factory: f, template: testkit.Must(producer.New(f, producer.Config{})), stream: b.newStream(), queue: queue, rand: r}
+func newSender(b *ledger, f *pool.Factory, queue string, r *rand.Rand) *sender {
+	return &sender{ledger: b, factory: f, template: testkit.Must(producer.New(f, producer.Config{})), sequence: b.newSequence(), queue: queue, rand: r}
 }
 
 // A round is a few messages with one guarantee.
@@ -44,16 +44,16 @@ func (s *sender) round() {
 	r.guarantee = []pool.Guarantee{pool.Durable, pool.Durable, pool.Confirmed, pool.BestEffort}[s.rand.IntN(4)]
 	[]func(){r.send, r.send, r.sendAsync, r.sendOnLoan, r.transact}[s.rand.IntN(5)]()
 	if ctx.Err() != nil {
-		s.book.problem("a round of %v messages hung", r.guarantee)
+		s.ledger.problem("a round of %v messages hung", r.guarantee)
 	}
 }
 
-func (r *round) issue(stream int) (int, pool.Message) {
+func (r *round) newMessage(sequence int) (int, pool.Message) {
 	size := r.rand.IntN(200)
 	if r.rand.IntN(500) == 0 {
 		size = r.rand.IntN(300 << 10)
 	}
-	return r.book.issue(stream, r.guarantee, size)
+	return r.ledger.newMessage(sequence, r.guarantee, size)
 }
 
 // call runs f, now and then with a context that ends while f is at work.
@@ -70,19 +70,19 @@ func (r *round) returned(number int, err error) {
 	if err == nil && r.guarantee == pool.BestEffort {
 		r.unflushed = append(r.unflushed, number)
 	} else {
-		r.book.returned(number, err)
+		r.ledger.returned(number, err)
 	}
 }
 
 func (r *round) flush(flush func(context.Context) error) {
 	if r.guarantee == pool.BestEffort {
-		r.book.flushed(r.unflushed, flush(r.ctx))
+		r.ledger.flushed(r.unflushed, flush(r.ctx))
 	}
 }
 
 func (r *round) send() {
 	for range r.count {
-		n, m := r.issue(r.stream)
+		n, m := r.newMessage(r.sequence)
 		r.returned(n, r.call(func(ctx context.Context) error {
 			if r.rand.IntN(50) == 0 {
 				return r.template.SendStream(ctx, r.queue, pool.Message{Guarantee: m.Guarantee}, bytes.NewReader(m.Body), int64(len(m.Body)))
@@ -97,7 +97,7 @@ func (r *round) sendAsync() {
 	numbers, confirmations := make([]int, r.count), make([]*producer.Confirmation, r.count)
 	for i := range r.count {
 		var m pool.Message
-		numbers[i], m = r.issue(r.stream)
+		numbers[i], m = r.newMessage(r.sequence)
 		_ = r.call(func(ctx context.Context) error {
 			confirmations[i] = r.template.SendAsync(ctx, r.queue, m)
 			return nil
@@ -110,21 +110,21 @@ func (r *round) sendAsync() {
 }
 
 // borrow calls use unless the broker is out of reach.
-func (r *round) borrow(use func(s *pool.Session, p *pool.Producer, stream int)) {
+func (r *round) borrow(use func(s *pool.Session, p *pool.Producer, sequence int)) {
 	s, err := r.factory.Session(r.ctx)
 	if err != nil {
 		return
 	}
-	defer s.Close(r.ctx) // every message has its verdict by then
+	defer s.Close(r.ctx) // every message has its outcome by then
 	if p, err := s.Producer(r.ctx, r.queue); err == nil {
-		use(s, p, r.book.newStream())
+		use(s, p, r.ledger.newSequence())
 	}
 }
 
 func (r *round) sendOnLoan() {
-	r.borrow(func(s *pool.Session, p *pool.Producer, stream int) {
+	r.borrow(func(s *pool.Session, p *pool.Producer, sequence int) {
 		for range r.count {
-			n, m := r.issue(stream)
+			n, m := r.newMessage(sequence)
 			r.returned(n, r.call(func(ctx context.Context) error { return p.Send(ctx, m) }))
 		}
 		r.flush(s.Flush)
@@ -134,39 +134,39 @@ func (r *round) sendOnLoan() {
 var errRolledBack = errors.New("rolled back")
 
 func (r *round) transact() {
-	r.borrow(func(s *pool.Session, p *pool.Producer, stream int) {
+	r.borrow(func(s *pool.Session, p *pool.Producer, sequence int) {
 		if s.Begin(r.ctx) != nil { // this broker has no transactions, or is gone
 			return
 		}
 		var numbers []int
 		commit := r.rand.IntN(5) > 0
 		for range r.count {
-			n, m := r.issue(stream)
+			n, m := r.newMessage(sequence)
 			numbers = append(numbers, n)
-			if err := r.call(func(ctx context.Context) error { return p.Send(ctx, m) }); r.book.fateOf(err) != succeeded {
+			if err := r.call(func(ctx context.Context) error { return p.Send(ctx, m) }); r.ledger.outcomeOf(err) != succeeded {
 				commit = false
 				break
 			}
 		}
 		if commit {
-			r.book.committed(numbers, r.call(s.Commit))
+			r.ledger.committed(numbers, r.call(s.Commit))
 			return
 		}
 		if r.rand.IntN(2) == 0 { // or else it is left to Close
 			_ = r.call(s.Rollback)
 		}
-		r.book.record(rolledBack, errRolledBack, numbers...)
+		r.ledger.record(rolledBack, errRolledBack, numbers...)
 	})
 }
 
-// sendLast gets one message of each kind of storage through, so that their
+// sendLast sends until a Confirmed and a Durable message have succeeded. Their
 // arrival shows that the queue has been read to its end.
 func (s *sender) sendLast(ctx context.Context) error {
 	for _, g := range []pool.Guarantee{pool.Confirmed, pool.Durable} {
 		for {
-			n, m := s.book.issue(s.stream, g, 0)
+			n, m := s.ledger.newMessage(s.sequence, g, 0)
 			err := s.template.Send(ctx, s.queue, m)
-			if s.book.returned(n, err); err == nil {
+			if s.ledger.returned(n, err); err == nil {
 				break
 			}
 			if ctx.Err() != nil {

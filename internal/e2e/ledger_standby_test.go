@@ -14,9 +14,9 @@ func TestRealLedgerBalancesWhenAStandbyTakesOver(t *testing.T) {
 	t.Cleanup(func() { t.Logf("in all, with %d takeovers in each pair: %v", *kills, sum) })
 	realbroker.Each(t, func(t *testing.T, shared *realbroker.Broker) {
 		master, standby := realbroker.StartPair(t, shared.Kind)
-		var loads loadSet
+		var loads workloads
 		for _, p := range master.Protocols() {
-			loads = append(loads, startRealLoad(t, p, realbroker.FailoverURL(p, master, standby), "/queue/"+realbroker.Name(t)))
+			loads = append(loads, startRealWorkload(t, p, realbroker.FailoverURL(p, master, standby), "/queue/"+realbroker.Name(t)))
 		}
 		loads.progress(500)
 		for kill := range *kills {
@@ -28,6 +28,6 @@ func TestRealLedgerBalancesWhenAStandbyTakesOver(t *testing.T) {
 			loads.resume(t)
 			loads.progress(500)
 		}
-		sum.add(loads.settle(t))
+		sum.add(loads.finishAndCheck(t))
 	}, realbroker.ActiveMQ, realbroker.ActiveMQ6)
 }

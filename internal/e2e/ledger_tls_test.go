@@ -21,7 +21,7 @@ func TestRealTLSCarriesTheLoad(t *testing.T) {
 			cfg.Certificates = nil
 		}
 		f := newFactory(t, testkit.Must(stompdriver.New(b.STOMPTLSURL(), stompdriver.Config{TLS: cfg})), pool.Config{})
-		l := newLoad(t, "TLS", f, "/queue/"+realbroker.Name(t))
+		l := newWorkload(t, "TLS", f, "/queue/"+realbroker.Name(t))
 		l.listen(f, cachelevel.Auto)
 		l.startSenders(4)
 		l.confirm(200)

@@ -7,8 +7,8 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// A Running is a listener whose Run has been called.
-type Running struct {
+// A Listener is a consumer.Listener whose Run has been called.
+type Listener struct {
 	*consumer.Listener
 	// Cancel ends Run's context, and does not wait.
 	Cancel context.CancelFunc
@@ -20,7 +20,7 @@ type Running struct {
 
 // Start runs a listener until the test ends, on r.Queue unless cfg names
 // another destination.
-func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Running {
+func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Listener {
 	r.Helper()
 	if cfg.Destination == "" {
 		cfg.Destination = r.Queue
@@ -28,7 +28,7 @@ func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handl
 	l, err := consumer.New(f, cfg, handler)
 	OK(r, err)
 	ctx, cancel := context.WithCancel(r.Ctx)
-	run := &Running{Listener: l, Cancel: cancel, rig: r, done: make(chan struct{})}
+	run := &Listener{Listener: l, Cancel: cancel, rig: r, done: make(chan struct{})}
 	go func() {
 		defer close(run.done)
 		run.err = l.Run(ctx)
@@ -41,7 +41,7 @@ func (r *Rig) Start(f *pool.Factory, cfg consumer.Config, handler consumer.Handl
 }
 
 // Listen is Start, and waits until the listener is ready.
-func (r *Rig) Listen(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Running {
+func (r *Rig) Listen(f *pool.Factory, cfg consumer.Config, handler consumer.Handler) *Listener {
 	r.Helper()
 	run := r.Start(f, cfg, handler)
 	OK(r, run.Ready(r.Ctx))
@@ -49,27 +49,27 @@ func (r *Rig) Listen(f *pool.Factory, cfg consumer.Config, handler consumer.Hand
 }
 
 // Wait returns Run's result.
-func (l *Running) Wait() error {
+func (l *Listener) Wait() error {
 	l.rig.Helper()
 	Next(l.rig, l.done)
 	return l.err
 }
 
 // Stop ends Run, which must return nil.
-func (l *Running) Stop() {
+func (l *Listener) Stop() {
 	l.rig.Helper()
 	l.Cancel()
 	OK(l.rig, l.Wait())
 }
 
-// Await waits until the listener's figures satisfy holds.
-func (l *Running) Await(what string, holds func(consumer.Stats) bool) {
+// Await waits until the listener's Stats satisfy holds.
+func (l *Listener) Await(what string, holds func(consumer.Stats) bool) {
 	l.rig.Helper()
 	Until(l.rig, what, func() bool { return holds(l.Stats()) })
 }
 
-// Hold blocks a handler until gate yields or the test ends.
-func (r *Rig) Hold(gate <-chan struct{}) {
+// Block blocks a handler until it receives from gate, or the test ends.
+func (r *Rig) Block(gate <-chan struct{}) {
 	select {
 	case <-gate:
 	case <-r.Ctx.Done():

@@ -2,5 +2,5 @@
 
 package testkit
 
-// Race says that the race detector is on, which allocates on its own account.
+// Race says that the race detector is on, whose own allocations spoil a count of them.
 const Race = false

@@ -9,8 +9,8 @@ import (
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
-// Name returns the broker's name for a queue.
-func Name(queue string) string {
+// QueueName returns a queue's name without its /queue/ or /amq/queue/.
+func QueueName(queue string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(queue, "/amq"), "/queue/")
 }
 
@@ -24,32 +24,32 @@ func (r *Rig) Publish(exchange, key string, p amqp.Publishing) {
 	Equal(r, "confirmed", confirmation.Wait(), true)
 }
 
-// Get removes the next message from a RabbitMQ queue with a plain client.
-func (r *Rig) Get(queue string) (d amqp.Delivery) {
+// GetAMQP091 removes the next message from a RabbitMQ queue with a plain client.
+func (r *Rig) GetAMQP091(queue string) (d amqp.Delivery) {
 	r.Helper()
 	ch := r.Channel()
 	Until(r, queue+" has a message", func() (ok bool) {
 		var err error
-		d, ok, err = ch.Get(Name(queue), true)
+		d, ok, err = ch.Get(QueueName(queue), true)
 		OK(r, err)
 		return ok
 	})
 	return d
 }
 
-// Send10 sends m to a queue with a plain AMQP 1.0 client.
-func (r *Rig) Send10(queue string, m *amqp10.Message) {
+// SendAMQP10 sends m to a queue with a plain AMQP 1.0 client.
+func (r *Rig) SendAMQP10(queue string, m *amqp10.Message) {
 	r.Helper()
-	s, address := r.session10(queue)
+	s, address := r.sessionAMQP10(queue)
 	sender, err := s.NewSender(r.Ctx, address, &amqp10.SenderOptions{TargetCapabilities: []string{"queue"}})
 	OK(r, err)
 	OK(r, sender.Send(r.Ctx, m, nil))
 }
 
-// Get10 removes the next message from a queue with a plain AMQP 1.0 client.
-func (r *Rig) Get10(queue string) *amqp10.Message {
+// GetAMQP10 removes the next message from a queue with a plain AMQP 1.0 client.
+func (r *Rig) GetAMQP10(queue string) *amqp10.Message {
 	r.Helper()
-	s, address := r.session10(queue)
+	s, address := r.sessionAMQP10(queue)
 	receiver, err := s.NewReceiver(r.Ctx, address, &amqp10.ReceiverOptions{Credit: -1, SourceCapabilities: []string{"queue"}})
 	OK(r, err)
 	OK(r, receiver.IssueCredit(1))
@@ -60,7 +60,7 @@ func (r *Rig) Get10(queue string) *amqp10.Message {
 	return m
 }
 
-func (r *Rig) session10(queue string) (_ *amqp10.Session, address string) {
+func (r *Rig) sessionAMQP10(queue string) (_ *amqp10.Session, address string) {
 	r.Helper()
 	conn, err := amqp10.Dial(r.Ctx, r.Real.AMQP10URL(), nil)
 	OK(r, err)
@@ -68,7 +68,7 @@ func (r *Rig) session10(queue string) (_ *amqp10.Session, address string) {
 	s, err := conn.NewSession(r.Ctx, nil)
 	OK(r, err)
 	if r.Is(realbroker.RabbitMQ4) {
-		return s, "/queues/" + Name(queue)
+		return s, "/queues/" + QueueName(queue)
 	}
-	return s, Name(queue)
+	return s, QueueName(queue)
 }

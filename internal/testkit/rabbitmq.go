@@ -1,8 +1,6 @@
 package testkit
 
 import (
-	"strings"
-
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
@@ -28,7 +26,7 @@ type RabbitQueue struct {
 // Declare makes r.Queue a RabbitMQ queue with these arguments, until the test ends.
 func (r *Rig) Declare(args amqp.Table) RabbitQueue { return r.declare(false, args) }
 
-// DeclareAutoDelete makes r.Queue a RabbitMQ queue that goes with its last consumer.
+// DeclareAutoDelete makes r.Queue a RabbitMQ queue that is deleted when its last consumer leaves.
 func (r *Rig) DeclareAutoDelete() RabbitQueue { return r.declare(true, nil) }
 
 // OfType returns the arguments of a classic queue, a quorum queue or a stream.
@@ -36,7 +34,7 @@ func OfType(queueType string) amqp.Table { return amqp.Table{"x-queue-type": que
 
 func (r *Rig) declare(autoDelete bool, args amqp.Table) RabbitQueue {
 	r.Helper()
-	q := RabbitQueue{Name: strings.TrimPrefix(r.NewQueue(), "/queue/"), rig: r, channel: r.Channel()}
+	q := RabbitQueue{Name: QueueName(r.NewQueue()), rig: r, channel: r.Channel()}
 	_, err := q.channel.QueueDeclare(q.Name, true, autoDelete, false, false, args)
 	OK(r, err)
 	r.Cleanup(func() { _, _ = q.channel.QueueDelete(q.Name, false, false, false) })
@@ -44,7 +42,7 @@ func (r *Rig) declare(autoDelete bool, args amqp.Table) RabbitQueue {
 	return q
 }
 
-// State returns the queue's number of consumers, and of messages that none holds.
+// State returns the queue's number of consumers, and of messages that are ready for delivery.
 func (q RabbitQueue) State() amqp.Queue {
 	q.rig.Helper()
 	state, err := q.channel.QueueDeclarePassive(q.Name, true, false, false, false, nil)

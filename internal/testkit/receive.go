@@ -34,13 +34,13 @@ func (r *Rig) Take(queue string) *pool.Delivery {
 	return d
 }
 
-// Holds empties a queue, and checks that it held just these bodies, in any
+// Holds empties a queue, and asserts that it held just these bodies, in any
 // order. A marker that is sent last shows where the queue ends.
 func (r *Rig) Holds(queue string, want ...string) {
 	r.Helper()
 	const marker = "end of the queue"
 	if strings.Contains(queue, "DLQ") {
-		r.Fill(queue, marker) // STOMP cannot send to a RabbitMQ queue by that name if it has arguments
+		r.Fill(queue, marker) // RabbitMQ refuses a STOMP SEND to /queue/X if X has arguments, as a dead-letter queue may
 	} else {
 		r.Put(queue, marker)
 	}

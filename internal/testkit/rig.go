@@ -168,12 +168,21 @@ func (r *Rig) HasTransactions() bool { return r.Real == nil || r.Is(realbroker.A
 // NewQueue returns the name of another queue.
 func (r *Rig) NewQueue() string { return "/queue/" + realbroker.Name(r) }
 
-// Observed returns a new factory and its warnings.
-func (r *Rig) Observed() (*pool.Factory, *observer.ObservedLogs) {
-	r.Helper()
-	core, logs := observer.New(zap.WarnLevel)
-	return r.NewFactory(pool.Config{Logger: zap.New(core)}, stompdriver.Config{}), logs
+// Warnings returns what Factory has logged so far at level Warn or above.
+func (r *Rig) Warnings() *observer.ObservedLogs {
+	return r.Logs.Filter(func(e observer.LoggedEntry) bool { return e.Level >= zap.WarnLevel })
 }
 
-// Logged returns how many log lines hold text.
+// Logged returns how many of Factory's log lines contain text.
 func (r *Rig) Logged(text string) int { return r.Logs.FilterMessageSnippet(text).Len() }
+
+// OnFrames has the embedded broker apply action to each frame that it reads with
+// this command, until its interceptor is replaced.
+func (r *Rig) OnFrames(command string, action testbroker.Action) {
+	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if f.Command == command {
+			return action
+		}
+		return testbroker.Action{}
+	})
+}

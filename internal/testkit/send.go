@@ -49,7 +49,7 @@ func (r *Rig) Fill(destination string, bodies ...string) {
 		OK(r, r.Template.SendBatch(r.Ctx, destination, messages))
 		return
 	}
-	// RabbitMQ 3.10's STOMP plugin can crash a connection that it has had to slow down.
+	// RabbitMQ 3.10's STOMP plugin can crash a connection that is under flow control.
 	amqp := *r
 	amqp.Protocol, amqp.URL = realbroker.AMQP091, r.Real.AMQP091URL()
 	OK(r, r.NewTemplate(amqp.NewFactory(pool.Config{}, stompdriver.Config{})).SendBatch(r.Ctx, destination, messages))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -14,33 +15,36 @@ import (
 // Mark is white space that a test puts in messages, so that a Tap can count them on any protocol.
 const Mark = " \t \t\t"
 
-// A Tap counts what a factory does on its sockets, and can cut them.
+// A Tap dials sockets for a driver, records their traffic, and can cut them. The
+// zero value is ready for use.
 type Tap struct {
-	Dials, Subscribes, Reads, BytesRead atomic.Int64
+	Dials, Reads, BytesRead atomic.Int64
 	// Marks counts each Mark that is read, unless it is split between two reads.
 	Marks atomic.Int64
-	// Stalled counts the dials that have had to wait for the end of an Outage.
-	Stalled atomic.Int64
+	// BlockedDials counts the dials that have had to wait for the end of an Outage.
+	BlockedDials atomic.Int64
 
-	mu     sync.Mutex
-	conns  []net.Conn
-	outage chan struct{} // closed at its end; nil if there is none
+	mu      sync.Mutex
+	conns   []net.Conn
+	written strings.Builder
+	outage  chan struct{} // closed at its end; nil if there is none
 }
 
 // Tapped returns a new factory and the tap on its sockets.
 func (r *Rig) Tapped(stomp stompdriver.Config) (*pool.Factory, *Tap) {
 	r.Helper()
 	tap := new(Tap)
-	stomp.Dial = tap.dial
+	stomp.Dial = tap.Dial
 	return r.NewFactory(pool.Config{}, stomp), tap
 }
 
-func (t *Tap) dial(ctx context.Context, network, address string) (net.Conn, error) {
+// Dial is for a driver's Config.Dial.
+func (t *Tap) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	t.mu.Lock()
 	outage := t.outage
 	t.mu.Unlock()
 	if outage != nil {
-		t.Stalled.Add(1)
+		t.BlockedDials.Add(1)
 		select {
 		case <-outage:
 		case <-ctx.Done():
@@ -56,6 +60,19 @@ func (t *Tap) dial(ctx context.Context, network, address string) (net.Conn, erro
 	defer t.mu.Unlock()
 	t.conns = append(t.conns, c)
 	return tapped{c, t}, nil
+}
+
+// Written returns all that has been written to the sockets.
+func (t *Tap) Written() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written.String()
+}
+
+// Subscribes returns the number of STOMP SUBSCRIBE frames that have been written.
+func (t *Tap) Subscribes() int64 {
+	written := t.Written()
+	return int64(strings.Count(written, "SUBSCRIBE\n") - strings.Count(written, "UNSUBSCRIBE\n"))
 }
 
 // Cut closes every socket that has been dialled.
@@ -97,6 +114,8 @@ func (c tapped) Read(p []byte) (int, error) {
 }
 
 func (c tapped) Write(p []byte) (int, error) {
-	c.tap.Subscribes.Add(int64(bytes.Count(p, []byte("SUBSCRIBE\n")) - bytes.Count(p, []byte("UNSUBSCRIBE\n"))))
+	c.tap.mu.Lock()
+	c.tap.written.Write(p)
+	c.tap.mu.Unlock()
 	return c.Conn.Write(p)
 }

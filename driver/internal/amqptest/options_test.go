@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/recorder"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
-func wantWritten(t *testing.T, r *recorder.Recorder, what string, p []byte) {
+func wantWritten(t *testing.T, r *testkit.Tap, what string, p []byte) {
 	t.Helper()
 	if written := r.Written(); !strings.Contains(written, string(p)) {
 		t.Errorf("%s (%q) is not in %q", what, p, written)
@@ -52,7 +52,7 @@ func TestRealHeartbeatAndChannelMaxReachTheBroker(t *testing.T) {
 			// RabbitMQ's own 60 s stands, and open has no idle-time-out before the next frame.
 			"heartbeat=0": {[]byte{0, 60, 0xce}, []byte{0x60, 0, 9, 0, 0}},
 		} {
-			var r recorder.Recorder
+			var r testkit.Tap
 			Connect(t, p.connector(p.url()+"?channel_max=9&"+option, config{Dial: r.Dial, HeartBeat: 3 * time.Second}), "")
 			if p.v10 {
 				wantWritten(t, &r, option, frames.open)
@@ -100,7 +100,7 @@ func TestRealFirstMechanismThatTheBrokerOffersIsUsed(t *testing.T) {
 			}
 		}
 		for _, order := range orders {
-			var r recorder.Recorder
+			var r testkit.Tap
 			query := url.Values{"auth_mechanism": {"external", order[0], order[1]}}
 			Connect(t, p.connector(p.url()+"?"+query.Encode(), config{Dial: r.Dial}), "")
 			wantWritten(t, &r, "the mechanism", append([]byte{byte(len(order[0]))}, order[0]...))

@@ -47,7 +47,7 @@ func Until(ready <-chan struct{}) Hook {
 	return func(ctx context.Context, c *Conn) error { return await(ctx, c, ready) }
 }
 
-// Hang is a Hook that waits for as long as its caller does.
+// Hang is a Hook that waits until its context or its connection ends.
 func Hang(ctx context.Context, c *Conn) error { return Until(nil)(ctx, c) }
 
 // Delay is a Hook that takes d.

@@ -12,21 +12,22 @@ import (
 )
 
 // A Conn is a [driver.Conn] that delivers its messages one at a time, in order.
-// When it ends, the one being delivered is unknown and the rest are not sent.
+// When it ends, the message being delivered fails with ErrOutcomeUnknown, and
+// the rest with ErrNotSent.
 type Conn struct {
 	// ID is 1 for the broker's first dial, whether or not that succeeds.
 	ID int
 	// Options is what Connect was given.
 	Options driver.ConnectOptions
 
-	broker     *Broker
-	life       context.Context
-	end        context.CancelCauseFunc
-	wake       chan struct{}
-	ended      chan struct{}
-	unattended inflight.Barrier
-	queued     inflight.Barrier
-	blocked    atomic.Pointer[error]
+	broker        *Broker
+	ctx           context.Context
+	cancel        context.CancelCauseFunc
+	wake          chan struct{}
+	delivererDone chan struct{}
+	unflushed     inflight.Barrier // BestEffort and pipelined messages, which Close waits for
+	queued        inflight.Barrier // all messages
+	blocked       atomic.Pointer[error]
 
 	mu       sync.Mutex
 	queue    []message
@@ -41,13 +42,13 @@ type message struct {
 }
 
 func newConn(b *Broker, id int) *Conn {
-	c := &Conn{ID: id, broker: b, wake: make(chan struct{}, 1), ended: make(chan struct{})}
-	c.life, c.end = context.WithCancelCause(context.Background())
+	c := &Conn{ID: id, broker: b, wake: make(chan struct{}, 1), delivererDone: make(chan struct{})}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c
 }
 
 // Break ends the connection with the given cause.
-func (c *Conn) Break(cause error) { c.end(cause) }
+func (c *Conn) Break(cause error) { c.cancel(cause) }
 
 // SetBlocked sets what Blocked returns.
 func (c *Conn) SetBlocked(reason error) { c.blocked.Store(&reason) }
@@ -64,14 +65,14 @@ func (c *Conn) Blocked() error {
 func BehindMessages(ctx context.Context, c *Conn) error { return c.queued.Wait(ctx) }
 
 // Done implements [driver.Conn].
-func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
+func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
 
 // Err implements [driver.Conn].
 func (c *Conn) Err() error {
-	if c.life.Err() == nil {
+	if c.ctx.Err() == nil {
 		return nil
 	}
-	return context.Cause(c.life)
+	return context.Cause(c.ctx)
 }
 
 // Sessions returns the open sessions, oldest first.
@@ -113,19 +114,19 @@ func (c *Conn) OpenSession(ctx context.Context) (driver.Session, error) {
 
 // Close implements [driver.Conn].
 func (c *Conn) Close(ctx context.Context) error {
-	defer c.shut()
+	defer c.remove()
 	if reason := fault.Stalled(ctx); reason != nil {
-		c.end(reason)
+		c.cancel(reason)
 	}
-	if err := c.unattended.Wait(ctx); err != nil {
+	if err := c.unflushed.Wait(ctx); err != nil {
 		return err
 	}
 	return c.broker.call(ctx, CloseConn, c)
 }
 
-func (c *Conn) shut() {
-	c.end(driver.ErrClosed)
-	<-c.ended
+func (c *Conn) remove() {
+	c.cancel(driver.ErrClosed)
+	<-c.delivererDone
 	b := c.broker
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -135,7 +136,8 @@ func (c *Conn) shut() {
 	}
 }
 
-// enqueue calls prepare, for m's settle function, only if it accepts m.
+// enqueue queues m unless the connection has ended. Only then does it call prepare,
+// which returns the function that reports m's outcome.
 func (c *Conn) enqueue(m message, prepare func() func(error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -152,7 +154,7 @@ func (c *Conn) enqueue(m message, prepare func() func(error)) error {
 }
 
 func (c *Conn) deliver() {
-	defer close(c.ended)
+	defer close(c.delivererDone)
 	for last := false; !last; {
 		select {
 		case <-c.wake:
@@ -174,7 +176,7 @@ func (c *Conn) deliverOne(m message) error {
 	if err := c.Err(); err != nil {
 		return fault.NotSent(err)
 	}
-	err := c.broker.call(context.WithValue(c.life, destinationKey{}, m.to), Deliver, c)
+	err := c.broker.call(context.WithValue(c.ctx, destinationKey{}, m.to), Deliver, c)
 	switch {
 	case c.Err() != nil:
 		return fault.Unknown(c.Err())

@@ -14,32 +14,32 @@ import (
 type Session struct {
 	Conn *Conn
 
-	unattended inflight.Barrier
-	over       atomic.Bool
-	generation atomic.Int64 // a producer of an earlier one is broken
+	unflushed  inflight.Barrier
+	ended      atomic.Bool
+	generation atomic.Int64 // BreakProducers raises it; a producer from an earlier generation is broken
 }
 
 // Break ends the session and leaves its connection up.
-func (s *Session) Break() { s.over.Store(true) }
+func (s *Session) Break() { s.ended.Store(true) }
 
 // BreakProducers ends the producers that are open, and leaves the session up.
 func (s *Session) BreakProducers() { s.generation.Add(1) }
 
 // Err implements [driver.Session].
 func (s *Session) Err() error {
-	if s.over.Load() {
+	if s.ended.Load() {
 		return ErrBroken
 	}
 	return s.Conn.Err()
 }
 
 // Flush implements [driver.Session].
-func (s *Session) Flush(ctx context.Context) error { return s.unattended.Wait(ctx) }
+func (s *Session) Flush(ctx context.Context) error { return s.unflushed.Wait(ctx) }
 
 // Close implements [driver.Session].
 func (s *Session) Close(ctx context.Context) error {
 	c := s.Conn
-	s.over.Store(true)
+	s.ended.Store(true)
 	defer func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -97,18 +97,18 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 		open.messages = append(open.messages, m)
 		return nil
 	}
-	quiet := t.Message.Guarantee == driver.BestEffort
+	bestEffort := t.Message.Guarantee == driver.BestEffort
 	return c.enqueue(m, func() func(error) {
-		if !quiet && !t.Pipelined {
+		if !bestEffort && !t.Pipelined {
 			return t.Outcome.Settle
 		}
-		inSession, overall := s.unattended.Begin(), c.unattended.Begin()
+		inSession, overall := s.unflushed.Begin(), c.unflushed.Begin()
 		return func(err error) {
-			if err != nil || !quiet {
+			if err != nil || !bestEffort {
 				t.Outcome.Settle(err)
 			}
-			s.unattended.End(inSession)
-			c.unattended.End(overall)
+			s.unflushed.End(inSession)
+			c.unflushed.End(overall)
 		}
 	})
 }

@@ -39,9 +39,7 @@ func (c *Cluster) DeclareQuorumQueue(tb testing.TB, name string, leader *Broker)
 	err := leader.declare([]string{name}, amqp.Table{
 		"x-queue-type": "quorum", "x-quorum-initial-group-size": len(c.Nodes), "x-queue-leader-locator": "client-local",
 	})
-	if err != nil {
-		tb.Fatalf("realbroker: %v", err)
-	}
+	check(tb, err)
 }
 
 // Leader returns the node that leads a quorum queue. It asks the given node,

@@ -14,8 +14,8 @@ const (
 	Qpid       Kind = "qpid"       // Qpid Broker-J: AMQP 1.0; "scripts/broker up" leaves it out
 )
 
-// defaultKinds are those of a test that names none. Each one more adds to the time
-// of every such test.
+// defaultKinds are those of a test that names none. Every kind added here slows
+// all such tests.
 var defaultKinds = []Kind{ActiveMQ, RabbitMQ, RabbitMQ4, Artemis}
 
 var traits = map[Kind]struct {

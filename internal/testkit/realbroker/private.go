@@ -35,20 +35,12 @@ func Start(tb testing.TB, kind Kind, opts Options) *Broker {
 func privateEnv(tb testing.TB, kind Kind, opts Options) []string {
 	tb.Helper()
 	env, err := opts.env(kind)
-	if err != nil {
-		tb.Fatalf("realbroker: %v", err)
-	}
+	check(tb, err)
 	// TempDir puts the test's name in the path, which the brokers' configuration
 	// files would have to escape.
 	state, err := os.MkdirTemp("", "brokerpool-") //nolint:usetesting // see above
-	if err != nil {
-		tb.Fatalf("realbroker: %v", err)
-	}
-	tb.Cleanup(func() {
-		if err := os.RemoveAll(state); err != nil {
-			tb.Errorf("realbroker: %v", err)
-		}
-	})
+	check(tb, err)
+	tb.Cleanup(func() { check(tb, os.RemoveAll(state)) })
 	return append(env, "BROKERPOOL_STATE_DIR="+state, "BROKERPOOL_OWNER_PID="+strconv.Itoa(os.Getpid()))
 }
 
@@ -58,7 +50,7 @@ func (b *Broker) Kill(tb testing.TB) {
 	b.control(tb, "kill")
 }
 
-// Stop shuts a private broker down in good order, and returns once it is gone.
+// Stop shuts a private broker down with SIGTERM, and returns once it is gone.
 func (b *Broker) Stop(tb testing.TB) {
 	tb.Helper()
 	b.control(tb, "stop")
@@ -85,17 +77,15 @@ func (b *Broker) Thaw(tb testing.TB) {
 	b.control(tb, "thaw")
 }
 
-// PrepareForKill makes sure that a kill of a private broker cannot take these queues, which
-// are named as /queue/X. RabbitMQ 3 can keep the end of a declaration in memory for two
-// seconds, so there they are declared, and an orderly stop writes that out.
+// PrepareForKill makes sure that these queues, named as /queue/X, survive a kill of
+// a private broker. RabbitMQ 3 can take two seconds to write a declaration to disk,
+// so there it declares them and restarts the broker cleanly.
 func (b *Broker) PrepareForKill(tb testing.TB, queues ...string) {
 	tb.Helper()
 	if b.Kind != RabbitMQ {
 		return
 	}
-	if err := b.declare(queues, nil); err != nil {
-		tb.Fatalf("realbroker: %v", err)
-	}
+	check(tb, b.declare(queues, nil))
 	b.Stop(tb)
 	b.Restart(tb)
 }
@@ -135,7 +125,7 @@ func (b *Broker) control(tb testing.TB, args ...string) {
 }
 
 // reservePorts returns the first port of a free block. Listening on the block's
-// spare port is the lock that keeps other test processes out until tb ends.
+// last port is the lock that keeps other test processes out until tb ends.
 func reservePorts(tb testing.TB) int {
 	tb.Helper()
 	for _, block := range rand.Perm(privateBlocks) {

@@ -16,13 +16,6 @@ const patience = time.Minute
 
 var withSTOMP = []Kind{ActiveMQ, ActiveMQ6, RabbitMQ, RabbitMQ4, Artemis, Artemis257}
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // peer exchanges raw STOMP frames with a broker.
 type peer struct {
 	t    *testing.T
@@ -36,9 +29,9 @@ func dial(t *testing.T, b *Broker, config *tls.Config) peer {
 		addr = b.STOMPTLSAddr()
 	}
 	conn, err := net.Dial("tcp", addr)
-	must(t, err)
+	check(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
 	if config != nil {
 		config.ServerName = "localhost"
 		return peer{t, tls.Client(conn, config)}
@@ -61,7 +54,7 @@ func (p peer) ask(f *frame.Frame) (*frame.Frame, error) {
 func (p peer) expect(command string, f *frame.Frame) *frame.Frame {
 	p.t.Helper()
 	answer, err := p.ask(f)
-	must(p.t, err)
+	check(p.t, err)
 	if answer.Command != command {
 		p.t.Fatalf("%s was answered by %s %q, want %s", f.Command, answer.Command, answer.Header.Get("message"), command)
 	}
@@ -109,8 +102,8 @@ func TestRealAMQP091Answers(t *testing.T) {
 	Each(t, func(t *testing.T, b *Broker) {
 		for _, url := range []string{b.AMQP091URL(), b.AMQP091TLSURL()} {
 			conn, err := amqp091.DialTLS(url, b.TLSConfig(t))
-			must(t, err)
-			must(t, conn.Close())
+			check(t, err)
+			check(t, conn.Close())
 		}
 	}, RabbitMQ, RabbitMQ4)
 }
@@ -123,20 +116,20 @@ func TestRealAMQP10Answers(t *testing.T) {
 				opts.HostName, opts.TLSConfig.ServerName = QpidVirtualHost, "localhost"
 			}
 			conn, err := amqp10.Dial(t.Context(), url, opts)
-			must(t, err)
-			must(t, conn.Close())
+			check(t, err)
+			check(t, conn.Close())
 		}
 	}, RabbitMQ4, Artemis, ActiveMQ6, Artemis257, Qpid)
 }
 
 func TestRealOpenWireAnswers(t *testing.T) {
 	conn, err := net.Dial("tcp", Get(t, ActiveMQ).OpenWireURL()[len("tcp://"):])
-	must(t, err)
+	check(t, err)
 	defer conn.Close()
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
 	greeting := make([]byte, 13) // length, type, magic
 	_, err = io.ReadFull(conn, greeting)
-	must(t, err)
+	check(t, err)
 	if string(greeting[5:]) != "ActiveMQ" {
 		t.Errorf("greeting is %q", greeting)
 	}
@@ -177,7 +170,7 @@ func TestRealBlockRaisesAndUnblockClearsTheAlarm(t *testing.T) {
 		t.Run(string(kind), func(t *testing.T) {
 			b := Start(t, kind, Options{})
 			conn, err := amqp091.Dial(b.AMQP091URL())
-			must(t, err)
+			check(t, err)
 			defer func() { _ = conn.CloseDeadline(time.Now().Add(patience)) }()
 			notices := conn.NotifyBlocked(make(chan amqp091.Blocking, 2))
 			await := func(active bool) {
@@ -192,10 +185,10 @@ func TestRealBlockRaisesAndUnblockClearsTheAlarm(t *testing.T) {
 				}
 			}
 			channel, err := conn.Channel()
-			must(t, err)
+			check(t, err)
 
 			b.Block(t)
-			must(t, channel.PublishWithContext(t.Context(), "", Name(t), false, false, amqp091.Publishing{Body: []byte("x")}))
+			check(t, channel.PublishWithContext(t.Context(), "", Name(t), false, false, amqp091.Publishing{Body: []byte("x")}))
 			await(true)
 			b.Unblock(t)
 			await(false)

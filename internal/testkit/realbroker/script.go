@@ -9,6 +9,13 @@ import (
 	"testing"
 )
 
+func check(tb testing.TB, err error) {
+	if err != nil {
+		tb.Helper()
+		tb.Fatalf("realbroker: %v", err)
+	}
+}
+
 // runScript runs scripts/broker and returns what it printed. It takes no
 // context because it also runs during cleanup; the script bounds its own waits.
 func runScript(tb testing.TB, env []string, args ...string) string {
@@ -32,9 +39,8 @@ func findScript(tb testing.TB) string {
 	dir := filepath.Dir(file)
 	if !filepath.IsAbs(dir) {
 		var err error
-		if dir, err = os.Getwd(); err != nil {
-			tb.Fatalf("realbroker: %v", err)
-		}
+		dir, err = os.Getwd()
+		check(tb, err)
 	}
 	for {
 		script := filepath.Join(dir, "scripts", "broker")

@@ -16,8 +16,8 @@ func StartPair(tb testing.TB, kind Kind) (master, standby *Broker) {
 	return master, standby
 }
 
-// StandBy starts the half of a pair that is not running. It returns once that
-// is waiting for the master's lock on the store.
+// StandBy starts the broker of a pair that is not running. It returns once that
+// broker is waiting for the master's lock on the store.
 func (b *Broker) StandBy(tb testing.TB, master *Broker) {
 	tb.Helper()
 	runScript(tb, b.env, "standby", strconv.Itoa(b.port), strconv.Itoa(master.port))

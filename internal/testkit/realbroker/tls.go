@@ -14,17 +14,13 @@ func (b *Broker) TLSConfig(tb testing.TB) *tls.Config {
 	tb.Helper()
 	dir := runScript(tb, nil, "certs")
 	ca, err := os.ReadFile(filepath.Join(dir, "ca.pem"))
-	if err != nil {
-		tb.Fatalf("realbroker: %v", err)
-	}
+	check(tb, err)
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(ca) {
 		tb.Fatalf("realbroker: no certificate in ca.pem in %s", dir)
 	}
 	client, err := tls.LoadX509KeyPair(filepath.Join(dir, "client.pem"), filepath.Join(dir, "client.key"))
-	if err != nil {
-		tb.Fatalf("realbroker: %v", err)
-	}
+	check(tb, err)
 	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{client}}
 }
 

@@ -16,34 +16,34 @@ import (
 const (
 	// maxLead is how far the senders may run ahead of the listener.
 	maxLead = 500
-	// prefetch is the listener's.
+	// prefetch is the listener's Prefetch.
 	prefetch = 64
 )
 
-// A load is senders and a listener on one queue, and their book.
-type load struct {
-	*book
+// A workload is senders and a listener on one queue, and their ledger.
+type workload struct {
+	*ledger
 	t       *testing.T
 	name    string
 	factory *pool.Factory
 	queue   string
 
-	held        bool // the handler waits; guarded by book.mu
-	light       bool // only one sender sends; guarded by book.mu
+	held        bool // the handler waits; guarded by ledger.mu
+	oneSender   bool // only one sender sends; guarded by ledger.mu
 	stopSenders func()
 	listeners   []func() // each stops one
 }
 
-func newLoad(t *testing.T, name string, f *pool.Factory, queue string) *load {
-	return &load{book: newBook(), t: t, name: name, factory: f, queue: queue, stopSenders: func() {}}
+func newWorkload(t *testing.T, name string, f *pool.Factory, queue string) *workload {
+	return &workload{ledger: newLedger(), t: t, name: name, factory: f, queue: queue, stopSenders: func() {}}
 }
 
-func (l *load) newSender(name string) *sender {
-	return newSender(l.book, l.factory, l.queue, newRand(l.t.Name()+l.name+name))
+func (l *workload) newSender(name string) *sender {
+	return newSender(l.ledger, l.factory, l.queue, newRand(l.t.Name()+l.name+name))
 }
 
 // listen returns once a listener on f is subscribed.
-func (l *load) listen(f *pool.Factory, level cachelevel.Level) {
+func (l *workload) listen(f *pool.Factory, level cachelevel.Level) {
 	ctx, cancel := context.WithCancel(l.t.Context())
 	index := len(l.listeners)
 	cfg := consumer.Config{Destination: l.queue, CacheLevel: level}
@@ -70,9 +70,9 @@ func (l *load) listen(f *pool.Factory, level cachelevel.Level) {
 }
 
 // hold stops the listener's handler, or lets it go on.
-func (l *load) hold(held bool) { l.update(func() { l.held = held }) }
+func (l *workload) hold(held bool) { l.update(func() { l.held = held }) }
 
-func (l *load) startSenders(count int) {
+func (l *workload) startSenders(count int) {
 	ctx, cancel := context.WithCancel(l.t.Context())
 	var running sync.WaitGroup
 	for i := range count {
@@ -81,7 +81,7 @@ func (l *load) startSenders(count int) {
 			for ctx.Err() == nil {
 				s.round()
 				l.pace(ctx)
-				_ = l.await(ctx, func() bool { return i == 0 || !l.light })
+				_ = l.await(ctx, func() bool { return i == 0 || !l.oneSender })
 			}
 		})
 	}
@@ -90,16 +90,16 @@ func (l *load) startSenders(count int) {
 }
 
 // pace keeps the backlog short. It waits only briefly, because the messages that
-// make up the lead may all have failed.
-func (l *load) pace(ctx context.Context) {
+// have not arrived may all have failed.
+func (l *workload) pace(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
 	_ = l.await(ctx, func() bool { return l.held || len(l.entries)-l.lastArrived < maxLead })
 }
 
-// until waits for a state of the book, and fails the test if sending or
+// until waits for a state of the ledger, and fails the test if sending or
 // receiving has stopped first.
-func (l *load) until(what string, done func() bool) {
+func (l *workload) until(what string, done func() bool) {
 	l.t.Helper()
 	ctx, cancel := context.WithTimeout(l.t.Context(), testkit.Patience)
 	defer cancel()
@@ -110,22 +110,22 @@ func (l *load) until(what string, done func() bool) {
 }
 
 // confirm waits until count more Durable messages have been confirmed.
-func (l *load) confirm(count int) {
+func (l *workload) confirm(count int) {
 	l.t.Helper()
 	var target int
 	l.update(func() { target = l.durable + count })
 	l.until("confirmations", func() bool { return l.durable >= target })
 }
 
-// flow waits until a message that is sent from now on has been received.
-func (l *load) flow() {
+// awaitNewArrival waits until a message that is sent from now on has been received.
+func (l *workload) awaitNewArrival() {
 	l.t.Helper()
 	next := l.count()
 	l.until("a new message to arrive", func() bool { return l.lastArrived >= next })
 }
 
 // drain stops the senders, waits for what must arrive, and closes the factory.
-func (l *load) drain() {
+func (l *workload) drain() {
 	l.stopSenders()
 	if err := l.newSender("last").sendLast(testkit.Context(l.t)); err != nil {
 		l.t.Errorf("%s: the last message: %v", l.name, err)
@@ -134,8 +134,8 @@ func (l *load) drain() {
 }
 
 // finish is drain for when nothing more is to be sent.
-func (l *load) finish() {
-	_ = l.awaitOwed(testkit.Context(l.t)) // the audit names what is missing
+func (l *workload) finish() {
+	_ = l.awaitArrivals(testkit.Context(l.t)) // the audit names what is missing
 	for _, stop := range l.listeners {
 		stop()
 	}

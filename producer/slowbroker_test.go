@@ -16,7 +16,7 @@ import (
 )
 
 // The tests in this file have a broker that is slow, paused or restarted, and no bad destination.
-// Keeping destinations apart must then cost no send.
+// The pool must not take that for a stalled destination, and fail sends to isolate it.
 
 // withDelivery is withBadQueue with one hook for all messages.
 func withDelivery(r *testkit.Rig, deliver mem.Hook) {

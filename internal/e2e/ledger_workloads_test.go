@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// A loadSet is loads that go through the same faults, each with a queue of its own.
-type loadSet []*load
+// workloads go through the same faults, each with a queue of its own.
+type workloads []*workload
 
-// await waits for a state of each load. It calls goal for all of them first, under
-// the book's lock, so that they make their way at the same time.
-func (s loadSet) await(what string, goal func(*load) (reached func() bool)) {
+// await waits for a state of each workload. It calls goal for all of them first, under
+// the ledger's lock, so that all goals are measured from the same moment.
+func (s workloads) await(what string, goal func(*workload) (reached func() bool)) {
 	reached := make([]func() bool, len(s))
 	for i, l := range s {
 		l.update(func() { reached[i] = goal(l) })
@@ -20,36 +20,36 @@ func (s loadSet) await(what string, goal func(*load) (reached func() bool)) {
 	}
 }
 
-// confirm waits until each load has had count more Durable messages confirmed.
-func (s loadSet) confirm(count int) {
-	s.await("confirmations", func(l *load) func() bool {
+// confirm waits until each workload has had count more Durable messages confirmed.
+func (s workloads) confirm(count int) {
+	s.await("confirmations", func(l *workload) func() bool {
 		target := l.durable + count
 		return func() bool { return l.durable >= target }
 	})
 }
 
-// progress waits until each load has received a message that is sent from now on,
+// progress waits until each workload has received a message that is sent from now on,
 // and then had count Durable ones confirmed.
-func (s loadSet) progress(count int) {
-	s.await("a new message to arrive", func(l *load) func() bool {
+func (s workloads) progress(count int) {
+	s.await("a new message to arrive", func(l *workload) func() bool {
 		next := len(l.entries)
 		return func() bool { return l.lastArrived >= next }
 	})
 	s.confirm(count)
 }
 
-// lighten leaves each load one sender, or gives it all of them back. A full load
+// setOneSender pauses all but one sender of each workload, or resumes them. A full load
 // takes the processors that a starting broker needs.
-func (s loadSet) lighten(light bool) {
+func (s workloads) setOneSender(oneSender bool) {
 	for _, l := range s {
-		l.update(func() { l.light = light })
+		l.update(func() { l.oneSender = oneSender })
 	}
 }
 
 // during calls fault while all are sending. A listener that keeps up would hide a
 // message that was confirmed and not stored, and one that is held has no
 // acknowledgement in flight, so a test needs both values of held.
-func (s loadSet) during(fault func(), held bool) {
+func (s workloads) during(fault func(), held bool) {
 	for _, l := range s {
 		l.hold(held)
 	}
@@ -64,8 +64,8 @@ func (s loadSet) during(fault func(), held bool) {
 	}
 }
 
-// settle ends the loads and audits them.
-func (s loadSet) settle(t *testing.T) (sum totals) {
+// finishAndCheck ends the workloads and audits them.
+func (s workloads) finishAndCheck(t *testing.T) (sum totals) {
 	t.Helper()
 	for _, l := range s {
 		l.stopSenders()
@@ -77,11 +77,11 @@ func (s loadSet) settle(t *testing.T) (sum totals) {
 	return sum
 }
 
-// resume follows during. It waits until each load is sending again, and logs the
+// resume follows during. It waits until each workload is sending again, and logs the
 // longest time for which the fault kept it from having a Durable message confirmed.
-func (s loadSet) resume(t *testing.T) {
+func (s workloads) resume(t *testing.T) {
 	t.Helper()
-	s.await("a new message to be confirmed", func(l *load) func() bool {
+	s.await("a new message to be confirmed", func(l *workload) func() bool {
 		next := len(l.entries)
 		return func() bool { return l.lastConfirmed >= next }
 	})
