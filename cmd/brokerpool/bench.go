@@ -8,10 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/bench"
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/settingsflag"
 )
-
-func init() { commands = append(commands, newBenchCommand) }
 
 func newBenchCommand() *cobra.Command {
 	var (
@@ -47,7 +44,7 @@ empties them afterwards, also on Ctrl-C. It does load the broker fully.`, names[
 	shared.register(flags)
 	flags.DurationVar(&options.Duration, "duration", 0, "time for each cell of the table (default: the scenario's, 0.3s to 2s)")
 	flags.IntVar(&options.Messages, "messages", 0, "the backlog that a cell may build up (default: the scenario's,\nat most 20000 on a real broker)")
-	poolConfig := settingsflag.Flags(flags)
+	poolConfig := settingsFlags(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if options.Pool, err = poolConfig(); err != nil {

@@ -12,8 +12,6 @@ import (
 // maxBrokerLatency is above any client's timeout, so that those can be tried out.
 const maxBrokerLatency = time.Hour
 
-func init() { commands = append(commands, newBrokerCommand) }
-
 func newBrokerCommand() *cobra.Command {
 	var cfg testbroker.Config
 	cmd := &cobra.Command{

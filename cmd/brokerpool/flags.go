@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/htmlreport"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
 )
@@ -74,7 +73,7 @@ func (f *runFlags) write(cmd *cobra.Command, reports ...report.Report) error {
 		return err
 	}
 	var page bytes.Buffer
-	if err := htmlreport.Write(&page, reports...); err != nil {
+	if err := report.WriteHTML(&page, reports...); err != nil {
 		return fmt.Errorf("--html: %w", err)
 	}
 	return os.WriteFile(f.html, page.Bytes(), 0o666)

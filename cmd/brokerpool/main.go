@@ -25,9 +25,6 @@ const (
 	exitInterrupted = 130 // as shells report SIGINT
 )
 
-// commands make the subcommands. Each adds itself, from its own file.
-var commands []func() *cobra.Command
-
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
@@ -50,8 +47,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	// Whatever else fails after Ctrl-C fails because of it.
 	line := "interrupted"
-	if untidy, ok := errors.AsType[*target.CleanUpError](err); ok {
-		line += "; " + oneLine(untidy)
+	if cleanUp, ok := errors.AsType[*target.CleanUpError](err); ok {
+		line += "; " + oneLine(cleanUp)
 	}
 	fmt.Fprintln(stderr, "brokerpool:", line)
 	return exitInterrupted
@@ -82,8 +79,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(newBenchCommand(), newBrokerCommand(), newTuneCommand())
 	return root
 }

@@ -8,11 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/settingsflag"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/tune"
 )
-
-func init() { commands = append(commands, newTuneCommand) }
 
 func newTuneCommand() *cobra.Command {
 	var (
@@ -42,8 +39,8 @@ sessions. The other settings pass into the result.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.IntVar(&o.Senders, "senders", 16, "goroutines that send at once")
-	flags.Var((*tuneSize)(&o.Size), "size", "size of a message's body, such as 200, 4KiB or 1MB")
-	flags.Var((*tuneGuarantee)(&o.Guarantee), "guarantee", "durable, confirmed or best-effort")
+	flags.Var((*sizeValue)(&o.Size), "size", "size of a message's body, such as 200, 4KiB or 1MB")
+	flags.Var((*guaranteeValue)(&o.Guarantee), "guarantee", "durable, confirmed or best-effort")
 	flags.IntVar(&o.PerSession, "messages-per-session", 1, "messages that a sender sends before it returns its session")
 	flags.BoolVar(&o.Template, "template", false, "send through one producer.Template, and borrow no sessions")
 	flags.IntVar(&o.Destinations, "destinations", 1, "queues that the senders are spread over")
@@ -51,7 +48,7 @@ sessions. The other settings pass into the result.`,
 	flags.DurationVar(&o.Budget, "budget", time.Minute, "how long the search may take")
 	flags.StringVar(&out, "out", "", "also write the result to a settings `FILE`")
 	shared.register(flags)
-	given := settingsflag.Flags(flags)
+	given := settingsFlags(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if o.Template && flags.Changed("messages-per-session") {

@@ -1,5 +1,5 @@
 // Package report holds the result of a measurement in a neutral form, and writes
-// it as a table, JSON or CSV. Package htmlreport writes the same as a page.
+// it as a table, JSON, CSV or an HTML page.
 package report
 
 import (

@@ -47,7 +47,7 @@ func writeText(w io.Writer, reports []Report) error {
 	return err
 }
 
-func writeView(b *strings.Builder, v View) {
+func writeView(b *strings.Builder, v view) {
 	if v.Title != "" {
 		wrap(b, "", v.Title)
 	}

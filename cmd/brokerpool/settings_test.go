@@ -1,4 +1,4 @@
-package settingsflag_test
+package main
 
 import (
 	"os"
@@ -8,22 +8,18 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	"go.uber.org/goleak"
 
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/settingsflag"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func load(t *testing.T, file string, args ...string) (pool.Config, error) {
+func loadSettings(t *testing.T, file string, args ...string) (pool.Config, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "pool.conf")
 	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	fs := pflag.NewFlagSet("test", pflag.ContinueOnError)
-	config := settingsflag.Flags(fs)
+	config := settingsFlags(fs)
 	if err := fs.Parse(append([]string{"--config", path}, args...)); err != nil {
 		t.Fatal(err)
 	}
@@ -33,7 +29,7 @@ func load(t *testing.T, file string, args ...string) (pool.Config, error) {
 func TestFlagsOverrideTheEnvironmentWhichOverridesTheFile(t *testing.T) {
 	t.Setenv("BROKERPOOL_MAX_CONNECTIONS", "2")
 	t.Setenv("BROKERPOOL_IDLE_TIMEOUT", "2s")
-	got, err := load(t, "min-connections=3\nmax-connections=1\nidle-timeout=1s\nmax-lifetime=1s",
+	got, err := loadSettings(t, "min-connections=3\nmax-connections=1\nidle-timeout=1s\nmax-lifetime=1s",
 		"--max-connections=3", "--max-lifetime=default")
 	if want := (pool.Config{MinConnections: 3, MaxConnections: 3, IdleTimeout: 2 * time.Second}); err != nil || got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
@@ -47,7 +43,7 @@ func TestErrorsNameTheFileOrTheFlag(t *testing.T) {
 		{"", "--config=" + filepath.Join(t.TempDir(), "absent"), "--config: open "},
 		{strings.Repeat("#", 1<<20+1), "--cache-level=none", "above 1 MiB"},
 	} {
-		if _, err := load(t, c.file, c.arg); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := loadSettings(t, c.file, c.arg); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s gives %v; want %q", c.arg, err, c.want)
 		}
 	}

@@ -1,12 +1,10 @@
-package htmlreport
+package report
 
 import (
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
-
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 )
 
 // A scale maps values onto an axis, from 0 to 1.
@@ -26,11 +24,11 @@ func (s scale) at(v float64) float64 {
 	return (v - s.low) / (s.high - s.low)
 }
 
-func (s scale) caption(a report.Axis) string {
+func (s scale) caption(a Axis) string {
 	if s.log {
-		return report.Printable(a.Label) + " (log scale)"
+		return Printable(a.Label) + " (log scale)"
 	}
-	return report.Printable(a.Label)
+	return Printable(a.Label)
 }
 
 // valueScale spans the values with round ticks. It is logarithmic only if that
@@ -99,7 +97,7 @@ func short(v float64) string {
 // exact writes a value that was chosen, such as 1,024 bytes, without rounding it.
 func exact(v float64) string {
 	if v == math.Trunc(v) {
-		return report.Number(v, 0)
+		return Number(v, 0)
 	}
 	return short(v)
 }

@@ -1,44 +1,41 @@
-package htmlreport
+package report
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/xml"
+	"html"
 	"math"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
-
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
 // everywhere returns a report with text in each place that holds any.
-func everywhere(text string) report.Report {
-	columns, rows := []report.Column{{Key: "k", Heading: text}}, []report.Row{{"k": text}}
-	r := report.Report{
+func everywhere(text string) Report {
+	columns, rows := []Column{{Key: "k", Heading: text}}, []Row{{"k": text}}
+	r := Report{
 		Scenario: text, Title: text, Conclusion: text, Notes: []string{text}, Snippet: text,
-		Columns: columns, Rows: rows, Tables: []report.Table{{Title: text, Columns: columns, Rows: rows}},
-		Settings: []report.Setting{{Key: text, Value: text}}, Hardware: report.Hardware{CPU: text, Cores: 2},
+		Columns: columns, Rows: rows, Tables: []Table{{Title: text, Columns: columns, Rows: rows}},
+		Settings: []Setting{{Key: text, Value: text}}, Hardware: Hardware{CPU: text, Cores: 2},
 	}
-	for _, kind := range []report.ChartKind{report.Line, report.Bar} {
-		c := report.Chart{Title: text, Kind: kind, X: report.Axis{Label: text}, Y: report.Axis{Label: text, Log: true}}
-		c.Add(text, report.Point{X: 1, Y: 20, Label: text})
-		c.Add(text, report.Point{X: 2, Y: 30000, Label: "b"})
-		c.Add("other", report.Point{X: 2, Y: math.NaN()})
+	for _, kind := range []ChartKind{Line, Bar} {
+		c := Chart{Title: text, Kind: kind, X: Axis{Label: text}, Y: Axis{Label: text, Log: true}}
+		c.Add(text, Point{X: 1, Y: 20, Label: text})
+		c.Add(text, Point{X: 2, Y: 30000, Label: "b"})
+		c.Add("other", Point{X: 2, Y: math.NaN()})
 		r.Charts = append(r.Charts, c)
 	}
 	return r
 }
 
-func render(t *testing.T, reports ...report.Report) []byte {
+func render(t *testing.T, reports ...Report) []byte {
 	t.Helper()
 	var page bytes.Buffer
-	if err := Write(&page, reports...); err != nil {
+	if err := WriteHTML(&page, reports...); err != nil {
 		t.Fatal(err)
 	}
 	return page.Bytes()
@@ -70,17 +67,21 @@ func TestPageNeedsNothingElse(t *testing.T) {
 
 func TestEachChartIsAlsoAWellFormedSVGFile(t *testing.T) {
 	r := everywhere(markup)
-	r.Charts = append(r.Charts, report.Chart{Title: "empty, so left out"})
-	charts, err := Charts(render(t, r))
-	if err != nil || len(charts) != 2 {
-		t.Fatalf("got %d charts, %v; want 2", len(charts), err)
+	r.Charts = append(r.Charts, Chart{Title: "empty, so left out"})
+	links := regexp.MustCompile(`<a download="chart.svg" href="data:[^,]*,([^"]*)"`).FindAllSubmatch(render(t, r), -1)
+	if len(links) != 2 {
+		t.Fatalf("got %d charts, want 2", len(links))
 	}
-	for _, chart := range charts {
+	for _, link := range links {
+		chart, err := base64.StdEncoding.DecodeString(html.UnescapeString(string(link[1])))
+		if err != nil {
+			t.Fatal(err)
+		}
 		var svg struct {
 			XMLName xml.Name `xml:"http://www.w3.org/2000/svg svg"`
 			Title   string   `xml:"title"`
 		}
-		if err := xml.Unmarshal(chart, &svg); err != nil || svg.Title != report.Printable(markup) {
+		if err := xml.Unmarshal(chart, &svg); err != nil || svg.Title != Printable(markup) {
 			t.Errorf("got the title %q, %v", svg.Title, err)
 		}
 	}

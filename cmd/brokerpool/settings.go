@@ -1,6 +1,4 @@
-// Package settingsflag gives a command the pool's settings as flags. It stands
-// apart from package settings so that package pool links no flag library.
-package settingsflag
+package main
 
 import (
 	"fmt"
@@ -13,19 +11,19 @@ import (
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-// Flags registers --config FILE and one flag for each setting. Once fs is
+// settingsFlags registers --config FILE and one flag for each setting. Once fs is
 // parsed, the returned function merges the file, the environment and the flags;
 // each overrides those before it.
-func Flags(fs *pflag.FlagSet) func() (pool.Config, error) {
+func settingsFlags(fs *pflag.FlagSet) func() (pool.Config, error) {
 	path := fs.String("config", "", "read the pool's settings from `FILE`; BROKERPOOL_* variables and flags override it")
 	for _, s := range settings.All {
-		fs.Var(&text{kind: s.Kind}, s.Name, s.Usage)
+		fs.Var(&settingValue{kind: s.Kind}, s.Name, s.Usage)
 	}
 	return func() (pool.Config, error) {
 		var file, flags []settings.Entry
 		if fs.Changed("config") {
 			var err error
-			if file, err = read(*path); err != nil {
+			if file, err = readSettings(*path); err != nil {
 				return pool.Config{}, err
 			}
 		}
@@ -43,14 +41,14 @@ func Flags(fs *pflag.FlagSet) func() (pool.Config, error) {
 	}
 }
 
-// text holds a flag unparsed, because pflag would quote a value that Set refused.
-type text struct{ kind, value string }
+// A settingValue holds a flag unparsed, because pflag would quote a value that Set refused.
+type settingValue struct{ kind, text string }
 
-func (t *text) Set(s string) error { t.value = s; return nil }
-func (t *text) String() string     { return t.value }
-func (t *text) Type() string       { return t.kind }
+func (v *settingValue) Set(s string) error { v.text = s; return nil }
+func (v *settingValue) String() string     { return v.text }
+func (v *settingValue) Type() string       { return v.kind }
 
-func read(path string) ([]settings.Entry, error) {
+func readSettings(path string) ([]settings.Entry, error) {
 	raw, err := dial.ReadFile(path, settings.MaxFileMiB)
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)

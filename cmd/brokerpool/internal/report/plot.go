@@ -1,4 +1,4 @@
-package htmlreport
+package report
 
 import (
 	"cmp"
@@ -6,12 +6,13 @@ import (
 	"math"
 	"slices"
 	"unicode/utf8"
-
-	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 )
 
 // A plot is a chart laid out: across in percent of the plotting area, and down
 // in pixels from its top.
+//
+// A chart library would draw a picture of fixed size, whose text shrinks on a
+// phone. A plot fits any width at one size of type, and html/template escapes its text.
 type plot struct {
 	Title          string
 	Above, Below   string // the axes' captions
@@ -19,12 +20,13 @@ type plot struct {
 	Bars           bool
 	XTicks, YTicks []mark
 	Groups         []mark // the labels of the bars
-	Series         []series
-	Legend         []series // empty for a lone series of bars
+	Series         []plotSeries
+	Legend         []plotSeries // empty for a lone series of bars
 	LegendHeight   int
 	Stems          bool // on a log scale a bar's length means nothing, so it is a stem and a dot
 }
 
+// A mark is a tick, a label or a data point, at its place.
 type mark struct {
 	X         string
 	Y         int
@@ -33,7 +35,7 @@ type mark struct {
 	From *mark
 }
 
-type series struct {
+type plotSeries struct {
 	Name, Colour, Dashes string
 	Marks                []mark
 	// LegendX and LegendY place its name in a stand-alone picture.
@@ -48,11 +50,11 @@ var (
 )
 
 // newPlot lays c out. It returns nil if c has no finite point.
-func newPlot(c report.Chart) *plot {
+func newPlot(c Chart) *plot {
 	var xs, ys []float64
-	drawn := make([]report.Series, 0, len(c.Series))
+	drawn := make([]Series, 0, len(c.Series))
 	for _, s := range c.Series {
-		s.Points = slices.DeleteFunc(slices.Clone(s.Points), func(p report.Point) bool {
+		s.Points = slices.DeleteFunc(slices.Clone(s.Points), func(p Point) bool {
 			return math.IsNaN(p.X+p.Y) || math.IsInf(p.X+p.Y, 0)
 		})
 		for _, p := range s.Points {
@@ -67,9 +69,9 @@ func newPlot(c report.Chart) *plot {
 	}
 	c.Series = drawn
 
-	p := &plot{Title: report.Printable(c.Title), Bars: c.Kind == report.Bar}
+	p := &plot{Title: Printable(c.Title), Bars: c.Kind == Bar}
 	for i, s := range c.Series {
-		p.Series = append(p.Series, series{Name: report.Printable(s.Name), Colour: colours[i%len(colours)], Dashes: dashes[i%len(dashes)]})
+		p.Series = append(p.Series, plotSeries{Name: Printable(s.Name), Colour: colours[i%len(colours)], Dashes: dashes[i%len(dashes)]})
 	}
 	if y := valueScale(ys, c.Y.Log); p.Bars {
 		p.placeBars(c, y)
@@ -84,7 +86,7 @@ func newPlot(c report.Chart) *plot {
 
 func percent(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }
 
-func (p *plot) placeLines(c report.Chart, x, y scale) {
+func (p *plot) placeLines(c Chart, x, y scale) {
 	p.Height, p.Above, p.Below = 280, y.caption(c.Y), x.caption(c.X)
 	across := func(v float64) string { return percent(0.02 + 0.96*x.at(v)) }
 	down := func(v float64) int { return int(math.Round(float64(p.Height) * (1 - y.at(v)))) }
@@ -95,7 +97,7 @@ func (p *plot) placeLines(c report.Chart, x, y scale) {
 		p.YTicks = append(p.YTicks, mark{Y: down(v), Text: short(v)})
 	}
 	for i, s := range c.Series {
-		slices.SortStableFunc(s.Points, func(a, b report.Point) int { return cmp.Compare(a.X, b.X) })
+		slices.SortStableFunc(s.Points, func(a, b Point) int { return cmp.Compare(a.X, b.X) })
 		var from *mark
 		for _, pt := range s.Points {
 			m := mark{X: across(pt.X), Y: down(pt.Y), From: from, Tip: fmt.Sprintf("%s at %s: %s", p.Series[i].Name, exact(pt.X), short(pt.Y))}
@@ -106,7 +108,7 @@ func (p *plot) placeLines(c report.Chart, x, y scale) {
 
 // placeBars lays the bars on their sides, each group under its label, so that a
 // long label has the whole width.
-func (p *plot) placeBars(c report.Chart, y scale) {
+func (p *plot) placeBars(c Chart, y scale) {
 	const labelHeight, barHeight, gap = 20, 17, 8
 	p.Below, p.Stems = y.caption(c.Y), y.log
 	for _, v := range y.ticks {
@@ -121,7 +123,7 @@ func (p *plot) placeBars(c report.Chart, y scale) {
 		}
 	}
 	for _, label := range labels {
-		p.Groups = append(p.Groups, mark{Y: p.Height + 15, Text: report.Printable(label)})
+		p.Groups = append(p.Groups, mark{Y: p.Height + 15, Text: Printable(label)})
 		p.Height += labelHeight
 		for i, s := range c.Series {
 			for _, pt := range s.Points {
