@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
@@ -114,9 +116,9 @@ func TestSessionsAreWholeOrSaidNotToBe(t *testing.T) {
 
 func TestNoDifferenceIsClaimedWithinTheNoise(t *testing.T) {
 	at := func(level string, rates ...int64) *sessionCell {
-		c := &sessionCell{contender: contender{level: level}}
+		c := &sessionCell{variant: variant{level: level}}
 		for _, rate := range rates {
-			c.add(sessionRound{sample: sample{sent: rate, elapsed: time.Second}})
+			c.add(sessionRound{sample: sample{Result: load.Result{Sent: rate, Elapsed: time.Second}}})
 		}
 		return c
 	}
@@ -157,10 +159,10 @@ func TestALostOrDamagedMessageFailsTheRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b, first := startBroker(t), make(chan struct{}, 1)
-			first <- struct{}{}
+			b := startBroker(t)
+			var spoiled atomic.Bool
 			b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
-				if len(f.Body) > 0 && closed(first) {
+				if len(f.Body) > 0 && !spoiled.Swap(true) {
 					c.spoil(f)
 				}
 				return testbroker.Action{}
@@ -172,17 +174,17 @@ func TestALostOrDamagedMessageFailsTheRun(t *testing.T) {
 	}
 }
 
-func TestLedgerNoticesRepeatsAndStrangers(t *testing.T) {
-	var l ledger
-	body := l.stamp(make([]byte, stampSize))
-	if l.find(body); l.balance() != nil {
-		t.Fatal(l.balance())
+func TestASequenceNoticesRepeatedAndUnknownMessages(t *testing.T) {
+	var s sequence
+	body := s.stamp(make([]byte, stampSize))
+	if s.find(body); s.check() != nil {
+		t.Fatal(s.check())
 	}
 	for _, body := range [][]byte{body, []byte("short"), []byte("never issued")} {
-		l.find(body)
+		s.find(body)
 	}
-	if err := l.balance(); err == nil || !strings.Contains(err.Error(), "1 came twice; 2 came that were never sent") {
-		t.Errorf("balance = %v", err)
+	if err := s.check(); err == nil || !strings.Contains(err.Error(), "1 came twice; 2 came that were never sent") {
+		t.Errorf("check = %v", err)
 	}
 }
 

@@ -47,7 +47,7 @@ func concurrency(ctx context.Context, r *run) (report.Report, error) {
 		grids[i].latency = latency
 		var err error
 		if r.embedded() {
-			err = r.on(ctx, testbroker.Config{Latency: latency}, func(r *run) error { return grids[i].measure(ctx, r) })
+			err = r.onEmbedded(ctx, testbroker.Config{Latency: latency}, func(r *run) error { return grids[i].measure(ctx, r) })
 		} else {
 			err = grids[i].measure(ctx, r)
 		}
@@ -79,11 +79,11 @@ func (r *run) echo(ctx context.Context, senders, size int) (s sample, err error)
 	queue := r.broker.Queue("a")
 	var answered atomic.Int64
 	both, running := errgroup.WithContext(ctx)
-	intake, stop := context.WithCancel(running)
+	receiving, stop := context.WithCancel(running)
 	defer stop()
 	both.Go(func() error {
 		return r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
-			return listen(intake, f, consumer.Config{Destination: queue, Concurrency: manySenders}, func(ctx context.Context, d *consumer.Delivery) error {
+			return listen(receiving, f, consumer.Config{Destination: queue, Concurrency: manySenders}, func(ctx context.Context, d *consumer.Delivery) error {
 				answered.Add(1)
 				return d.Reply(ctx, pool.Message{Body: d.Body, Guarantee: pool.Confirmed})
 			})
@@ -92,25 +92,25 @@ func (r *run) echo(ctx context.Context, senders, size int) (s sample, err error)
 	both.Go(func() error {
 		defer stop()
 		return r.withTemplate(running, r.Pool, func(t *producer.Template) (err error) {
-			var numbers ledger
 			request := func(ctx context.Context, _ int, body []byte) error {
-				reply, err := t.Request(ctx, queue, pool.Message{Body: numbers.stamp(body), Guarantee: pool.Confirmed})
+				reply, err := t.Request(ctx, queue, pool.Message{Body: body, Guarantee: pool.Confirmed})
 				if err == nil && !bytes.Equal(reply.Body, body) {
 					err = errors.New("a reply differs from its request")
 				}
 				return err
 			}
 			// The first request waits for both sides to subscribe.
-			if err := request(running, 0, make([]byte, size)); err != nil {
+			var numbers sequence
+			if err := request(running, 0, numbers.stamp(make([]byte, size))); err != nil {
 				return err
 			}
-			s, err = load{senders: senders, time: r.cellTime, calls: maxRequests, size: size, call: request}.run(running)
+			s, err = sendNumbered(running, r.timedLoad(senders, maxRequests), size, &numbers, request)
 			return err
 		})
 	})
 	err = both.Wait()
 	s.received = answered.Load() - 1
-	return s, cmp.Or(err, agree(s.sent, s.received))
+	return s, cmp.Or(err, checkCounts(s.Sent, s.received))
 }
 
 func payloadName(size int) string {
@@ -143,8 +143,8 @@ func concurrencyReport(r *run, grids []echoGrid) report.Report {
 		for i, size := range payloadSizes {
 			for j, senders := range requesters {
 				s := g.samples[i][j]
-				out.Rows = append(out.Rows, s.row(report.Row{"added_latency_ms": milliseconds(g.latency), "payload_bytes": size, "senders": senders}))
-				chart.Add(payloadName(size), report.Point{X: float64(senders), Y: s.rate()})
+				out.Rows = append(out.Rows, s.row(report.Row{"added_latency_ms": report.Milliseconds(g.latency), "payload_bytes": size, "senders": senders}))
+				chart.Add(payloadName(size), report.Point{X: float64(senders), Y: s.Rate()})
 			}
 		}
 		out.Charts = append(out.Charts, chart)
@@ -153,19 +153,19 @@ func concurrencyReport(r *run, grids []echoGrid) report.Report {
 	most, farthest := len(requesters)-1, grids[len(grids)-1]
 	where := "On this broker"
 	if r.embedded() {
-		out.Settings = slices.Insert(out.Settings, 0, report.Setting{Key: "added_latency", Value: list(added)})
+		out.Settings = slices.Insert(out.Settings, 0, report.Setting{Key: "added_latency", Value: report.List(added)})
 		where = fmt.Sprintf("With %v added to the round trip", farthest.latency)
 	}
 	small := farthest.samples[0]
 	out.Conclusion = fmt.Sprintf("%s, %d senders of %s make %s, %s one sender. ",
-		where, manySenders, payloadName(payloadSizes[0]), perSecond(small[most].rate()), versus(small[most].rate(), small[0].rate()))
-	out.Conclusion += farthest.sizeVerdict()
+		where, manySenders, payloadName(payloadSizes[0]), report.Rate(small[most].Rate()), versus(small[most].Rate(), small[0].Rate()))
+	out.Conclusion += farthest.sizeConclusion()
 	return out
 }
 
-// sizeVerdict names the payload from which on all are slower than the smallest.
-func (g echoGrid) sizeVerdict() string {
-	rate := func(size int) float64 { return g.samples[size][len(requesters)-1].rate() }
+// sizeConclusion says at which payload the rate falls below that of the smallest, and stays there.
+func (g echoGrid) sizeConclusion() string {
+	rate := func(size int) float64 { return g.samples[size][len(requesters)-1].Rate() }
 	first := len(payloadSizes)
 	for first > 1 && rate(first-1) < rate(0) && !tied(rate(first-1), rate(0)) {
 		first--

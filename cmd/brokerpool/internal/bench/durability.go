@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
+	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/pool"
@@ -29,7 +29,7 @@ type durabilityCase struct {
 	guarantee   pool.Guarantee
 	senders     int
 	groupCommit bool // whether the driver has it on this broker
-	shared      bool
+	shared      bool // whether it ran beside another case, on one factory
 }
 
 func (c durabilityCase) String() string {
@@ -47,7 +47,7 @@ func (d *durabilityStudy) add(c durabilityCase, s sample) {
 }
 
 func (d *durabilityStudy) rate(c durabilityCase) float64 {
-	return d.samples[slices.Index(d.cases, c)].rate()
+	return d.samples[slices.Index(d.cases, c)].Rate()
 }
 
 func durability(ctx context.Context, r *run) (report.Report, error) {
@@ -55,7 +55,7 @@ func durability(ctx context.Context, r *run) (report.Report, error) {
 	d := new(durabilityStudy)
 	if !r.embedded() {
 		r.Progress.Start(gridSteps + extraSteps)
-		base := durabilityCase{store: brokersStore, client: poolClient, groupCommit: r.broker.Product() == stomp.ActiveMQ}
+		base := durabilityCase{store: brokersStore, client: poolClient, groupCommit: r.broker.Plain().Product == stomp.ActiveMQ}
 		if err := d.grid(ctx, r, base); err != nil {
 			return report.Report{}, err
 		}
@@ -72,15 +72,15 @@ func durability(ctx context.Context, r *run) (report.Report, error) {
 	r.Progress.Start(len(stores)*gridSteps + 1 + extraSteps)
 	for _, store := range stores {
 		cfg := testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{Sync: store.sync}}
-		if err := r.on(ctx, cfg, func(r *run) error { return d.grid(ctx, r, durabilityCase{store: store.name, client: poolClient}) }); err != nil {
+		if err := r.onEmbedded(ctx, cfg, func(r *run) error { return d.grid(ctx, r, durabilityCase{store: store.name, client: poolClient}) }); err != nil {
 			return report.Report{}, err
 		}
 	}
-	// The driver groups commits for a broker that goes by ActiveMQ's name.
+	// The driver groups commits for a broker that calls itself ActiveMQ.
 	cfg := testbroker.Config{Server: "ActiveMQ/5", Latency: r.Target.Latency, Store: testbroker.Store{Sync: testbroker.SyncEach}}
 	base := durabilityCase{store: syncingStore, client: poolClient, groupCommit: true, senders: manySenders}
-	err := r.on(ctx, cfg, func(r *run) error {
-		if err := d.alone(ctx, r, base); err != nil {
+	err := r.onEmbedded(ctx, cfg, func(r *run) error {
+		if err := d.pooled(ctx, r, base); err != nil {
 			return err
 		}
 		return d.extras(ctx, r, base)
@@ -95,7 +95,7 @@ func durability(ctx context.Context, r *run) (report.Report, error) {
 func (d *durabilityStudy) grid(ctx context.Context, r *run, c durabilityCase) error {
 	for _, c.guarantee = range []pool.Guarantee{pool.Durable, pool.Confirmed, pool.BestEffort} {
 		for _, c.senders = range []int{1, manySenders} {
-			if err := d.alone(ctx, r, c); err != nil {
+			if err := d.pooled(ctx, r, c); err != nil {
 				return err
 			}
 		}
@@ -105,25 +105,26 @@ func (d *durabilityStudy) grid(ctx context.Context, r *run, c durabilityCase) er
 
 func durabilityBacklog(r *run) int64 { return r.backlog(100_000, 10_000) }
 
-func (c durabilityCase) load(r *run) load {
-	return load{senders: c.senders, time: r.cellTime, calls: durabilityBacklog(r), size: durabilitySize}
-}
+func (c durabilityCase) load(r *run) load.Load { return r.timedLoad(c.senders, durabilityBacklog(r)) }
 
-func (d *durabilityStudy) alone(ctx context.Context, r *run, c durabilityCase) error {
-	return d.measure(ctx, r, c, func(ctx context.Context, queue string, l *ledger) (s sample, err error) {
+// pooled measures a case on a factory of its own.
+func (d *durabilityStudy) pooled(ctx context.Context, r *run, c durabilityCase) error {
+	return d.measure(ctx, r, c, func(ctx context.Context, queue string, numbers *sequence) (s sample, err error) {
 		err = r.withTemplate(ctx, r.Pool, func(t *producer.Template) error {
-			s, err = c.load(r).sending(t, queue, c.guarantee, l).run(ctx)
+			work := c.load(r)
+			work.Flush = t.Flush
+			s, err = sendNumbered(ctx, work, durabilitySize, numbers, throughTemplate(t, queue, c.guarantee))
 			return err
 		})
 		return s, err
 	})
 }
 
-func (d *durabilityStudy) measure(ctx context.Context, r *run, c durabilityCase, send func(context.Context, string, *ledger) (sample, error)) error {
+func (d *durabilityStudy) measure(ctx context.Context, r *run, c durabilityCase, send func(context.Context, string, *sequence) (sample, error)) error {
 	s, err := cell(ctx, r, c.String(), func(ctx context.Context) (s sample, err error) {
-		queue, l := r.broker.Queue("a"), new(ledger)
-		if s, err = send(ctx, queue, l); err == nil {
-			s.received, err = r.audit(ctx, queue, l)
+		queue, numbers := r.broker.Queue("a"), new(sequence)
+		if s, err = send(ctx, queue, numbers); err == nil {
+			s.received, err = r.audit(ctx, queue, numbers)
 		}
 		return s, err
 	})
@@ -133,18 +134,16 @@ func (d *durabilityStudy) measure(ctx context.Context, r *run, c durabilityCase,
 
 // extras measures the plain client's durable sends, and the shared factory.
 func (d *durabilityStudy) extras(ctx context.Context, r *run, base durabilityCase) error {
-	client := plainClientFor(r.broker)
-	for _, senders := range []int{1, manySenders} {
-		c := durabilityCase{store: base.store, client: client.name, senders: senders}
-		err := d.measure(ctx, r, c, func(ctx context.Context, queue string, l *ledger) (s sample, err error) {
-			err = client.withConns(ctx, senders, func(conns []plainConn) error {
-				each, err := sendersOn(ctx, conns, queue, pool.Durable)
+	for _, n := range []int{1, manySenders} {
+		c := durabilityCase{store: base.store, client: r.plainClient(), senders: n}
+		err := d.measure(ctx, r, c, func(ctx context.Context, queue string, numbers *sequence) (s sample, err error) {
+			err = r.withPlainConns(ctx, n, func(conns []load.Conn) error {
+				senders, err := sendersOn(ctx, conns, queue, pool.Durable)
 				if err != nil {
 					return err
 				}
-				work := c.load(r)
-				work.call = func(ctx context.Context, i int, body []byte) error { return each[i].send(ctx, l.stamp(body)) }
-				s, err = work.run(ctx)
+				send := func(ctx context.Context, i int, body []byte) error { return senders[i].Send(ctx, body) }
+				s, err = sendNumbered(ctx, c.load(r), durabilitySize, numbers, send)
 				return err
 			})
 			return s, err
@@ -170,31 +169,25 @@ func (d *durabilityStudy) sharing(ctx context.Context, r *run, base durabilityCa
 	cases := sharingCases(base)
 	samples, err := cell(ctx, r, "sharing one factory", func(ctx context.Context) (samples [2]sample, err error) {
 		queues := [2]string{r.broker.Queue("a"), r.broker.Queue("b")}
-		var ledgers [2]ledger
+		var numbers [2]sequence
 		err = r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
 			if err := f.Ping(ctx); err != nil {
 				return err
 			}
-			together, stop := context.WithCancel(ctx)
-			defer stop()
-			var both errgroup.Group
-			for i, c := range cases {
-				both.Go(func() error {
-					defer stop()
-					t, err := producer.New(f, producer.Config{})
-					if err != nil {
-						return err
-					}
-					work := c.load(r).sending(t, queues[i], c.guarantee, &ledgers[i])
-					work.stop = together.Done()
-					samples[i], err = work.run(ctx)
-					return cmp.Or(err, finish(ctx, t.Close))
-				})
-			}
-			return both.Wait()
+			var stop atomic.Bool
+			return inParallel(len(cases), func(i int) error {
+				t, err := producer.New(f, producer.Config{})
+				if err != nil {
+					return err
+				}
+				work := cases[i].load(r)
+				work.Flush, work.Stop = t.Flush, &stop
+				samples[i], err = sendNumbered(ctx, work, durabilitySize, &numbers[i], throughTemplate(t, queues[i], cases[i].guarantee))
+				return cmp.Or(err, finish(ctx, t.Close))
+			})
 		})
 		for i := 0; err == nil && i < len(cases); i++ {
-			samples[i].received, err = r.audit(ctx, queues[i], &ledgers[i])
+			samples[i].received, err = r.audit(ctx, queues[i], &numbers[i])
 		}
 		return samples, err
 	})
@@ -204,9 +197,9 @@ func (d *durabilityStudy) sharing(ctx context.Context, r *run, base durabilityCa
 	return err
 }
 
-// report takes the case that the extras were based on.
+// report takes the base that was given to extras.
 func (d *durabilityStudy) report(r *run, base durabilityCase) report.Report {
-	client := plainClientFor(r.broker)
+	client := r.plainClient()
 	out := report.Report{
 		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf("senders queue %d-byte messages through one Template, up to %s a cell",
 			durabilitySize, count(durabilityBacklog(r)))}},
@@ -217,7 +210,7 @@ func (d *durabilityStudy) report(r *run, base durabilityCase) report.Report {
 		Notes: []string{
 			"Grouped: the driver put waiting durable sends in one transaction. Shared: the two rows ran at once, through one factory.",
 			"A best-effort latency is that of the call alone; its rate includes the wait until the broker has everything.",
-			client.name + " has a connection for each sender. After each cell the queue was drained, and every message found exactly once.",
+			client + " has a connection for each sender. After each cell the queue was drained, and every message found exactly once.",
 		},
 	}
 	if r.embedded() {
@@ -242,16 +235,17 @@ func (d *durabilityStudy) report(r *run, base durabilityCase) report.Report {
 		case grouped && r.embedded():
 			series += ", grouped"
 		}
-		chart.Add(series, report.Point{Label: fmt.Sprintf("%v, %d", c.guarantee, c.senders), Y: d.samples[i].rate()})
+		chart.Add(series, report.Point{Label: fmt.Sprintf("%v, %d", c.guarantee, c.senders), Y: d.samples[i].Rate()})
 	}
-	out.Charts, out.Conclusion = []report.Chart{chart}, d.conclusion(r, base, client)
+	out.Charts, out.Conclusion = []report.Chart{chart}, d.conclusion(r, base)
 	return out
 }
 
-func (d *durabilityStudy) conclusion(r *run, base durabilityCase, client plainClient) string {
+func (d *durabilityStudy) conclusion(r *run, base durabilityCase) string {
+	client := r.plainClient()
 	base.senders = manySenders
 	many := d.rate(base)
-	plain := d.rate(durabilityCase{store: base.store, client: client.name, senders: manySenders})
+	plain := d.rate(durabilityCase{store: base.store, client: client, senders: manySenders})
 	var text string
 	if r.embedded() {
 		single := func(store string, senders int) float64 {
@@ -259,14 +253,14 @@ func (d *durabilityStudy) conclusion(r *run, base durabilityCase, client plainCl
 		}
 		text = fmt.Sprintf("One durable sender makes %s on a store that syncs, %s on one that does not, and %s with none. "+
 			"With %d senders on the first, group commit makes %s: %s a sync for each message",
-			perSecond(single(syncingStore, 1)), perSecond(single("nosync", 1)), perSecond(single("none", 1)),
-			manySenders, perSecond(many), versus(many, single(syncingStore, manySenders)))
+			report.Rate(single(syncingStore, 1)), report.Rate(single("nosync", 1)), report.Rate(single("none", 1)),
+			manySenders, report.Rate(many), versus(many, single(syncingStore, manySenders)))
 	} else {
 		one := base
 		one.senders = 1
-		text = fmt.Sprintf("%d durable senders make %s: %s one sender", manySenders, perSecond(many), versus(many, d.rate(one)))
+		text = fmt.Sprintf("%d durable senders make %s: %s one sender", manySenders, report.Rate(many), versus(many, d.rate(one)))
 	}
 	shared := sharingCases(base)
 	return text + fmt.Sprintf(", and %s %s on %d connections. One factory carried %s durable and %s best-effort at once.",
-		versus(many, plain), client.name, manySenders, perSecond(d.rate(shared[0])), perSecond(d.rate(shared[1])))
+		versus(many, plain), client, manySenders, report.Rate(d.rate(shared[0])), report.Rate(d.rate(shared[1])))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -22,9 +23,9 @@ const (
 	flowPrefetch = 256
 )
 
-// A mover passes messages on until intake ends. It calls start before it
+// A mover passes messages from one queue to the other until receiving ends. It calls start before it
 // subscribes, and moved after each message.
-type mover func(ctx, intake context.Context, start, moved func()) error
+type mover func(ctx, receiving context.Context, start, moved func()) error
 
 // A pipe is the two queues of the flow scenario. What a slow cell leaves in the
 // first is the next one's input.
@@ -33,13 +34,13 @@ type pipe struct {
 	in, out  string
 	messages int64
 	workers  int
-	ledger   ledger
+	numbers  sequence
 }
 
 func flow(ctx context.Context, r *run) (report.Report, error) {
 	p := &pipe{run: r, in: r.broker.Queue("a"), out: r.broker.Queue("b"), messages: r.backlog(flowMessages, flowMessages)}
 	p.workers = int(min(manySenders, p.messages))
-	client := plainClientFor(r.broker)
+	client := r.plainClient()
 	listenerLevels := append(slices.Clone(factoryLevels), cachelevel.Consumer)
 	out := report.Report{
 		Settings: []report.Setting{
@@ -52,7 +53,7 @@ func flow(ctx context.Context, r *run) (report.Report, error) {
 		}, report.Column{Key: "cut_off", Heading: "cut off"}),
 		Notes: []string{
 			"A row that was cut off ran out of time first. The clock runs from subscribing to the last confirmation.",
-			client.name + " holds one subscription, and a sending connection for each worker, so that no confirmation waits for another. " +
+			client + " holds one subscription, and a sending connection for each worker, so that no confirmation waits for another. " +
 				"It dials them off the clock.",
 			"Sent is what the workers passed on, and received what the second queue held. Every message was found exactly once.",
 		},
@@ -66,9 +67,9 @@ func flow(ctx context.Context, r *run) (report.Report, error) {
 	var rates []float64
 	measure := func(label string, move mover, row report.Row, series, group string) error {
 		s, err := cell(ctx, r, label, func(ctx context.Context) (sample, error) { return p.measure(ctx, move) })
-		row["cut_off"] = s.sent < p.messages
-		out.Rows, rates = append(out.Rows, s.row(row)), append(rates, s.rate())
-		chart.Add(series, report.Point{Label: group, Y: s.rate()})
+		row["cut_off"] = s.Sent < p.messages
+		out.Rows, rates = append(out.Rows, s.row(row)), append(rates, s.Rate())
+		chart.Add(series, report.Point{Label: group, Y: s.Rate()})
 		return err
 	}
 	for _, factory := range factoryLevels {
@@ -80,45 +81,45 @@ func flow(ctx context.Context, r *run) (report.Report, error) {
 			}
 		}
 	}
-	if err := measure(client.name, p.plain(client), report.Row{"client": client.name}, client.name, cachelevel.Consumer.String()); err != nil {
+	if err := measure(client, p.plain, report.Row{"client": client}, client, cachelevel.Consumer.String()); err != nil {
 		return out, err
 	}
-	if _, err := cell(ctx, r, "checking", func(ctx context.Context) (int64, error) { return r.audit(ctx, p.in, &p.ledger) }); err != nil {
+	if _, err := cell(ctx, r, "checking", func(ctx context.Context) (int64, error) { return r.audit(ctx, p.in, &p.numbers) }); err != nil {
 		return out, err
 	}
 
 	nothing, everything, plain := rates[0], rates[len(rates)-2], rates[len(rates)-1]
 	out.Charts = []report.Chart{chart}
 	out.Conclusion = fmt.Sprintf("With everything cached the flow makes %s: %s nothing cached (%s), and %s %s held open (%s).",
-		perSecond(everything), versus(everything, nothing), perSecond(nothing), versus(everything, plain), client.name, perSecond(plain))
+		report.Rate(everything), versus(everything, nothing), report.Rate(nothing), versus(everything, plain), client, report.Rate(plain))
 	return out, nil
 }
 
 func (p *pipe) measure(ctx context.Context, move mover) (s sample, err error) {
 	body := make([]byte, flowSize)
-	if err := p.fill(ctx, p.in, p.messages-p.ledger.outstanding(), func() []byte { return p.ledger.stamp(body) }); err != nil {
+	if err := p.fill(ctx, p.in, p.messages-p.numbers.outstanding(), func() []byte { return p.numbers.stamp(body) }); err != nil {
 		return s, err
 	}
 
-	intake, stop := context.WithCancel(ctx)
+	receiving, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
 		start time.Time
 		mu    sync.Mutex
 	)
-	err = move(ctx, intake, func() { start = time.Now() }, func() {
+	err = move(ctx, receiving, func() { start = time.Now() }, func() {
 		mu.Lock()
 		defer mu.Unlock()
-		s.sent, s.elapsed = s.sent+1, time.Since(start)
-		if s.sent == p.messages || s.elapsed >= p.cellTime {
+		s.Sent, s.Elapsed = s.Sent+1, time.Since(start)
+		if s.Sent == p.messages || s.Elapsed >= p.cellTime {
 			stop()
 		}
 	})
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return s, err
 	}
-	s.received, err = p.broker.Drain(ctx, p.out, p.ledger.find)
-	return s, cmp.Or(err, agree(s.sent, s.received))
+	s.received, err = p.broker.Drain(ctx, p.out, p.numbers.find)
+	return s, cmp.Or(err, checkCounts(s.Sent, s.received))
 }
 
 func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
@@ -126,10 +127,10 @@ func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
 	if listener == cachelevel.Consumer {
 		cfg.Prefetch = flowPrefetch
 	}
-	return func(ctx, intake context.Context, start, moved func()) error {
+	return func(ctx, receiving context.Context, start, moved func()) error {
 		return p.withFactory(ctx, p.atLevel(factory), func(f *pool.Factory) error {
 			start()
-			return listen(intake, f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
+			return listen(receiving, f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 				err := d.Send(ctx, p.out, pool.Message{Body: d.Body, Guarantee: pool.Confirmed})
 				if err == nil {
 					moved()
@@ -140,28 +141,27 @@ func (p *pipe) pooled(factory, listener cachelevel.Level) mover {
 	}
 }
 
-func (p *pipe) plain(client plainClient) mover {
-	return func(ctx, intake context.Context, start, moved func()) error {
-		return client.withConns(ctx, 1+p.workers, func(conns []plainConn) error {
-			senders, err := sendersOn(ctx, conns[1:], p.out, pool.Confirmed)
-			if err != nil {
-				return err
-			}
-			start()
-			receiver, err := conns[0].receiver(ctx, p.in, flowPrefetch)
-			if err != nil {
-				return err
-			}
-			workers, intake := errgroup.WithContext(intake)
-			for _, sender := range senders {
-				workers.Go(func() error {
-					return receiver.each(intake, func(body []byte) error {
-						defer moved()
-						return sender.send(ctx, body)
-					})
+// plain is the plain client's mover.
+func (p *pipe) plain(ctx, receiving context.Context, start, moved func()) error {
+	return p.withPlainConns(ctx, 1+p.workers, func(conns []load.Conn) error {
+		senders, err := sendersOn(ctx, conns[1:], p.out, pool.Confirmed)
+		if err != nil {
+			return err
+		}
+		start()
+		receive, err := conns[0].Receiver(ctx, p.in, flowPrefetch)
+		if err != nil {
+			return err
+		}
+		workers, receiving := errgroup.WithContext(receiving)
+		for _, sender := range senders {
+			workers.Go(func() error {
+				return receive(receiving, func(body []byte) error {
+					defer moved()
+					return sender.Send(ctx, body)
 				})
-			}
-			return workers.Wait()
-		})
-	}
+			})
+		}
+		return workers.Wait()
+	})
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -33,9 +34,9 @@ const (
 // A copier hands a body to a writer.
 type copier func(io.Writer) error
 
-// A reader receives from a queue until intake ends. It gives take each body, and
+// A reader receives from a queue until receiving ends. It gives take each body, and
 // its way of copying it.
-type reader func(ctx, intake context.Context, queue string, take func([]byte, copier) error) error
+type reader func(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error
 
 type largeSample struct {
 	sample
@@ -47,7 +48,7 @@ func large(ctx context.Context, r *run) (out report.Report, err error) {
 		return largeOn(ctx, r)
 	}
 	// The backlog goes to a file, or it would hide the consumers' memory.
-	err = r.on(ctx, testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{MemoryLimit: largeSize}}, func(r *run) error {
+	err = r.onEmbedded(ctx, testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{MemoryLimit: largeSize}}, func(r *run) error {
 		out, err = largeOn(ctx, r)
 		return err
 	})
@@ -56,7 +57,7 @@ func large(ctx context.Context, r *run) (out report.Report, err error) {
 }
 
 func largeOn(ctx context.Context, r *run) (report.Report, error) {
-	client, batch := plainClientFor(r.broker), min(r.backlog(largeBatch, largeBatch), largeBatch)
+	client, batch := r.plainClient(), min(r.backlog(largeBatch, largeBatch), largeBatch)
 	out := report.Report{
 		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf("%d consumers, each with a connection and a prefetch of %d, "+
 			"copy %d KB bodies into a checksum; batches of %d are queued off the clock", largeConsumers, largePrefetch, largeSize/1000, batch)}},
@@ -77,7 +78,7 @@ func largeOn(ctx context.Context, r *run) (report.Report, error) {
 	}{
 		{poolClient, "bulk", r.listeners(copyInBulk)},
 		{poolClient, "byte-at-a-time", r.listeners(copyByByte)},
-		{client.name, "bulk", plainReaders(client)},
+		{client, "bulk", r.plainReaders},
 	}
 	r.Progress.Start(len(rows))
 	var speeds []float64
@@ -87,61 +88,61 @@ func largeOn(ctx context.Context, r *run) (report.Report, error) {
 		if err != nil {
 			return out, err
 		}
-		speed, heap := s.rate()*largeSize/1e6, float64(s.peakHeap)/1e6
+		speed, heap := s.Rate()*largeSize/1e6, float64(s.peakHeap)/1e6
 		speeds = append(speeds, speed)
 		out.Rows = append(out.Rows, s.row(report.Row{"client": row.client, "copy": row.copy, "mb_per_sec": speed, "peak_heap_mb": heap}))
 		out.Charts[0].Add("MB/s", report.Point{Label: label, Y: speed})
 		out.Charts[1].Add("MB", report.Point{Label: label, Y: heap})
 	}
 	out.Conclusion = fmt.Sprintf("Copying in bulk makes %s MB/s: %s copying a byte at a time, and %s %s.",
-		report.Number(speeds[0], 0), versus(speeds[0], speeds[1]), versus(speeds[0], speeds[2]), client.name)
+		report.Number(speeds[0], 0), versus(speeds[0], speeds[1]), versus(speeds[0], speeds[2]), client)
 	return out, nil
 }
 
 func (r *run) readBatches(ctx context.Context, batch int64, read reader) (s largeSample, err error) {
-	queue, l := r.broker.Queue("a"), new(ledger)
+	queue, numbers := r.broker.Queue("a"), new(sequence)
 	body := make([]byte, largeSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
 
-	for begun := time.Now(); s.sent == 0 || time.Since(begun) < r.cellTime; s.sent += batch {
-		if err := r.fill(ctx, queue, batch, func() []byte { return seal(l.stamp(body)) }); err != nil {
+	for begun := time.Now(); s.Sent == 0 || time.Since(begun) < r.cellTime; s.Sent += batch {
+		if err := r.fill(ctx, queue, batch, func() []byte { return withChecksum(numbers.stamp(body)) }); err != nil {
 			return s, err
 		}
 		var taken atomic.Int64
-		intake, stop := context.WithCancel(ctx)
+		receiving, stop := context.WithCancel(ctx)
 		peak := watchHeap()
 		start := time.Now()
-		err := read(ctx, intake, queue, func(body []byte, copyTo copier) error {
-			l.find(body)
+		err := read(ctx, receiving, queue, func(body []byte, copyTo copier) error {
+			numbers.find(body)
 			if taken.Add(1) == batch {
 				defer stop()
 			}
-			return checkSeal(copyTo)
+			return verifyChecksum(copyTo)
 		})
-		s.elapsed += time.Since(start)
+		s.Elapsed += time.Since(start)
 		s.peakHeap, s.received = max(s.peakHeap, peak()), s.received+taken.Load()
 		stop()
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return s, err
 		}
 	}
-	_, err = r.audit(ctx, queue, l)
+	_, err = r.audit(ctx, queue, numbers)
 	return s, err
 }
 
-// seal ends body with the CRC-32 of the rest, which makes that of the whole a constant.
-func seal(body []byte) []byte {
+// withChecksum ends body with the CRC-32 of the rest, which makes that of the whole a constant.
+func withChecksum(body []byte) []byte {
 	rest := body[:len(body)-crc32.Size]
 	return binary.LittleEndian.AppendUint32(rest, crc32.ChecksumIEEE(rest))
 }
 
-func checkSeal(copyTo copier) error {
-	const sealed = 0x2144df1c
+func verifyChecksum(copyTo copier) error {
+	const residue = 0x2144df1c // the CRC-32 of any data that ends with its own
 	sum := crc32.NewIEEE()
 	if err := copyTo(sum); err != nil {
 		return err
 	}
-	if sum.Sum32() != sealed {
+	if sum.Sum32() != residue {
 		return errors.New("a body arrived with the wrong checksum")
 	}
 	return nil
@@ -162,12 +163,12 @@ func copyByByte(w io.Writer, d *consumer.Delivery) error {
 }
 
 func (r *run) listeners(copyBody func(io.Writer, *consumer.Delivery) error) reader {
-	return func(ctx, intake context.Context, queue string, take func([]byte, copier) error) error {
+	return func(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error {
 		return r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
-			consumers, intake := errgroup.WithContext(intake)
+			consumers, receiving := errgroup.WithContext(receiving)
 			for range largeConsumers {
 				consumers.Go(func() error {
-					return listen(intake, f, consumer.Config{Destination: queue, Prefetch: largePrefetch}, func(_ context.Context, d *consumer.Delivery) error {
+					return listen(receiving, f, consumer.Config{Destination: queue, Prefetch: largePrefetch}, func(_ context.Context, d *consumer.Delivery) error {
 						return take(d.Body, func(w io.Writer) error { return copyBody(w, d) })
 					})
 				})
@@ -177,27 +178,26 @@ func (r *run) listeners(copyBody func(io.Writer, *consumer.Delivery) error) read
 	}
 }
 
-func plainReaders(client plainClient) reader {
-	return func(ctx, intake context.Context, queue string, take func([]byte, copier) error) error {
-		return client.withConns(ctx, largeConsumers, func(conns []plainConn) error {
-			consumers, intake := errgroup.WithContext(intake)
-			for _, conn := range conns {
-				consumers.Go(func() error {
-					receiver, err := conn.receiver(ctx, queue, largePrefetch)
-					if err != nil {
+// plainReaders is the plain client's reader.
+func (r *run) plainReaders(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error {
+	return r.withPlainConns(ctx, largeConsumers, func(conns []load.Conn) error {
+		consumers, receiving := errgroup.WithContext(receiving)
+		for _, conn := range conns {
+			consumers.Go(func() error {
+				receive, err := conn.Receiver(ctx, queue, largePrefetch)
+				if err != nil {
+					return err
+				}
+				return receive(receiving, func(body []byte) error {
+					return take(body, func(w io.Writer) error {
+						_, err := w.Write(body)
 						return err
-					}
-					return receiver.each(intake, func(body []byte) error {
-						return take(body, func(w io.Writer) error {
-							_, err := w.Write(body)
-							return err
-						})
 					})
 				})
-			}
-			return consumers.Wait()
-		})
-	}
+			})
+		}
+		return consumers.Wait()
+	})
 }
 
 // watchHeap collects the garbage, and then samples the heap until peak is called.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -15,8 +16,8 @@ const (
 	pagingProducers = 10
 	pagingSize      = 900
 	pagingBacklog   = 20_000
-	// pagingRoom is more memory than the embedded broker needs for one message.
-	pagingRoom = pagingSize + 256
+	// pagingMessageMemory is more memory than the embedded broker needs for one message.
+	pagingMessageMemory = pagingSize + 256
 	// pagingSteps is how often the rate is taken as a real broker's backlog grows.
 	pagingSteps = 4
 )
@@ -27,7 +28,7 @@ type backlog struct {
 	out      *report.Report
 	pageSync string // "" on a real broker
 	queue    string
-	ledger   ledger
+	numbers  sequence
 	phases   []report.Row
 }
 
@@ -53,7 +54,7 @@ func paging(ctx context.Context, r *run) (report.Report, error) {
 
 func pagingOnEmbeddedBroker(ctx context.Context, r *run, out *report.Report, messages int64) error {
 	half := max(messages/2, 1)
-	limit := int(half) * pagingRoom
+	limit := int(half) * pagingMessageMemory
 	out.Settings = append(out.Settings, report.Setting{Key: "memory_limit", Value: count(int64(limit)) + " bytes"})
 	out.Notes = append(out.Notes, "The embedded test broker groups its journal's syncs. Past the memory limit it writes to a page file, "+
 		"with an fsync for each message, or one for all that wait. Between the phases, its memory is filled up off the clock.")
@@ -66,7 +67,7 @@ func pagingOnEmbeddedBroker(ctx context.Context, r *run, out *report.Report, mes
 	var before, after [2]float64
 	for i, mode := range modes {
 		cfg := testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{Sync: testbroker.SyncGrouped, MemoryLimit: limit, PageSync: mode.sync}}
-		err := r.on(ctx, cfg, func(r *run) (err error) {
+		err := r.onEmbedded(ctx, cfg, func(r *run) (err error) {
 			b := &backlog{run: r, out: out, pageSync: mode.name, queue: r.broker.Queue("a")}
 			if before[i], err = b.grow(ctx, "before-paging", half, false); err != nil {
 				return err
@@ -85,7 +86,7 @@ func pagingOnEmbeddedBroker(ctx context.Context, r *run, out *report.Report, mes
 	}
 	out.Conclusion = fmt.Sprintf("Paging with a sync for each message makes %s, %s the queue before it paged. "+
 		"With grouped syncs it makes %s, %s a sync for each message.",
-		perSecond(after[0]), versus(after[0], before[0]), perSecond(after[1]), versus(after[1], after[0]))
+		report.Rate(after[0]), versus(after[0], before[0]), report.Rate(after[1]), versus(after[1], after[0]))
 	return nil
 }
 
@@ -103,27 +104,28 @@ func pagingOnRealBroker(ctx context.Context, r *run, out *report.Report, message
 	out.Columns[0].Heading = "" // no row has a page sync
 	last := rates[pagingSteps-1]
 	out.Conclusion = fmt.Sprintf("As the backlog reaches %s MB the producers make %s, %s the first step.",
-		report.Number(float64(b.ledger.issued.Load())*pagingSize/1e6, 1), perSecond(last), versus(last, rates[0]))
+		report.Number(float64(b.numbers.issued.Load())*pagingSize/1e6, 1), report.Rate(last), versus(last, rates[0]))
 	return b.drain(ctx)
 }
 
-// grow measures a phase. The embedded broker must page all its messages, or none.
+// grow measures a phase. The embedded broker must page all its messages if pages is set, and otherwise none.
 func (b *backlog) grow(ctx context.Context, phase string, messages int64, pages bool) (rate float64, err error) {
 	s, err := cell(ctx, b.run, phase, func(ctx context.Context) (s sample, err error) {
 		before := b.paged()
 		err = b.withTemplate(ctx, b.Pool, func(t *producer.Template) error {
-			work := load{senders: pagingProducers, time: b.cellTime, calls: messages, size: pagingSize}
-			s, err = work.sending(t, b.queue, pool.Durable, &b.ledger).run(ctx)
+			work := b.timedLoad(pagingProducers, messages)
+			work.Flush = t.Flush
+			s, err = sendNumbered(ctx, work, pagingSize, &b.numbers, throughTemplate(t, b.queue, pool.Durable))
 			return err
 		})
-		if paged := b.paged() - before; err == nil && (pages && paged != s.sent || !pages && paged != 0) {
-			err = fmt.Errorf("the broker paged %d of %d messages", paged, s.sent)
+		if paged := b.paged() - before; err == nil && (pages && paged != s.Sent || !pages && paged != 0) {
+			err = fmt.Errorf("the broker paged %d of %d messages", paged, s.Sent)
 		}
 		return s, err
 	})
-	b.record(phase, s, b.ledger.issued.Load())
-	b.out.Charts[0].Add(b.series(), report.Point{Label: phase, Y: s.rate()})
-	return s.rate(), err
+	b.record(phase, s, b.numbers.issued.Load())
+	b.out.Charts[0].Add(b.series(), report.Point{Label: phase, Y: s.Rate()})
+	return s.Rate(), err
 }
 
 func (b *backlog) series() string {
@@ -151,18 +153,17 @@ func (b *backlog) paged() int64 {
 func (b *backlog) fillMemory(ctx context.Context) (_ struct{}, err error) {
 	body := make([]byte, pagingSize)
 	for err == nil && b.paged() == 0 {
-		err = b.fill(ctx, b.queue, 1, func() []byte { return b.ledger.stamp(body) })
+		err = b.fill(ctx, b.queue, 1, func() []byte { return b.numbers.stamp(body) })
 	}
 	return struct{}{}, err
 }
 
-// drain is the last phase. Once the ledger balances, all that each phase sent is
-// known to have been received.
+// drain is the last phase. If it finds every message, each phase's received is its sent.
 func (b *backlog) drain(ctx context.Context) error {
 	s, err := cell(ctx, b.run, "drain", func(ctx context.Context) (sample, error) {
 		start := time.Now()
-		found, err := b.audit(ctx, b.queue, &b.ledger)
-		return sample{sent: b.ledger.issued.Load(), received: found, elapsed: time.Since(start)}, err
+		found, err := b.audit(ctx, b.queue, &b.numbers)
+		return sample{load.Result{Sent: b.numbers.issued.Load(), Elapsed: time.Since(start)}, found}, err
 	})
 	if err != nil {
 		return err

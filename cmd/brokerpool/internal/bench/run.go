@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// patience is how far a cell may overrun before the broker counts as stuck.
-	patience = time.Minute
+	// maxOverrun is how far a cell may overrun before the broker counts as stuck.
+	maxOverrun = time.Minute
 	// grace is how long an interrupted cell has to finish what it has written, so
 	// that nothing arrives after the clean-up.
 	grace = 3 * time.Second
@@ -49,8 +49,8 @@ func (r *run) backlog(embedded, elsewhere int) int64 {
 	return int64(cmp.Or(r.Messages, elsewhere))
 }
 
-// on calls f with a run on a new embedded broker, which adds cfg's latency.
-func (r *run) on(ctx context.Context, cfg testbroker.Config, f func(*run) error) error {
+// onEmbedded calls f with a run on a new embedded broker, which adds cfg's latency.
+func (r *run) onEmbedded(ctx context.Context, cfg testbroker.Config, f func(*run) error) error {
 	t, err := target.Open(ctx, target.Options{Embedded: cfg, Latency: cfg.Latency})
 	if err != nil {
 		return err
@@ -74,10 +74,10 @@ func (r *run) atLevel(level cachelevel.Level) pool.Config {
 // its socket is closed.
 func cell[T any](ctx context.Context, r *run, label string, f func(context.Context) (T, error)) (T, error) {
 	r.Progress.Step(r.name + ": " + label)
-	limit := patience + 10*r.cellTime + 30*r.Target.Latency + time.Duration(r.Messages)*time.Millisecond
+	limit := maxOverrun + 10*r.cellTime + 30*r.Target.Latency + time.Duration(r.Messages)*time.Millisecond
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the broker did not finish in %v", limit))
 	defer cancel()
-	abandoned, stop := target.Linger(ctx, 2*grace)
+	abandoned, stop := target.WithGrace(ctx, 2*grace)
 	defer stop()
 
 	type result struct {
@@ -102,7 +102,7 @@ func cell[T any](ctx context.Context, r *run, label string, f func(context.Conte
 
 // finish calls a Close method, and gives it the grace period even if ctx ends.
 func finish(ctx context.Context, closeFunc func(context.Context) error) error {
-	ctx, cancel := target.Linger(ctx, grace)
+	ctx, cancel := target.WithGrace(ctx, grace)
 	defer cancel()
 	return closeFunc(ctx)
 }
@@ -130,9 +130,9 @@ func (r *run) withTemplate(ctx context.Context, cfg pool.Config, f func(*produce
 	})
 }
 
-// fill queues n messages off the clock. next returns each body, and may reuse it.
+// fill queues n messages, before a measurement begins. next returns each body, and may reuse it.
 func (r *run) fill(ctx context.Context, queue string, n int64, next func() []byte) error {
-	if b := r.broker.Embedded(); b != nil { // past its latency
+	if b := r.broker.Embedded(); b != nil { // which skips its added latency
 		for range n {
 			if err := cmp.Or(ctx.Err(), b.Put(queue, next())); err != nil {
 				return err
@@ -150,20 +150,20 @@ func (r *run) fill(ctx context.Context, queue string, n int64, next func() []byt
 	})
 }
 
-// audit drains a queue that holds the last of a ledger's messages, and balances it.
-func (r *run) audit(ctx context.Context, queue string, l *ledger) (found int64, err error) {
-	found, err = r.broker.Drain(ctx, queue, l.find)
-	return found, cmp.Or(err, l.balance())
+// audit drains the queue, and fails unless every numbered message has then been found once.
+func (r *run) audit(ctx context.Context, queue string, numbers *sequence) (found int64, err error) {
+	found, err = r.broker.Drain(ctx, queue, numbers.find)
+	return found, cmp.Or(err, numbers.check())
 }
 
-// listen runs a listener until intake ends or the handler fails. A failure spoils
+// listen runs a listener until receiving ends or the handler fails. A failure spoils
 // the measurement, so it is kept from the listener, which would retry the message
 // and then leave it in a dead-letter queue.
-func listen(intake context.Context, f *pool.Factory, cfg consumer.Config, handle consumer.Handler) error {
-	intake, stop := context.WithCancel(intake)
+func listen(receiving context.Context, f *pool.Factory, cfg consumer.Config, handle consumer.Handler) error {
+	receiving, stop := context.WithCancel(receiving)
 	defer stop()
 	var failure atomic.Pointer[error]
-	cfg.DrainTimeout = patience
+	cfg.DrainTimeout = maxOverrun
 	l, err := consumer.New(f, cfg, func(ctx context.Context, d *consumer.Delivery) error {
 		if err := handle(ctx, d); err != nil {
 			failure.CompareAndSwap(nil, &err)
@@ -174,7 +174,7 @@ func listen(intake context.Context, f *pool.Factory, cfg consumer.Config, handle
 	if err != nil {
 		return err
 	}
-	err = l.Run(intake)
+	err = l.Run(receiving)
 	if first := failure.Load(); first != nil {
 		return *first
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
+	"github.com/brokerpool/brokerpool/internal/load"
 )
 
 var (
@@ -25,9 +26,9 @@ const (
 	sessionOverrun = 10
 )
 
-// A sessionCell is one contender at one length of session, over all rounds.
+// A sessionCell is one variant at one length of session, over all rounds.
 type sessionCell struct {
-	contender
+	variant
 	every int64
 
 	sample
@@ -35,14 +36,14 @@ type sessionCell struct {
 	slowest, fastest float64 // of the rounds' rates
 }
 
-func (c *sessionCell) whole() bool { return c.sent == c.sessions*c.every }
+func (c *sessionCell) whole() bool { return c.Sent == c.sessions*c.every }
 
 func (c *sessionCell) add(round sessionRound) {
-	c.sent += round.sent
+	c.Sent += round.Sent
 	c.received += round.received
-	c.elapsed += round.elapsed
+	c.Elapsed += round.Elapsed
 	c.sessions += round.sessions
-	c.slowest, c.fastest = min(cmp.Or(c.slowest, round.rate()), round.rate()), max(c.fastest, round.rate())
+	c.slowest, c.fastest = min(cmp.Or(c.slowest, round.Rate()), round.Rate()), max(c.fastest, round.Rate())
 }
 
 type sessionRound struct {
@@ -51,11 +52,11 @@ type sessionRound struct {
 }
 
 func sessions(ctx context.Context, r *run) (report.Report, error) {
-	var grid [][]*sessionCell // by contender, then by length
-	for _, c := range contenders(r) {
+	var grid [][]*sessionCell // by variant, then by length
+	for _, c := range variants(r) {
 		var row []*sessionCell
 		for _, every := range sessionLengths {
-			row = append(row, &sessionCell{contender: c, every: every})
+			row = append(row, &sessionCell{variant: c, every: every})
 		}
 		grid = append(grid, row)
 	}
@@ -72,12 +73,12 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 			for _, row := range grid {
 				c := row[i]
 				label := fmt.Sprintf("%s, N=%d", c.level, c.every)
-				if round > 0 && c.elapsed >= r.cellTime {
+				if round > 0 && c.Elapsed >= r.cellTime {
 					r.Progress.Step(r.name + ": " + label)
 					continue
 				}
 				result, err := cell(ctx, r, label, func(ctx context.Context) (sessionRound, error) {
-					return r.publish(ctx, c.contender, c.every, roundTime, pace)
+					return r.publish(ctx, c.variant, c.every, roundTime, pace)
 				})
 				if err != nil {
 					return report.Report{}, err
@@ -93,60 +94,68 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 // clock alone would not bound a round there, because the sockets' buffers take in
 // at once what may be many seconds of the broker's work.
 func (r *run) warmUp(ctx context.Context, roundTime time.Duration) (pace float64, err error) {
-	fastest := contender{open: func() (publisher, error) { return newPooled(r, cachelevel.Producer, r.broker.Topic("sessions")) }}
+	fastest := variant{open: func() (publisher, error) { return newPooled(r, cachelevel.Producer, r.broker.Topic("sessions")) }}
 	for guess := 1000 / roundTime.Seconds(); ; guess *= 4 {
 		round, err := r.publish(ctx, fastest, 100, roundTime, guess)
 		switch {
 		case err != nil, ctx.Err() != nil:
 			return 0, cmp.Or(err, ctx.Err())
-		case round.elapsed < roundTime && guess < 1e9:
+		case round.Elapsed < roundTime && guess < 1e9:
 		case r.embedded():
 			return math.Inf(1), nil
 		default:
-			return 1.5 * round.rate(), nil // it may yet get faster
+			return 1.5 * round.Rate(), nil // it may yet get faster
 		}
 	}
 }
 
-// publish runs whole sessions until d is up, or the broker has work for d at its pace.
-func (r *run) publish(ctx context.Context, c contender, every int64, d time.Duration, pace float64) (round sessionRound, err error) {
+// publish runs whole sessions until d is up, or until it has sent what the broker reads in d.
+// pace is the broker's messages a second.
+func (r *run) publish(ctx context.Context, c variant, every int64, d time.Duration, pace float64) (round sessionRound, err error) {
 	overrun := sessionOverrun * r.cellTime
-	enough := pace * d.Seconds()
 	length := int64(min(float64(every), max(1, pace*overrun.Seconds())))
 	p, err := c.open()
 	if err != nil {
 		return round, err
 	}
-	// An empty session opens, off the clock, whatever the contender keeps.
-	if err = p.begin(ctx); err == nil {
-		err = p.end(ctx)
+	defer func() {
+		if err != nil {
+			_ = p.close(ctx)
+		}
+	}()
+	// An empty session opens whatever the variant keeps, before the clock starts.
+	if err := p.begin(ctx); err != nil {
+		return round, err
+	}
+	if err := p.end(ctx); err != nil {
+		return round, err
 	}
 	before := r.brokerCount()
 
-	// Flags cost the fastest rows less than reading the clock would.
-	var due, overdue atomic.Bool
-	defer time.AfterFunc(d, func() { due.Store(true) }).Stop()
+	var overdue atomic.Bool // which costs the fastest rows less than reading the clock would
 	defer time.AfterFunc(overrun, func() { overdue.Store(true) }).Stop()
-	defer context.AfterFunc(ctx, func() { due.Store(true); overdue.Store(true) })()
+	defer context.AfterFunc(ctx, func() { overdue.Store(true) })()
 
-	start := time.Now()
-	for more := err == nil; more; more = err == nil && !due.Load() && float64(round.sent) < enough {
-		err = p.begin(ctx)
+	// To the load, each session is one message.
+	work := load.Load{Senders: 1, Duration: d, Flush: p.close}
+	if !math.IsInf(pace, 1) {
+		work.Limit = max(1, int64(math.Ceil(pace*d.Seconds()/float64(length))))
+	}
+	result, err := work.Run(ctx, func(context.Context, int) error {
+		err := p.begin(ctx) // not the load's context, which would close a held connection before Flush
 		for i := int64(0); err == nil && i < length && (i == 0 || !overdue.Load()); i++ {
 			err = p.send(ctx, sessionBody)
-			round.sent++
+			round.Sent++
 		}
-		if err == nil {
-			err = p.end(ctx)
+		if err != nil {
+			return err
 		}
-		round.sessions++
-	}
-	err = cmp.Or(err, p.close(ctx))
-	round.elapsed = time.Since(start)
-
+		return p.end(ctx)
+	})
+	round.sessions, round.Elapsed = result.Sent, result.Elapsed
 	if err == nil && r.embedded() {
 		round.received = r.brokerCount() - before
-		err = agree(round.sent, round.received)
+		err = checkCounts(round.Sent, round.received)
 	}
 	return round, err
 }

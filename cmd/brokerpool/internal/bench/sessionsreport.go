@@ -12,7 +12,6 @@ import (
 const poorFit = 0.3
 
 func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
-	client := plainClientFor(r.broker)
 	out := report.Report{
 		Settings: []report.Setting{
 			{Key: "workload", Value: fmt.Sprintf("one goroutine sends %d-byte best-effort messages to a topic with no consumers, "+
@@ -23,7 +22,7 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 			report.Column{Key: "min_msgs_per_sec"}, report.Column{Key: "max_msgs_per_sec"},
 			report.Column{Key: "sessions"}, report.Column{Key: "whole_sessions"}),
 		Pivot: &report.Pivot{Title: "Messages a second", Down: "level", Across: "every", Value: "msgs_per_sec"},
-		Notes: []string{plainRowsNote(client)},
+		Notes: []string{plainRowsNote(r)},
 	}
 	chart := report.Chart{
 		Title: "Messages a second, by messages per session",
@@ -51,7 +50,7 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 				cutShort = append(cutShort, fmt.Sprintf("%s at N=%d", c.level, c.every))
 			}
 			out.Rows = append(out.Rows, fields)
-			chart.Add(c.level, report.Point{X: float64(c.every), Y: c.rate()})
+			chart.Add(c.level, report.Point{X: float64(c.every), Y: c.Rate()})
 		}
 		seen := observations(row)
 		m := fit(seen)
@@ -70,42 +69,43 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 			"Each cell ends with a round trip behind its last message, and fails on any refusal.")
 	}
 	if len(cutShort) > 0 {
-		out.Notes = append(out.Notes, "A session took too long, and was ended early, for "+list(cutShort)+
+		out.Notes = append(out.Notes, "A session took too long, and was ended early, for "+report.List(cutShort)+
 			". The fit uses its real length; a longer --duration lets it finish.")
 	}
 	if len(poorFits) > 0 {
-		out.Notes = append(out.Notes, "The fit is only a rough guide for "+list(poorFits)+
+		out.Notes = append(out.Notes, "The fit is only a rough guide for "+report.List(poorFits)+
 			": the machine was busy, or the costs there are not fixed. A longer --duration steadies the rates.")
 	}
-	out.Tables, out.Charts, out.Conclusion = []report.Table{fits}, []report.Chart{chart}, sessionsConclusion(client, grid)
+	out.Tables, out.Charts, out.Conclusion = []report.Table{fits}, []report.Chart{chart}, sessionsConclusion(r.plainClient(), grid)
 	return out
 }
 
 func observations(row []*sessionCell) (seen []observation) {
 	for _, c := range row {
-		seen = append(seen, observation{n: float64(c.sent) / float64(c.sessions), rate: c.rate()})
+		seen = append(seen, observation{n: float64(c.Sent) / float64(c.sessions), rate: c.Rate()})
 	}
 	return seen
 }
 
-func plainRowsNote(client plainClient) string {
-	if client.senderName == "" {
+func plainRowsNote(r *run) string {
+	client, sender := r.plainClient(), senderNames[r.broker.Plain().Protocol]
+	if sender == "" {
 		return fmt.Sprintf("%[1]s-redial dials and disconnects every N messages, and %[1]s-held keeps one connection throughout. "+
-			"%s is the redialling program with only its dial changed.", client.name, dropInLevel)
+			"%s is the redialling program with only its dial changed.", client, dropInLevel)
 	}
 	return fmt.Sprintf("Every N messages, %[1]s-redial opens a connection and %[1]s-%[2]s a %[2]s. %[1]s-held keeps both throughout. "+
-		"None of them asks for confirmations.", client.name, client.senderName)
+		"None of them asks for confirmations.", client, sender)
 }
 
-// versus claims no difference where the two cells' rounds overlap.
+// versus reports no difference if the ranges of the two cells' rates overlap.
 func (c *sessionCell) versus(other *sessionCell) string {
-	if !tied(c.rate(), other.rate()) && c.slowest <= other.fastest && other.slowest <= c.fastest {
+	if !tied(c.Rate(), other.Rate()) && c.slowest <= other.fastest && other.slowest <= c.fastest {
 		return "too unsteady to tell from " + other.level
 	}
-	return versus(c.rate(), other.rate()) + " " + other.level
+	return versus(c.Rate(), other.Rate()) + " " + other.level
 }
 
-func sessionsConclusion(client plainClient, grid [][]*sessionCell) string {
+func sessionsConclusion(client string, grid [][]*sessionCell) string {
 	first := func(level string) *sessionCell {
 		if i := slices.IndexFunc(grid, func(row []*sessionCell) bool { return row[0].level == level }); i >= 0 {
 			return grid[i][0]
@@ -115,19 +115,19 @@ func sessionsConclusion(client plainClient, grid [][]*sessionCell) string {
 	none, cached := grid[0][0], grid[len(factoryLevels)-1][0]
 	var b strings.Builder
 	fmt.Fprintf(&b, "With a new session for every message, level producer makes %s: %s, and %s.",
-		perSecond(cached.rate()), cached.versus(none), cached.versus(first(client.name+"-held")))
+		report.Rate(cached.Rate()), cached.versus(none), cached.versus(first(client+"-held")))
 
 	var steps []string
 	for i := 1; i < len(factoryLevels); i++ {
 		steps = append(steps, grid[i][0].level+" is "+grid[i][0].versus(grid[i-1][0]))
 	}
-	fmt.Fprintf(&b, " Step by step, %s.", list(steps))
+	fmt.Fprintf(&b, " Step by step, %s.", report.List(steps))
 	if m := fit(observations(grid[0])); m.perMessage > 0 {
 		fmt.Fprintf(&b, " Without caching, a session costs %s ms and must carry %s messages to reach 95%% of full speed.",
 			report.Number(m.perSession*1e3, 2), report.Number(m.nearFullSpeed(), 0))
 	}
 	if dropIn := first(dropInLevel); dropIn != nil {
-		fmt.Fprintf(&b, " The drop-in is %s.", dropIn.versus(first(client.name+"-redial")))
+		fmt.Fprintf(&b, " The drop-in is %s.", dropIn.versus(first(client+"-redial")))
 	}
 	return b.String()
 }

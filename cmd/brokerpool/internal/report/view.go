@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
-	"strings"
-	"unicode"
 )
 
 // A view is a table as people see it. Its text is printable, but not escaped.
@@ -103,32 +100,3 @@ func (c Column) show(row Row) string {
 		return Printable(fmt.Sprint(v))
 	}
 }
-
-// Number writes f with that many decimals, and commas between thousands.
-func Number(f float64, decimals int) string {
-	s := strconv.FormatFloat(math.Abs(f), 'f', decimals, 64)
-	whole, _, _ := strings.Cut(s, ".")
-	for i := len(whole) - 3; i > 0; i -= 3 {
-		s = s[:i] + "," + s[i:]
-	}
-	if f < 0 {
-		return "-" + s
-	}
-	return s
-}
-
-// Printable returns s as one line that cannot command a terminal or reorder its
-// text. White space becomes plain spaces, and other such characters U+FFFD.
-func Printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsSpace(r):
-			return ' '
-		case unprintable(r):
-			return unicode.ReplacementChar
-		}
-		return r
-	}, s)
-}
-
-func unprintable(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }

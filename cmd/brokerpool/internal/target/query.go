@@ -35,21 +35,21 @@ func refuseAMQPOptions(o dial.AMQPOptions) error {
 }
 
 // inOrder returns the brokers in the order in which to try them.
-func inOrder(list dial.Address) []dial.Endpoint {
-	endpoints := slices.Clone(list.Endpoints)
-	if list.Randomize {
+func inOrder(address dial.Address) []dial.Endpoint {
+	endpoints := slices.Clone(address.Endpoints)
+	if address.Randomize {
 		rand.Shuffle(len(endpoints), func(i, j int) { endpoints[i], endpoints[j] = endpoints[j], endpoints[i] })
 	}
 	return endpoints
 }
 
-// reconnectQuery returns the list's reconnect delays as the query for one broker's URL.
-func reconnectQuery(list dial.Address) string {
+// reconnectQuery returns the address's reconnect delays as the query for one broker's URL.
+func reconnectQuery(address dial.Address) string {
 	query := url.Values{}
-	if d := list.ReconnectDelay; d > 0 {
+	if d := address.ReconnectDelay; d > 0 {
 		query.Set("initialReconnectDelay", fmt.Sprintf("%dns", d))
 	}
-	if d := list.MaxReconnectDelay; d > 0 {
+	if d := address.MaxReconnectDelay; d > 0 {
 		query.Set("maxReconnectDelay", fmt.Sprintf("%dns", d))
 	}
 	if len(query) == 0 {

@@ -1,13 +1,12 @@
 // Package target is the broker that a command measures: someone's real one, or
-// the embedded one. It keeps the command a good guest there, by handing out
-// uniquely named destinations and cleaning up after them.
+// the embedded one. It hands out uniquely named destinations, so that the command
+// touches nobody else's, and cleans up after them.
 package target
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
@@ -21,14 +20,13 @@ import (
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 )
 
 // MaxLatency keeps a handshake with the embedded broker within its timeout.
 const MaxLatency = 2 * time.Second
-
-const connectTimeout = 10 * time.Second
 
 // Options choose a broker. The zero value is the embedded one. Errors call the
 // fields by the names of their flags.
@@ -40,15 +38,13 @@ type Options struct {
 
 	// Latency is the round trip that the embedded broker adds.
 	Latency time.Duration
-	// Embedded configures the embedded broker, but for its latency.
+	// Embedded configures the embedded broker. Its Latency is ignored.
 	Embedded testbroker.Config
 }
 
-// A Target is a broker that is known to admit us. It is safe for concurrent use.
+// A Target is a broker that has accepted a login. It is safe for concurrent use.
 type Target struct {
-	protocol  dial.Protocol
-	endpoint  dial.Endpoint
-	tls       *tls.Config // nil without TLS
+	plain     load.Broker
 	connector driver.Connector
 	server    string // what the broker calls itself
 
@@ -84,24 +80,24 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 }
 
 func (t *Target) find(ctx context.Context, o Options) (err error) {
-	if t.protocol, err = dial.DetectProtocol(o.URL); err != nil {
+	if t.plain.Protocol, err = dial.DetectProtocol(o.URL); err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
-	list, err := dial.ParseAddress(o.URL, t.protocol)
+	address, err := dial.ParseAddress(o.URL, t.plain.Protocol)
 	if err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
-	for _, e := range list.Endpoints {
+	for _, e := range address.Endpoints {
 		if err := refuseAMQPOptions(e.AMQP); err != nil {
 			return err
 		}
 	}
 	var failures []error
-	for _, t.endpoint = range inOrder(list) {
-		if t.tls, err = o.TLS.config(t.endpoint); err != nil {
+	for _, t.plain.Endpoint = range inOrder(address) {
+		if t.plain.TLS, err = o.TLS.config(t.plain.Endpoint); err != nil {
 			return err
 		}
-		if t.connector, err = t.newConnector(t.url() + reconnectQuery(list)); err != nil {
+		if t.connector, err = t.newConnector(t.url() + reconnectQuery(address)); err != nil {
 			return err
 		}
 		if err = t.check(ctx); err == nil {
@@ -114,61 +110,56 @@ func (t *Target) find(ctx context.Context, o Options) (err error) {
 
 func (t *Target) newConnector(addr string) (driver.Connector, error) {
 	var login func(context.Context) (driver.Credentials, error)
-	if c := t.endpoint.Credentials; c != (driver.Credentials{}) {
+	if c := t.plain.Endpoint.Credentials; c != (driver.Credentials{}) {
 		login = func(context.Context) (driver.Credentials, error) { return c, nil }
 	}
-	switch t.protocol {
+	switch t.plain.Protocol {
 	case dial.AMQP091:
-		return amqp091driver.New(addr, amqp091driver.Config{TLS: t.tls, Credentials: login, DeclareQueues: true})
+		return amqp091driver.New(addr, amqp091driver.Config{TLS: t.plain.TLS, Credentials: login, DeclareQueues: true})
 	case dial.AMQP10:
-		return amqp10driver.New(addr, amqp10driver.Config{TLS: t.tls, Credentials: login, DeclareQueues: true})
+		return amqp10driver.New(addr, amqp10driver.Config{TLS: t.plain.TLS, Credentials: login, DeclareQueues: true})
 	default:
-		return stompdriver.New(addr, stompdriver.Config{TLS: t.tls, Credentials: login})
+		return stompdriver.New(addr, stompdriver.Config{TLS: t.plain.TLS, Credentials: login})
 	}
 }
 
 // url returns the address without its login.
 func (t *Target) url() string {
-	scheme := [...]string{dial.STOMP: "stomp", dial.AMQP091: "amqp", dial.AMQP10: "amqp10"}[t.protocol]
+	scheme := [...]string{dial.STOMP: "stomp", dial.AMQP091: "amqp", dial.AMQP10: "amqp10"}[t.plain.Protocol]
 	switch {
-	case t.endpoint.TLS && t.protocol == dial.STOMP:
+	case t.plain.Endpoint.TLS && t.plain.Protocol == dial.STOMP:
 		scheme += "+ssl"
-	case t.endpoint.TLS:
+	case t.plain.Endpoint.TLS:
 		scheme += "s"
 	}
-	s := scheme + "://" + t.endpoint.Host
-	if vhost := t.endpoint.VirtualHost; vhost != "" {
+	s := scheme + "://" + t.plain.Endpoint.Host
+	if vhost := t.plain.Endpoint.VirtualHost; vhost != "" {
 		s += "/" + strings.ReplaceAll(url.QueryEscape(vhost), "+", "%20")
 	}
 	return s
 }
 
-// check goes past the pool, which would wait for a broker that is down.
+// check logs in with the driver itself, since a pool would wait for a broker that is down.
 func (t *Target) check(ctx context.Context) error {
 	conn, err := t.connector.Connect(ctx, driver.ConnectOptions{})
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, load.ConnectTimeout)
 	defer cancel()
 	if err := conn.Close(ctx); err != nil {
 		return err
 	}
-	t.server = t.identify(ctx)
+	t.server = t.plain.Identify(ctx)
+	t.plain.Product, _ = stomp.Identify(t.server)
 	return ctx.Err()
 }
 
 // Connector returns the connector for a pool. On AMQP it declares its queues.
 func (t *Target) Connector() driver.Connector { return t.connector }
 
-// Protocol returns what the broker is spoken to in.
-func (t *Target) Protocol() dial.Protocol { return t.protocol }
-
-// Product returns the make of broker, if it is a known one.
-func (t *Target) Product() stomp.Product {
-	product, _ := stomp.Identify(t.server)
-	return product
-}
+// Plain returns the broker's protocol and make, and how the plain clients reach it.
+func (t *Target) Plain() load.Broker { return t.plain }
 
 // Embedded returns the embedded broker, or nil if the broker is a real one.
 func (t *Target) Embedded() *testbroker.Broker { return t.embedded }
@@ -178,7 +169,7 @@ func (t *Target) String() string {
 	if t.embedded != nil {
 		return "the embedded STOMP test broker, in this process"
 	}
-	return fmt.Sprintf("%.80s at %s (%v)", cmp.Or(t.server, "a broker"), t.url(), t.protocol)
+	return fmt.Sprintf("%.80s at %s (%v)", cmp.Or(t.server, "a broker"), t.url(), t.plain.Protocol)
 }
 
 // Settings describes the broker for a report.

@@ -120,7 +120,7 @@ func TestRandomizeMayChooseAnyBroker(t *testing.T) {
 	first, second := startBroker(t, testbroker.Config{}), startBroker(t, testbroker.Config{})
 	url := "failover:(" + first.URL() + "," + second.URL() + ")?randomize=true"
 	for range 100 { // a fair choice fails once in 2^100 runs
-		if must[*Target](t)(Open(t.Context(), Options{URL: url})).Host() == second.Addr() {
+		if must[*Target](t)(Open(t.Context(), Options{URL: url})).Plain().Endpoint.Host == second.Addr() {
 			return
 		}
 	}
@@ -166,7 +166,7 @@ func TestRealCloseEmptiesItsOwnQueues(t *testing.T) {
 func TestRealRabbitMQQueuesAreDeleted(t *testing.T) {
 	b := realbroker.Get(t, realbroker.RabbitMQ4)
 	observer := must[*Target](t)(Open(t.Context(), Options{URL: b.AMQP091URL()}))
-	conn, err := observer.DialAMQP091(t.Context())
+	conn, err := observer.Plain().DialAMQP091(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

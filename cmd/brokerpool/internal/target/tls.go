@@ -2,9 +2,7 @@ package target
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
@@ -27,30 +25,9 @@ func (f TLSFiles) config(e dial.Endpoint) (*tls.Config, error) {
 	case (f.Cert == "") != (f.Key == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	cfg := &tls.Config{}
-	if f.CA != "" {
-		pem, err := dial.ReadPEM(f.CA)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", f.CA)
-		}
-	}
-	if f.Cert != "" {
-		certPEM, err := dial.ReadPEM(f.Cert)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert: %w", err)
-		}
-		keyPEM, err := dial.ReadPEM(f.Key)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-key: %w", err)
-		}
-		cert, err := tls.X509KeyPair(certPEM, keyPEM)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		cfg.Certificates = []tls.Certificate{cert}
-	}
-	return cfg, nil
+	cfg := new(tls.Config)
+	return cfg, dial.LoadTLSFiles(cfg,
+		dial.PEMFile{Setting: "--tls-ca", Path: f.CA},
+		dial.PEMFile{Setting: "--tls-cert", Path: f.Cert},
+		dial.PEMFile{Setting: "--tls-key", Path: f.Key})
 }

@@ -55,8 +55,8 @@ func count(n int, noun string) string {
 	return report.Number(float64(n), 0) + " " + noun
 }
 
-// levels are in the order that settles a tie. A lower level holds no fewer
-// sessions under load and only opens them more often, so the default comes first.
+// levels are in the order that settles a tie. Under load a lower level holds as many
+// sessions, and only opens them more often, so the default comes first.
 var levels = []cachelevel.Level{cachelevel.Producer, cachelevel.Session, cachelevel.Connection, cachelevel.None}
 
 // bySize orders candidates by what they cost the broker. A connection for every
@@ -73,8 +73,8 @@ func bySize(a, b candidate) int {
 		slices.Index(levels, a.level)-slices.Index(levels, b.level))
 }
 
-// ladder returns least, most and the powers of two between them.
-func ladder(least, most int) []int {
+// doublings returns least, most and the powers of two between them.
+func doublings(least, most int) []int {
 	steps := []int{least}
 	for n := 1; n < most; n *= 2 {
 		if n > least {
@@ -84,7 +84,7 @@ func ladder(least, most int) []int {
 	return slices.Compact(append(steps, max(least, most)))
 }
 
-// usualConnections is the most that are tried unless more are allowed.
+// usualConnections is the most that are tried if MaxConnections is not given.
 const usualConnections = 16
 
 func (o Options) firstLevel() cachelevel.Level {
@@ -107,7 +107,7 @@ func (o Options) mostConnections() int {
 // connectionCandidates have a session for every sender, so that only their
 // connections can hold them back.
 func (o Options) connectionCandidates() (cs []candidate) {
-	for _, n := range ladder(max(1, o.Given.MinConnections), o.mostConnections()) {
+	for _, n := range doublings(max(1, o.Given.MinConnections), o.mostConnections()) {
 		c := candidate{o.firstLevel(), n, o.Given.MaxSessionsPerConnection}
 		switch {
 		case c.level == cachelevel.None:
@@ -124,7 +124,7 @@ func (o Options) sessionCandidates(c candidate) (cs []candidate) {
 	if o.Template || c.level == cachelevel.None {
 		return nil
 	}
-	for _, c.sessions = range ladder(1, c.sessions) {
+	for _, c.sessions = range doublings(1, c.sessions) {
 		cs = append(cs, c)
 	}
 	return cs

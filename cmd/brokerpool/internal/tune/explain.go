@@ -17,12 +17,12 @@ import (
 // conclusion says what to use and why.
 func (o *outcome) conclusion() string {
 	pick, best := o.last().pick, o.last().best
-	var says []string
-	say := func(format string, args ...any) { says = append(says, fmt.Sprintf(format, args...)) }
+	var sentences []string
+	say := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
 	switch {
 	case o.pick == defaults:
 		say("Keep the defaults. The search picked %v, but the check did not bear that out.", pick.candidate)
-		return strings.Join(append(says, o.checked()), " ")
+		return strings.Join(append(sentences, o.checked()), " ")
 	case o.overLimit:
 		say("No configuration met the p99 limit of %v. The closest is %v, with %s.", o.P99, pick.candidate, brief(pick.p99()))
 	case o.P99 > 0:
@@ -38,47 +38,47 @@ func (o *outcome) conclusion() string {
 	case best.connections != pick.connections || best.sessions != pick.sessions:
 		say("It ties with the fastest, %v, and is smaller.", best.candidate)
 	}
-	for _, r := range o.races {
-		if why := o.whyNotSmaller(r); why != "" {
+	for _, comp := range o.comparisons {
+		if why := o.whyNotSmaller(comp); why != "" {
 			say("%s", why)
 		}
 	}
 	if tied := o.tiedLevels(); len(tied) > 1 {
-		say("Levels %s and %s tie.", strings.Join(tied[:len(tied)-1], ", "), tied[len(tied)-1])
+		say("Levels %s tie.", report.List(tied))
 	}
-	return strings.Join(append(says, o.checked()), " ")
+	return strings.Join(append(sentences, o.checked()), " ")
 }
 
-// whyNotSmaller explains why a race passed over the next size down.
-func (o *outcome) whyNotSmaller(r *race) string {
-	i := slices.Index(r.entrants, r.pick)
-	if r.stage == levelStage || i == 0 || !r.entrants[i-1].measured() {
+// whyNotSmaller explains why a comparison passed over the next size down.
+func (o *outcome) whyNotSmaller(comp *comparison) string {
+	i := slices.Index(comp.measurements, comp.pick)
+	if comp.stage == levelStage || i == 0 || !comp.measurements[i-1].measured() {
 		return ""
 	}
-	if final := o.last().pick; r.pick.connections != final.connections || r.stage == sessionStage && r.pick.sessions != final.sessions {
-		return "" // a later race overturned this one
+	if final := o.last().pick; comp.pick.connections != final.connections || comp.stage == sessionStage && comp.pick.sessions != final.sessions {
+		return "" // a later comparison overturned this one
 	}
-	e := r.entrants[i-1]
-	with := "With " + count(e.connections, "connection")
-	if e.connections == r.pick.connections {
-		with = "With " + count(e.sessions, "session") + " on a connection"
+	m := comp.measurements[i-1]
+	with := "With " + count(m.connections, "connection")
+	if m.connections == comp.pick.connections {
+		with = "With " + count(m.sessions, "session") + " on a connection"
 	}
-	ratio := e.against(r.best)
+	ratio := m.against(comp.best)
 	switch {
 	case ratio.mid < 1 && judge(ratio) == slower:
 		return fmt.Sprintf("%s it was %.0f%% slower.", with, 100*(1-ratio.mid))
 	case ratio.mid < 1 && judge(ratio) == unclear:
 		return fmt.Sprintf("%s it seemed %.0f%% slower, though that may be noise.", with, 100*(1-ratio.mid))
-	case o.starves(e):
+	case o.waitsTooLong(m):
 		return with + " senders would wait for too much of AcquireTimeout."
 	}
-	return fmt.Sprintf("%s the p99 was %s.", with, brief(e.p99()))
+	return fmt.Sprintf("%s the p99 was %s.", with, brief(m.p99()))
 }
 
 func (o *outcome) tiedLevels() (names []string) {
-	if r := o.last(); r.stage == levelStage {
-		for _, c := range o.levelCandidates(r.pick.candidate) {
-			if e := r.find(c); e != nil && judge(e.against(r.best)) == tie {
+	if comp := o.last(); comp.stage == levelStage {
+		for _, c := range o.levelCandidates(comp.pick.candidate) {
+			if m := comp.find(c); m != nil && judge(m.against(comp.best)) == tie {
 				names = append(names, c.level.String())
 			}
 		}
@@ -86,7 +86,7 @@ func (o *outcome) tiedLevels() (names []string) {
 	return names
 }
 
-// checked reports the fresh run.
+// checked describes what the check stage measured.
 func (o *outcome) checked() string {
 	pick := o.check.find(o.last().pick.candidate)
 	if pick == nil {
@@ -94,11 +94,11 @@ func (o *outcome) checked() string {
 	}
 	var against []string
 	for _, c := range []candidate{defaults, o.unpooled()} {
-		if e := o.check.find(c); e != nil && e != pick {
-			against = append(against, comparison(pick.against(e), o.role(c)))
+		if m := o.check.find(c); m != nil && m != pick {
+			against = append(against, describeRatio(pick.against(m), o.role(c)))
 		}
 	}
-	s := fmt.Sprintf("In a fresh run it sent %s msg/s with a p99 of %s", rateText(pick.rates().mean()), brief(pick.p99()))
+	s := fmt.Sprintf("In a fresh run it sent %s with a p99 of %s", report.Rate(pick.rates().mean()), brief(pick.p99()))
 	if !o.meetsP99(pick) {
 		s += ", which is above the limit"
 	}
@@ -118,7 +118,7 @@ func (o *outcome) role(c candidate) string {
 	return "no pooling"
 }
 
-func comparison(ratio estimate, other string) string {
+func describeRatio(ratio estimate, other string) string {
 	switch judge(ratio) {
 	case tie:
 		return "a tie with " + other
@@ -138,14 +138,7 @@ func times(ratio float64) string {
 	return report.Number(ratio, 2) + "x"
 }
 
-func rateText(rate float64) string {
-	if rate < 10 {
-		return report.Number(rate, 1)
-	}
-	return report.Number(rate, 0)
-}
-
-// brief writes d in three digits.
+// brief writes d with three significant digits.
 func brief(d time.Duration) string {
 	unit := time.Duration(1)
 	for d >= 1000*unit {
@@ -156,9 +149,9 @@ func brief(d time.Duration) string {
 
 // notes lists what the reader should know before trusting the conclusion.
 func (o *outcome) notes() []string {
-	notes := []string{fmt.Sprintf("Intervals have 95%% confidence. A tie is a gap under %.0f%%, or one under %.0f%% that may be noise.", 100*negligible, 100*suspect)}
+	notes := []string{fmt.Sprintf("Intervals have 95%% confidence. A tie is a gap under %.0f%%, or one under %.0f%% that may be noise.", 100*negligibleGap, 100*maxTieGap)}
 	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
-	if o.hurried {
+	if o.shortOfTime {
 		note("The budget was short for this broker, so candidates or repeats were left out. Raise --budget for a surer answer.")
 	}
 	pick := o.last().pick
@@ -166,7 +159,7 @@ func (o *outcome) notes() []string {
 		if pick.connections >= o.mostConnections() && pick.connections < o.usefulConnections() {
 			note("The search stopped at %s. Raise max-connections to try more.", count(pick.connections, "connection"))
 		}
-		if wait := o.turn(pick); wait > 0 {
+		if wait := o.sessionWait(pick); wait > 0 {
 			if pick.sessions == o.Given.MaxSessionsPerConnection {
 				note("The search stopped at %s on a connection. Raise max-sessions-per-connection to try more.", count(pick.sessions, "session"))
 			}
@@ -176,10 +169,10 @@ func (o *outcome) notes() []string {
 	if o.Template {
 		note("A Template sends to each destination on one connection and borrows no session, so sessions were not searched.")
 	}
-	for _, r := range slices.Concat(o.races, []*race{o.check}) {
-		for _, e := range r.entrants {
-			if e.err != nil {
-				note("A trial of %v failed, which ruled it out: %v", e.candidate, e.err)
+	for _, comp := range slices.Concat(o.comparisons, []*comparison{o.check}) {
+		for _, m := range comp.measurements {
+			if m.err != nil {
+				note("A trial of %v failed, which ruled it out: %v", m.candidate, m.err)
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 )
@@ -45,53 +44,51 @@ func (o *outcome) report() report.Report {
 		Settings:   o.settings(),
 		Hardware:   report.ThisMachine(),
 	}
-	for _, r := range slices.Concat(o.races, []*race{o.check}) {
-		for _, e := range r.entrants {
-			if !e.measured() {
+	for _, comp := range slices.Concat(o.comparisons, []*comparison{o.check}) {
+		for _, m := range comp.measurements {
+			if !m.measured() {
 				continue
 			}
-			row, rate := e.row(), e.rates().estimate()
-			row["stage"], row["repeats"], row["verdict"] = string(r.stage), len(e.samples), o.verdict(r, e)
-			row["msgs_per_sec"], row["p50_ms"], row["p99_ms"] = rate.mid, milliseconds(e.p50()), milliseconds(e.p99())
+			row, rate := m.row(), m.rates().estimate()
+			row["stage"], row["repeats"], row["verdict"] = string(comp.stage), len(m.samples), o.verdict(comp, m)
+			row["msgs_per_sec"], row["p50_ms"], row["p99_ms"] = rate.mid, report.Milliseconds(m.p50()), report.Milliseconds(m.p99())
 			if !math.IsInf(rate.high, 0) {
 				row["msgs_per_sec_low"], row["msgs_per_sec_high"] = rate.low, rate.high
 			}
 			rep.Rows = append(rep.Rows, row)
 		}
-		if len(r.entrants) > 1 {
-			rep.Charts = append(rep.Charts, o.chart(r))
+		if len(comp.measurements) > 1 {
+			rep.Charts = append(rep.Charts, o.chart(comp))
 		}
 	}
 	return rep
 }
 
-func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
-
-// verdict compares e with its race's best, or in the check with the pick.
-func (o *outcome) verdict(r *race, e *entrant) string {
-	var words []string
-	base := r.best
+// verdict compares m with its comparison's best, or in the check with the pick.
+func (o *outcome) verdict(comp *comparison, m *measurement) string {
+	var parts []string
+	base := comp.best
 	switch {
-	case r.stage == checkStage:
-		base = r.find(o.last().pick.candidate)
-		words = append(words, strings.TrimPrefix(o.role(e.candidate), "the "))
-	case e == r.pick && r.pick == r.best:
-		words = append(words, "picked", "fastest")
-	case e == r.pick:
-		words = append(words, "picked")
-	case e == base:
-		words = append(words, "fastest")
+	case comp.stage == checkStage:
+		base = comp.find(o.last().pick.candidate)
+		parts = append(parts, strings.TrimPrefix(o.role(m.candidate), "the "))
+	case m == comp.pick && comp.pick == comp.best:
+		parts = append(parts, "picked", "fastest")
+	case m == comp.pick:
+		parts = append(parts, "picked")
+	case m == base:
+		parts = append(parts, "fastest")
 	}
-	if base != nil && e != base {
-		words = append(words, string(judge(e.against(base))))
+	if base != nil && m != base {
+		parts = append(parts, string(judge(m.against(base))))
 	}
-	if !o.meetsP99(e) {
-		words = append(words, "over p99")
+	if !o.meetsP99(m) {
+		parts = append(parts, "over p99")
 	}
-	if o.starves(e) {
-		words = append(words, "long waits")
+	if o.waitsTooLong(m) {
+		parts = append(parts, "long waits")
 	}
-	return strings.Join(words, ", ")
+	return strings.Join(parts, ", ")
 }
 
 var chartTitles = map[stage]string{
@@ -101,15 +98,15 @@ var chartTitles = map[stage]string{
 	checkStage:      "The check, in a fresh run",
 }
 
-func (o *outcome) chart(r *race) report.Chart {
-	c := report.Chart{Title: chartTitles[r.stage], Kind: report.Bar, Y: report.Axis{Label: "messages a second", Log: true}}
-	for _, e := range r.entrants {
-		if !e.measured() {
+func (o *outcome) chart(comp *comparison) report.Chart {
+	c := report.Chart{Title: chartTitles[comp.stage], Kind: report.Bar, Y: report.Axis{Label: "messages a second", Log: true}}
+	for _, m := range comp.measurements {
+		if !m.measured() {
 			continue
 		}
-		size := e.effective()
-		label := fmt.Sprintf("%d × %s, %v: %s", size.connections, count(size.sessions, "session"), size.level, o.verdict(r, e))
-		c.Add("rate", report.Point{Label: label, Y: e.rates().mean()})
+		size := m.effective()
+		label := fmt.Sprintf("%d × %s, %v: %s", size.connections, count(size.sessions, "session"), size.level, o.verdict(comp, m))
+		c.Add("rate", report.Point{Label: label, Y: m.rates().mean()})
 	}
 	return c
 }

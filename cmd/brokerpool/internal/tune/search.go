@@ -36,16 +36,16 @@ type search struct {
 // An outcome is what a search found.
 type outcome struct {
 	Options
-	races []*race // the stages that measured something, without the check
-	check *race
-	// pick is the recommendation. It is the last race's, unless the check
+	comparisons []*comparison // the stages that measured something, without the check
+	check       *comparison
+	// pick is the recommendation. It is the last comparison's, unless the check
 	// overruled that.
-	pick      candidate
-	overLimit bool
-	hurried   bool // candidates or rounds were left out for lack of time
+	pick        candidate
+	overLimit   bool
+	shortOfTime bool // candidates or rounds were left out for lack of time
 }
 
-func (o *outcome) last() *race { return o.races[len(o.races)-1] }
+func (o *outcome) last() *comparison { return o.comparisons[len(o.comparisons)-1] }
 
 func (s *search) at(share float64) time.Time {
 	return s.start.Add(time.Duration(share * float64(s.Budget)))
@@ -63,7 +63,7 @@ func (s *search) run(ctx context.Context) (*outcome, error) {
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case len(out.races) == 0 && ended(searching):
+	case len(out.comparisons) == 0 && ended(searching):
 		return nil, fmt.Errorf("the broker is too slow, or has stopped answering: nothing could be compared in %v; raise --budget", s.Budget)
 	case err != nil:
 		return nil, err
@@ -72,10 +72,10 @@ func (s *search) run(ctx context.Context) (*outcome, error) {
 	checking, cancel := context.WithDeadline(ctx, s.at(checkCut))
 	defer cancel()
 	out.pick = out.last().pick.candidate
-	out.check = s.race(checking, checkStage, []candidate{out.pick, defaults, s.unpooled()}, s.at(checkDue))
-	for _, e := range out.check.entrants {
-		if e.candidate == out.pick && e.err != nil {
-			return nil, fmt.Errorf("check %v: %w", e.candidate, e.err)
+	out.check = s.compare(checking, checkStage, []candidate{out.pick, defaults, s.unpooled()}, s.at(checkDue))
+	for _, m := range out.check.measurements {
+		if m.candidate == out.pick && m.err != nil {
+			return nil, fmt.Errorf("check %v: %w", m.candidate, m.err)
 		}
 	}
 	out.overLimit = !s.meetsP99(out.last().pick)
@@ -85,7 +85,7 @@ func (s *search) run(ctx context.Context) (*outcome, error) {
 	return out, ctx.Err()
 }
 
-// warmUp lets a broker compile its code and make the queues. It also shows what
+// warmUp lets the broker make the queues, and its JIT compiler warm up. It also shows what
 // a trial costs, and whether the workload can run at all.
 func (s *search) warmUp(ctx context.Context) error {
 	for {
@@ -98,7 +98,7 @@ func (s *search) warmUp(ctx context.Context) error {
 	}
 }
 
-// narrow runs the stages, each among variants of the pick before it.
+// narrow runs the stages before the check, each among variants of the pick before it.
 func (s *search) narrow(ctx context.Context, out *outcome) error {
 	var pick, best candidate
 	for i, step := range []struct {
@@ -116,25 +116,25 @@ func (s *search) narrow(ctx context.Context, out *outcome) error {
 		}
 		affordable := int(time.Until(s.at(step.due)) / s.trialCost())
 		if i > 0 && affordable < 2 {
-			out.hurried = true
+			out.shortOfTime = true
 			continue
 		}
 		cs := slices.Clone(thin(all, affordable/minRounds))
-		out.hurried = out.hurried || len(cs) < len(all)
+		out.shortOfTime = out.shortOfTime || len(cs) < len(all)
 		if i > 0 {
 			cs = append(cs, pick, best)
 		}
-		r := s.race(ctx, step.stage, cs, s.at(step.due))
-		if ended(ctx) && (r.best == nil || i > 0 && r.find(best) == nil) {
-			out.hurried = true
+		comp := s.compare(ctx, step.stage, cs, s.at(step.due))
+		if ended(ctx) && (comp.best == nil || i > 0 && comp.find(best) == nil) {
+			out.shortOfTime = true
 			return nil
 		}
-		if r.best == nil {
-			return r.entrants[0].err
+		if comp.best == nil {
+			return comp.measurements[0].err
 		}
-		out.hurried = out.hurried || len(r.best.samples) < minRounds
-		out.races = append(out.races, r)
-		pick, best = r.pick.candidate, r.best.candidate
+		out.shortOfTime = out.shortOfTime || len(comp.best.samples) < minRounds
+		out.comparisons = append(out.comparisons, comp)
+		pick, best = comp.pick.candidate, comp.best.candidate
 	}
 	return nil
 }
@@ -144,7 +144,7 @@ func (s *search) narrow(ctx context.Context, out *outcome) error {
 func (o *outcome) defaultsWin() bool {
 	pick, std, g := o.check.find(o.last().pick.candidate), o.check.find(defaults), o.Given
 	free := g.CacheLevel == cachelevel.Auto && g.MaxConnections == 0 && g.MaxSessionsPerConnection == 0
-	return free && pick != nil && std != nil && o.fit(std) && judge(std.against(pick)) == faster
+	return free && pick != nil && std != nil && o.acceptable(std) && judge(std.against(pick)) == faster
 }
 
 func (s *search) trial(ctx context.Context, st stage, c candidate) (sample, error) {

@@ -88,19 +88,19 @@ func (m model) wantPick(t *testing.T, want candidate, atLeast int) (last *outcom
 	return last
 }
 
-func wantWords(t *testing.T, out *outcome, words ...string) {
+func wantText(t *testing.T, out *outcome, phrases ...string) {
 	t.Helper()
-	said := out.conclusion() + " " + strings.Join(out.notes(), " ")
-	for _, want := range words {
-		if !strings.Contains(said, want) {
-			t.Errorf("%q lacks %q", said, want)
+	text := out.conclusion() + " " + strings.Join(out.notes(), " ")
+	for _, want := range phrases {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q lacks %q", text, want)
 		}
 	}
 }
 
 func TestPicksTheSmallestPoolOnThePlateau(t *testing.T) {
 	out := newModel(saturating).wantPick(t, candidate{"producer", 1, 16}, 39)
-	wantWords(t, out, "With 8 sessions on a connection it was", "Levels producer and session tie", "a tie with the defaults", "the rate of no pooling")
+	wantText(t, out, "With 8 sessions on a connection it was", "Levels producer and session tie", "a tie with the defaults", "the rate of no pooling")
 }
 
 func TestADriftingBrokerDoesNotFavourWhatRunsLast(t *testing.T) {
@@ -150,25 +150,25 @@ func TestTheP99LimitRulesOutPoolsThatAreFastEnough(t *testing.T) {
 	m := newModel(saturating)
 	m.p99 = func(c candidate) time.Duration { return 64 * time.Millisecond / time.Duration(min(c.capacity(), 64)) }
 	m.P99 = 3 * time.Millisecond
-	wantWords(t, m.wantPick(t, candidate{"producer", 1, 32}, 38), "within the limit of 3ms", "With 16 sessions on a connection the p99 was 4ms")
+	wantText(t, m.wantPick(t, candidate{"producer", 1, 32}, 38), "within the limit of 3ms", "With 16 sessions on a connection the p99 was 4ms")
 
 	m.P99 = time.Microsecond
 	out := m.wantPick(t, candidate{"producer", 1, 64}, 38)
-	if wantWords(t, out, "No configuration met"); !out.overLimit {
+	if wantText(t, out, "No configuration met"); !out.overLimit {
 		t.Error("the limit counts as met")
 	}
 }
 
-func TestLongLoansAreNotLeftToTimeOutInLine(t *testing.T) {
+func TestLongLoansAreNotLeftToTimeOutWaiting(t *testing.T) {
 	m := newModel(func(candidate) float64 { return 1000 })
 	m.PerSession = 1000
-	wantWords(t, m.wantPick(t, candidate{"producer", 1, 64}, 38), "AcquireTimeout")
+	wantText(t, m.wantPick(t, candidate{"producer", 1, 64}, 38), "AcquireTimeout")
 }
 
 func TestGivenSettingsBoundTheSearch(t *testing.T) {
 	m := newModel(func(c candidate) float64 { return 100 * float64(c.capacity()) })
 	m.Given = pool.Config{CacheLevel: cachelevel.Connection, MaxConnections: 3, MaxSessionsPerConnection: 5}
-	wantWords(t, m.wantPick(t, candidate{"connection", 3, 5}, 40), "Raise max-connections", "Raise max-sessions-per-connection")
+	wantText(t, m.wantPick(t, candidate{"connection", 3, 5}, 40), "Raise max-connections", "Raise max-sessions-per-connection")
 
 	m = newModel(saturating)
 	m.Given.MinConnections = 2
@@ -191,7 +191,7 @@ func TestTheCheckOverrulesAPickThatTheDefaultsBeat(t *testing.T) {
 		}
 		return saturating(c)
 	})
-	wantWords(t, m.wantPick(t, defaults, 40), "Keep the defaults")
+	wantText(t, m.wantPick(t, defaults, 40), "Keep the defaults")
 }
 
 func TestACandidateThatTheBrokerRefusesIsRuledOut(t *testing.T) {
@@ -202,7 +202,7 @@ func TestACandidateThatTheBrokerRefusesIsRuledOut(t *testing.T) {
 		}
 		return nil
 	}
-	wantWords(t, m.wantPick(t, candidate{"producer", 4, 1}, 39), "too many connections")
+	wantText(t, m.wantPick(t, candidate{"producer", 4, 1}, 39), "too many connections")
 }
 
 func TestTheBudgetHoldsHoweverSlowTheBroker(t *testing.T) {
@@ -214,7 +214,7 @@ func TestTheBudgetHoldsHoweverSlowTheBroker(t *testing.T) {
 			t.Errorf("trials of %v: %v", m.cost, err)
 		case err == nil:
 			out.report()
-			if wantWords(t, out, "Raise --budget"); out.pick.capacity() < 16 {
+			if wantText(t, out, "Raise --budget"); out.pick.capacity() < 16 {
 				t.Errorf("trials of %v: picked %v", m.cost, out.pick)
 			}
 		}

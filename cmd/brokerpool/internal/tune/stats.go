@@ -14,11 +14,11 @@ type sample struct {
 	p50, p99 time.Duration
 }
 
-// An entrant is a candidate in one race. Its i-th sample is from round i.
-type entrant struct {
+// A measurement is a candidate's samples in one comparison. Its i-th sample is from round i.
+type measurement struct {
 	candidate
 	samples []sample
-	err     error // what put it out of the race, if a trial failed
+	err     error // of the trial that failed, which rules the candidate out
 }
 
 // An estimate is a geometric mean with its 95% confidence interval, which is
@@ -44,41 +44,45 @@ func (l logs) estimate() estimate {
 	return estimate{l.mean(), math.Exp(s.Lo), math.Exp(s.Hi)}
 }
 
-func (e *entrant) measured() bool { return e.err == nil && len(e.samples) > 0 }
+func (m *measurement) measured() bool { return m.err == nil && len(m.samples) > 0 }
 
-func (e *entrant) rates() logs {
-	l := make(logs, len(e.samples))
-	for i, s := range e.samples {
+func (m *measurement) rates() logs {
+	l := make(logs, len(m.samples))
+	for i, s := range m.samples {
 		l[i] = math.Log(s.rate)
 	}
 	return l
 }
 
-// ratios are e's rates as shares of other's. Pairing their trials by round
+// ratios are m's rates as shares of other's. Pairing their trials by round
 // cancels what slowed a whole round.
-func (e *entrant) ratios(other *entrant) logs {
-	l := make(logs, min(len(e.samples), len(other.samples)))
+func (m *measurement) ratios(other *measurement) logs {
+	l := make(logs, min(len(m.samples), len(other.samples)))
 	for i := range l {
-		l[i] = math.Log(e.samples[i].rate / other.samples[i].rate)
+		l[i] = math.Log(m.samples[i].rate / other.samples[i].rate)
 	}
 	return l
 }
 
-func (e *entrant) against(other *entrant) estimate { return e.ratios(other).estimate() }
+func (m *measurement) against(other *measurement) estimate { return m.ratios(other).estimate() }
 
-func (e *entrant) p50() time.Duration { return e.median(func(s sample) time.Duration { return s.p50 }) }
-func (e *entrant) p99() time.Duration { return e.median(func(s sample) time.Duration { return s.p99 }) }
+func (m *measurement) p50() time.Duration {
+	return m.median(func(s sample) time.Duration { return s.p50 })
+}
+func (m *measurement) p99() time.Duration {
+	return m.median(func(s sample) time.Duration { return s.p99 })
+}
 
-func (e *entrant) median(of func(sample) time.Duration) time.Duration {
-	values := make([]time.Duration, len(e.samples))
-	for i, s := range e.samples {
+func (m *measurement) median(of func(sample) time.Duration) time.Duration {
+	values := make([]time.Duration, len(m.samples))
+	for i, s := range m.samples {
 		values[i] = of(s)
 	}
 	slices.Sort(values)
 	return values[len(values)/2]
 }
 
-// A verdict is how an entrant's rate compares with another's.
+// A verdict is how a candidate's rate compares with another's.
 type verdict string
 
 const (
@@ -89,21 +93,21 @@ const (
 )
 
 const (
-	// negligible is the gap below which even a certain difference is a tie.
-	negligible = 0.05
-	// suspect is the gap from which an uncertain difference is no tie. Without
+	// negligibleGap is the gap below which even a certain difference is a tie.
+	negligibleGap = 0.05
+	// maxTieGap is the gap from which an uncertain difference is no tie. Without
 	// it, enough noise would make the smallest pool as good as any.
-	suspect = 0.10
+	maxTieGap = 0.10
 )
 
 func judge(ratio estimate) verdict {
 	gap := 1 - min(ratio.mid, 1/ratio.mid)
 	switch {
-	case gap > negligible && ratio.high < 1:
+	case gap > negligibleGap && ratio.high < 1:
 		return slower
-	case gap > negligible && ratio.low > 1:
+	case gap > negligibleGap && ratio.low > 1:
 		return faster
-	case gap > suspect:
+	case gap > maxTieGap:
 		return unclear
 	}
 	return tie

@@ -1,11 +1,11 @@
 // Package tune finds the smallest pool that serves a workload on a broker as
 // fast as any other.
 //
-// It settles the connections first, then the sessions, then the cache level.
-// Each stage is a race, whose entrants take turns in a shuffled order so that a
-// drift in the broker's speed hits them alike. The fastest of one stage runs in
-// the next as well, so small losses cannot add up. A last race, which shares no
-// measurement with the others, checks the pick.
+// It chooses the connections first, then the sessions, then the cache level. Each
+// of these stages compares candidates over several rounds, in a shuffled order so
+// that a drift in the broker's speed affects them alike. Its pick is the smallest
+// that ties with the fastest. The fastest of one stage runs in the next as well, so
+// small losses cannot add up. A last stage checks the pick with new measurements.
 package tune
 
 import (
@@ -85,31 +85,41 @@ type Result struct {
 
 // Run searches on the broker within the budget. It cleans up after itself, even
 // if ctx ends. If only that fails, it returns the result with the error.
-func Run(ctx context.Context, broker target.Options, o Options) (res *Result, err error) {
+func Run(ctx context.Context, where target.Options, o Options) (res *Result, err error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
 	start := time.Now()
-	broker.Embedded.Discard = true
-	t, err := target.Open(ctx, broker)
+	where.Embedded.Discard = true
+	t, err := target.Open(ctx, where)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, t.Close(ctx)) }()
 	defer o.Progress.Clear()
 
-	r := newRig(t, o)
-	s := &search{Options: o, start: start, measure: r.measure, shuffle: rand.Shuffle}
-	out, err := s.run(ctx)
-	if err != nil {
+	b := broker{connector: t.Connector(), queue: t.Queue}
+	if t.Embedded() == nil {
+		b.drain = t.Drain
+	}
+	if res, err = o.searchOn(ctx, b, start); err != nil {
 		return nil, err
 	}
-	res = &Result{Config: out.pick.config(o.Given), OverLimit: out.overLimit, Report: out.report()}
 	res.Report.Settings = append(t.Settings(), res.Report.Settings...)
 	if t.Embedded() != nil {
 		res.Report.Notes = append(res.Report.Notes, "The embedded test broker stores nothing and shares this machine. Use --url for an answer that holds on yours.")
 	}
 	return res, nil
+}
+
+// searchOn spends what is left of a budget that began at start.
+func (o Options) searchOn(ctx context.Context, b broker, start time.Time) (*Result, error) {
+	s := &search{Options: o, start: start, measure: newRunner(b, o).measure, shuffle: rand.Shuffle}
+	out, err := s.run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Result{Config: out.pick.config(o.Given), OverLimit: out.overLimit, Report: out.report()}, nil
 }
 
 // File returns Config as a settings file, below the conditions of the run.

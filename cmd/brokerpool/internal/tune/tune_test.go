@@ -128,7 +128,7 @@ func TestBacklogIsBoundedAndDrainedAlsoOnInterrupt(t *testing.T) {
 	}
 }
 
-func TestARefusedSendEndsTheSearchWithTheBrokersWords(t *testing.T) {
+func TestARefusedSendEndsTheSearchWithTheBrokersError(t *testing.T) {
 	b := startBroker(t, testbroker.Config{})
 	onSend(b, func(f *testbroker.Frame) testbroker.Action {
 		if len(f.Body) == 0 {

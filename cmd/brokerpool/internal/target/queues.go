@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -42,7 +43,7 @@ func (t *Target) Queue(purpose string) string {
 // Drain empties a queue that nobody else is using any more. It calls each, if
 // not nil, with every body, and returns how many there were.
 func (t *Target) Drain(ctx context.Context, queue string, each func(body []byte)) (n int64, err error) {
-	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: connectTimeout})
+	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
 	if err != nil {
 		return 0, err
 	}
@@ -51,9 +52,9 @@ func (t *Target) Drain(ctx context.Context, queue string, each func(body []byte)
 	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("the broker was silent for %v", stallTimeout)) })
 	defer stalled.Stop()
 
-	// The end is known by a marker, not by a pause. It takes two, since ActiveMQ
-	// keeps persistent messages and others in separate lines. A full queue may
-	// hold them up, so they are sent while it drains.
+	// A marker message shows where the queue ends. It takes two, since ActiveMQ
+	// keeps no order between persistent messages and others. A full queue may block
+	// their sends, so they are sent while it drains.
 	marker, guarantees := rand.Text(), []pool.Guarantee{pool.Durable, pool.Confirmed}
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return sendMarkers(running, f, queue, marker, guarantees) })
@@ -154,13 +155,13 @@ func (t *Target) Close(ctx context.Context) error {
 func (t *Target) delete(ctx context.Context, queue string) error {
 	name := strings.TrimPrefix(queue, "/queue/")
 	switch {
-	case t.Product() != stomp.RabbitMQ:
+	case t.plain.Product != stomp.RabbitMQ:
 		return errors.ErrUnsupported
-	case t.protocol == dial.STOMP:
+	case t.plain.Protocol == dial.STOMP:
 		return t.deleteAsSubscription(ctx, name)
 	}
 	// RabbitMQ speaks 0-9-1 wherever it speaks AMQP 1.0.
-	conn, err := t.DialAMQP091(ctx)
+	conn, err := t.plain.DialAMQP091(ctx)
 	if err != nil {
 		return err
 	}
@@ -175,7 +176,7 @@ func (t *Target) delete(ctx context.Context, queue string) error {
 // deleteAsSubscription uses the one way that RabbitMQ has to delete a queue over
 // STOMP: a durable subscription is a queue of its name, and can be removed.
 func (t *Target) deleteAsSubscription(ctx context.Context, name string) error {
-	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: connectTimeout})
+	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
 	if err != nil {
 		return err
 	}

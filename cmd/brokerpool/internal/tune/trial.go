@@ -1,0 +1,172 @@
+package tune
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
+)
+
+const (
+	// A real broker's queues hold no more than these, or else four messages
+	// for each sender.
+	backlogMessages = 20_000
+	backlogBytes    = 32 << 20
+	// discardedMessages bounds the latencies that a trial keeps, where no backlog does.
+	discardedMessages = 2_000_000
+	// maxDials keeps a trial at level none from using up the machine's ports.
+	maxDials = 500
+	// maxOutage is how long a trial waits for a broker that is down.
+	maxOutage = 10 * time.Second
+)
+
+// A broker is where trials run.
+type broker struct {
+	connector driver.Connector
+	// queue returns the queue for a purpose, as [target.Target.Queue] does.
+	queue func(purpose string) string
+	// drain empties a queue. It is nil if the broker keeps no messages.
+	drain func(ctx context.Context, queue string, each func([]byte)) (int64, error)
+}
+
+// A runner runs trials, one at a time. A trial measures one candidate once, on a new factory.
+type runner struct {
+	Workload
+	broker    broker
+	given     pool.Config
+	queues    []string
+	body      []byte
+	trialTime time.Duration // how long a trial sends for
+
+	backlog, maxBacklog int64   // messages in the queues
+	peak                float64 // the highest rate so far
+}
+
+func newRunner(b broker, o Options) *runner {
+	r := &runner{
+		Workload: o.Workload, broker: b, given: o.Given, body: make([]byte, o.Size),
+		trialTime:  min(max(o.Budget/300, 20*time.Millisecond), 2*time.Second),
+		maxBacklog: int64(max(min(backlogMessages, backlogBytes/max(o.Size, 1)), 4*o.Senders)),
+	}
+	_, _ = rand.Read(r.body) // cannot fail
+	r.given.MinConnections, r.given.AcquireTimeout = 0, maxOutage
+	if b.drain == nil {
+		r.maxBacklog = discardedMessages
+	}
+	for i := range o.Destinations {
+		r.queues = append(r.queues, b.queue(fmt.Sprint("tune-", i)))
+	}
+	return r
+}
+
+func (r *runner) measure(ctx context.Context, c candidate) (sample, error) {
+	for {
+		if err := r.makeRoom(ctx); err != nil {
+			return sample{}, err
+		}
+		// The clock cannot end a BestEffort trial: socket buffers accept at once
+		// what the broker needs seconds to read. So its quota grows with
+		// the rates seen, and a trial that proves too short is repeated.
+		quota := r.maxBacklog
+		if r.Guarantee == pool.BestEffort {
+			quota = min(quota, max(int64(r.Senders), int64(1.5*r.peak*r.trialTime.Seconds())))
+		}
+		got, err := r.trial(ctx, c, quota)
+		grew := got.rate > 2*r.peak
+		r.peak = max(r.peak, got.rate)
+		if err != nil || quota == r.maxBacklog || !grew {
+			return got, err
+		}
+	}
+}
+
+// makeRoom drains the queues once they hold enough to matter. It runs between
+// trials, so that receiving takes nothing from the senders.
+func (r *runner) makeRoom(ctx context.Context) error {
+	if r.broker.drain != nil {
+		if r.backlog <= r.maxBacklog/8 {
+			return nil
+		}
+		var g errgroup.Group
+		for _, queue := range r.queues {
+			g.Go(func() error {
+				_, err := r.broker.drain(ctx, queue, nil)
+				return err
+			})
+		}
+		if err := g.Wait(); err != nil {
+			return err
+		}
+	}
+	r.backlog = 0
+	return nil
+}
+
+func (r *runner) trial(ctx context.Context, c candidate, quota int64) (sample, error) {
+	f, err := pool.New(r.broker.connector, c.config(r.given))
+	if err != nil {
+		return sample{}, err
+	}
+	// An interrupted trial still finishes its sends, or they could reach the
+	// queues after the clean-up.
+	finishing, cancel := target.WithGrace(ctx, maxOutage)
+	defer cancel()
+	defer func() { _ = f.Close(finishing) }() // for a trial that has failed already
+	var t *producer.Template
+	if r.Template {
+		if t, err = producer.New(f, producer.Config{}); err != nil {
+			return sample{}, err
+		}
+	}
+
+	if c.level == cachelevel.None {
+		quota = min(quota, maxDials*min(int64(r.PerSession), r.maxBacklog))
+	} else if err := r.warmUp(ctx, f, t); err != nil {
+		return sample{}, err
+	}
+	b, err := r.send(ctx, f, t, r.Guarantee, r.trialTime, min(quota, r.maxBacklog-r.backlog))
+	if err != nil {
+		return sample{}, err
+	}
+	if t != nil {
+		err = t.Close(finishing)
+	}
+	if err := errors.Join(err, f.Close(finishing), ctx.Err()); err != nil {
+		return sample{}, err
+	}
+	if r.Guarantee == pool.BestEffort {
+		b.Elapsed = time.Since(b.Start) // only now has the broker read them all
+	}
+	return b.sample(), nil
+}
+
+// warmUp sends until the pool has stopped growing. Its messages are confirmed,
+// so that none is still on its way when the clock starts.
+func (r *runner) warmUp(ctx context.Context, f *pool.Factory, t *producer.Template) error {
+	const bursts = 3
+	guarantee := r.Guarantee
+	if guarantee == pool.BestEffort {
+		guarantee = pool.Confirmed
+	}
+	var before pool.Stats
+	for range bursts {
+		if _, err := r.send(ctx, f, t, guarantee, r.trialTime/10, min(r.maxBacklog/4, max(r.maxBacklog/16, int64(r.Senders)))); err != nil {
+			return err
+		}
+		now := f.Stats()
+		if now.Connections.Open == before.Connections.Open && now.Sessions.Open == before.Sessions.Open {
+			break
+		}
+		before = now
+	}
+	return nil
+}
