@@ -8,20 +8,18 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestInputBeyondALimitGetsOneShortLine(t *testing.T) {
 	small, large := filepath.Join(t.TempDir(), "small"), filepath.Join(t.TempDir(), "large")
 	for path, size := range map[string]int{small: 0, large: 8<<20 + 1} {
-		if err := os.WriteFile(path, make([]byte, size), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.OK(t, os.WriteFile(path, make([]byte, size), 0o600))
 	}
 	long := strings.Repeat("é", 50_000)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, err)
 	defer listener.Close()
 	secure := func(flags ...string) []string {
 		return append([]string{"bench", "--url", "stomp+ssl://" + listener.Addr().String()}, flags...)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-stomp/stomp/v3"
 	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -83,17 +85,16 @@ func TestBenchWritesSessionsAsJSONAndAPage(t *testing.T) {
 }
 
 func TestAnInterruptedBenchSaysSo(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if code, stdout, stderr := execute(ctx, "bench"); code != exitInterrupted || stdout != "" || stderr != "brokerpool: interrupted\n" {
+	if code, stdout, stderr := execute(testkit.Cancelled(), "bench"); code != exitInterrupted || stdout != "" || stderr != "brokerpool: interrupted\n" {
 		t.Errorf("exit %d, stdout %q, stderr %q", code, stdout, stderr)
 	}
 }
 
 func TestBrokerServesUntilInterrupted(t *testing.T) {
-	ctx, interrupt := context.WithCancel(t.Context())
+	ctx, interrupt := context.WithCancel(testkit.Context(t))
 	defer interrupt()
 	r, w := io.Pipe()
+	defer context.AfterFunc(testkit.Context(t), func() { _ = r.Close() })() // ends a wait for a line that never comes
 	exit := make(chan int, 1)
 	go func() {
 		defer w.Close()
@@ -112,7 +113,7 @@ func TestBrokerServesUntilInterrupted(t *testing.T) {
 	_ = conn.Disconnect()
 	interrupt()
 	lines.Scan()
-	if code := <-exit; code != 0 || lines.Text() != "messages received: 1; connections: 1" {
+	if code := testkit.Next(t, exit); code != 0 || lines.Text() != "messages received: 1; connections: 1" {
 		t.Errorf("exit %d after %q", code, lines.Text())
 	}
 }

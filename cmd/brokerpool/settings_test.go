@@ -9,20 +9,17 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func loadSettings(t *testing.T, file string, args ...string) (pool.Config, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "pool.conf")
-	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, os.WriteFile(path, []byte(file), 0o600))
 	fs := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	config := settingsFlags(fs)
-	if err := fs.Parse(append([]string{"--config", path}, args...)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, fs.Parse(append([]string{"--config", path}, args...)))
 	return config()
 }
 

@@ -8,14 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
 func runTune(t *testing.T, args ...string) (code int, stdout, stderr string) {
 	t.Helper()
-	var out, errs strings.Builder
-	code = run(t.Context(), append([]string{"tune"}, args...), &out, &errs)
-	return code, out.String(), errs.String()
+	return execute(t.Context(), append([]string{"tune"}, args...)...)
 }
 
 func TestTuneWritesSettingsThatParseConfigReadsBack(t *testing.T) {
@@ -26,9 +25,7 @@ func TestTuneWritesSettingsThatParseConfigReadsBack(t *testing.T) {
 		t.Fatal(stderr)
 	}
 	text, err := os.ReadFile(out)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, err)
 	want := pool.Config{CacheLevel: "session", MaxConnections: 1, MaxSessionsPerConnection: 1, IdleTimeout: 90 * time.Second}
 	if got, err := pool.ParseConfig(string(text)); err != nil || got != want {
 		t.Errorf("%s gives %q, %v; want %q", text, got, err, want)

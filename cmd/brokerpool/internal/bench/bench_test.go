@@ -17,6 +17,7 @@ import (
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
 	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -29,10 +30,8 @@ func small(url string) Options {
 
 func runOne(t *testing.T, name string, o Options) report.Report {
 	t.Helper()
-	reports, err := Run(t.Context(), name, o)
-	if err != nil {
-		t.Fatal(err)
-	}
+	reports, err := Run(testkit.Context(t), name, o)
+	testkit.OK(t, err)
 	r := reports[0]
 	if r.Scenario != name || r.Conclusion == "" || len(r.Charts) == 0 || len(r.Rows) == 0 {
 		t.Fatalf("incomplete report: %+v", r)
@@ -57,17 +56,7 @@ func runOne(t *testing.T, name string, o Options) report.Report {
 	return r
 }
 
-func startBroker(t *testing.T) *testbroker.Broker {
-	t.Helper()
-	b, err := testbroker.Start(testbroker.Config{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = b.Close() })
-	return b
-}
-
-// The keys are a promise to programs: add to these, but never change one.
+// Programs depend on the keys: add to these, but never change one.
 func TestScenariosKeepTheirShape(t *testing.T) {
 	const counts = " sent received seconds"
 	shapes := map[string]struct {
@@ -159,7 +148,7 @@ func TestALostOrDamagedMessageFailsTheRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := startBroker(t)
+			b := testkit.StartBroker(t, testbroker.Config{})
 			var spoiled atomic.Bool
 			b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 				if len(f.Body) > 0 && !spoiled.Swap(true) {
@@ -167,7 +156,7 @@ func TestALostOrDamagedMessageFailsTheRun(t *testing.T) {
 				}
 				return testbroker.Action{}
 			})
-			if _, err := Run(t.Context(), name, small(b.URL())); err == nil || !strings.Contains(err.Error(), c.want) {
+			if _, err := Run(testkit.Context(t), name, small(b.URL())); err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("err = %v, want %q", err, c.want)
 			}
 		})
@@ -192,8 +181,8 @@ func TestAnInterruptedRunLeavesNoBacklog(t *testing.T) {
 	for _, name := range []string{"flow", "large", "durability", "paging"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := startBroker(t)
-			ctx, interrupt := context.WithCancel(t.Context())
+			b := testkit.StartBroker(t, testbroker.Config{})
+			ctx, interrupt := context.WithCancel(testkit.Context(t))
 			defer interrupt()
 			b.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action {
 				if b.Stats().Received >= 5 {

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // everywhere returns a report with text in each place that holds any.
@@ -35,9 +37,7 @@ func everywhere(text string) Report {
 func render(t *testing.T, reports ...Report) []byte {
 	t.Helper()
 	var page bytes.Buffer
-	if err := WriteHTML(&page, reports...); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, WriteHTML(&page, reports...))
 	return page.Bytes()
 }
 
@@ -74,9 +74,7 @@ func TestEachChartIsAlsoAWellFormedSVGFile(t *testing.T) {
 	}
 	for _, link := range links {
 		chart, err := base64.StdEncoding.DecodeString(html.UnescapeString(string(link[1])))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.OK(t, err)
 		var svg struct {
 			XMLName xml.Name `xml:"http://www.w3.org/2000/svg svg"`
 			Title   string   `xml:"title"`

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -26,9 +28,7 @@ func example() Report {
 func written(t *testing.T, f Format, reports ...Report) string {
 	t.Helper()
 	var b strings.Builder
-	if err := f.Write(&b, reports...); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, f.Write(&b, reports...))
 	return b.String()
 }
 

@@ -1,7 +1,6 @@
 package target
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -18,37 +18,26 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must[T any](t *testing.T) func(T, error) T {
-	return func(v T, err error) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return v
-	}
-}
-
-func startBroker(t *testing.T, cfg testbroker.Config) *testbroker.Broker {
-	b := must[*testbroker.Broker](t)(testbroker.Start(cfg))
-	t.Cleanup(func() { _ = b.Close() })
-	return b
+func open(t *testing.T, o Options) *Target {
+	t.Helper()
+	target, err := Open(t.Context(), o)
+	testkit.OK(t, err)
+	return target
 }
 
 // fill queues three persistent messages and three others.
 func fill(t *testing.T, target *Target, queue string) {
-	f := must[*pool.Factory](t)(pool.New(target.Connector(), pool.Config{}))
-	template := must[*producer.Template](t)(producer.New(f, producer.Config{}))
+	f := testkit.Must(pool.New(target.Connector(), pool.Config{}))
+	template := testkit.Must(producer.New(f, producer.Config{}))
 	batch := make([]pool.Message, 6)
 	for i := range 3 {
 		batch[i].Guarantee = pool.Confirmed
 	}
-	if err := errors.Join(template.SendBatch(t.Context(), queue, batch), f.Close(t.Context())); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, errors.Join(template.SendBatch(t.Context(), queue, batch), f.Close(t.Context())))
 }
 
 func TestOpenNamesTheFaultAndNotThePassword(t *testing.T) {
-	guarded, down := startBroker(t, testbroker.Config{Logins: map[string]string{"app": "right"}}), startBroker(t, testbroker.Config{})
+	guarded, down := testkit.StartBroker(t, testbroker.Config{Logins: map[string]string{"app": "right"}}), testkit.StartBroker(t, testbroker.Config{})
 	down.Stop()
 	secure := "stomp+ssl://app:hunter2@" + down.Addr()
 	for want, o := range map[string]Options{
@@ -69,17 +58,17 @@ func TestOpenNamesTheFaultAndNotThePassword(t *testing.T) {
 }
 
 func TestTheFirstBrokerThatAnswersIsUsed(t *testing.T) {
-	down := startBroker(t, testbroker.Config{})
-	up := startBroker(t, testbroker.Config{Server: "Acme/2", Logins: map[string]string{"app": "p@ss"}, VirtualHosts: []string{"a b/c"}})
+	down := testkit.StartBroker(t, testbroker.Config{})
+	up := testkit.StartBroker(t, testbroker.Config{Server: "Acme/2", Logins: map[string]string{"app": "p@ss"}, VirtualHosts: []string{"a b/c"}})
 	down.Stop()
-	target := must[*Target](t)(Open(t.Context(), Options{URL: "failover:(" + down.URL() + ",stomp://app:p%40ss@" + up.Addr() + "/a%20b%2Fc)"}))
+	target := open(t, Options{URL: "failover:(" + down.URL() + ",stomp://app:p%40ss@" + up.Addr() + "/a%20b%2Fc)"})
 	if got, want := target.String(), "Acme/2 at "+up.URL()+"/a%20b%2Fc (STOMP)"; got != want {
 		t.Errorf("String = %q, want %q", got, want)
 	}
 }
 
 func TestAMQPOptionsAreRefusedBeforeAnyDial(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	b.Stop()
 	plain, secure := "amqp://app:hunter2@"+b.Addr(), "amqps://app:hunter2@"+b.Addr()
 	for url, want := range map[string]string{
@@ -103,13 +92,13 @@ func TestAMQPOptionsAreRefusedBeforeAnyDial(t *testing.T) {
 }
 
 func TestReconnectDelaysReachTheConnector(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	for query, want := range map[string][2]time.Duration{
 		"":                      {},
 		"?maxReconnectDelay=2s": {0, 2 * time.Second},
 		"?initialReconnectDelay=500us&maxReconnectDelay=90000": {500 * time.Microsecond, 90 * time.Second},
 	} {
-		target := must[*Target](t)(Open(t.Context(), Options{URL: "failover:(" + b.URL() + ")" + query}))
+		target := open(t, Options{URL: "failover:(" + b.URL() + ")" + query})
 		if first, longest := target.Connector().(driver.Pacer).ReconnectDelays(); first != want[0] || longest != want[1] {
 			t.Errorf("%q: the delays are %v and %v, want %v", query, first, longest, want)
 		}
@@ -117,10 +106,10 @@ func TestReconnectDelaysReachTheConnector(t *testing.T) {
 }
 
 func TestRandomizeMayChooseAnyBroker(t *testing.T) {
-	first, second := startBroker(t, testbroker.Config{}), startBroker(t, testbroker.Config{})
+	first, second := testkit.StartBroker(t, testbroker.Config{}), testkit.StartBroker(t, testbroker.Config{})
 	url := "failover:(" + first.URL() + "," + second.URL() + ")?randomize=true"
 	for range 100 { // a fair choice fails once in 2^100 runs
-		if must[*Target](t)(Open(t.Context(), Options{URL: url})).Plain().Endpoint.Host == second.Addr() {
+		if open(t, Options{URL: url}).Plain().Endpoint.Host == second.Addr() {
 			return
 		}
 	}
@@ -128,18 +117,15 @@ func TestRandomizeMayChooseAnyBroker(t *testing.T) {
 }
 
 func testCleanUp(t *testing.T, o Options) {
-	target, other := must[*Target](t)(Open(t.Context(), o)), must[*Target](t)(Open(t.Context(), o))
-	queue, bystander := target.Queue("a"), other.Queue("a")
+	target, other := open(t, o), open(t, o)
+	queue, othersQueue := target.Queue("a"), other.Queue("a")
 	fill(t, target, queue)
-	fill(t, other, bystander)
+	fill(t, other, othersQueue)
 
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	if err := target.Close(ended); err != nil {
-		t.Fatal(err)
-	}
+	ended := testkit.Cancelled()
+	testkit.OK(t, target.Close(ended))
 	target.Queue("a") // looking at the queue makes it again
-	for queue, want := range map[string]int64{queue: 0, bystander: 6} {
+	for queue, want := range map[string]int64{queue: 0, othersQueue: 6} {
 		if n, err := other.Drain(t.Context(), queue, nil); n != want || err != nil {
 			t.Errorf("%s held %d messages, %v; want %d", queue, n, err, want)
 		}
@@ -150,7 +136,7 @@ func testCleanUp(t *testing.T, o Options) {
 }
 
 func TestCloseEmptiesItsOwnQueuesAfterAnInterruption(t *testing.T) {
-	testCleanUp(t, Options{URL: startBroker(t, testbroker.Config{}).URL()})
+	testCleanUp(t, Options{URL: testkit.StartBroker(t, testbroker.Config{}).URL()})
 }
 
 func TestRealCloseEmptiesItsOwnQueues(t *testing.T) {
@@ -165,19 +151,15 @@ func TestRealCloseEmptiesItsOwnQueues(t *testing.T) {
 
 func TestRealRabbitMQQueuesAreDeleted(t *testing.T) {
 	b := realbroker.Get(t, realbroker.RabbitMQ4)
-	observer := must[*Target](t)(Open(t.Context(), Options{URL: b.AMQP091URL()}))
+	observer := open(t, Options{URL: b.AMQP091URL()})
 	conn, err := observer.Plain().DialAMQP091(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, err)
 	defer conn.Close()
 	for _, url := range []string{b.STOMPURL(), b.AMQP091URL(), strings.Replace(b.AMQP10URL(), "amqp:", "amqp10:", 1)} {
-		target := must[*Target](t)(Open(t.Context(), Options{URL: url}))
+		target := open(t, Options{URL: url})
 		queue := target.Queue("a")
 		fill(t, target, queue)
-		if err := target.Close(t.Context()); err != nil {
-			t.Fatal(err)
-		}
+		testkit.OK(t, target.Close(t.Context()))
 		ch, err := conn.Channel()
 		if err == nil {
 			_, err = ch.QueueDeclarePassive(strings.TrimPrefix(queue, "/queue/"), true, false, false, false, nil)

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -74,9 +75,7 @@ func (m model) wantPick(t *testing.T, want candidate, atLeast int) (last *outcom
 	picks := map[candidate]int{}
 	for seed := range uint64(40) {
 		out, err := m.run(t, seed)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.OK(t, err)
 		out.report() // must cope with every outcome
 		if picks[out.pick]++; out.pick == want {
 			last = out

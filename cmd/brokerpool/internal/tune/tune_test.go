@@ -10,24 +10,17 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
+	"github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 	"github.com/brokerpool/brokerpool/pool"
 )
-
-func startBroker(t *testing.T, cfg testbroker.Config) *testbroker.Broker {
-	t.Helper()
-	b, err := testbroker.Start(cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = b.Close() })
-	return b
-}
 
 func onSend(b *testbroker.Broker, act func(f *testbroker.Frame) testbroker.Action) {
 	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
@@ -45,64 +38,53 @@ func workload(senders, perSession int) Options {
 	}
 }
 
-// wantAnswer runs a real search. The brokers' delays dwarf the work and each
-// wrong size is half as fast, but a machine that stalls can still spoil the few
-// trials of a short budget. So a wrong answer gets one longer search.
-func wantAnswer(t *testing.T, broker target.Options, o Options, right func(pool.Config) bool) {
+// answer runs the whole search, with real factories and senders, on an in-memory broker that
+// delays the given operations. On synctest's clock nothing else takes time, so the machine's
+// load cannot change a measurement.
+func answer(t *testing.T, o Options, delay time.Duration, delayed ...memdriver.Op) (cfg pool.Config) {
 	t.Helper()
-	for _, last := range []bool{false, true} {
-		res, err := Run(t.Context(), broker, o)
-		if err != nil {
-			t.Fatal(err)
+	synctest.Test(t, func(t *testing.T) {
+		mem := new(memdriver.Broker)
+		for _, op := range delayed {
+			mem.Set(op, memdriver.Delay(delay))
 		}
-		if right(res.Config) {
-			return
-		}
-		var text strings.Builder
-		_ = report.FormatTable.Write(&text, res.Report)
-		if t.Log(text.String()); last {
-			t.Fatal("wrong answer")
-		}
-		o.Budget *= 5
-	}
+		res, err := o.searchOn(t.Context(), broker{connector: mem, queue: func(purpose string) string { return "/queue/" + purpose }}, time.Now())
+		testkit.OK(t, err)
+		testkit.OK(t, report.FormatTable.Write(t.Output(), res.Report))
+		cfg = res.Config
+	})
+	return cfg
 }
 
+// roundTrips are the operations that wait for a distant broker. Sends wait side by side.
+var roundTrips = []memdriver.Op{memdriver.Connect, memdriver.Send, memdriver.CloseConn}
+
 func TestLatencyAndManySendersNeedManySessions(t *testing.T) {
-	t.Parallel()
-	wantAnswer(t, target.Options{Latency: 20 * time.Millisecond}, workload(8, 1), func(c pool.Config) bool {
-		return c.MaxConnections == 1 && c.MaxSessionsPerConnection == 8 && c.CacheLevel != cachelevel.None
-	})
+	got := answer(t, workload(8, 1), 20*time.Millisecond, roundTrips...)
+	testkit.Equal(t, "answer", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 8})
 }
 
 func TestABrokerThatServesEachConnectionSeriallyNeedsConnections(t *testing.T) {
-	t.Parallel()
-	b := startBroker(t, testbroker.Config{})
-	onSend(b, func(*testbroker.Frame) testbroker.Action { return testbroker.Action{Delay: 15 * time.Millisecond} })
 	o := workload(4, 1)
 	o.Given.CacheLevel = cachelevel.Producer
-	wantAnswer(t, target.Options{URL: b.URL()}, o, func(c pool.Config) bool {
-		return c.MaxConnections == 4 && c.MaxSessionsPerConnection == 1
-	})
+	got := answer(t, o, 15*time.Millisecond, memdriver.Deliver)
+	testkit.Equal(t, "answer", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 4, MaxSessionsPerConnection: 1})
 }
 
 func TestOneSenderWithLongSessionsNeedsOneOfEach(t *testing.T) {
-	t.Parallel()
-	o := workload(1, 1000)
-	o.Budget = 4 * time.Second
-	wantAnswer(t, target.Options{Latency: 10 * time.Millisecond}, o, func(c pool.Config) bool {
-		return c.MaxConnections == 1 && c.MaxSessionsPerConnection == 1
-	})
+	got := answer(t, workload(1, 1000), 10*time.Millisecond, roundTrips...)
+	testkit.Equal(t, "answer", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 1})
 }
 
 func TestBacklogIsBoundedAndDrainedAlsoOnInterrupt(t *testing.T) {
 	for _, g := range []pool.Guarantee{pool.Durable, pool.BestEffort} {
 		t.Run(g.String(), func(t *testing.T) {
-			ctx, interrupt := context.WithCancel(t.Context())
+			ctx, interrupt := context.WithCancel(testkit.Context(t))
 			defer interrupt()
 			o := workload(4, 1)
 			o.Size, o.Guarantee, o.Budget = 1<<20, g, 10*time.Minute
 			const room = backlogBytes >> 20
-			b := startBroker(t, testbroker.Config{})
+			b := testkit.StartBroker(t, testbroker.Config{})
 			var sends atomic.Int64
 			var queue atomic.Value
 			onSend(b, func(f *testbroker.Frame) testbroker.Action {
@@ -129,16 +111,15 @@ func TestBacklogIsBoundedAndDrainedAlsoOnInterrupt(t *testing.T) {
 }
 
 func TestARefusedSendEndsTheSearchWithTheBrokersError(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	onSend(b, func(f *testbroker.Frame) testbroker.Action {
 		if len(f.Body) == 0 {
 			return testbroker.Action{}
 		}
 		return testbroker.Action{Refuse: "not yours to write"}
 	})
-	if _, err := Run(t.Context(), target.Options{URL: b.URL()}, workload(1, 1)); err == nil || !strings.Contains(err.Error(), "not yours to write") {
-		t.Errorf("got %v", err)
-	}
+	_, err := Run(t.Context(), target.Options{URL: b.URL()}, workload(1, 1))
+	testkit.Says(t, err, "not yours to write")
 }
 
 func TestTheLiteralCompilesToTheSameConfig(t *testing.T) {
@@ -150,9 +131,7 @@ func TestTheLiteralCompilesToTheSameConfig(t *testing.T) {
 	program := fmt.Sprintf(`package main
 		import ("fmt"; "time"; "github.com/brokerpool/brokerpool/cachelevel"; "github.com/brokerpool/brokerpool/pool")
 		func main() { fmt.Print(%s, "|", %s) }`, literal(cfg), literal(pool.Config{}))
-	if err := os.WriteFile(path, []byte(program), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, os.WriteFile(path, []byte(program), 0o600))
 	got, err := exec.CommandContext(t.Context(), "go", "run", path).CombinedOutput()
 	if want := fmt.Sprint(cfg, "|", pool.Config{}); err != nil || string(got) != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
