@@ -1,16 +1,15 @@
 package compare
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -27,47 +26,32 @@ type workload struct {
 
 func (w workload) String() string { return fmt.Sprintf("%v/%d", w.guarantee, w.senders) }
 
+// A contender is a client with its settings.
 type contender struct {
 	name, settings string
-	// rival says that the ratios are to this contender, if no other rival is faster.
-	rival bool
+	// baseline marks the contenders of which the fastest is the base of all ratios.
+	baseline bool
 	// sendFor returns the number of messages once the broker has them all.
 	sendFor func(time.Duration) (int, error)
 }
 
-// sendingWith returns a sendFor for a Go client.
-func (w workload) sendingWith(send, flush func() error) func(time.Duration) (int, error) {
+// sendingWith returns a sendFor for a Go client. Only BestEffort needs flush.
+func (w workload) sendingWith(tb testing.TB, send func(ctx context.Context, sender int) error, flush func(context.Context) error) func(time.Duration) (int, error) {
+	if w.guarantee != pool.BestEffort {
+		flush = nil
+	}
 	return func(d time.Duration) (int, error) {
-		var over atomic.Bool
-		var sent atomic.Int64
-		var g errgroup.Group
-		for range w.senders {
-			g.Go(func() error {
-				for n := int64(1); ; n++ {
-					if err := send(); err != nil || over.Load() {
-						sent.Add(n)
-						return err
-					}
-				}
-			})
-		}
-		time.Sleep(d)
-		over.Store(true)
-		err := g.Wait()
-		if err == nil && w.guarantee == pool.BestEffort {
-			err = flush()
-		}
-		return int(sent.Load()), err
+		result, err := load.Load{Senders: w.senders, Duration: d, Flush: flush}.Run(tb.Context(), send)
+		return int(result.Sent), err
 	}
 }
 
 // brokerpool is Template.Send.
 func (w workload) brokerpool(tb testing.TB, c driver.Connector, queue string) contender {
 	_, t := open(tb, c)
-	ctx, m := tb.Context(), pool.Message{Body: tenBytes, Guarantee: w.guarantee}
-	return contender{name: "brokerpool", settings: "defaults", sendFor: w.sendingWith(
-		func() error { return t.Send(ctx, queue, m) },
-		func() error { return t.Flush(ctx) })}
+	m := pool.Message{Body: tenBytes, Guarantee: w.guarantee}
+	send := func(ctx context.Context, _ int) error { return t.Send(ctx, queue, m) }
+	return contender{name: "brokerpool", settings: "defaults", sendFor: w.sendingWith(tb, send, t.Flush)}
 }
 
 // A contest gives every contender a turn in each round, on an empty queue.
@@ -109,42 +93,33 @@ func (c contest) run(b *testing.B) string {
 }
 
 // rows gives each contender's median rate, and the median and range of its
-// ratios to the fastest rival, round by round.
+// ratios to the fastest baseline, round by round.
 func (c contest) rows(rates [][]float64) string {
 	var best []float64
 	for i, own := range rates {
-		if c.contenders[i].rival && (best == nil || median(own) > median(best)) {
+		if c.contenders[i].baseline && (best == nil || load.Median(own) > load.Median(best)) {
 			best = own
 		}
 	}
 	var table strings.Builder
 	for i, own := range rates {
-		ratios := make([]float64, len(own))
-		for r := range own {
-			ratios[r] = own[r] / best[r]
-		}
+		ratios := load.Ratios(own, best)
 		fmt.Fprintf(&table, "| %v | %d | %s | %s | %.0f | %.2f | %.2f-%.2f |\n",
 			c.workload.guarantee, c.workload.senders, c.contenders[i].name, c.contenders[i].settings,
-			median(own), median(ratios), slices.Min(ratios), slices.Max(ratios))
+			load.Median(own), load.Median(ratios), slices.Min(ratios), slices.Max(ratios))
 	}
 	return table.String()
 }
 
 // printTable prints the rows of one or more contests.
-func printTable(rival, rows string) {
-	fmt.Printf("\n| Guarantee | Senders | Client | Settings | msg/s | Ratio to %s | Range |\n|---|--:|---|---|--:|--:|--:|\n%s\n", rival, rows)
+func printTable(baseline, rows string) {
+	fmt.Printf("\n| Guarantee | Senders | Client | Settings | msg/s | Ratio to %s | Range |\n|---|--:|---|---|--:|--:|--:|\n%s\n", baseline, rows)
 }
 
-func median(values []float64) float64 {
-	values = slices.Sorted(slices.Values(values))
-	low, high := values[(len(values)-1)/2], values[len(values)/2]
-	return (low + high) / 2
-}
-
-func TestRatiosAreToTheFastestRivalRoundByRound(t *testing.T) {
+func TestRatiosAreToTheFastestBaselineRoundByRound(t *testing.T) {
 	c := contest{workload: workload{pool.Durable, 64}, contenders: []contender{
-		{name: "slow", settings: "a", rival: true},
-		{name: "fast", settings: "b", rival: true},
+		{name: "slow", settings: "a", baseline: true},
+		{name: "fast", settings: "b", baseline: true},
 		{name: "other", settings: "c"},
 	}}
 	got := c.rows([][]float64{{10, 10, 10}, {10, 20, 40}, {50, 40, 120}})

@@ -84,7 +84,7 @@ func TestRealMessagesPassBetweenGoAndJMS(t *testing.T) {
 	}
 }
 
-// wantSample allows for what the journey changes: headers become text, the TTL
+// wantSample allows for what changes on the way: headers become text, the TTL
 // runs down, and JMS gives every message a priority.
 func wantSample(t *testing.T, got, want pool.Message) {
 	t.Helper()

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/go-stomp/stomp/v3"
-	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
@@ -20,29 +22,29 @@ import (
 
 var javaWorkloads = []workload{{pool.BestEffort, 1}, {pool.Confirmed, 64}, {pool.Durable, 64}}
 
-// An arena is a queue on ActiveMQ, and a JVM that can send to it.
-type arena struct {
+// A javaQueue is a queue on ActiveMQ, and a JVM that can send to it.
+type javaQueue struct {
 	broker *realbroker.Broker
 	jvm    *jvm
 	queue  string
 }
 
-func newArena(tb testing.TB) *arena {
+func newJavaQueue(tb testing.TB) *javaQueue {
 	b := realbroker.Get(tb, realbroker.ActiveMQ)
 	// STOMP spells the name out in every frame, so it is of an everyday length.
-	return &arena{b, startJVM(tb, "Peer", b.OpenWireURL()), "orders." + rand.Text()[:6]}
+	return &javaQueue{b, startJVM(tb, "Peer", b.OpenWireURL()), "orders." + rand.Text()[:6]}
 }
 
-func (a *arena) contest(tb testing.TB, w workload, warmUps int, contenders []contender) contest {
-	return contest{w, contenders, warmUps, func() { a.jvm.do(tb, "delete", a.queue) }}
+func (q *javaQueue) contest(tb testing.TB, w workload, warmUps int, contenders []contender) contest {
+	return contest{w, contenders, warmUps, func() { q.jvm.do(tb, "delete", q.queue) }}
 }
 
-func (a *arena) java(tb testing.TB, w workload, s javaSettings) contender {
+func (q *javaQueue) java(tb testing.TB, w workload, s javaSettings) contender {
 	id := realbroker.Name(tb)
-	a.jvm.do(tb, "open", id, s.query(), s.pool, s.connections, s.sessions, s.cacheProducers, w.guarantee, w.senders, a.queue)
-	tb.Cleanup(func() { a.jvm.do(tb, "close", id) })
-	return contender{name: s.pool, settings: s.String(), rival: true, sendFor: func(d time.Duration) (int, error) {
-		sent, err := a.jvm.ask("turn", id, d.Milliseconds())
+	q.jvm.do(tb, "open", id, s.query(), s.pool, s.connections, s.sessions, s.cacheProducers, w.guarantee, w.senders, q.queue)
+	tb.Cleanup(func() { q.jvm.do(tb, "close", id) })
+	return contender{name: s.pool, settings: s.String(), baseline: true, sendFor: func(d time.Duration) (int, error) {
+		sent, err := q.jvm.ask("turn", id, d.Milliseconds())
 		if err != nil {
 			return 0, err
 		}
@@ -51,23 +53,23 @@ func (a *arena) java(tb testing.TB, w workload, s javaSettings) contender {
 }
 
 // goStomp uses its connections in rotation. Each confirms one send at a time.
-func (a *arena) goStomp(tb testing.TB, w workload, connections int) contender {
-	conns := make([]*stomp.Conn, connections)
+func (q *javaQueue) goStomp(tb testing.TB, w workload, connections int) contender {
+	broker := load.Broker{Protocol: dial.STOMP, Endpoint: dial.Endpoint{
+		Host: q.broker.STOMPAddr(), Credentials: driver.Credentials{Username: realbroker.User, Password: realbroker.Password},
+	}}
+	conns, senders := make([]*stomp.Conn, connections), make([]load.Sender, connections)
 	for i := range conns {
-		conn, err := stomp.Dial("tcp", a.broker.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.HeartBeat(0, 0))
+		conn, err := broker.DialSTOMP(context.Background()) // tb's context ends before the cleanup
 		testkit.OK(tb, err)
 		tb.Cleanup(func() { testkit.OK(tb, conn.Disconnect()) })
-		conns[i] = conn
+		conns[i], senders[i] = conn, load.STOMPSender(conn, "/queue/"+q.queue, w.guarantee)
 	}
-	options := map[pool.Guarantee][]func(*frame.Frame) error{
-		pool.Confirmed: {stomp.SendOpt.Receipt},
-		pool.Durable:   {stomp.SendOpt.Receipt, stomp.SendOpt.Header("persistent", "true")},
-	}[w.guarantee]
-	to := "/queue/" + a.queue
 	var next atomic.Int64
-	return contender{name: "go-stomp", settings: fmt.Sprintf("connections=%d", connections), sendFor: w.sendingWith(
-		func() error { return conns[int(next.Add(1))%connections].Send(to, "", tenBytes, options...) },
-		func() (err error) {
+	return contender{name: "go-stomp", settings: fmt.Sprintf("connections=%d", connections), sendFor: w.sendingWith(tb,
+		func(ctx context.Context, _ int) error {
+			return senders[int(next.Add(1))%connections].Send(ctx, tenBytes)
+		},
+		func(context.Context) (err error) {
 			for _, conn := range conns {
 				err = errors.Join(err, conn.Begin().AbortWithReceipt())
 			}
@@ -75,24 +77,24 @@ func (a *arena) goStomp(tb testing.TB, w workload, connections int) contender {
 		})}
 }
 
-// field returns everyone who takes part in a workload.
-func (a *arena) field(tb testing.TB, w workload) []contender {
-	var field []contender
+// contenders returns all that take part in a workload.
+func (q *javaQueue) contenders(tb testing.TB, w workload) []contender {
+	var all []contender
 	for _, s := range bestSettings[w.guarantee] {
-		field = append(field, a.java(tb, w, s))
+		all = append(all, q.java(tb, w, s))
 	}
-	field = append(field, a.goStomp(tb, w, 1))
+	all = append(all, q.goStomp(tb, w, 1))
 	if w.senders > 1 {
-		field = append(field, a.goStomp(tb, w, w.senders))
+		all = append(all, q.goStomp(tb, w, w.senders))
 	}
-	return append(field, w.brokerpool(tb, overSTOMP(a.broker), a.queue))
+	return append(all, w.brokerpool(tb, overSTOMP(q.broker), q.queue))
 }
 
 func BenchmarkJavaPools(b *testing.B) {
-	a := newArena(b)
+	q := newJavaQueue(b)
 	var rows string
 	for _, w := range javaWorkloads {
-		b.Run(w.String(), func(b *testing.B) { rows += a.contest(b, w, 6, a.field(b, w)).run(b) })
+		b.Run(w.String(), func(b *testing.B) { rows += q.contest(b, w, 6, q.contenders(b, w)).run(b) })
 	}
 	printTable("the faster Java pool", rows)
 }
@@ -100,16 +102,16 @@ func BenchmarkJavaPools(b *testing.B) {
 // A marker that is sent after a turn must find all of the turn's messages ahead
 // of it in the queue, or else the clock would have stopped too soon.
 func TestRealContendersDeliverWhatTheyCount(t *testing.T) {
-	a := newArena(t)
-	f, template := open(t, overSTOMP(a.broker))
+	q := newJavaQueue(t)
+	f, template := open(t, overSTOMP(q.broker))
 	for _, w := range javaWorkloads {
 		t.Run(w.String(), func(t *testing.T) {
 			ctx := testkit.Context(t)
-			for _, c := range a.field(t, w) {
+			for _, c := range q.contenders(t, w) {
 				sent, err := c.sendFor(5 * time.Millisecond)
 				testkit.OK(t, err)
-				testkit.OK(t, template.Send(ctx, a.queue, pool.Message{Guarantee: min(w.guarantee, pool.Confirmed)}))
-				if got := countUpToMarker(ctx, t, f, a.queue, w); got != sent {
+				testkit.OK(t, template.Send(ctx, q.queue, pool.Message{Guarantee: min(w.guarantee, pool.Confirmed)}))
+				if got := countUpToMarker(ctx, t, f, q.queue, w); got != sent {
 					t.Errorf("%s (%s) counted %d messages, and the broker had %d", c.name, c.settings, sent, got)
 				}
 			}

@@ -50,20 +50,20 @@ func startJVM(tb testing.TB, class, url string) *jvm {
 
 // ask returns the result of an order.
 func (j *jvm) ask(order ...any) (string, error) {
-	words := make([]string, len(order))
-	for i, word := range order {
-		words[i] = fmt.Sprint(word)
+	fields := make([]string, len(order))
+	for i, field := range order {
+		fields[i] = fmt.Sprint(field)
 	}
-	if _, err := fmt.Fprintln(j.orders, strings.Join(words, "\t")); err != nil {
-		return "", fmt.Errorf("java %s: %w", words[0], err)
+	if _, err := fmt.Fprintln(j.orders, strings.Join(fields, "\t")); err != nil {
+		return "", fmt.Errorf("java %s: %w", fields[0], err)
 	}
 	line, err := j.answers.ReadString('\n')
 	if err != nil {
-		return "", fmt.Errorf("java %s: %w", words[0], err)
+		return "", fmt.Errorf("java %s: %w", fields[0], err)
 	}
 	result, ok := strings.CutPrefix(strings.TrimRight(line, "\r\n"), "ok ")
 	if !ok {
-		return "", fmt.Errorf("java %s: %s", words[0], result)
+		return "", fmt.Errorf("java %s: %s", fields[0], result)
 	}
 	return result, nil
 }

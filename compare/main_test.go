@@ -20,8 +20,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // open returns a factory and a template, both on zero-value configs.
 func open(tb testing.TB, c driver.Connector) (*pool.Factory, *producer.Template) {
 	tb.Helper()
-	f := testkit.Must(pool.New(c, pool.Config{}))
-	tb.Cleanup(func() { testkit.OK(tb, f.Close(context.Background())) })
+	f := testkit.NewFactory(tb, c, pool.Config{})
 	return f, testkit.Must(producer.New(f, producer.Config{}))
 }
 

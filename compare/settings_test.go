@@ -93,17 +93,17 @@ func (s javaSettings) neighbours(w workload) []javaSettings {
 
 // BenchmarkJavaSettings shows whether any one change would beat bestSettings.
 func BenchmarkJavaSettings(b *testing.B) {
-	a := newArena(b)
+	q := newJavaQueue(b)
 	var rows string
 	for _, w := range javaWorkloads {
 		for _, best := range bestSettings[w.guarantee] {
 			b.Run(w.String()+"/"+best.pool, func(b *testing.B) {
 				var contenders []contender
 				for i, s := range best.neighbours(w) {
-					contenders = append(contenders, a.java(b, w, s))
-					contenders[i].rival = i == 0
+					contenders = append(contenders, q.java(b, w, s))
+					contenders[i].baseline = i == 0
 				}
-				rows += a.contest(b, w, 1, contenders).run(b)
+				rows += q.contest(b, w, 1, contenders).run(b)
 			})
 		}
 	}

@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"context"
 	"fmt"
 	"testing"
 
@@ -16,11 +17,11 @@ import (
 )
 
 // watermillPublisher sends persistent messages and waits for their confirms.
-// Unlike ours they are not mandatory, since watermill never reads the returns.
+// Unlike brokerpool's they are not mandatory, since watermill never reads the returns.
 func watermillPublisher(tb testing.TB, w workload, url, queue string, channels int) contender {
 	cfg := wamqp.NewDurableQueueConfig(url)
 	cfg.Publish.ConfirmDelivery, cfg.Publish.ChannelPoolSize = true, channels
-	// We send no header, so neither does it.
+	// brokerpool sends no header here, so watermill sends none either.
 	cfg.Marshaler = wamqp.DefaultMarshaler{PostprocessPublishing: func(p amqp091.Publishing) amqp091.Publishing {
 		p.Headers = nil
 		return p
@@ -29,8 +30,8 @@ func watermillPublisher(tb testing.TB, w workload, url, queue string, channels i
 	testkit.OK(tb, err)
 	tb.Cleanup(func() { testkit.OK(tb, p.Close()) })
 	m := message.NewMessage("", tenBytes)
-	return contender{name: "watermill-amqp", settings: fmt.Sprintf("channels=%d", channels), rival: true,
-		sendFor: w.sendingWith(func() error { return p.Publish(queue, m) }, nil)}
+	return contender{name: "watermill-amqp", settings: fmt.Sprintf("channels=%d", channels), baseline: true,
+		sendFor: w.sendingWith(tb, func(context.Context, int) error { return p.Publish(queue, m) }, nil)}
 }
 
 func BenchmarkWatermill(b *testing.B) {

@@ -3,14 +3,12 @@ package e2e
 import (
 	"context"
 	"runtime"
-	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/brokerpool/brokerpool/driver"
+	loadgen "github.com/brokerpool/brokerpool/internal/load"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -20,12 +18,13 @@ const turn = 500 * time.Millisecond
 
 var tenBytes = []byte("0123456789")
 
-// A contender does one round's work, and returns how many messages that was.
+// A contender is a client in a benchmark. All contenders take a turn in each round.
 type contender struct {
 	name string
-	// prepare, if set, runs before each round and is not timed.
+	// prepare, if set, runs before each turn and is not timed.
 	prepare func()
-	run     func() (int, error)
+	// run takes a turn, and returns how many messages that was.
+	run func() (int, error)
 }
 
 // contest reports each contender's rate, and its ratio to each before it. The
@@ -42,8 +41,9 @@ func contest(b *testing.B, warmUps int, contenders ...contender) {
 			runtime.GC()
 			runtime.ReadMemStats(&before)
 			start := time.Now()
-			n := orFatal[int](b)(c.run())
+			n, err := c.run()
 			rates[i] = append(rates[i], float64(n)/time.Since(start).Seconds())
+			testkit.OK(b, err)
 			runtime.ReadMemStats(&after)
 			allocs[i] = append(allocs[i], float64(after.Mallocs-before.Mallocs)/float64(n))
 		}
@@ -58,62 +58,36 @@ func contest(b *testing.B, warmUps int, contenders ...contender) {
 	b.ReportMetric(0, "ns/op")
 	for i, c := range contenders {
 		own := rates[i][warmUps:]
-		b.ReportMetric(median(own), c.name+"-msg/s")
-		b.ReportMetric(median(allocs[i][warmUps:]), c.name+"-allocs/msg")
+		b.ReportMetric(loadgen.Median(own), c.name+"-msg/s")
+		b.ReportMetric(loadgen.Median(allocs[i][warmUps:]), c.name+"-allocs/msg")
 		for j, earlier := range contenders[:i] {
-			ratios := make([]float64, len(own))
-			for r := range own {
-				ratios[r] = own[r] / rates[j][warmUps+r]
-			}
-			b.ReportMetric(median(ratios), c.name+"/"+earlier.name)
+			b.ReportMetric(loadgen.Median(loadgen.Ratios(own, rates[j][warmUps:])), c.name+"/"+earlier.name)
 		}
 	}
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
 // sending is a contender whose goroutines call send for one turn. The clock
 // stops after flush, if there is one, has seen the broker read everything.
-func sending(name string, goroutines int, send, flush func() error) contender {
+func sending(b *testing.B, name string, goroutines int, send func(ctx context.Context, sender int) error, flush func(context.Context) error) contender {
 	return contender{name: name, run: func() (int, error) {
-		var stop atomic.Bool
-		var total atomic.Int64
-		time.AfterFunc(turn, func() { stop.Store(true) })
-		var senders errgroup.Group
-		for range goroutines {
-			senders.Go(func() (err error) {
-				var n int64
-				for ; err == nil && !stop.Load(); n++ {
-					err = send()
-				}
-				total.Add(n)
-				return err
-			})
-		}
-		err := senders.Wait()
-		if err == nil && flush != nil {
-			err = flush()
-		}
-		return int(total.Load()), err
+		result, err := loadgen.Load{Senders: goroutines, Duration: turn, Flush: flush}.Run(b.Context(), send)
+		return int(result.Sent), err
 	}}
 }
 
-func benchFactory(tb testing.TB, c driver.Connector, cfg pool.Config) *pool.Factory {
-	tb.Helper()
-	f := orFatal[*pool.Factory](tb)(pool.New(c, cfg))
-	tb.Cleanup(func() { check(tb, f.Close(context.Background())) })
-	return f
+// plainSending is a contender whose goroutines share a plain client's sender.
+func plainSending(b *testing.B, name string, goroutines int, s loadgen.Sender, flush func(context.Context) error) contender {
+	return sending(b, name, goroutines, func(ctx context.Context, _ int) error { return s.Send(ctx, tenBytes) }, flush)
 }
 
 // templateSending is Template.Send on zero-value configs.
 func templateSending(b *testing.B, c driver.Connector, goroutines int, to string, g pool.Guarantee) contender {
-	b.Helper()
-	t := orFatal[*producer.Template](b)(producer.New(benchFactory(b, c, pool.Config{}), producer.Config{}))
-	ctx := b.Context()
-	return sending("brokerpool", goroutines,
-		func() error { return t.Send(ctx, to, pool.Message{Body: tenBytes, Guarantee: g}) },
-		func() error { return t.Flush(ctx) })
+	t := defaultTemplate(b, c)
+	return sending(b, "brokerpool", goroutines, func(ctx context.Context, _ int) error {
+		return t.Send(ctx, to, pool.Message{Body: tenBytes, Guarantee: g})
+	}, t.Flush)
+}
+
+func defaultTemplate(b *testing.B, c driver.Connector) *producer.Template {
+	return testkit.Must(producer.New(testkit.NewFactory(b, c, pool.Config{}), producer.Config{}))
 }

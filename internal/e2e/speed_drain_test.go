@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"testing"
@@ -11,10 +12,10 @@ import (
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	loadgen "github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
-	"github.com/brokerpool/brokerpool/producer"
 )
 
 const backlog = 30_000
@@ -26,28 +27,21 @@ func BenchmarkDrain(b *testing.B) {
 	for _, queueType := range []string{"classic", "quorum"} {
 		for _, roundTrip := range roundTrips {
 			b.Run(fmt.Sprint(queueType, "/", roundTrip), func(b *testing.B) {
-				r := newRabbit(b, testkit.OfType(queueType))
+				r := newRabbitQueue(b, testkit.OfType(queueType))
 				from, dial := "/amq/queue/"+r.queue, delayedDial(roundTrip)
 				send := filling(b, r.connector091(), from, backlog)
 				fill := func() {
-					orFatal[int](b)(r.admin.QueuePurge(r.queue, false))
+					testkit.Must(r.admin.QueuePurge(r.queue, false))
 					send()
 				}
 				plain := func() (int, error) {
-					conn := orFatal[*amqp091.Connection](b)(amqp091.DialConfig(r.broker.AMQP091URL(), amqp091.Config{
+					conn := testkit.Must(amqp091.DialConfig(r.broker.AMQP091URL(), amqp091.Config{
 						Dial: func(network, address string) (net.Conn, error) { return dial(b.Context(), network, address) },
 					}))
-					ch := orFatal[*amqp091.Channel](b)(conn.Channel())
-					check(b, ch.Qos(256, 0, false))
-					deliveries := orFatal[<-chan amqp091.Delivery](b)(ch.Consume(r.queue, "", false, false, false, false, nil))
-					for range backlog {
-						check(b, (<-deliveries).Ack(false))
-					}
-					check(b, ch.Close())
-					return backlog, conn.Close()
+					return plainDraining(b, loadgen.AMQP091Conn(conn), r.queue, backlog, len(tenBytes))
 				}
-				c := orFatal[driver.Connector](b)(testkit.Connector(realbroker.AMQP091, r.broker.AMQP091URL(), stompdriver.Config{Dial: dial}))
-				contest(b, 1, contender{"amqp091-go", fill, plain}, contender{"brokerpool", fill, draining(b, c, consumer.Config{Destination: from}, backlog, nil)})
+				c := testkit.Must(testkit.Connector(realbroker.AMQP091, r.broker.AMQP091URL(), stompdriver.Config{Dial: dial}))
+				contest(b, 1, contender{"amqp091-go", fill, plain}, contender{"brokerpool", fill, draining(b, c, consumer.Config{Destination: from}, backlog, len(tenBytes), nil)})
 			})
 		}
 	}
@@ -60,34 +54,61 @@ func BenchmarkGrowingPrefetch(b *testing.B) {
 		from := "/queue/" + realbroker.Name(b)
 		fill, c := filling(b, p.filler(b), from, backlog), p.connector(b)
 		contest(b, 1,
-			contender{"fixed", fill, draining(b, c, consumer.Config{Destination: from, FixedPrefetch: true}, backlog, nil)},
-			contender{"default", fill, draining(b, c, consumer.Config{Destination: from}, backlog, nil)})
+			contender{"fixed", fill, draining(b, c, consumer.Config{Destination: from, FixedPrefetch: true}, backlog, len(tenBytes), nil)},
+			contender{"default", fill, draining(b, c, consumer.Config{Destination: from}, backlog, len(tenBytes), nil)})
 	})
 }
 
 func filling(b *testing.B, c driver.Connector, queue string, n int) func() {
-	t := orFatal[*producer.Template](b)(producer.New(benchFactory(b, c, pool.Config{}), producer.Config{}))
+	t := defaultTemplate(b, c)
 	messages := make([]pool.Message, n)
 	for i := range messages {
 		messages[i] = pool.Message{Body: tenBytes, Guarantee: pool.Confirmed}
 	}
-	return func() { check(b, t.SendBatch(b.Context(), queue, messages)) }
+	return func() { testkit.OK(b, t.SendBatch(b.Context(), queue, messages)) }
 }
 
-// draining runs a listener until its handler has returned result for n messages.
-func draining(b *testing.B, c driver.Connector, cfg consumer.Config, n int, result error) func() (int, error) {
-	f := benchFactory(b, c, pool.Config{})
+// plainPrefetch is the prefetch of the plain clients.
+const plainPrefetch = 256
+
+// draining returns a turn in which a listener's handler returns result for n messages of that size.
+func draining(b *testing.B, c driver.Connector, cfg consumer.Config, n, size int, result error) func() (int, error) {
+	f := testkit.NewFactory(b, c, pool.Config{})
 	return func() (int, error) {
-		ctx, stop := context.WithCancel(b.Context())
-		defer stop()
-		seen := 0
-		l := orFatal[*consumer.Listener](b)(consumer.New(f, cfg, func(context.Context, *consumer.Delivery) error {
-			if seen++; seen == n {
-				stop()
-			}
-			return result
-		}))
-		err := l.Run(ctx)
+		return receiveN(b, n, size, func(ctx context.Context, handle func([]byte) error) error {
+			return testkit.Must(consumer.New(f, cfg, func(_ context.Context, d *consumer.Delivery) error {
+				if err := handle(d.Body); err != nil {
+					return err
+				}
+				return result
+			})).Run(ctx)
+		})
+	}
+}
+
+// plainDraining takes n messages of that size from a queue, and closes conn.
+func plainDraining(b *testing.B, conn loadgen.Conn, queue string, n, size int) (seen int, err error) {
+	receive, err := conn.Receiver(b.Context(), queue, plainPrefetch)
+	if err == nil {
+		seen, err = receiveN(b, n, size, receive)
+	}
+	return seen, errors.Join(err, conn.Close(b.Context()))
+}
+
+// receiveN runs receive for n messages. It fails on a body of another size, or if they do not come in time.
+func receiveN(b *testing.B, n, size int, receive loadgen.Receiver) (seen int, err error) {
+	ctx, stop := context.WithCancelCause(testkit.Context(b))
+	defer stop(nil)
+	err = receive(ctx, func(body []byte) error {
+		if len(body) != size {
+			stop(fmt.Errorf("got a body of %d bytes, want %d", len(body), size))
+		} else if seen++; seen == n {
+			stop(nil)
+		}
+		return nil
+	})
+	if err != nil || seen == n {
 		return seen, err
 	}
+	return seen, context.Cause(ctx)
 }

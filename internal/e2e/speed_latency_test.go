@@ -3,15 +3,14 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"net"
-	"slices"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/go-stomp/stomp/v3"
 	"golang.org/x/sync/errgroup"
 
+	loadgen "github.com/brokerpool/brokerpool/internal/load"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -33,14 +32,15 @@ type durableSend func(ctx context.Context, to string, body []byte) error
 // BenchmarkLatencyAtFixedRate starts each Durable send at its scheduled time, whether or not earlier
 // ones have returned, and counts its latency from that time. The percentiles are over all rounds.
 //
-// Our bad neighbour shares the Template. go-stomp's has a connection for each of its senders: on a
+// brokerpool's bad neighbour shares the Template. go-stomp's has a connection for each of its senders: on a
 // shared one, the first message that the broker held back would stop every other send.
 func BenchmarkLatencyAtFixedRate(b *testing.B) {
 	addr := realbroker.Start(b, realbroker.ActiveMQ, realbroker.Options{Stock: true}).STOMPAddr()
 	const warmUpQueue = "/queue/warm-up" // for the broker's JIT compiler
-	for _, c := range []contender{goStompSending(b, addr, 8, warmUpQueue, pool.Durable), templateSending(b, stompConnector(b, addr), 8, warmUpQueue, pool.Durable)} {
+	for _, c := range []contender{goStompSending(b, addr, 8, warmUpQueue, pool.Durable), templateSending(b, stompConnector(addr), 8, warmUpQueue, pool.Durable)} {
 		for range 10 {
-			orFatal[int](b)(c.run())
+			_, err := c.run()
+			testkit.OK(b, err)
 		}
 	}
 	for _, company := range []string{"alone", "neighbour"} {
@@ -64,7 +64,9 @@ func compareLatency(b *testing.B, rate int, theirs, ours durableSend) {
 	var latencies [2][]time.Duration
 	round := func() {
 		for i, send := range []durableSend{theirs, ours} {
-			latencies[i] = append(latencies[i], orFatal[[]time.Duration](b)(sendAtRate(b.Context(), send, fmt.Sprint(queue, ".", i), rate, latencyTurn))...)
+			got, err := sendAtRate(b.Context(), send, fmt.Sprint(queue, ".", i), rate, latencyTurn)
+			testkit.OK(b, err)
+			latencies[i] = append(latencies[i], got...)
 		}
 	}
 	round() // it makes the queues and the connections
@@ -81,12 +83,11 @@ func compareLatency(b *testing.B, rate int, theirs, ours durableSend) {
 }
 
 // percentile is in milliseconds.
-func percentile(latencies []time.Duration, p int) float64 {
-	slices.Sort(latencies)
-	return latencies[(len(latencies)-1)*p/100].Seconds() * 1000
+func percentile(latencies []time.Duration, p float64) float64 {
+	return loadgen.Percentile(latencies, p).Seconds() * 1000
 }
 
-// sendAtRate returns the latency of each send. Ours fails if it has no answer ten seconds after the last.
+// sendAtRate returns the latency of each send. A Template's send fails if it has no answer ten seconds after the last.
 func sendAtRate(ctx context.Context, send durableSend, to string, rate int, length time.Duration) ([]time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, length+10*time.Second)
 	defer cancel()
@@ -108,9 +109,9 @@ func sendAtRate(ctx context.Context, send durableSend, to string, rate int, leng
 
 func templateDurable(b *testing.B, addr string) durableSend {
 	b.Helper()
-	f := orFatal[*pool.Factory](b)(pool.New(stompConnector(b, addr), pool.Config{}))
-	b.Cleanup(func() { _ = f.Close(b.Context()) }) // that has ended, so nothing waits for a full queue
-	t := orFatal[*producer.Template](b)(producer.New(f, producer.Config{}))
+	f := testkit.Must(pool.New(stompConnector(addr), pool.Config{}))
+	b.Cleanup(func() { _ = f.Close(b.Context()) }) // the context has ended, so Close does not wait for a full queue
+	t := testkit.Must(producer.New(f, producer.Config{}))
 	return func(ctx context.Context, to string, body []byte) error {
 		return t.Send(ctx, to, pool.Message{Body: body})
 	}
@@ -118,11 +119,11 @@ func templateDurable(b *testing.B, addr string) durableSend {
 
 func goStompDurable(b *testing.B, addr string) durableSend {
 	b.Helper()
-	socket := orFatal[net.Conn](b)(net.Dial("tcp", addr))
-	context.AfterFunc(b.Context(), func() { _ = socket.Close() }) // Disconnect would wait for a full queue
-	conn := orFatal[*stomp.Conn](b)(stomp.Connect(socket, goStompOptions...))
-	return func(_ context.Context, to string, body []byte) error {
-		return conn.Send(to, "", body, stomp.SendOpt.Receipt, stomp.SendOpt.Header("persistent", "true"))
+	// The socket closes with b's context, since Disconnect would wait for a full queue.
+	conn, err := stompBroker(addr).DialSTOMP(b.Context())
+	testkit.OK(b, err)
+	return func(ctx context.Context, to string, body []byte) error {
+		return loadgen.STOMPSender(conn, to, pool.Durable).Send(ctx, body)
 	}
 }
 
@@ -136,7 +137,7 @@ func startNeighbour(b *testing.B, newSender func() durableSend) {
 		send := newSender()
 		senders.Go(func() {
 			for ctx := b.Context(); ctx.Err() == nil; {
-				_ = send(ctx, to, body) // its failures are its own
+				_ = send(ctx, to, body) // only the other queue is measured
 			}
 		})
 	}

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/consumer"
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
@@ -25,7 +24,7 @@ func BenchmarkDeadLetters(b *testing.B) {
 		}
 		var dials atomic.Int64
 		dial := delayedDial(p.roundTrip)
-		counted := orFatal[driver.Connector](b)(testkit.Connector(p.protocol, p.broker.URL(p.protocol), stompdriver.Config{
+		counted := testkit.Must(testkit.Connector(p.protocol, p.broker.URL(p.protocol), stompdriver.Config{
 			Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 				dials.Add(1)
 				return dial(ctx, network, address)
@@ -35,7 +34,7 @@ func BenchmarkDeadLetters(b *testing.B) {
 		fill := filling(b, p.filler(b), from, messages)
 		contest(b, 1,
 			templateSending(b, p.connector(b), 1, from+".sent", pool.Durable),
-			contender{"moves", func() { fill(); dials.Store(0) }, draining(b, counted, consumer.Config{Destination: from}, messages, consumer.Permanent(errors.New("bad")))})
+			contender{"moves", func() { fill(); dials.Store(0) }, draining(b, counted, consumer.Config{Destination: from}, messages, len(tenBytes), consumer.Permanent(errors.New("bad")))})
 		b.ReportMetric(float64(dials.Load()), "connections")
 	})
 }

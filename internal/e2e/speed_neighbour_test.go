@@ -9,9 +9,10 @@ import (
 	"testing"
 	"time"
 
+	loadgen "github.com/brokerpool/brokerpool/internal/load"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
-	"github.com/brokerpool/brokerpool/producer"
 )
 
 // BenchmarkBesideBulk sends small Durable messages to 12 queues in turn, while another destination
@@ -27,14 +28,13 @@ func BenchmarkBesideBulk(b *testing.B) {
 			{"10MiB", pool.Message{Body: make([]byte, 10<<20), Guarantee: pool.Confirmed}},
 		} {
 			b.Run(string(kind)+"/"+bulk.name, func(b *testing.B) {
-				f := benchFactory(b, stompConnector(b, realbroker.Get(b, kind).STOMPAddr()), pool.Config{})
-				t := orFatal[*producer.Template](b)(producer.New(f, producer.Config{}))
+				t := defaultTemplate(b, stompConnector(realbroker.Get(b, kind).STOMPAddr()))
 				name := realbroker.Name(b)
 				var took [12][]float64
 				round := func() {
 					for i := range took {
 						start := time.Now()
-						check(b, t.Send(b.Context(), name+strconv.Itoa(i), pool.Message{Body: tenBytes}))
+						testkit.OK(b, t.Send(b.Context(), name+strconv.Itoa(i), pool.Message{Body: tenBytes}))
 						took[i] = append(took[i], time.Since(start).Seconds()*1000)
 					}
 				}
@@ -60,12 +60,12 @@ func BenchmarkBesideBulk(b *testing.B) {
 
 				var medians []float64
 				for _, queue := range took {
-					medians = append(medians, median(queue))
+					medians = append(medians, loadgen.Median(queue))
 				}
 				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(median(medians), "middle-ms")
+				b.ReportMetric(loadgen.Median(medians), "middle-ms")
 				b.ReportMetric(slices.Max(medians), "slowest-ms")
-				b.ReportMetric(slices.Max(medians)/median(medians), "slowest/middle")
+				b.ReportMetric(slices.Max(medians)/loadgen.Median(medians), "slowest/middle")
 			})
 		}
 	}

@@ -36,7 +36,7 @@ func eachPath(b *testing.B, benchmark func(*testing.B, path)) {
 }
 
 func (p path) connector(b *testing.B) driver.Connector {
-	return orFatal[driver.Connector](b)(testkit.Connector(p.protocol, p.broker.URL(p.protocol), stompdriver.Config{Dial: delayedDial(p.roundTrip)}))
+	return testkit.Must(testkit.Connector(p.protocol, p.broker.URL(p.protocol), stompdriver.Config{Dial: delayedDial(p.roundTrip)}))
 }
 
 // filler returns the quickest connector to p's broker.

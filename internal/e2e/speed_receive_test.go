@@ -1,25 +1,21 @@
 package e2e
 
 import (
-	"context"
-	"fmt"
 	"testing"
 
-	"github.com/go-stomp/stomp/v3"
-
 	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
-	"github.com/brokerpool/brokerpool/producer"
 )
 
 // BenchmarkReceive drains a backlog, acknowledging each message by itself. Both
 // clients have the same prefetch, and stop the clock when the broker has the
 // last acknowledgement.
 func BenchmarkReceive(b *testing.B) {
-	const from, prefetch = "/queue/speed", 256
+	const from = "/queue/speed"
 	addr := startServer(b, "queue")
-	f := benchFactory(b, stompConnector(b, addr), pool.Config{})
-	t := orFatal[*producer.Template](b)(producer.New(f, producer.Config{}))
+	connector := stompConnector(addr)
+	t := defaultTemplate(b, connector)
 
 	for _, c := range []struct {
 		name        string
@@ -29,62 +25,18 @@ func BenchmarkReceive(b *testing.B) {
 			body := make([]byte, c.size)
 			fill := func() {
 				for range c.count {
-					check(b, t.Send(b.Context(), from, pool.Message{Body: body, Guarantee: pool.BestEffort}))
+					testkit.OK(b, t.Send(b.Context(), from, pool.Message{Body: body, Guarantee: pool.BestEffort}))
 				}
-				check(b, t.Flush(b.Context()))
+				testkit.OK(b, t.Flush(b.Context()))
 			}
-			sized := func(got []byte) error {
-				if len(got) != c.size {
-					return fmt.Errorf("got a body of %d bytes, want %d", len(got), c.size)
-				}
-				return nil
-			}
-
 			goStomp := func() (int, error) {
-				conn := dialGoStomp(b, addr)
-				sub, err := conn.Subscribe(from, stomp.AckClientIndividual, stomp.SubscribeOpt.Header("activemq.prefetchSize", fmt.Sprint(prefetch)))
-				check(b, err)
-				// go-stomp stops for good if its reader waits for a full
-				// subscription while Ack waits for its writer, so acknowledgements
-				// go from another goroutine.
-				unacked, acked := make(chan *stomp.Message, prefetch), make(chan error)
-				go func() {
-					var err error
-					for m := range unacked {
-						if err == nil {
-							err = conn.Ack(m)
-						}
-					}
-					acked <- err
-				}()
-				for range c.count {
-					m := orFatal[*stomp.Message](b)(sub.Read())
-					check(b, sized(m.Body))
-					unacked <- m
+				conn, err := stompBroker(addr).Connect(b.Context())
+				if err != nil {
+					return 0, err
 				}
-				close(unacked)
-				check(b, <-acked)
-				return c.count, conn.Disconnect()
+				return plainDraining(b, conn, from, c.count, c.size)
 			}
-
-			listener := func() (int, error) {
-				ctx, stop := context.WithCancelCause(b.Context())
-				defer stop(nil)
-				seen := 0
-				l, err := consumer.New(f, consumer.Config{Destination: from, Prefetch: prefetch}, func(_ context.Context, d *consumer.Delivery) error {
-					if err := sized(d.Body); err != nil {
-						stop(err)
-					} else if seen++; seen == c.count {
-						stop(nil)
-					}
-					return nil
-				})
-				check(b, err)
-				if err := l.Run(ctx); err != nil || seen == c.count {
-					return seen, err
-				}
-				return seen, context.Cause(ctx)
-			}
+			listener := draining(b, connector, consumer.Config{Destination: from, Prefetch: plainPrefetch}, c.count, c.size, nil)
 			contest(b, 1, contender{"go-stomp", fill, goStomp}, contender{"brokerpool", fill, listener})
 		})
 	}

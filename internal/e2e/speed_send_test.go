@@ -3,63 +3,50 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"testing"
 
-	"github.com/go-stomp/stomp/v3"
-	"github.com/go-stomp/stomp/v3/frame"
-
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/dial"
+	loadgen "github.com/brokerpool/brokerpool/internal/load"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
-func stompConnector(tb testing.TB, addr string) *stompdriver.Connector {
-	tb.Helper()
-	return orFatal[*stompdriver.Connector](tb)(stompdriver.New("stomp://"+realbroker.User+":"+realbroker.Password+"@"+addr, stompdriver.Config{}))
+func stompConnector(addr string) *stompdriver.Connector {
+	return testkit.Must(stompdriver.New("stomp://"+realbroker.User+":"+realbroker.Password+"@"+addr, stompdriver.Config{}))
 }
 
-// silent keeps go-stomp from logging the end of each subscription into the results.
-type silent struct{ stomp.Logger }
-
-func (silent) Info(string)          {}
-func (silent) Infof(string, ...any) {}
-
-var goStompOptions = []func(*stomp.Conn) error{
-	stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"), stomp.ConnOpt.HeartBeat(0, 0), stomp.ConnOpt.Logger(silent{}),
-}
-
-func dialGoStomp(tb testing.TB, addr string) *stomp.Conn {
-	tb.Helper()
-	conn := orFatal[*stomp.Conn](tb)(stomp.Dial("tcp", addr, goStompOptions...))
-	tb.Cleanup(func() { _ = conn.Disconnect() })
-	return conn
+// stompBroker is the same broker as stompConnector's, for go-stomp.
+func stompBroker(addr string) loadgen.Broker {
+	login := driver.Credentials{Username: realbroker.User, Password: realbroker.Password}
+	return loadgen.Broker{Protocol: dial.STOMP, Endpoint: dial.Endpoint{Host: addr, Credentials: login}}
 }
 
 // goStompSending shares one go-stomp connection, with the same guarantee.
 func goStompSending(b *testing.B, addr string, goroutines int, to string, g pool.Guarantee) contender {
 	b.Helper()
-	conn := dialGoStomp(b, addr)
-	var opts []func(*frame.Frame) error
-	if g != pool.BestEffort {
-		opts = append(opts, stomp.SendOpt.Receipt)
-	}
-	if g == pool.Durable {
-		opts = append(opts, stomp.SendOpt.Header("persistent", "true"))
-	}
-	var flush func() error
+	conn, err := stompBroker(addr).DialSTOMP(context.Background()) // b's context ends before the cleanup
+	testkit.OK(b, err)
+	b.Cleanup(func() { _ = conn.Disconnect() })
+	var flush func(context.Context) error
 	if g == pool.BestEffort {
-		flush = func() error { return conn.Send(to, "", tenBytes, stomp.SendOpt.Receipt) }
+		flush = func(ctx context.Context) error {
+			return loadgen.STOMPSender(conn, to, pool.Confirmed).Send(ctx, tenBytes)
+		}
 	}
-	return sending("go-stomp", goroutines, func() error { return conn.Send(to, "", tenBytes, opts...) }, flush)
+	return plainSending(b, "go-stomp", goroutines, loadgen.STOMPSender(conn, to, g), flush)
 }
 
 // bareSocket writes ready-made frames, a window at a time, and reads the
 // receipts if they ask for any. It is the most that any client could do.
 func bareSocket(b *testing.B, addr string, window int, to string, g pool.Guarantee) contender {
 	b.Helper()
-	conn := orFatal[net.Conn](b)(net.Dial("tcp", addr))
+	conn := testkit.Must(net.Dial("tcp", addr))
 	b.Cleanup(func() { _ = conn.Close() })
 	in := bufio.NewReaderSize(conn, 64<<10)
 	exchange := func(frames []byte, answers int) error {
@@ -69,7 +56,7 @@ func bareSocket(b *testing.B, addr string, window int, to string, g pool.Guarant
 		}
 		return err
 	}
-	check(b, exchange([]byte("CONNECT\naccept-version:1.2\nhost:/\n\n\x00"), 1))
+	testkit.OK(b, exchange([]byte("CONNECT\naccept-version:1.2\nhost:/\n\n\x00"), 1))
 
 	rest := "destination:" + to + "\ncontent-length:10\n\n" + string(tenBytes) + "\x00"
 	receipted := []byte("SEND\nreceipt:1\n" + rest)
@@ -77,7 +64,9 @@ func bareSocket(b *testing.B, addr string, window int, to string, g pool.Guarant
 	if g == pool.BestEffort {
 		frames, answers = bytes.Repeat([]byte("SEND\n"+rest), window), 0
 	}
-	windows := sending("socket", 1, func() error { return exchange(frames, answers) }, func() error { return exchange(receipted, 1) })
+	windows := sending(b, "socket", 1,
+		func(context.Context, int) error { return exchange(frames, answers) },
+		func(context.Context) error { return exchange(receipted, 1) })
 	return contender{name: windows.name, run: func() (int, error) {
 		n, err := windows.run()
 		return n * window, err
@@ -99,7 +88,7 @@ func BenchmarkSendToDiscardingServer(b *testing.B) {
 			const to = "/queue/speed"
 			contest(b, 1,
 				goStompSending(b, addr, c.senders, to, c.guarantee),
-				templateSending(b, stompConnector(b, addr), c.senders, to, c.guarantee),
+				templateSending(b, stompConnector(addr), c.senders, to, c.guarantee),
 				bareSocket(b, addr, c.window, to, c.guarantee))
 		})
 	}
@@ -116,7 +105,7 @@ func BenchmarkSendToRealBroker(b *testing.B) {
 				addr := realbroker.Start(b, kind, realbroker.Options{Stock: true}).STOMPAddr()
 				contest(b, 10,
 					goStompSending(b, addr, 64, "/"+row.to+"/a", row.guarantee),
-					templateSending(b, stompConnector(b, addr), 64, "/"+row.to+"/b", row.guarantee))
+					templateSending(b, stompConnector(addr), 64, "/"+row.to+"/b", row.guarantee))
 			})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // serverRole makes the test binary an embedded broker, so that the server's
@@ -33,27 +34,12 @@ func startServer(tb testing.TB, role string) string {
 	tb.Helper()
 	cmd := exec.Command(os.Args[0])
 	cmd.Env, cmd.Stderr = append(os.Environ(), serverRole+"="+role), os.Stderr
-	stdin := orFatal[io.WriteCloser](tb)(cmd.StdinPipe())
-	stdout := orFatal[io.ReadCloser](tb)(cmd.StdoutPipe())
-	check(tb, cmd.Start())
+	stdin := testkit.Must(cmd.StdinPipe())
+	stdout := testkit.Must(cmd.StdoutPipe())
+	testkit.OK(tb, cmd.Start())
 	tb.Cleanup(func() {
 		_ = stdin.Close()
-		check(tb, cmd.Wait())
+		testkit.OK(tb, cmd.Wait())
 	})
-	return strings.TrimSpace(orFatal[string](tb)(bufio.NewReader(stdout).ReadString('\n')))
-}
-
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func orFatal[T any](tb testing.TB) func(T, error) T {
-	return func(v T, err error) T {
-		tb.Helper()
-		check(tb, err)
-		return v
-	}
+	return strings.TrimSpace(testkit.Must(bufio.NewReader(stdout).ReadString('\n')))
 }

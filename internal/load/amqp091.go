@@ -23,7 +23,7 @@ func (c *amqp091Conn) Sender(_ context.Context, destination string, g driver.Gua
 
 // An AMQP091Sender is a Sender with a channel of its own.
 type AMQP091Sender struct {
-	// Mandatory sets that flag on every message, as the pool does for a queue.
+	// Mandatory sets that flag on every message.
 	Mandatory bool
 
 	channel       *amqp.Channel
