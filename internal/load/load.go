@@ -33,6 +33,9 @@ type Load struct {
 // at a time. The first error ends the load.
 func (l Load) Run(ctx context.Context, send func(ctx context.Context, sender int) error) (Result, error) {
 	return l.RunLoops(ctx, func(ctx context.Context, loop *Loop) error {
+		if !l.Timed && l.Limit <= 0 {
+			return loop.untilStop(ctx, send)
+		}
 		for loop.Begin() {
 			if err := send(ctx, loop.Sender); err != nil {
 				return err
@@ -97,6 +100,18 @@ type Loop struct {
 	sent      int64
 	lastEnd   time.Duration // since the start; kept only if Timed
 	latencies []time.Duration
+}
+
+// untilStop is the loop for millions of messages a second, at which Begin and End
+// would be a few percent of the time.
+func (l *Loop) untilStop(ctx context.Context, send func(context.Context, int) error) (err error) {
+	stop := l.run.Stop
+	defer context.AfterFunc(ctx, func() { stop.Store(true) })()
+	for more := ctx.Err() == nil; more; more = err == nil && !stop.Load() {
+		err = send(ctx, l.Sender)
+		l.sent++
+	}
+	return err
 }
 
 // Begin reports whether another message may be sent, and if so counts it.

@@ -86,18 +86,21 @@ func TestAFailureEndsEverySenderAndSkipsTheFlush(t *testing.T) {
 }
 
 func TestAnUntimedMessageAllocatesNothing(t *testing.T) {
-	_, err := Load{Senders: 1, Duration: time.Hour}.RunLoops(t.Context(), func(_ context.Context, loop *Loop) error {
-		if n := testing.AllocsPerRun(1, func() {
-			for range 1000 {
-				loop.Begin()
-				loop.End()
-			}
-		}); n != 0 {
-			t.Errorf("%v allocations", n)
-		}
-		return nil
-	})
-	testkit.OK(t, err)
+	allocs := func(messages int) float64 {
+		return testing.AllocsPerRun(10, func() {
+			stop, left := new(atomic.Bool), messages
+			_, err := Load{Senders: 1, Duration: time.Hour, Stop: stop}.Run(t.Context(), func(context.Context, int) error {
+				left--
+				stop.Store(left == 0)
+				return nil
+			})
+			testkit.OK(t, err)
+		})
+	}
+	// The runtime's own allocations for a goroutine or a timer vary by a few.
+	if few, many := allocs(1), allocs(100_000); many > few+5 {
+		t.Errorf("%v allocations for one message, and %v for 100,000", few, many)
+	}
 }
 
 func TestStatistics(t *testing.T) {
