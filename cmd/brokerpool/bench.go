@@ -23,13 +23,14 @@ func newBenchCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:   "bench [SCENARIO]",
-		Short: "Measure what pooling is worth, on the embedded broker or yours",
+		Short: "Measure what pooling gains, on the embedded broker or yours",
 		Long: fmt.Sprintf(`Measure a scenario; the default is %s.
 
 %s  %-12s each of them in turn
 
 On a real broker it uses only destinations of its own, named brokerpool-*, and
-empties them afterwards, also on Ctrl-C. It does load the broker fully.`, names[0], listing.String(), bench.All),
+empties them afterwards, also on Ctrl-C. It sends at full speed, so the broker's
+other clients will slow down.`, names[0], listing.String(), bench.All),
 		Example: `  brokerpool bench
   brokerpool bench --latency 2ms --format json
   brokerpool bench flow --url stomp://guest:guest@localhost:61613
@@ -42,8 +43,8 @@ empties them afterwards, also on Ctrl-C. It does load the broker fully.`, names[
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	shared.register(flags)
-	flags.DurationVar(&options.Duration, "duration", 0, "time for each cell of the table (default: the scenario's, 0.3s to 2s)")
-	flags.IntVar(&options.Messages, "messages", 0, "the backlog that a cell may build up (default: the scenario's,\nat most 20000 on a real broker)")
+	flags.DurationVar(&options.Duration, "duration", 0, "time for each measurement (default: the scenario's, 0.3s to 2s)")
+	flags.IntVar(&options.Messages, "messages", 0, "the most messages that a measurement may queue\n(default: the scenario's, at most 20000 on a real broker)")
 	poolConfig := settingsFlags(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -59,7 +60,7 @@ empties them afterwards, also on Ctrl-C. It does load the broker fully.`, names[
 			name = args[0]
 		}
 		reports, err := bench.Run(cmd.Context(), name, options)
-		if len(reports) > 0 { // what was finished is worth having
+		if len(reports) > 0 { // the scenarios that finished before an error
 			err = errors.Join(err, shared.write(cmd, reports...))
 		}
 		return err

@@ -19,7 +19,7 @@ func newBrokerCommand() *cobra.Command {
 		Short: "Serve the embedded STOMP test broker",
 		Long: `Serve the embedded STOMP broker until Ctrl-C.
 
-It is a test broker: it admits everyone, and keeps messages in memory without a limit.`,
+It is a test broker: it accepts any login, and keeps messages in memory without a limit.`,
 		Example: `  brokerpool broker
   brokerpool broker --listen 127.0.0.1:0 --latency 2ms
   brokerpool broker --discard`,

@@ -33,7 +33,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.html, "html", "", "also write a self-contained page with charts to `FILE`")
 }
 
-// check finds, before a long run, what would make it pointless.
+// check refuses, before a long run, flags that would waste it.
 func (f *runFlags) check(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("url") && f.target.URL == "" {
 		return errors.New("--url is empty; leave it out to use the embedded broker")

@@ -1,4 +1,4 @@
-// Command brokerpool measures what pooling is worth on a message broker, finds
+// Command brokerpool measures what pooling gains on a message broker, finds
 // the settings that suit a workload, and serves a test broker.
 package main
 

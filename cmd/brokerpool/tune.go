@@ -19,7 +19,7 @@ func newTuneCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "tune",
-		Short: "Find the smallest pool that is as fast as any, for your broker and workload",
+		Short: "Find the smallest pool that reaches full speed, for your broker and workload",
 		Long: `Tune sends your workload to a broker with different numbers of connections and
 sessions, and at each cache level. It recommends the smallest configuration that
 is not measurably slower than the best, and checks it in a fresh run against the
@@ -29,7 +29,7 @@ It sends at full speed, to queues of its own, and drains them, also on Ctrl-C.
 
 Settings from --config, the environment or flags bound the search: it tries only
 the cache level that is given, and stays within the limits on connections and
-sessions. The other settings pass into the result.`,
+sessions. The other settings are copied into the result.`,
 		Example: `  brokerpool tune --latency 2ms --budget 10s
   brokerpool tune --url stomp://guest:guest@localhost:61613 --senders 64 --out pool.conf
   brokerpool tune --url amqp://guest:guest@localhost --size 16KiB --guarantee confirmed --p99 20ms
@@ -44,7 +44,7 @@ sessions. The other settings pass into the result.`,
 	flags.IntVar(&o.PerSession, "messages-per-session", 1, "messages that a sender sends before it returns its session")
 	flags.BoolVar(&o.Template, "template", false, "send through one producer.Template, and borrow no sessions")
 	flags.IntVar(&o.Destinations, "destinations", 1, "queues that the senders are spread over")
-	flags.DurationVar(&o.P99, "p99", 0, "rule out configurations whose p99 for a send is above this, such as 20ms")
+	flags.DurationVar(&o.P99, "p99", 0, "rule out configurations whose 99th percentile of send latency\nis above this, such as 20ms")
 	flags.DurationVar(&o.Budget, "budget", time.Minute, "how long the search may take")
 	flags.StringVar(&out, "out", "", "also write the result to a settings `FILE`")
 	shared.register(flags)

@@ -23,8 +23,8 @@ const (
 	flowPrefetch = 256
 )
 
-// A mover passes messages from one queue to the other until receiving ends. It calls start before it
-// subscribes, and moved after each message.
+// A mover passes messages from one queue to the other until the context receiving
+// ends. It calls start before it subscribes, and moved after each message.
 type mover func(ctx, receiving context.Context, start, moved func()) error
 
 // A pipe is the two queues of the flow scenario. What a slow cell leaves in the

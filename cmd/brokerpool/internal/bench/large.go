@@ -34,7 +34,7 @@ const (
 // A copier hands a body to a writer.
 type copier func(io.Writer) error
 
-// A reader receives from a queue until receiving ends. It gives take each body, and
+// A reader reads a queue until the context receiving ends. It gives take each body, and
 // its way of copying it.
 type reader func(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error
 

@@ -156,7 +156,7 @@ func (r *run) audit(ctx context.Context, queue string, numbers *sequence) (found
 	return found, cmp.Or(err, numbers.check())
 }
 
-// listen runs a listener until receiving ends or the handler fails. A failure spoils
+// listen runs a listener until its context ends or the handler fails. A failure spoils
 // the measurement, so it is kept from the listener, which would retry the message
 // and then leave it in a dead-letter queue.
 func listen(receiving context.Context, f *pool.Factory, cfg consumer.Config, handle consumer.Handler) error {

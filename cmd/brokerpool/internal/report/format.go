@@ -41,8 +41,8 @@ func List(items []string) string {
 	return strings.Join(items[:last], ", ") + " and " + items[last]
 }
 
-// Printable returns s as one line that cannot command a terminal or reorder its
-// text. White space becomes plain spaces, and other such characters U+FFFD.
+// Printable returns s as one line that holds no terminal escape and nothing that
+// reorders text. White space becomes plain spaces, and other such characters U+FFFD.
 func Printable(s string) string {
 	return strings.Map(func(r rune) rune {
 		switch {

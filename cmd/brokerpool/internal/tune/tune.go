@@ -28,7 +28,7 @@ type Workload struct {
 	Guarantee pool.Guarantee
 	// Destinations is the number of queues. Each sender keeps to one.
 	Destinations int
-	// PerSession is how many messages a sender sends on one loan.
+	// PerSession is how many messages a sender sends before it returns its session.
 	PerSession int
 	// Template has the senders share a producer.Template in place of loans.
 	Template bool
@@ -41,7 +41,7 @@ type Options struct {
 	P99    time.Duration
 	Budget time.Duration
 	// Given bounds the search with its limits on connections and sessions, and
-	// with its cache level. Its other settings pass into the result.
+	// with its cache level. Its other settings are copied into the result.
 	Given    pool.Config
 	Progress *report.Progress
 }
