@@ -1,16 +1,8 @@
-// Package address parses broker addresses as people write them: a host, a URL,
-// or a list of either in the forms of ActiveMQ's failover transport.
-//
-// Errors match driver.ErrInvalid and never show a part of a password. A password
-// with an unescaped delimiter spills into what looks like a host, a port or an
-// option, so errors quote only a scheme or the name of an option, and text that
-// could be read in two ways is refused.
 package dial
 
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 
@@ -30,31 +22,7 @@ const (
 
 const maxBrokers = 256
 
-// An Endpoint is one broker.
-type Endpoint struct {
-	// Host is host:port.
-	Host string
-	TLS  bool
-	// VirtualHost is "" if the address names none.
-	VirtualHost string
-	Credentials driver.Credentials
-	// AMQP holds the list's options, overridden by the broker's own.
-	AMQP AMQPOptions
-}
-
-// String names the endpoint, without its login.
-func (e Endpoint) String() string {
-	s := e.Host
-	if e.VirtualHost != "" {
-		s += "/" + url.PathEscape(e.VirtualHost)
-	}
-	if e.TLS {
-		s += " (TLS)"
-	}
-	return s
-}
-
-// An Address is a parsed address: one or more brokers, and how to go through them.
+// An Address is one or more brokers, and how to go through them.
 type Address struct {
 	Endpoints []Endpoint
 	// Randomize asks for a random order instead of the written one.
@@ -64,6 +32,11 @@ type Address struct {
 }
 
 // ParseAddress reads s as the address of brokers that speak p.
+//
+// Its errors match driver.ErrInvalid and never show a part of a password. A password
+// with an unescaped delimiter spills into what looks like a host, a port or an
+// option, so errors quote only a scheme or the name of an option, and text that
+// could be read in two ways is refused.
 func ParseAddress(s string, p Protocol) (Address, error) {
 	list, err := parse(s, p)
 	if err != nil {
@@ -97,10 +70,10 @@ func parse(s string, p Protocol) (Address, error) {
 	var list Address
 	// A member's error comes first, since the "options" may be the rest of its password.
 	shared, badOption := list.setOptions(options, p)
-	var guarded bool // an earlier member has TLS or a login
+	var earlierIsSecured bool // an earlier member has TLS or a login
 	for i, m := range members {
 		e, err := parseEndpoint(m, p, shared)
-		if name, _ := cutScheme(m); err == nil && name == "" && guarded {
+		if name, _ := cutScheme(m); err == nil && name == "" && earlierIsSecured {
 			err = errors.New("it has no scheme, and would not inherit TLS or a login; write each broker in full")
 		}
 		if err != nil {
@@ -109,7 +82,7 @@ func parse(s string, p Protocol) (Address, error) {
 			}
 			return Address{}, err
 		}
-		guarded = guarded || e.TLS || e.Credentials != driver.Credentials{}
+		earlierIsSecured = earlierIsSecured || e.TLS || e.Credentials != driver.Credentials{}
 		list.Endpoints = append(list.Endpoints, e)
 	}
 	return list, badOption
@@ -127,11 +100,11 @@ func split(s string) (members []string, options string, err error) {
 		s = strings.TrimSpace(strings.TrimPrefix(s[len(prefix):], "//"))
 	}
 	s, bracketed := strings.CutPrefix(s, "(")
-	safe := strings.LastIndexByte(s, '@') + 1
+	afterLogins := strings.LastIndexByte(s, '@') + 1
 	var tail string
 	if bracketed {
 		var closed, ok bool
-		if tail, options, closed = strings.Cut(s[safe:], ")"); !closed {
+		if tail, options, closed = strings.Cut(s[afterLogins:], ")"); !closed {
 			return nil, "", errors.New("the list has no closing parenthesis, or an @ follows it")
 		}
 		if options, ok = strings.CutPrefix(strings.TrimSpace(options), "?"); !ok && options != "" {
@@ -141,16 +114,16 @@ func split(s string) (members []string, options string, err error) {
 			return nil, "", errors.New("only ?options may follow the list's closing parenthesis")
 		}
 	} else {
-		tail, options, _ = strings.Cut(s[safe:], "?")
+		tail, options, _ = strings.Cut(s[afterLogins:], "?")
 	}
-	s = s[:safe] + tail
+	s = s[:afterLogins] + tail
 
 	start := 0
 	for i := range len(s) {
 		if s[i] != ',' {
 			continue
 		}
-		if i < safe {
+		if i < afterLogins {
 			name, _ := cutScheme(strings.TrimSpace(s[i+1:]))
 			if _, known := schemes[name]; !known {
 				return nil, "", errors.New("a comma comes before an @; write it as %2C in a login, or give each broker of the list its scheme")

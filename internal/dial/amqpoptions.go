@@ -45,8 +45,8 @@ const (
 	SASLAnonymous Mechanism = "ANONYMOUS" // AMQP 1.0 only
 )
 
-// SendsLogin reports whether m sends a user name and a password.
-func (m Mechanism) SendsLogin() bool { return m == SASLPlain || m == SASLAMQPlain }
+// sendsLogin reports whether m sends a user name and a password.
+func (m Mechanism) sendsLogin() bool { return m == SASLPlain || m == SASLAMQPlain }
 
 // set reads options over those that o already has. It stops at the first that it
 // does not know, since what follows may be the rest of a password given as that

@@ -21,7 +21,7 @@ type Attempt struct {
 	cfg    *DialerConfig
 	broker *broker
 	short  time.Duration // if not zero, a further limit on the time from began
-	began  time.Time     // when the credentials were at hand
+	began  time.Time     // when the credentials had been fetched
 	socket *Socket       // the last that Dial returned
 
 	mu        sync.Mutex
@@ -29,10 +29,11 @@ type Attempt struct {
 	abandoned bool
 }
 
-// Dialer returns one that knows only the attempt's broker.
+// Dialer returns a Dialer that knows only the attempt's broker.
 func (a *Attempt) Dialer() *Dialer { return &Dialer{cfg: *a.cfg, brokers: []*broker{a.broker}} }
 
-func run[C any](parent context.Context, a *Attempt, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
+// runAttempt runs handshake under the attempt's time limits, and closes its sockets if it fails.
+func runAttempt[C any](parent context.Context, a *Attempt, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
 	ctx, cancel := parent, context.CancelFunc(func() {})
 	timeout, setting := a.cfg.ConnectTimeout, "ConnectTimeout"
 	if d := a.Endpoint.AMQP.ConnectTimeout; d != nil {
@@ -107,7 +108,7 @@ func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if !a.adopt(s.Raw) {
+	if !a.track(s.Raw) {
 		s.Close()
 		return nil, net.ErrClosed
 	}
@@ -115,7 +116,8 @@ func (a *Attempt) Dial(ctx context.Context) (_ *Socket, err error) {
 	return s, nil
 }
 
-func (a *Attempt) adopt(c net.Conn) bool {
+// track has abandon close c, and is false if that has already run.
+func (a *Attempt) track(c net.Conn) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.abandoned {
@@ -131,39 +133,5 @@ func (a *Attempt) abandon() {
 	a.mu.Unlock()
 	for _, c := range sockets {
 		c.Close()
-	}
-}
-
-// Await runs an application's function, and returns when ctx ends even if f
-// ignores that. What f then yields goes to discard. A panic in f is an error,
-// since no caller could recover it on f's goroutine.
-func Await[T any](ctx context.Context, f func(context.Context) (T, error), discard func(T)) (T, error) {
-	type result struct {
-		value T
-		err   error
-	}
-	done := make(chan result)
-	go func() {
-		r := result{err: errors.New("the function ended its goroutine")}
-		defer func() {
-			if p := recover(); p != nil {
-				r.err = fmt.Errorf("panic: %v", p)
-			}
-			select {
-			case done <- r:
-			case <-ctx.Done():
-				if r.err == nil {
-					discard(r.value)
-				}
-			}
-		}()
-		r.value, r.err = f(ctx)
-	}()
-	select {
-	case r := <-done:
-		return r.value, r.err
-	case <-ctx.Done():
-		var none T
-		return none, ctx.Err()
 	}
 }

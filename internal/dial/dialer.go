@@ -31,17 +31,17 @@ type DialerConfig struct {
 	Credentials func(ctx context.Context) (driver.Credentials, error)
 
 	// ConnectTimeout bounds one attempt: credentials, TCP, TLS and handshake.
-	// A negative value turns it off. The address's connection_timeout overrides it.
+	// A negative value planned it off. The address's connection_timeout overrides it.
 	ConnectTimeout time.Duration
 }
 
 // A Dialer knows a list of brokers, and which of them have failed lately. It
 // is safe for concurrent use.
 type Dialer struct {
-	cfg            DialerConfig
-	brokers        []*broker
-	randomize      bool
-	first, longest time.Duration
+	cfg                  DialerConfig
+	brokers              []*broker
+	randomize            bool
+	firstDelay, maxDelay time.Duration
 }
 
 // NewDialer checks addr and cfg. It does no I/O.
@@ -51,7 +51,7 @@ func NewDialer(addr string, p Protocol, cfg DialerConfig) (*Dialer, error) {
 		return nil, err
 	}
 	cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, DefaultConnectTimeout)
-	d := &Dialer{cfg: cfg, randomize: list.Randomize, first: list.ReconnectDelay, longest: list.MaxReconnectDelay}
+	d := &Dialer{cfg: cfg, randomize: list.Randomize, firstDelay: list.ReconnectDelay, maxDelay: list.MaxReconnectDelay}
 	for _, e := range list.Endpoints {
 		if err := cmp.Or(checkTLS(cfg.TLS, e, p), checkLogin(&cfg, e)); err != nil {
 			return nil, err
@@ -64,14 +64,14 @@ func NewDialer(addr string, p Protocol, cfg DialerConfig) (*Dialer, error) {
 // checkLogin refuses a login that none of e's mechanisms would send.
 func checkLogin(cfg *DialerConfig, e Endpoint) error {
 	hasLogin := cfg.Credentials != nil || e.Credentials != driver.Credentials{}
-	if m := e.AMQP.Mechanisms; hasLogin && len(m) > 0 && !slices.ContainsFunc(m, Mechanism.SendsLogin) {
+	if m := e.AMQP.Mechanisms; hasLogin && len(m) > 0 && !slices.ContainsFunc(m, Mechanism.sendsLogin) {
 		return fmt.Errorf("%w: %v has a login, which its auth_mechanism would not send; remove the login, or add auth_mechanism=plain", driver.ErrInvalid, e)
 	}
 	return nil
 }
 
 // ReconnectDelays returns the waits that the address asks for, or zero.
-func (d *Dialer) ReconnectDelays() (first, longest time.Duration) { return d.first, d.longest }
+func (d *Dialer) ReconnectDelays() (first, longest time.Duration) { return d.firstDelay, d.maxDelay }
 
 // String lists the brokers, without their logins.
 func (d *Dialer) String() string {
@@ -97,17 +97,17 @@ func (d *Dialer) Demote(silent driver.Conn) {
 	}
 }
 
-// A turn is one attempt that a round is to make.
-type turn struct {
+// A plannedAttempt is an attempt that Connect has yet to make.
+type plannedAttempt struct {
 	broker *broker
-	place  int           // among the round's brokers
+	place  int           // the broker's index in the plan
 	short  time.Duration // zero for a full attempt
 }
 
-// plan returns a turn for each broker. Those that have failed lately come last,
+// plan returns an attempt for each broker. Those that have failed lately come last,
 // the latest failure at the very end. One that has failed, however long ago, has
 // a short attempt until it finishes a handshake.
-func (d *Dialer) plan() []turn {
+func (d *Dialer) plan() []plannedAttempt {
 	order := slices.Clone(d.brokers)
 	if d.randomize {
 		rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
@@ -117,25 +117,25 @@ func (d *Dialer) plan() []turn {
 	for _, b := range order {
 		h := b.check()
 		healths[b], slowest = h, max(slowest, h.handshake)
-		if time.Since(h.failed) < penalty {
+		if time.Since(h.failed) < demotionTime {
 			recent[b] = h.failed
 		}
 	}
 	slices.SortStableFunc(order, func(a, b *broker) int { return recent[a].Compare(recent[b]) })
-	turns := make([]turn, len(order))
+	planned := make([]plannedAttempt, len(order))
 	for i, b := range order {
-		turns[i] = turn{broker: b, place: i}
+		planned[i] = plannedAttempt{broker: b, place: i}
 		if h := healths[b]; !h.failed.IsZero() {
-			turns[i].short = h.shortTimeout(slowest)
+			planned[i].short = h.shortTimeout(slowest)
 		}
 	}
-	return turns
+	return planned
 }
 
 // Connect tries each broker, and returns the result of the first handshake that
 // succeeds. A broker whose short attempt times out gets a full one after the
 // others. A handshake marks a refused login with driver.ErrLoginRefused, and a
-// failure that will not pass with driver.ErrInvalid.
+// failure that trying again would not cure with driver.ErrInvalid.
 //
 // If the result is a driver.Conn, its loss will count as a failure of its broker.
 //
@@ -148,13 +148,13 @@ func (d *Dialer) plan() []turn {
 // a context that has ended.
 func Connect[C any](ctx context.Context, d *Dialer, handshake func(context.Context, *Attempt) (C, error)) (C, error) {
 	var failures roundError
-	for turns := d.plan(); len(turns) > 0 && ended(ctx) == nil; turns = turns[1:] {
-		t, b := turns[0], turns[0].broker
+	for planned := d.plan(); len(planned) > 0 && ended(ctx) == nil; planned = planned[1:] {
+		next, b := planned[0], planned[0].broker
 		a := &Attempt{Endpoint: b.endpoint(), cfg: &d.cfg, broker: b}
-		if len(turns) > 1 {
-			a.short = t.short
+		if len(planned) > 1 {
+			a.short = next.short
 		}
-		c, err := run(ctx, a, handshake)
+		c, err := runAttempt(ctx, a, handshake)
 		if err == nil {
 			b.noteHandshake(time.Since(a.began))
 			if conn, ok := any(c).(driver.Conn); ok && len(d.brokers) > 1 && a.socket != nil {
@@ -164,7 +164,7 @@ func Connect[C any](ctx context.Context, d *Dialer, handshake func(context.Conte
 		}
 		missed := errors.Is(err, errShortAttempt)
 		if missed {
-			turns = append(turns, turn{broker: b, place: t.place})
+			planned = append(planned, plannedAttempt{broker: b, place: next.place})
 		}
 		// A deadline counts against the broker, or callers less patient than
 		// ConnectTimeout would never get past one that is silent.
@@ -172,15 +172,15 @@ func Connect[C any](ctx context.Context, d *Dialer, handshake func(context.Conte
 			b.noteFailure(missed)
 		}
 		err = Scrub(Scrub(err, a.Endpoint.Credentials.Password), b.endpoint().Credentials.Password)
-		failures.set(t.place, fmt.Errorf("%v: %w", a.Endpoint, err))
+		failures.set(next.place, fmt.Errorf("%v: %w", a.Endpoint, err))
 	}
 	failures.interrupted = ended(ctx)
 	var none C
 	return none, &failures
 }
 
-// ended is ctx.Err, except that it does not lag behind a socket that was given
-// the same deadline.
+// ended is ctx.Err, except that it waits for ctx once its deadline has passed. A socket
+// that was given the same deadline can time out a moment before ctx does.
 func ended(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		<-ctx.Done()

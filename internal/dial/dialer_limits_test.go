@@ -13,7 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-func TestRoundsErrorIsShortAndStillNamesARefusedLogin(t *testing.T) {
+func TestConnectsErrorIsShortAndStillNamesARefusedLogin(t *testing.T) {
 	var hosts []string
 	for i := range 256 {
 		hosts = append(hosts, fmt.Sprintf("mq%d:1", i))

@@ -55,7 +55,7 @@ func TestSilentBrokerGoesLastForAWhile(t *testing.T) {
 			return hosts
 		}
 		first, second := tried(), tried()
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		if got := fmt.Sprint(first, second, tried()); got != "[a:1 b:1] [b:1] [a:1 b:1]" {
 			t.Error(got)
 		}
@@ -124,7 +124,7 @@ func TestSocketOutlivesOnlyASuccessfulAttempt(t *testing.T) {
 	})
 }
 
-func TestRoundIsInvalidOnlyIfEveryBrokerIs(t *testing.T) {
+func TestConnectFailsAsInvalidOnlyIfEveryBrokerIs(t *testing.T) {
 	down := errors.New("down")
 	for _, causes := range [][]error{
 		{driver.ErrInvalid, driver.ErrInvalid}, {driver.ErrInvalid, down}, {down, driver.ErrLoginRefused}, {context.DeadlineExceeded, down},

@@ -13,6 +13,30 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
+// An Endpoint is one broker.
+type Endpoint struct {
+	// Host is host:port.
+	Host string
+	TLS  bool
+	// VirtualHost is "" if the address names none.
+	VirtualHost string
+	Credentials driver.Credentials
+	// AMQP holds the list's options, overridden by the broker's own.
+	AMQP AMQPOptions
+}
+
+// String names the endpoint, without its login.
+func (e Endpoint) String() string {
+	s := e.Host
+	if e.VirtualHost != "" {
+		s += "/" + url.PathEscape(e.VirtualHost)
+	}
+	if e.TLS {
+		s += " (TLS)"
+	}
+	return s
+}
+
 // parseEndpoint reads [scheme://][user[:password]@]host[:port][/vhost][?options],
 // whose options override the shared ones. It does not use url.Parse, whose errors
 // quote their input.

@@ -6,20 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// A roundError is the failure of every broker that was tried. It has no Unwrap
-// method, because one broker's ErrInvalid or timeout is not the round's.
+// A roundError is the failure of one call of Connect, with a cause for each broker that
+// was tried. It has no Unwrap method, because one broker's ErrInvalid or timeout does
+// not hold for all.
 type roundError struct {
 	causes      []error
-	interrupted error // the caller's context's
+	interrupted error // the error of the caller's context, if it has ended
 }
 
 // set records the cause for the next broker, or replaces that of an earlier one.
@@ -69,7 +68,7 @@ func (e *roundError) As(target any) bool {
 	return slices.ContainsFunc(e.causes, func(cause error) bool { return errors.As(cause, target) })
 }
 
-// markPermanent adds ErrInvalid to the failures of TLS that will not pass. It
+// markPermanent adds ErrInvalid to the failures of TLS that trying again would not cure. It
 // looks at the whole handshake's error, since in TLS 1.3 a client learns only
 // at its first read that its certificate was refused.
 func markPermanent(err error) error {
@@ -89,49 +88,3 @@ func markPermanent(err error) error {
 	}
 	return err
 }
-
-var stompEscaper = strings.NewReplacer(`\`, `\\`, ":", `\c`, "\n", `\n`, "\r", `\r`)
-
-// ScrubText hides password in s, as it is and as URLs, Go and STOMP escape it.
-func ScrubText(s, password string) string {
-	if password == "" {
-		return s
-	}
-	quoted := strconv.Quote(password)
-	forms := []string{
-		password,
-		quoted[1 : len(quoted)-1],
-		url.QueryEscape(password),
-		url.PathEscape(password),
-		url.UserPassword("", password).String()[1:],
-		stompEscaper.Replace(password),
-	}
-	slices.SortFunc(forms, func(a, b string) int { return len(b) - len(a) })
-	var pairs []string
-	for _, form := range forms {
-		pairs = append(pairs, form, "***")
-	}
-	return strings.NewReplacer(pairs...).Replace(s)
-}
-
-// Scrub returns err with password hidden. If there was anything to hide, the
-// result still serves errors.Is, but does not give up the original.
-func Scrub(err error, password string) error {
-	if err == nil {
-		return nil
-	}
-	text := err.Error()
-	clean := ScrubText(text, password)
-	if clean == text {
-		return err
-	}
-	return &scrubbed{text: clean, is: func(target error) bool { return errors.Is(err, target) }}
-}
-
-type scrubbed struct {
-	text string
-	is   func(error) bool
-}
-
-func (e *scrubbed) Error() string        { return e.text }
-func (e *scrubbed) Is(target error) bool { return e.is(target) }

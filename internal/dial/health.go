@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// penalty is how long a broker that has failed is tried after the others.
-	penalty = 30 * time.Second
+	// demotionTime is how long a broker that has failed is tried after the others.
+	demotionTime = 30 * time.Second
 	// shortAttempt is the least time that a broker which has failed is given.
 	shortAttempt = 250 * time.Millisecond
 )
@@ -23,8 +23,8 @@ var ErrAbandoned = errors.New("the client abandoned the connection")
 
 // A broker is one member of an address's list.
 type broker struct {
-	// endpoint is a function because package fmt, which reads unexported
-	// fields without calling their methods, cannot see into one.
+	// endpoint is a function so that package fmt, which reads unexported
+	// fields without calling their methods, cannot print the password.
 	endpoint func() Endpoint
 
 	mu     sync.Mutex

@@ -118,10 +118,10 @@ func TestBrokerKeepsItsPlaceIfItWasRunningWhenTheConnectionEnded(t *testing.T) {
 func TestLossCountsFromWhenItHappened(t *testing.T) {
 	inCluster(t, "a,b", func(_ *testing.T, c *cluster) {
 		c.expect("a", 0).end(errSilence)
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		c.expect("a", 0).end(errSilence)
 		c.delay["a"] = frozen
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		c.expect("b", shortAttempt)
 	})
 }
@@ -151,17 +151,17 @@ func TestDemoteMovesOnlyAKnownConnectionsBroker(t *testing.T) {
 	})
 }
 
-func TestBrokersThatStayFrozenCostLittleAndAreUsedOnceWell(t *testing.T) {
+func TestBrokersThatStayFrozenCostLittleAndAreUsedOnceTheyRecover(t *testing.T) {
 	inCluster(t, "a,b,c", func(_ *testing.T, c *cluster) {
 		c.delay["a"], c.delay["b"] = frozen, frozen
 		c.expect("c", 2*DefaultConnectTimeout)
 		for _, each := range []time.Duration{shortAttempt, 2 * shortAttempt, time.Second, time.Second} {
-			time.Sleep(penalty)
+			time.Sleep(demotionTime)
 			c.expect("c", 2*each)
 			c.expect("c", 0)
 		}
 		c.delay["a"] = 900 * time.Millisecond
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		c.expect("a", 900*time.Millisecond)
 	})
 }
@@ -171,7 +171,7 @@ func TestShortAttemptAllowsForASlowNetwork(t *testing.T) {
 		c.delay["a"], c.delay["b"] = frozen, time.Second
 		c.expect("b", DefaultConnectTimeout+time.Second)
 		c.delay["a"] = 2 * time.Second
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		c.expect("a", 2*time.Second)
 	})
 }
@@ -183,7 +183,7 @@ func TestShortAttemptDoesNotCountFetchingCredentials(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			return driver.Credentials{}, nil
 		}
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		c.expect("a", 3*time.Second)
 	})
 }
@@ -191,7 +191,7 @@ func TestShortAttemptDoesNotCountFetchingCredentials(t *testing.T) {
 func TestSlowBrokerGetsAFullAttemptAtTheEndOfTheRound(t *testing.T) {
 	inCluster(t, "a,b", func(t *testing.T, c *cluster) {
 		c.Demote(c.expect("a", 0))
-		time.Sleep(penalty)
+		time.Sleep(demotionTime)
 		c.delay["a"], c.delay["b"] = 5*time.Second, frozen
 		c.expect("a", shortAttempt+DefaultConnectTimeout+5*time.Second)
 

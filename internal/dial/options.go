@@ -24,18 +24,18 @@ func splitOptions(query string) (options []option) {
 
 // setOptions reads the query at the end of the whole address. It returns the
 // options that are for each broker, and not for the list.
-func (l *Address) setOptions(query string, p Protocol) (shared AMQPOptions, err error) {
+func (a *Address) setOptions(query string, p Protocol) (shared AMQPOptions, err error) {
 	var others []option
 	for _, o := range splitOptions(query) {
 		switch strings.ToLower(o.name) {
 		case "randomize":
-			if l.Randomize, err = strconv.ParseBool(o.value); err != nil {
+			if a.Randomize, err = strconv.ParseBool(o.value); err != nil {
 				err = errors.New("option randomize is neither true nor false")
 			}
 		case "initialreconnectdelay":
-			l.ReconnectDelay, err = parseDelay(o.name, o.value)
+			a.ReconnectDelay, err = parseDelay(o.name, o.value)
 		case "maxreconnectdelay":
-			l.MaxReconnectDelay, err = parseDelay(o.name, o.value)
+			a.MaxReconnectDelay, err = parseDelay(o.name, o.value)
 		default:
 			others = append(others, o)
 		}
@@ -47,7 +47,7 @@ func (l *Address) setOptions(query string, p Protocol) (shared AMQPOptions, err 
 	if err = cmp.Or(shared.set(others, p), err); err != nil {
 		return AMQPOptions{}, err
 	}
-	if l.MaxReconnectDelay > 0 && l.ReconnectDelay > l.MaxReconnectDelay {
+	if a.MaxReconnectDelay > 0 && a.ReconnectDelay > a.MaxReconnectDelay {
 		return AMQPOptions{}, errors.New("option initialReconnectDelay is above maxReconnectDelay")
 	}
 	return shared, nil

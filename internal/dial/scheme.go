@@ -72,7 +72,7 @@ func (p Protocol) usesTLS(name string) (bool, error) {
 	switch {
 	case !known:
 		return false, fmt.Errorf("unknown scheme %.40q; want %s", name, want)
-	case s.protocol == p, s.protocol == AMQP091 && p == AMQP10: // both versions of AMQP claim amqp://
+	case s.protocol == p, s.protocol == AMQP091 && p == AMQP10: // both versions of AMQP use amqp://
 		return s.tls, nil
 	}
 	return false, fmt.Errorf("scheme %q is for %v, and this driver speaks %v; want %s", name, s.protocol, p, want)

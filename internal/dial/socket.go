@@ -14,7 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// A Socket is an open connection, with TLS if the address asks for it. It
+// A Socket is an open connection, with or without TLS. It
 // records how and when it ended, from which the Dialer judges its broker.
 type Socket struct {
 	net.Conn

@@ -28,7 +28,7 @@ func FromEnv(environ []string) ([]Entry, error) {
 		}
 		if s := lookup(name); s != nil {
 			entries = append(entries, Entry{s, text, name})
-		} else if s, slip := nearest(name); slip {
+		} else if s, typo := nearest(name); typo {
 			return nil, engine.Invalid("%s is not a setting; did you mean %s?", name, s.EnvName())
 		}
 	}

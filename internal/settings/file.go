@@ -19,7 +19,7 @@ const version = 1
 // MaxFileMiB limits a file's text. Every setting together takes under 1 KiB.
 const MaxFileMiB = 1
 
-// FromFile returns the settings in the text of a file. Their origins begin with
+// FromFile returns the settings in the text of a file. Each one's Origin begins with
 // name, unless that is empty.
 func FromFile(name, text string) ([]Entry, error) {
 	if len(text) > MaxFileMiB<<20 {
@@ -30,9 +30,9 @@ func FromFile(name, text string) ([]Entry, error) {
 	}
 	var (
 		entries []Entry
-		first   error // waits, since a newer version explains any other fault
+		first   error // returned only at the end, since a newer version line would explain it
 	)
-	for i, line := range strings.Split(lineEnds.Replace(strings.Map(narrow, decode(text))), "\n") {
+	for i, line := range strings.Split(lineEnds.Replace(strings.Map(toHalfWidth, decode(text))), "\n") {
 		line = trim(comment.ReplaceAllString(trim(line), ""))
 		if line == "" || isOurSection(line) {
 			continue
@@ -96,8 +96,8 @@ func split(line string) (key, val string, ok bool) {
 	return line, "", false
 }
 
-// narrow turns the full-width forms that East Asian keyboards type into ASCII.
-func narrow(r rune) rune {
+// toHalfWidth turns the full-width forms that East Asian keyboards type into ASCII.
+func toHalfWidth(r rune) rune {
 	if '！' <= r && r <= '～' {
 		return r - '！' + '!'
 	}
@@ -126,7 +126,7 @@ func unquote(s string) string {
 }
 
 // decode turns UTF-16, which Notepad and PowerShell write, into UTF-8. With no
-// byte-order mark it shows by the zero byte in its first character. Any other
+// byte-order mark it is recognised by the zero byte in its first character. Any other
 // text stays as it is: outside comments a file is ASCII.
 func decode(text string) string {
 	var order binary.ByteOrder

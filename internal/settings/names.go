@@ -10,7 +10,7 @@ import (
 )
 
 // namespaces may stand before a name, or head a section of a file. They are
-// folded.
+// written as fold returns them.
 var namespaces = []string{
 	"springactivemqpool", "springartemispool", "quarkuspooledjms", "brokerpool", "pool",
 }
@@ -51,8 +51,8 @@ var byName = func() map[string]*Setting {
 func lookup(key string) *Setting { return byName[bare(key)] }
 
 // nearest returns the setting whose name is most like key, and whether it is so
-// like it that key must be a slip for it.
-func nearest(key string) (best *Setting, slip bool) {
+// like it that key must be a typo of it.
+func nearest(key string) (best *Setting, typo bool) {
 	const (
 		longest = 64 // bounds the work; every name is shorter
 		stem    = 7  // MAX_CONNS and MAX_SESSIONS begin as their settings do
@@ -63,12 +63,12 @@ func nearest(key string) (best *Setting, slip bool) {
 	for _, s := range All {
 		for _, name := range s.names() {
 			folded := fold(name)
-			unlike := float64(levenshtein.ComputeDistance(key, folded)) / float64(max(len(key), len(folded)))
+			distance := float64(levenshtein.ComputeDistance(key, folded)) / float64(max(len(key), len(folded)))
 			if name == s.Name && strings.HasPrefix(key, folded[:stem]) {
-				unlike /= 3
+				distance /= 3
 			}
-			if unlike < least {
-				best, least = s, unlike
+			if distance < least {
+				best, least = s, distance
 			}
 		}
 	}
@@ -85,13 +85,13 @@ var (
 
 // unknownKey explains a key that names no setting.
 func unknownKey(key, val string) string {
-	s, slip := nearest(key)
+	s, typo := nearest(key)
 	msg := "unknown setting"
 	// With no value after it, the "key" may be a password that ends in '='.
-	if plainName.MatchString(key) && (slip || strings.Trim(val, "=") != "") {
+	if plainName.MatchString(key) && (typo || strings.Trim(val, "=") != "") {
 		msg += ` "` + key + `"`
 	}
-	if slip {
+	if typo {
 		return msg + "; did you mean " + s.Name + "?"
 	}
 	if connectorKey.MatchString(fold(key)) {

@@ -183,7 +183,7 @@ func TestErrorsNeverQuoteAPassword(t *testing.T) {
 	}
 }
 
-func TestEnvironmentSkipsStrangersButNotSlips(t *testing.T) {
+func TestEnvironmentSkipsOtherProgramsVariablesButNotTypos(t *testing.T) {
 	entries, err := settings.FromEnv([]string{
 		"BROKERPOOL_BROKERS=a", "BROKERPOOL_BASE_PORT=1", "BROKERPOOL_REQUIRE_BROKERS=1", "BROKERPOOL_STATE_DIR=/", "BROKERPOOL_URL=x",
 		"BROKERPOOL_VERSION=9", "BROKERPOOL_TEST_TIMEOUT=1s", "BROKERPOOL_LOG_LEVEL=info", "BROKERPOOL_=1",

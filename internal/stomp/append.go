@@ -30,6 +30,11 @@ func AppendBody[B ~string | ~[]byte](dst []byte, body B) []byte {
 	return append(append(append(dst, '\n'), body...), 0)
 }
 
+// AppendReceipt appends a RECEIPT.
+func AppendReceipt(dst []byte, e Escaping, id []byte) []byte {
+	return AppendBody(AppendField(AppendCommand(dst, frame.RECEIPT), e, frame.ReceiptId, id), "")
+}
+
 // AppendPing appends an empty transaction, the one round trip that needs no destination.
 // id names both the transaction and the receipt of its ABORT, and must need no escaping.
 func AppendPing(dst []byte, id string) []byte {

@@ -10,18 +10,19 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 )
 
-// MaxControlBody is the most that a frame other than MESSAGE may carry.
-const MaxControlBody = 1 << 20
+// The most bytes of an ERROR's body that are read, and of its text that are kept.
+const (
+	maxErrorBody = 1 << 20
+	maxErrorText = 600
+)
 
-const maxWords = 600
-
-// ReadErrorText reads the body of the ERROR frame whose head is h, and returns what
-// the broker said as one line, without a Java stack trace. The words are there
+// ReadErrorText reads the body of the ERROR frame whose head is h, and returns its
+// message and body as one line, without a Java stack trace. There is a text
 // even if the body could not be read.
-func ReadErrorText(r *Reader, h *Head) (words string, err error) {
-	words = string(h.Get(frame.Message))
+func ReadErrorText(r *Reader, h *Head) (text string, err error) {
+	text = string(h.Get(frame.Message))
 	var body []byte
-	if h.ContentLength > MaxControlBody {
+	if h.ContentLength > maxErrorBody {
 		err = fmt.Errorf("ERROR frame with a body of %d bytes", h.ContentLength)
 	} else {
 		body, err = r.PeekBody()
@@ -29,22 +30,22 @@ func ReadErrorText(r *Reader, h *Head) (words string, err error) {
 	if _, skippable := errors.AsType[*BodyTooLargeError](err); skippable {
 		err = nil
 	}
-	body, _, _ = bytes.Cut(body[:min(len(body), 4*maxWords)], []byte("\n\tat "))
+	body, _, _ = bytes.Cut(body[:min(len(body), 4*maxErrorText)], []byte("\n\tat "))
 	switch detail := strings.TrimSpace(string(body)); {
-	case words == "":
-		words = detail
-	case detail != "" && !strings.Contains(detail, words):
-		words += ": " + detail
-	case detail != "" && !strings.HasSuffix(detail, words):
-		words = detail
+	case text == "":
+		text = detail
+	case detail != "" && !strings.Contains(detail, text):
+		text += ": " + detail
+	case detail != "" && !strings.HasSuffix(detail, text):
+		text = detail
 	}
-	words = strings.Join(strings.FieldsFunc(words, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " ")
-	if len(words) > maxWords {
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " ")
+	if len(text) > maxErrorText {
 		// End at a space: part of an echoed password would escape scrubbing.
-		words = words[:max(strings.LastIndexByte(words[:maxWords], ' '), 0)] + "..."
+		text = text[:max(strings.LastIndexByte(text[:maxErrorText], ' '), 0)] + "..."
 	}
-	if words == "" {
-		words = "ERROR, with no reason given"
+	if text == "" {
+		text = "ERROR, with no reason given"
 	}
-	return strings.ToValidUTF8(words, "?"), err
+	return strings.ToValidUTF8(text, "?"), err
 }

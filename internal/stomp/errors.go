@@ -13,7 +13,7 @@ var (
 	// ErrHeadTooLarge reports a head beyond Limits.HeadBytes or Limits.Fields.
 	ErrHeadTooLarge = errors.New("STOMP frame head too large")
 
-	errNoBody = errors.New("stompwire: no unread body; call ReadHead first")
+	errNoBody = errors.New("stomp: no unread body; call ReadHead first")
 )
 
 // BodyTooLargeError reports a body beyond Limits.BodyBytes. The stream stays
@@ -28,6 +28,13 @@ func (e *BodyTooLargeError) Error() string {
 		return fmt.Sprintf("STOMP frame body is over the limit of %d bytes", e.Limit)
 	}
 	return fmt.Sprintf("STOMP frame body of %d bytes is over the limit of %d", e.Size, e.Limit)
+}
+
+// IsBadFrame reports whether an error of a [Reader] is about what the peer sent,
+// and not about the stream.
+func IsBadFrame(err error) bool {
+	_, tooLarge := errors.AsType[*BodyTooLargeError](err)
+	return tooLarge || errors.Is(err, ErrNotSTOMP) || errors.Is(err, ErrMalformed) || errors.Is(err, ErrHeadTooLarge)
 }
 
 // excerpt shortens a peer's bytes for an error message.

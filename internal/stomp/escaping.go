@@ -82,6 +82,9 @@ func appendEscaped[T ~string | ~[]byte](dst []byte, table *escapes, text T) []by
 	return append(dst, text[start:]...)
 }
 
+// Unescape decodes STOMP 1.2's escapes in text that was read without them being applied.
+func Unescape(text string) string { return string(Escaping12.unescape([]byte(text))) }
+
 // unescape decodes b in place. Like ActiveMQ, it keeps an undefined escape as it stands.
 func (e Escaping) unescape(b []byte) []byte {
 	n := bytes.IndexByte(b, '\\')

@@ -14,7 +14,7 @@ type HeartBeats struct {
 	// that a late timer does not cost the connection.
 	Send time.Duration
 	// Silence is how long the broker may say nothing before it counts as
-	// gone: three of its intervals, since busy brokers beat late.
+	// gone: three of its intervals, since a busy broker sends them late.
 	Silence time.Duration
 }
 

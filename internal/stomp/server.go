@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A Product is a make of broker.
+// A Product is a kind of broker.
 type Product string
 
 // The brokers whose quirks are known.

@@ -20,7 +20,10 @@ func TestBytesThatThePeerHasNoRoomForAreUnacknowledged(t *testing.T) {
 	}
 	defer c.Close()
 	before, written, deadline := stomp.Unacknowledged(c), 0, time.Now().Add(time.Minute)
-	for chunk := make([]byte, 1<<20); err == nil || written == 0 && time.Now().Before(deadline); { // until both ends' buffers are full
+	for chunk := make([]byte, 1<<20); err == nil || written == 0; { // until both ends' buffers are full
+		if time.Now().After(deadline) {
+			t.Fatalf("the buffers are not full after %d bytes: %v", written, err)
+		}
 		var n int
 		_ = c.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 		n, err = c.Write(chunk)

@@ -11,11 +11,11 @@ import (
 
 const headerRequeue = "requeue"
 
-// outcome is what a consumer says of a message.
-type outcome uint8
+// ackResult is what an ACK or NACK asks for.
+type ackResult uint8
 
 const (
-	accepted outcome = iota
+	accepted ackResult = iota
 	requeued
 	rejected
 )
@@ -26,7 +26,7 @@ type delivery struct {
 }
 
 // unacked is a subscription's open deliveries, in order. One settled out of
-// turn leaves a gap, with a nil message, until the gaps are worth closing.
+// turn leaves a gap, with a nil message, until gaps are most of the list.
 type unacked struct {
 	list  fifo[delivery]
 	count int
@@ -118,7 +118,7 @@ func (c *Conn) acknowledge(req *request) error {
 	}
 	s.unacked.take(first, last, func(d delivery) {
 		if tx != nil {
-			tx.verdicts = append(tx.verdicts, verdict{s, d, result})
+			tx.acks = append(tx.acks, transactedAck{s, d, result})
 		} else {
 			s.queue.settle(d.msg, result)
 		}
@@ -177,8 +177,8 @@ func parseID(b []byte) uint64 {
 	return n
 }
 
-// settle applies a consumer's word on a delivered message. The caller dispatches afterwards.
-func (q *queue) settle(m *message, result outcome) {
+// settle applies an ACK or NACK to a delivered message. The caller dispatches afterwards.
+func (q *queue) settle(m *message, result ackResult) {
 	if result == accepted {
 		q.b.stats.Acked++
 		q.dest.acked++
@@ -188,6 +188,6 @@ func (q *queue) settle(m *message, result outcome) {
 	if result == requeued {
 		q.putBack(m)
 	} else {
-		q.forget(m)
+		q.remove(m)
 	}
 }

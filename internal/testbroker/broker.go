@@ -27,7 +27,7 @@ type Broker struct {
 	bytesOut          atomic.Int64
 
 	// mu guards what follows, and all destinations, subscriptions, transactions
-	// and outboxes. A change is announced by unlock. A connection's reader uses
+	// and outboxes. Release it with unlock after a change. A connection's reader uses
 	// mu.Unlock instead, and announces a whole batch of frames when it flushes.
 	mu           sync.Mutex
 	listener     net.Listener // nil while stopped
@@ -197,6 +197,7 @@ func (b *Broker) unlock() {
 	b.mu.Unlock()
 }
 
+// announce writes pending records, and wakes the writers that have output and the callers of Wait.
 func (b *Broker) announce() {
 	b.store.flush()
 	for i, c := range b.toWake {

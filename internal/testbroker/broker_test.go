@@ -37,13 +37,13 @@ func TestABadConfigIsNamed(t *testing.T) {
 func TestAHandshakeIsRefusedWithItsReason(t *testing.T) {
 	b := start(t, Config{Logins: map[string]string{"u": `secret\c`}, VirtualHosts: []string{"/", "prod"}})
 	good := []string{frame.Login, "u", frame.Passcode, `secret\c`, frame.AcceptVersion, "1.2"}
-	holder := connect(t, b, append(good, headerClientID, "app", frame.Host, "prod")...)
+	holder := connect(t, b, append(good, "client-id", "app", frame.Host, "prod")...)
 	for want, header := range map[string][]string{
 		"password":  {frame.Passcode, "secret"},
 		"user name": {frame.Login, "v"},
 		"host":      {frame.Host, "test"},
 		"versions":  {frame.AcceptVersion, "2.0"},
-		"client-id": {headerClientID, "app"},
+		"client-id": {"client-id", "app"},
 		"heart":     {frame.HeartBeat, "x"},
 	} {
 		c := dial(t, b)
@@ -55,7 +55,7 @@ func TestAHandshakeIsRefusedWithItsReason(t *testing.T) {
 	}
 	holder.do(frame.DISCONNECT)
 	b.SetLogins(map[string]string{"u": "rotated"})
-	connect(t, b, frame.Login, "u", frame.Passcode, "rotated", headerClientID, "app")
+	connect(t, b, frame.Login, "u", frame.Passcode, "rotated", "client-id", "app")
 }
 
 func TestARefusedFrameGetsAnErrorWithItsReceiptID(t *testing.T) {

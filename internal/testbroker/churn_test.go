@@ -28,8 +28,12 @@ func TestTransactionsUnderChurnMoveEachMessageOnce(t *testing.T) {
 			defer b.Stop()
 			for seed := range uint64(4) {
 				wg.Go(func() {
-					for random := rand.New(rand.NewPCG(seed, 0)); moveSome(b, random); {
-						continue
+					deadline := time.Now().Add(patience)
+					for random := rand.New(rand.NewPCG(seed, 0)); moveSome(b, random, deadline); {
+						if time.Now().After(deadline) {
+							t.Error("a consumer was still at work at the deadline")
+							return
+						}
 					}
 				})
 			}
@@ -55,7 +59,7 @@ func TestTransactionsUnderChurnMoveEachMessageOnce(t *testing.T) {
 }
 
 // moveSome runs one connection, and reports whether the broker is still there.
-func moveSome(b *Broker, random *rand.Rand) bool {
+func moveSome(b *Broker, random *rand.Rand, deadline time.Time) bool {
 	b.mu.Lock()
 	stopped := b.listener == nil
 	b.mu.Unlock()
@@ -67,6 +71,7 @@ func moveSome(b *Broker, random *rand.Rand) bool {
 		return false
 	}
 	defer conn.Close()
+	_ = conn.SetDeadline(deadline) // a failure shows in the read
 	wire := "CONNECT\naccept-version:1.2\n\n\x00SUBSCRIBE\nid:s\ndestination:in\nack:client-individual\nprefetch-count:5\n\n\x00"
 	for r := stomp.NewReader(conn, stomp.Limits{}); ; {
 		if random.IntN(20) == 0 {

@@ -16,11 +16,11 @@ import (
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
-// lingerTimeout bounds how long a connection that is ending waits for its client.
-const lingerTimeout = 5 * time.Second
+// closeTimeout bounds how long a connection that is ending waits for its client.
+const closeTimeout = 5 * time.Second
 
-// errHangUp ends a connection once the output so far is written.
-var errHangUp = errors.New("hanging up")
+// errEndConn ends a connection once the output so far is written.
+var errEndConn = errors.New("ending the connection")
 
 // Conn is the broker's end of one connection. Its methods are safe for concurrent use.
 type Conn struct {
@@ -44,7 +44,7 @@ type Conn struct {
 	replies   []byte
 	scratch   []byte
 	unsynced  []*logFile // to be synced before replies are sent
-	tally     tally
+	counts    localCounts
 	routes    routeCache
 
 	// The reader sets this under Broker.mu.
@@ -127,9 +127,8 @@ func (c *Conn) serve() {
 	for err == nil {
 		err = c.serveFrame()
 	}
-	if _, tooLarge := errors.AsType[*stomp.BodyTooLargeError](err); tooLarge ||
-		errors.Is(err, stomp.ErrNotSTOMP) || errors.Is(err, stomp.ErrMalformed) || errors.Is(err, stomp.ErrHeadTooLarge) {
-		_ = c.refuse(&refusal{text: err.Error(), then: hangUp}, nil)
+	if stomp.IsBadFrame(err) {
+		_ = c.refuse(&refusal{text: err.Error(), then: endConn}, nil)
 	}
 	c.finish()
 }
@@ -145,7 +144,7 @@ func (c *Conn) serveFrame() error {
 		return err
 	}
 	if c.ended.Load() {
-		return errHangUp
+		return errEndConn
 	}
 	if intercept := c.b.inbound.Load(); intercept != nil {
 		return c.interceptInbound(*intercept, h)
@@ -168,13 +167,13 @@ func (c *Conn) serveFrame() error {
 // request is a frame from the client.
 type request struct {
 	*stomp.Head
-	body    []byte // the request's own from largeBody bytes on; a smaller one ends with the frame
+	body    []byte // a copy from largeBody bytes on; a smaller one is valid only until the next frame
 	size    int    // of the body
 	skipped bool   // the body was not read, since nobody would get it
 }
 
 func (c *Conn) readBody(req *request) (err error) {
-	if req.skipped = c.b.cfg.Discard || req.ContentLength >= largeBody && c.goesNowhere(req); req.skipped {
+	if req.skipped = c.b.cfg.Discard || req.ContentLength >= largeBody && c.wouldDiscard(req); req.skipped {
 		req.size, err = c.reader.DiscardBody()
 		return err
 	}
@@ -188,7 +187,7 @@ func (c *Conn) readBody(req *request) (err error) {
 	return err
 }
 
-func (c *Conn) goesNowhere(req *request) bool {
+func (c *Conn) wouldDiscard(req *request) bool {
 	if req.Command != frame.SEND || !c.connected || req.Get(frame.Transaction) != nil {
 		return false
 	}
@@ -196,20 +195,20 @@ func (c *Conn) goesNowhere(req *request) bool {
 	return err == nil && c.b.discards(d)
 }
 
-// readInput feeds the frame reader. Being asked for more means that the input
-// has run dry, which is the moment to send the gathered replies.
+// readInput feeds the frame reader. It is called only when all buffered input
+// has been used, which is the moment to send the gathered replies.
 func (c *Conn) readInput(p []byte) (int, error) {
 	if err := c.flush(); err != nil {
 		return 0, err
 	}
-	if c.faults.reading.spent() {
-		return 0, errHangUp
+	if c.faults.reading.reached() {
+		return 0, errEndConn
 	}
 	n, err := c.source.Read(p)
 	n = c.faults.reading.take(n)
-	c.tally.bytesIn += int64(n)
+	c.counts.bytesIn += int64(n)
 	if c.idle && n > 0 && p[0] <= '\r' && c.reader.Buffered() == 0 && len(bytes.TrimLeft(p[:n], "\r\n")) == 0 {
-		c.tally.heartBeats += int64(bytes.Count(p[:n], []byte{'\n'}))
+		c.counts.heartBeats += int64(bytes.Count(p[:n], []byte{'\n'}))
 	}
 	return n, err
 }
@@ -231,7 +230,7 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 // finish ends the connection and closes it after the last output.
 func (c *Conn) finish() {
-	_ = c.socket.SetWriteDeadline(time.Now().Add(lingerTimeout))
+	_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 	c.lock()
 	c.end()
 	c.b.unlock()
@@ -245,9 +244,9 @@ func (c *Conn) finish() {
 	c.b.unlock()
 
 	if half, ok := c.stream.(interface{ CloseWrite() error }); ok && c.refused && half.CloseWrite() == nil {
-		// Closing over unread input would reset the connection, and the client might never see the ERROR.
+		// Closing with input unread would reset the connection, and the client might never see the ERROR.
 		c.silence.Store(0)
-		_ = c.socket.SetReadDeadline(time.Now().Add(lingerTimeout))
+		_ = c.socket.SetReadDeadline(time.Now().Add(closeTimeout))
 		_, _ = io.Copy(io.Discard, c.source)
 	}
 	c.Cut()
@@ -256,7 +255,7 @@ func (c *Conn) finish() {
 	c.b.mu.Unlock()
 }
 
-// handle carries out one frame. It returns nil, a *refusal, errDisconnect or errHangUp.
+// handle carries out one frame. It returns nil, a *refusal, errDisconnect or errEndConn.
 func (c *Conn) handle(req *request) error {
 	if req.Command == frame.SEND && c.connected {
 		err := c.send(req)
@@ -269,11 +268,11 @@ func (c *Conn) handle(req *request) error {
 	defer c.b.mu.Unlock()
 	switch connecting := req.Command == frame.CONNECT || req.Command == frame.STOMP; {
 	case c.ended.Load():
-		return errHangUp
+		return errEndConn
 	case connecting && !c.connected:
 		return c.connect(req)
 	case !c.connected:
-		return &refusal{text: fmt.Sprintf("%s before CONNECT", req.Command), then: hangUp}
+		return &refusal{text: fmt.Sprintf("%s before CONNECT", req.Command), then: endConn}
 	}
 	switch req.Command {
 	case frame.ACK, frame.NACK:

@@ -16,8 +16,8 @@ const (
 
 // delayLine is a Reader that yields each byte a fixed time after it arrived.
 type delayLine struct {
-	delay time.Duration
-	alarm alarm
+	delay   time.Duration
+	sleeper sleeper
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -33,7 +33,7 @@ type arrival struct {
 }
 
 func newDelayLine(delay time.Duration) *delayLine {
-	l := &delayLine{delay: delay, alarm: newAlarm()}
+	l := &delayLine{delay: delay, sleeper: newSleeper()}
 	l.changed.L = &l.mu
 	return l
 }
@@ -81,7 +81,7 @@ func (l *delayLine) Read(p []byte) (int, error) {
 		next, now := l.arrivals.items()[0], time.Now()
 		if wait := next.due.Sub(now); wait > 0 {
 			l.mu.Unlock()
-			l.alarm.sleep(wait)
+			l.sleeper.sleep(wait)
 			l.mu.Lock()
 			continue
 		}
@@ -96,7 +96,7 @@ func (l *delayLine) Read(p []byte) (int, error) {
 	return 0, net.ErrClosed
 }
 
-// takeDue strikes off up to limit bytes that are due, and returns how many.
+// takeDue removes up to limit bytes that are due from arrivals, and returns how many.
 func (l *delayLine) takeDue(now time.Time, limit int) (n int) {
 	for l.arrivals.len() > 0 && n < limit {
 		a := &l.arrivals.items()[0]
@@ -117,23 +117,23 @@ func (l *delayLine) close() {
 	l.closed = true
 	l.changed.Broadcast()
 	l.mu.Unlock()
-	l.alarm.close()
+	l.sleeper.close()
 }
 
-// alarm puts one goroutine to sleep. close wakes it, and ends later sleeps at once.
-type alarm interface {
+// sleeper puts one goroutine to sleep. close wakes it, and ends later sleeps at once.
+type sleeper interface {
 	sleep(time.Duration)
 	close()
 }
 
-// timerAlarm is the runtime's timer, which an idle process may round up to a millisecond.
-type timerAlarm chan struct{}
+// timerSleeper is the runtime's timer, which an idle process may round up to a millisecond.
+type timerSleeper chan struct{}
 
-func (a timerAlarm) sleep(d time.Duration) {
+func (a timerSleeper) sleep(d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-a:
 	}
 }
 
-func (a timerAlarm) close() { close(a) }
+func (a timerSleeper) close() { close(a) }

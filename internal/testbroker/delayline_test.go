@@ -14,8 +14,8 @@ import (
 // startLine returns a line that runs on synctest's clock.
 func startLine(t *testing.T, delay time.Duration, src io.Reader) *delayLine {
 	l := newDelayLine(delay)
-	l.alarm.close()
-	l.alarm = make(timerAlarm)
+	l.sleeper.close()
+	l.sleeper = make(timerSleeper)
 	var wg sync.WaitGroup
 	wg.Go(func() { l.pump(src) })
 	t.Cleanup(func() { l.close(); wg.Wait() })

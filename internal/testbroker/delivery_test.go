@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -95,7 +97,7 @@ func TestAnAckCoversOneMessageOrAllBeforeIt(t *testing.T) {
 	}
 }
 
-func TestOneHeldMessageDoesNotPileUpBookkeeping(t *testing.T) {
+func TestOneUnacknowledgedMessageDoesNotGrowTheListOfDeliveries(t *testing.T) {
 	b := start(t, Config{})
 	fill(t, b, "q", 500)
 	c := connect(t, b)
@@ -242,14 +244,14 @@ func TestATemporaryQueueIsPrivateAndEndsWithItsConnection(t *testing.T) {
 
 func TestADurableSubscriptionCollectsUntilItIsDeleted(t *testing.T) {
 	b := start(t, Config{SurviveErrors: true})
-	c := connect(t, b, headerClientID, "app")
+	c := connect(t, b, stomp.ClientIDHeader, "app")
 	c.subscribe("/topic/t", individual, headerDurableName, "n")
 	fill(t, b, "/topic/t", 1)
 	c.messages("0")
 	must(t, b.Restart())
 	must(t, b.Put("/topic/t", []byte("offline")))
 
-	c = connect(t, b, headerClientID, "app")
+	c = connect(t, b, stomp.ClientIDHeader, "app")
 	c.subscribe("/topic/t", auto, headerDurableName, "n")
 	c.messages("0!", "offline")
 	c.write(frame.SUBSCRIBE, "", frame.Id, "2", frame.Destination, "/topic/t", headerDurableName, "n")

@@ -84,7 +84,7 @@ func (c *Conn) resolve(name string) (*destination, error) {
 	case name == queuePrefix || name == topicPrefix:
 		return nil, refusef("missing destination")
 	case strings.HasPrefix(name, remoteTempPrefix) && c.b.destinations[name] == nil:
-		// A reply to a requester that has left is no fault of the responder's.
+		// The responder stays connected: it could not know that the requester had left.
 		return nil, &refusal{text: "temporary destination " + name + " does not exist", then: stayOpen}
 	}
 	return c.b.destination(name), nil
@@ -116,7 +116,7 @@ func (c *Conn) route(name []byte) (*destination, error) {
 	c.lock()
 	defer c.b.mu.Unlock()
 	if c.ended.Load() {
-		return nil, errHangUp
+		return nil, errEndConn
 	}
 	r, known := route{name: string(name)}, len(c.b.destinations)
 	var err error

@@ -6,34 +6,34 @@ import (
 	"sync/atomic"
 )
 
-// faults is the trouble that a test has arranged for a connection's bytes.
+// faults holds the cuts and stalls that a test has asked for on a connection.
 type faults struct {
-	reading, writing allowance
+	reading, writing byteLimit
 	stall            atomic.Pointer[stall]
 }
 
-// allowance is how many more bytes may pass. The zero value is unlimited.
-type allowance struct {
+// byteLimit is how many more bytes may pass. The zero value is unlimited.
+type byteLimit struct {
 	left atomic.Pointer[atomic.Int64]
 }
 
-func (a *allowance) set(n int) {
+func (a *byteLimit) set(n int) {
 	left := new(atomic.Int64)
 	left.Store(int64(n))
 	a.left.Store(left)
 }
 
 // take returns how many of n bytes may pass.
-func (a *allowance) take(n int) int {
+func (a *byteLimit) take(n int) int {
 	left := a.left.Load()
 	if left == nil {
 		return n
 	}
-	overdraft := min(left.Add(-int64(n)), 0)
-	return int(max(int64(n)+overdraft, 0))
+	short := min(left.Add(-int64(n)), 0)
+	return int(max(int64(n)+short, 0))
 }
 
-func (a *allowance) spent() bool {
+func (a *byteLimit) reached() bool {
 	left := a.left.Load()
 	return left != nil && left.Load() <= 0
 }
@@ -50,7 +50,7 @@ func (c *Conn) WriteRaw(p []byte) {
 	c.b.mu.Lock()
 	defer c.b.unlock()
 	c.out.insert(rawInsert, bytes.Clone(p))
-	c.wakeWriter()
+	c.scheduleWrite()
 }
 
 // stall is a list of the StallReading calls that the reader has not yet waited out.
@@ -78,7 +78,7 @@ func (c *Conn) awaitRelease() error {
 		}
 		for s := c.faults.stall.Swap(nil); s != nil; s = s.earlier {
 			if !c.pause(0, s.released) {
-				return errHangUp
+				return errEndConn
 			}
 		}
 	}

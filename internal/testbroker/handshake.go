@@ -12,22 +12,17 @@ import (
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
-const (
-	headerClientID = "client-id"
-
-	// minSilence keeps a short heart-beat interval from cutting a client on a busy machine.
-	minSilence = 500 * time.Millisecond
-)
-
-// The specification leaves CONNECT's headers unescaped, but go-stomp escapes
-// them, and real brokers cope. So both readings are tried.
-var connectUnescaper = strings.NewReplacer(`\\`, `\`, `\c`, ":", `\n`, "\n", `\r`, "\r")
+// minSilence keeps a short heart-beat interval from cutting a client on a busy machine.
+const minSilence = 500 * time.Millisecond
 
 // connect answers CONNECT. The caller holds Broker.mu.
+//
+// The specification leaves CONNECT's headers unescaped, but go-stomp escapes
+// them, and real brokers cope. So the login and the host are tried both ways.
 func (c *Conn) connect(req *request) error {
 	b := c.b
 	reject := func(format string, args ...any) error {
-		return &refusal{text: fmt.Sprintf(format, args...), then: hangUp}
+		return &refusal{text: fmt.Sprintf(format, args...), then: endConn}
 	}
 	version := negotiateVersion(string(req.Get(frame.AcceptVersion)))
 	if version == "" {
@@ -37,7 +32,7 @@ func (c *Conn) connect(req *request) error {
 		return reject("access refused: user name [%s] or password is invalid", login)
 	}
 	host := cmp.Or(string(req.Get(frame.Host)), "/")
-	if hosts := b.cfg.VirtualHosts; len(hosts) > 0 && !slices.Contains(hosts, host) && !slices.Contains(hosts, connectUnescaper.Replace(host)) {
+	if hosts := b.cfg.VirtualHosts; len(hosts) > 0 && !slices.Contains(hosts, host) && !slices.Contains(hosts, stomp.Unescape(host)) {
 		return reject("virtual host %q access denied", host)
 	}
 	var beats heartBeats
@@ -47,7 +42,7 @@ func (c *Conn) connect(req *request) error {
 			return reject("invalid heart-beat %q", req.Get(frame.HeartBeat))
 		}
 	}
-	if id := string(req.Get(headerClientID)); id != "" {
+	if id := string(req.Get(stomp.ClientIDHeader)); id != "" {
 		if _, taken := b.clientIDs[id]; taken {
 			return reject("client-id %q is already connected", id)
 		}
@@ -79,7 +74,7 @@ func (b *Broker) admits(login, passcode string) bool {
 		return known && passcode == want
 	}
 	return len(b.logins) == 0 || matches(login, passcode) ||
-		matches(connectUnescaper.Replace(login), connectUnescaper.Replace(passcode))
+		matches(stomp.Unescape(login), stomp.Unescape(passcode))
 }
 
 // negotiateVersion returns the highest version in common, or "".
@@ -131,7 +126,7 @@ func (c *Conn) beat(interval time.Duration) {
 		c.b.mu.Lock()
 		if c.out.quiet && !c.out.writing && c.out.size() == 0 {
 			c.out.insert(beatInsert, []byte{'\n'})
-			c.wakeWriter()
+			c.scheduleWrite()
 		}
 		c.out.quiet = c.out.started
 		c.b.unlock()

@@ -118,21 +118,21 @@ func (c *Conn) interceptInbound(intercept Interceptor, h *stomp.Head) error {
 	}
 	a := intercept(c, f)
 	if !c.pause(a.Delay, a.Until) || a.CutBefore || c.ended.Load() {
-		return errHangUp
+		return errEndConn
 	}
-	if err := c.carryOut(a, requestFrom(f)); err != nil || !a.CutAfter {
+	if err := c.applyAction(a, requestFrom(f)); err != nil || !a.CutAfter {
 		return err
 	}
-	return errHangUp
+	return errEndConn
 }
 
-func (c *Conn) carryOut(a Action, req *request) error {
+func (c *Conn) applyAction(a Action, req *request) error {
 	receipt := req.Get(frame.Receipt)
 	if a.Drop {
 		return nil
 	}
 	if a.Refuse != "" {
-		r := &refusal{text: a.Refuse, then: hangUp}
+		r := &refusal{text: a.Refuse, then: endConn}
 		if a.StayOpen {
 			r.then = stayOpen
 		}
@@ -156,7 +156,7 @@ func (c *Conn) carryOut(a Action, req *request) error {
 			c.pause(a.ReceiptDelay, a.ReceiptUntil)
 			break
 		}
-		c.replyLater(appendReceipt(nil, c.escaping, receipt), a)
+		c.replyLater(stomp.AppendReceipt(nil, c.escaping, receipt), a)
 		receipt = nil
 	}
 	return c.answer(outcome, receipt)
@@ -168,7 +168,7 @@ func (c *Conn) replyLater(reply []byte, a Action) {
 			c.b.mu.Lock()
 			defer c.b.unlock()
 			c.out.buf = append(c.out.buf, reply...)
-			c.wakeWriter()
+			c.scheduleWrite()
 		}
 	})
 }
@@ -242,7 +242,7 @@ func (c *Conn) interceptFrame(intercept Interceptor, f *Frame, e stomp.Escaping)
 	err := c.write(wire)
 	if cut {
 		c.Cut()
-		return errHangUp
+		return errEndConn
 	}
 	return err
 }

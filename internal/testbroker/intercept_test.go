@@ -42,7 +42,7 @@ func (c *client) transcript() string {
 	return strings.Join(replies, " ")
 }
 
-func TestAnActionDecidesTheFateOfOneFrame(t *testing.T) {
+func TestAnActionAppliesToOneFrame(t *testing.T) {
 	for name, tc := range map[string]struct {
 		action            Action
 		inbound, outbound string // transcripts

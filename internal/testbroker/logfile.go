@@ -23,24 +23,24 @@ var (
 type recordKind uint8
 
 const (
-	keepRecord   recordKind = iota + 1 // a message to recover
-	spillRecord                        // a paged message that is not recovered from this file
-	forgetRecord                       // the id of a kept message that is gone
+	addRecord      recordKind = iota + 1 // a message to recover
+	pageOnlyRecord                       // a paged message that is not recovered from this file
+	removeRecord                         // the id of a persistent message that is gone
 )
 
 type record struct {
 	kind recordKind
-	dest string // of a keepRecord
+	dest string // of an addRecord
 	msg  *message
 }
 
 func (r record) appendTo(dst []byte) []byte {
-	var kept byte
-	if r.msg.kept {
-		kept = 1
+	var persistent byte
+	if r.msg.persistent {
+		persistent = 1
 	}
-	dst = binary.LittleEndian.AppendUint64(append(dst, byte(r.kind), kept), r.msg.id)
-	if r.kind == forgetRecord {
+	dst = binary.LittleEndian.AppendUint64(append(dst, byte(r.kind), persistent), r.msg.id)
+	if r.kind == removeRecord {
 		return dst
 	}
 	return appendSized(appendSized(appendSized(dst, r.dest), r.msg.head), r.msg.body)
@@ -51,14 +51,14 @@ func appendSized[T string | []byte](dst []byte, part T) []byte {
 }
 
 func parseRecords(b []byte) ([]record, error) {
-	const fixed = 10 // kind, kept and id
+	const fixed = 10 // kind, persistent and id
 	var records []record
 	for len(b) > 0 {
 		if len(b) < fixed {
 			return nil, errTornBatch
 		}
-		r := record{kind: recordKind(b[0]), msg: &message{kept: b[1] == 1, id: binary.LittleEndian.Uint64(b[2:])}}
-		if b = b[fixed:]; r.kind != forgetRecord {
+		r := record{kind: recordKind(b[0]), msg: &message{persistent: b[1] == 1, id: binary.LittleEndian.Uint64(b[2:])}}
+		if b = b[fixed:]; r.kind != removeRecord {
 			var parts [3][]byte
 			for i := range parts {
 				size, n := binary.Uvarint(b)

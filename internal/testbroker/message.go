@@ -23,10 +23,10 @@ const (
 
 // message is a stored SEND. It does not change once published.
 type message struct {
-	id   uint64 // rises in the order of publication
-	head []byte // the sender's header lines, with STOMP 1.2's escapes
-	body []byte
-	kept bool // on disk until it is acknowledged
+	id         uint64 // rises in the order of publication
+	head       []byte // the sender's header lines, with STOMP 1.2's escapes
+	body       []byte
+	persistent bool // on disk until it is acknowledged
 }
 
 func (m *message) size() int { return len(m.head) + len(m.body) }
@@ -49,7 +49,7 @@ func (b *Broker) newMessage(d *destination, req *request, replyTo string, scratc
 	}
 	*scratch = head
 
-	m := &message{kept: b.cfg.Store.Sync != NoJournal && !d.topic && d.owner == nil && string(req.Get(headerPersistent)) == "true"}
+	m := &message{persistent: b.cfg.Store.Sync != NoJournal && !d.topic && d.owner == nil && string(req.Get(headerPersistent)) == "true"}
 	if len(req.body) >= largeBody {
 		m.head, m.body = bytes.Clone(head), req.body
 	} else {
@@ -64,7 +64,7 @@ func (m *message) fields() []stomp.Field {
 	wire := slices.Concat([]byte(frame.MESSAGE+"\n"), m.head, []byte("\n"))
 	h, err := stomp.NewReader(bytes.NewReader(wire), stomp.Limits{HeadBytes: math.MaxInt, Fields: math.MaxInt}).ReadHead()
 	if err != nil {
-		return nil // an interceptor has spoilt the content-length
+		return nil // an interceptor has broken the content-length
 	}
 	return h.Fields
 }
@@ -88,14 +88,14 @@ func (c *Conn) send(req *request) error {
 	}
 	txID := req.Get(frame.Transaction)
 	if txID == nil && (req.skipped || b.discards(d)) {
-		c.tally.countDiscarded(d, req.size)
+		c.counts.countDiscarded(d, req.size)
 		return nil
 	}
 
 	c.lock()
 	defer b.mu.Unlock()
 	if c.ended.Load() {
-		return errHangUp
+		return errEndConn
 	}
 	if b.store.err != nil {
 		return refusef("store failed: %v", b.store.err)
@@ -127,19 +127,19 @@ type publication struct {
 }
 
 // publish returns the file that keeps the message, if any. The caller holds mu.
-func (b *Broker) publish(p publication, inTransaction bool) (keeper *logFile) {
+func (b *Broker) publish(p publication, inTransaction bool) (file *logFile) {
 	if m := p.msg; m != nil {
 		b.lastMessage++
 		m.id = b.lastMessage
 		for _, q := range p.dest.queues {
-			keeper = q.add(m, inTransaction)
+			file = q.add(m, inTransaction)
 			q.dispatch()
 		}
 	}
 	p.dest.received.Add(1)
 	b.stats.Received++
 	b.stats.ReceivedBytes += int64(p.size)
-	return keeper
+	return file
 }
 
 // Put publishes a message to a queue or topic as if a client had sent it. The

@@ -47,7 +47,7 @@ func (o *output) reset() {
 // outbox is a connection's pending output. Broker.mu guards it.
 type outbox struct {
 	output
-	spare      output
+	reusable   output
 	replyBytes int
 
 	signal   chan struct{} // wakes the writer goroutine
@@ -77,9 +77,9 @@ func (o *outbox) wake() {
 	}
 }
 
-// wakeWriter has the outbox written after the next announcement. A connection
+// scheduleWrite has the outbox written after the next announcement. A connection
 // that only sends never needs the goroutine. The caller holds Broker.mu.
-func (c *Conn) wakeWriter() {
+func (c *Conn) scheduleWrite() {
 	if c.out.listed {
 		return
 	}
@@ -121,7 +121,7 @@ func (c *Conn) writeOut() {
 		return
 	}
 	batch, escaping := o.output, c.escaping
-	o.output, o.spare = o.spare, output{}
+	o.output, o.reusable = o.reusable, output{}
 	o.writing, o.started, o.quiet = true, true, false
 	o.progress.Broadcast()
 	c.b.unlock()
@@ -135,7 +135,7 @@ func (c *Conn) writeOut() {
 	batch.reset()
 
 	c.b.mu.Lock()
-	o.spare, o.writing = batch, false
+	o.reusable, o.writing = batch, false
 	o.progress.Broadcast()
 	if err != nil {
 		// The reader goes on: what the client sent before it left still counts.
@@ -144,7 +144,7 @@ func (c *Conn) writeOut() {
 	}
 	c.resumeDeliveries()
 	if o.size() > 0 {
-		c.wakeWriter()
+		c.scheduleWrite()
 	}
 }
 
@@ -169,9 +169,9 @@ func (c *Conn) write(p []byte) error {
 	p = p[:c.faults.writing.take(len(p))]
 	c.b.bytesOut.Add(int64(len(p)))
 	_, err := c.stream.Write(p)
-	if c.faults.writing.spent() {
+	if c.faults.writing.reached() {
 		c.Cut()
-		return errHangUp
+		return errEndConn
 	}
 	return err
 }

@@ -33,7 +33,7 @@ func (q *queue) pageOut(m *message, kind recordKind) *logFile {
 		log, err := createLog(filepath.Join(s.dir, name), b.cfg.Store.PageSync)
 		if err != nil {
 			s.fail(err)
-			q.hold(m)
+			q.addInMemory(m)
 			return s.journal
 		}
 		q.page.log, s.paging = log, append(s.paging, q)
@@ -58,7 +58,7 @@ func (q *queue) pageIn() bool {
 		return false
 	}
 	for _, r := range records {
-		q.hold(r.msg)
+		q.addInMemory(r.msg)
 	}
 	q.page.readAt = next
 	q.page.unread -= len(records)

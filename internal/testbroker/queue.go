@@ -25,28 +25,28 @@ func (q *queue) waiting() int { return q.returned.len() + q.fresh.len() + q.page
 
 // add appends m, and returns the file that keeps it, if any. Only the journal
 // makes a group of writes atomic, so a transaction's messages go there even when paged.
-func (q *queue) add(m *message, inTransaction bool) (keeper *logFile) {
+func (q *queue) add(m *message, inTransaction bool) (file *logFile) {
 	store := q.b.store
 	paging := q.mustPage(m)
-	if m.kept {
-		store.kept++
+	if m.persistent {
+		store.persistent++
 		if inTransaction || !paging {
-			keeper = store.journal
-			store.append(keeper, record{kind: keepRecord, dest: q.dest.name, msg: m})
+			file = store.journal
+			store.append(file, record{kind: addRecord, dest: q.dest.name, msg: m})
 		}
 	}
 	switch {
 	case !paging:
-		q.hold(m)
-	case m.kept && keeper == nil:
-		keeper = q.pageOut(m, keepRecord)
+		q.addInMemory(m)
+	case m.persistent && file == nil:
+		file = q.pageOut(m, addRecord)
 	default:
-		q.pageOut(m, spillRecord)
+		q.pageOut(m, pageOnlyRecord)
 	}
-	return keeper
+	return file
 }
 
-func (q *queue) hold(m *message) {
+func (q *queue) addInMemory(m *message) {
 	q.fresh.push(m)
 	q.freshBytes += m.size()
 }
@@ -69,16 +69,16 @@ func (q *queue) putBack(messages ...*message) {
 	}
 }
 
-// forget removes a delivered message for good.
-func (q *queue) forget(m *message) {
+// remove deletes a delivered message for good.
+func (q *queue) remove(m *message) {
 	q.unacked--
-	if store := q.b.store; m.kept {
-		store.kept--
-		store.append(store.journal, record{kind: forgetRecord, msg: m})
+	if store := q.b.store; m.persistent {
+		store.persistent--
+		store.append(store.journal, record{kind: removeRecord, msg: m})
 	}
 }
 
-// drop discards the queue. None of its messages is kept: it belongs to a topic, or is temporary.
+// drop discards the queue. None of its messages is persistent: it belongs to a topic, or is temporary.
 func (q *queue) drop() {
 	q.b.store.paged -= q.page.unread
 	q.dropped, q.page.unread = true, 0
@@ -119,7 +119,7 @@ func (q *queue) contents() []*message {
 	}
 	for c := range q.b.conns {
 		for _, tx := range c.transactions {
-			for _, v := range tx.verdicts {
+			for _, v := range tx.acks {
 				if v.sub.queue == q {
 					all = append(all, v.msg)
 				}

@@ -25,14 +25,14 @@ func (b *Broker) recoverMessages() error {
 	}
 	path := filepath.Join(s.dir, journalName)
 	kept := map[uint64]record{}
-	// The journal comes last, since it also forgets messages of the page files.
+	// The journal comes last, since it also removes messages of the page files.
 	for _, file := range append(pages, path) {
 		err := replay(file, func(r record) {
 			b.lastMessage = max(b.lastMessage, r.msg.id)
 			switch r.kind {
-			case keepRecord:
+			case addRecord:
 				kept[r.msg.id] = r
-			case forgetRecord:
+			case removeRecord:
 				delete(kept, r.msg.id)
 			}
 		})
@@ -50,12 +50,12 @@ func (b *Broker) recoverMessages() error {
 			return err
 		}
 	}
-	s.kept, b.stats.Recovered = len(records), int64(len(records))
+	s.persistent, b.stats.Recovered = len(records), int64(len(records))
 	for _, r := range records {
 		if q := b.destination(r.dest).queues[0]; q.mustPage(r.msg) {
-			q.pageOut(r.msg, spillRecord)
+			q.pageOut(r.msg, pageOnlyRecord)
 		} else {
-			q.hold(r.msg)
+			q.addInMemory(r.msg)
 		}
 	}
 	s.flush()

@@ -15,14 +15,14 @@ var errDisconnect = errors.New("client disconnected")
 // refusal is the outcome of a frame that gets an ERROR.
 type refusal struct {
 	text string
-	then aftermath
+	then afterError
 }
 
-type aftermath uint8
+type afterError uint8
 
 const (
-	asConfigured aftermath = iota // Config.SurviveErrors decides
-	hangUp
+	asConfigured afterError = iota // Config.SurviveErrors decides
+	endConn
 	stayOpen
 )
 
@@ -43,7 +43,7 @@ func (c *Conn) answer(outcome error, receipt []byte) error {
 		return outcome
 	}
 	if receipt != nil {
-		c.replies = appendReceipt(c.replies, c.escaping, receipt)
+		c.replies = stomp.AppendReceipt(c.replies, c.escaping, receipt)
 	}
 	for _, log := range c.unsynced {
 		if log.mode == SyncEach {
@@ -62,12 +62,7 @@ func (c *Conn) refuse(r *refusal, receipt []byte) error {
 		return nil
 	}
 	c.refused = true
-	return errHangUp
-}
-
-func appendReceipt(dst []byte, e stomp.Escaping, id []byte) []byte {
-	dst = append(dst, frame.RECEIPT+"\n"...)
-	return stomp.AppendBody(stomp.AppendField(dst, e, frame.ReceiptId, id), "")
+	return errEndConn
 }
 
 func appendError(dst []byte, e stomp.Escaping, text string, receipt []byte) []byte {
@@ -87,7 +82,7 @@ func (c *Conn) flush() error {
 	var outcome error
 	if err := c.syncStore(); err != nil {
 		c.replies = c.replies[:0] // their receipts would be false
-		outcome = c.refuse(&refusal{text: "store failed: " + err.Error(), then: hangUp}, nil)
+		outcome = c.refuse(&refusal{text: "store failed: " + err.Error(), then: endConn}, nil)
 	}
 	c.lock()
 	defer c.b.unlock()
@@ -104,7 +99,7 @@ func (c *Conn) flush() error {
 	// Writing here saves a lone request the switch to another goroutine. But the
 	// reader must not block behind deliveries or an interceptor's delay.
 	if c.out.writing || c.out.delivering || c.b.outbound.Load() != nil {
-		c.wakeWriter()
+		c.scheduleWrite()
 	} else {
 		c.writeOut()
 	}

@@ -7,20 +7,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// timerfdAlarm waits in the network poller for a kernel timer, which keeps time
+// timerfdSleeper waits in the network poller for a kernel timer, which keeps time
 // to some microseconds and, unlike nanosleep, occupies no thread.
-type timerfdAlarm struct{ file *os.File }
+type timerfdSleeper struct{ file *os.File }
 
-func newAlarm() alarm {
+func newSleeper() sleeper {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
 	if err != nil {
-		return make(timerAlarm)
+		return make(timerSleeper)
 	}
-	return timerfdAlarm{os.NewFile(uintptr(fd), "timerfd")}
+	return timerfdSleeper{os.NewFile(uintptr(fd), "timerfd")}
 }
 
-// sleep ignores errors, which mean that the alarm is closed.
-func (a timerfdAlarm) sleep(d time.Duration) {
+// sleep ignores errors, which mean that the sleeper is closed.
+func (a timerfdSleeper) sleep(d time.Duration) {
 	raw, err := a.file.SyscallConn()
 	if err != nil {
 		return
@@ -34,4 +34,4 @@ func (a timerfdAlarm) sleep(d time.Duration) {
 	}
 }
 
-func (a timerfdAlarm) close() { _ = a.file.Close() }
+func (a timerfdSleeper) close() { _ = a.file.Close() }

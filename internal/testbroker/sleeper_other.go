@@ -2,4 +2,4 @@
 
 package testbroker
 
-func newAlarm() alarm { return make(timerAlarm) }
+func newSleeper() sleeper { return make(timerSleeper) }

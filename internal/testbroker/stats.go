@@ -107,9 +107,9 @@ func (b *Broker) Destination(name string) DestinationStats {
 // Depth returns how many of a destination's messages are not yet acknowledged.
 func (b *Broker) Depth(name string) int { return b.Destination(name).Depth }
 
-// tally is what a connection's reader has counted and not yet added to Stats.
-// It lets a run of discarded messages pass without any shared memory.
-type tally struct {
+// localCounts is what a connection's reader has counted and not yet added to Stats.
+// It lets a run of discarded messages pass without touching shared memory.
+type localCounts struct {
 	command                 string
 	frames                  int64 // of command
 	bytesIn, heartBeats     int64
@@ -119,17 +119,17 @@ type tally struct {
 }
 
 func (c *Conn) countFrame(command string) {
-	if command != c.tally.command && c.tally.frames > 0 {
+	if command != c.counts.command && c.counts.frames > 0 {
 		c.lock()
 		c.b.mu.Unlock()
 	}
-	c.tally.command = command
-	c.tally.frames++
+	c.counts.command = command
+	c.counts.frames++
 }
 
-func (t *tally) countDiscarded(d *destination, size int) {
+func (t *localCounts) countDiscarded(d *destination, size int) {
 	if d != t.dest {
-		t.settleDestination()
+		t.addToDestination()
 		t.dest = d
 	}
 	t.destReceived++
@@ -137,18 +137,18 @@ func (t *tally) countDiscarded(d *destination, size int) {
 	t.receivedBytes += int64(size)
 }
 
-func (t *tally) settleDestination() {
+func (t *localCounts) addToDestination() {
 	if t.destReceived > 0 {
 		t.dest.received.Add(t.destReceived)
 		t.destReceived = 0
 	}
 }
 
-// lock is how a connection's reader takes Broker.mu. It hands in the tally, so
+// lock is how a connection's reader takes Broker.mu. It adds c.counts to Stats, so
 // that no frame has an effect before it is counted.
 func (c *Conn) lock() {
 	c.b.mu.Lock()
-	s, t := &c.b.stats, &c.tally
+	s, t := &c.b.stats, &c.counts
 	if t.frames > 0 {
 		s.Frames[t.command] += t.frames
 	}
@@ -156,6 +156,6 @@ func (c *Conn) lock() {
 	s.HeartBeats += t.heartBeats
 	s.Received += t.received
 	s.ReceivedBytes += t.receivedBytes
-	t.settleDestination()
-	*t = tally{}
+	t.addToDestination()
+	*t = localCounts{}
 }

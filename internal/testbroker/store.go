@@ -20,16 +20,16 @@ const (
 // store owns a broker's files. They grow until every message in them is gone, or
 // until the next Start compacts them. Broker.mu guards it.
 type store struct {
-	dir       string
-	temporary bool
-	journal   *logFile // nil under NoJournal
-	paging    []*queue // those with a page file
-	lastPage  int
-	dirty     []*logFile
-	kept      int // messages
-	paged     int // messages not yet read back
-	err       error
-	closed    bool
+	dir        string
+	temporary  bool
+	journal    *logFile // nil under NoJournal
+	paging     []*queue // those with a page file
+	lastPage   int
+	dirty      []*logFile
+	persistent int // messages that a restart would recover
+	paged      int // messages not yet read back
+	err        error
+	closed     bool
 
 	syncs atomic.Int64
 }
@@ -71,7 +71,7 @@ func (s *store) flush() {
 		s.fail(l.flush())
 	}
 	s.dirty = s.dirty[:0]
-	if s.kept > 0 || s.paged > 0 || s.closed {
+	if s.persistent > 0 || s.paged > 0 || s.closed {
 		return
 	}
 	// The page files go first: the journal says which of their messages are gone.

@@ -227,7 +227,7 @@ func (s *subscription) deliver(m *message, again bool) {
 		c.out.insert(bodyInsert, m.body)
 		c.out.buf = append(c.out.buf, 0)
 	}
-	c.wakeWriter()
+	c.scheduleWrite()
 }
 
 // resumeDeliveries refills the outbox. The subscriptions take turns at going

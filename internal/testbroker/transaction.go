@@ -10,18 +10,18 @@ const (
 
 // transaction is the work put off until a COMMIT. Broker.mu guards it.
 type transaction struct {
-	sends    []publication
-	verdicts []verdict
-	size     int
+	sends []publication
+	acks  []transactedAck
+	size  int
 	// rollbackOnly says that one of its SENDs was refused, so that COMMIT fails.
 	rollbackOnly bool
 }
 
-// verdict is an ACK or NACK within a transaction.
-type verdict struct {
+// transactedAck is an ACK or NACK within a transaction.
+type transactedAck struct {
 	sub *subscription
 	delivery
-	result outcome
+	result ackResult
 }
 
 func unknownTransaction(id []byte) error { return refusef("unknown transaction %q", id) }
@@ -67,7 +67,7 @@ func (c *Conn) sendInTransaction(id []byte, p publication) error {
 		tx.size += p.msg.size()
 	}
 	if tx.size > maxTransactionBytes {
-		return &refusal{text: "transaction is over the limit of 1 GiB", then: hangUp}
+		return &refusal{text: "transaction is over the limit of 1 GiB", then: endConn}
 	}
 	tx.sends = append(tx.sends, p)
 	return nil
@@ -95,9 +95,9 @@ func (c *Conn) takeTransaction(id string) *transaction {
 // commit is atomic on disk too: the journal is only written between holds of Broker.mu.
 func (c *Conn) commit(id string) {
 	tx := c.takeTransaction(id)
-	for _, v := range tx.verdicts {
+	for _, v := range tx.acks {
 		v.sub.queue.settle(v.msg, v.result)
-		if v.msg.kept {
+		if v.msg.persistent {
 			c.mustSync(c.b.store.journal)
 		}
 	}
@@ -109,7 +109,7 @@ func (c *Conn) commit(id string) {
 
 func (c *Conn) abort(id string) {
 	tx := c.takeTransaction(id)
-	for _, v := range tx.verdicts {
+	for _, v := range tx.acks {
 		if v.sub.cancelled {
 			v.sub.queue.putBack(v.msg)
 		} else {
@@ -121,7 +121,7 @@ func (c *Conn) abort(id string) {
 
 // dispatch sends out again whatever the transaction's end has returned to a queue.
 func (tx *transaction) dispatch() {
-	for _, v := range tx.verdicts {
+	for _, v := range tx.acks {
 		v.sub.queue.dispatch()
 	}
 }

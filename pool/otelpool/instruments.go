@@ -30,7 +30,7 @@ func ObserveFactory(f interface{ Stats() pool.Stats }, cfg Config) (metric.Regis
 	type stats = pool.Stats
 	o := newObserver[stats](cfg, "brokerpool.pool.name")
 
-	open := o.level("brokerpool.resource.count", "{resource}", "Open, whether in use or cached.")
+	open := o.upDownCounter("brokerpool.resource.count", "{resource}", "Open, whether in use or cached.")
 	opens := o.counter("brokerpool.resource.opens", "{resource}", "Really opened.")
 	hits := o.counter("brokerpool.resource.hits", "{hit}", "Uses of one that was already open.")
 	evictions := o.counter("brokerpool.resource.evictions", "{resource}", "Dropped as dead, idle, old or crowded out.")
@@ -50,15 +50,15 @@ func ObserveFactory(f interface{ Stats() pool.Stats }, cfg Config) (metric.Regis
 		waitTime(func(s *stats) time.Duration { return tier(s).WaitTime }, kind)
 	}
 
-	o.level("brokerpool.pool.loan.count", "{session}", "Sessions on loan.")(
+	o.upDownCounter("brokerpool.pool.loan.count", "{session}", "Sessions on loan.")(
 		func(s *stats) int { return s.Loans })
-	o.level("brokerpool.pool.pending_requests", "{request}", "Callers that wait for a session or a connection.")(
+	o.upDownCounter("brokerpool.pool.pending_requests", "{request}", "Callers that wait for a session or a connection.")(
 		func(s *stats) int { return s.Waiting })
-	o.level("brokerpool.pool.consumer_connection.count", "{connection}", "Connections that receive, outside MaxConnections.")(
+	o.upDownCounter("brokerpool.pool.consumer_connection.count", "{connection}", "Connections that receive, outside MaxConnections.")(
 		func(s *stats) int { return s.ConsumerConnections })
-	o.level("brokerpool.pool.blocked_connection.count", "{connection}", "Connections on which the broker is blocking all publishers.")(
+	o.upDownCounter("brokerpool.pool.blocked_connection.count", "{connection}", "Connections on which the broker is blocking all publishers.")(
 		func(s *stats) int { return s.BlockedConnections })
-	o.level("brokerpool.pool.stalled_destination.count", "{destination}", "Destinations for which the broker has confirmed nothing in a second.")(
+	o.upDownCounter("brokerpool.pool.stalled_destination.count", "{destination}", "Destinations for which the broker has confirmed nothing in a second.")(
 		func(s *stats) int { return s.StalledDestinations })
 	o.counter("brokerpool.pool.timeouts", "{timeout}", "Calls that returned ErrExhausted.")(
 		func(s *stats) int64 { return s.Exhausted })
@@ -100,7 +100,7 @@ func ObserveListener(l *consumer.Listener, cfg Config) (metric.Registration, err
 	type stats = consumer.Stats
 	o := newObserver[stats](cfg, "brokerpool.listener.name", destinationName.String(l.Destination()))
 
-	o.level("brokerpool.listener.subscription.count", "{subscription}", "1 while the subscription is live.")(
+	o.upDownCounter("brokerpool.listener.subscription.count", "{subscription}", "1 while the subscription is live.")(
 		func(s *stats) int {
 			if s.Subscribed {
 				return 1
@@ -108,7 +108,7 @@ func ObserveListener(l *consumer.Listener, cfg Config) (metric.Registration, err
 			return 0
 		})
 
-	workers := o.level("brokerpool.listener.worker.count", "{worker}", "Workers, by whether they are within the handler.")
+	workers := o.upDownCounter("brokerpool.listener.worker.count", "{worker}", "Workers, by whether they are within the handler.")
 	workers(func(s *stats) int { return s.Busy }, workerState.String("busy"))
 	workers(func(s *stats) int { return max(s.Workers-s.Busy, 0) }, workerState.String("idle"))
 

@@ -16,8 +16,8 @@ import (
 
 const scope = "github.com/brokerpool/brokerpool/pool/otelpool"
 
-// Config adjusts what is reported. The zero value suits a program that has one
-// value of each kind.
+// Config adjusts what is reported. The zero value suits a program that has at most
+// one factory, one template and one listener.
 type Config struct {
 	// MeterProvider receives the instruments. The default is the global one.
 	MeterProvider metric.MeterProvider
@@ -63,7 +63,7 @@ func (o *observer[S]) counter(name, unit, description string) series[S, int64] {
 	})
 }
 
-func (o *observer[S]) level(name, unit, description string) series[S, int] {
+func (o *observer[S]) upDownCounter(name, unit, description string) series[S, int] {
 	inst, err := o.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
 	return addInstrument(o, inst, err, func(to metric.Observer, n int, attrs metric.ObserveOption) {
 		to.ObserveInt64(inst, int64(n), attrs)

@@ -17,19 +17,13 @@ import (
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/pool/otelpool"
 	"github.com/brokerpool/brokerpool/producer"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func newReader() (*sdk.ManualReader, otelpool.Config) {
 	r := sdk.NewManualReader()
@@ -41,10 +35,8 @@ func newReader() (*sdk.ManualReader, otelpool.Config) {
 func collect(t *testing.T, r *sdk.ManualReader) map[string]float64 {
 	t.Helper()
 	var data metricdata.ResourceMetrics
-	if err := r.Collect(t.Context(), &data); err != nil {
-		t.Fatal(err)
-	}
-	doc, points := must(os.ReadFile("doc.go")), map[string]float64{}
+	testkit.OK(t, r.Collect(t.Context(), &data))
+	doc, points := testkit.Must(os.ReadFile("doc.go")), map[string]float64{}
 	for _, scope := range data.ScopeMetrics {
 		for _, m := range scope.Metrics {
 			mark := ""
@@ -106,7 +98,7 @@ func TestEveryFigureOfAFactoryIsReportedOnce(t *testing.T) {
 	}
 	fill(reflect.ValueOf(&stats).Elem())
 	r, cfg := newReader()
-	must(otelpool.ObserveFactory(stats, cfg))
+	testkit.Must(otelpool.ObserveFactory(stats, cfg))
 	points := collect(t, r)
 	var got []float64
 	for _, v := range points {
@@ -124,16 +116,14 @@ func TestEveryFigureOfAFactoryIsReportedOnce(t *testing.T) {
 func TestFactoriesAreToldApartByNameAndUnregisterAlone(t *testing.T) {
 	r, cfg := newReader()
 	cfg.Name, cfg.Attributes = "a", []attribute.KeyValue{attribute.String("zone", "eu")}
-	must(otelpool.ObserveFactory(fixed{Loans: 1}, cfg))
-	must(otelpool.ObserveFactory(fixed{Loans: 2}, cfg))
+	testkit.Must(otelpool.ObserveFactory(fixed{Loans: 1}, cfg))
+	testkit.Must(otelpool.ObserveFactory(fixed{Loans: 2}, cfg))
 	cfg.Name = "b"
-	b := must(otelpool.ObserveFactory(fixed{Loans: 5}, cfg))
+	b := testkit.Must(otelpool.ObserveFactory(fixed{Loans: 5}, cfg))
 	const keyA, keyB = "brokerpool.pool.loan.count brokerpool.pool.name=a,zone=eu", "brokerpool.pool.loan.count brokerpool.pool.name=b,zone=eu"
 	wantPoints(t, collect(t, r), map[string]float64{keyA: 3, keyB: 5})
 
-	if err := b.Unregister(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, b.Unregister())
 	points := collect(t, r)
 	if _, ok := points[keyB]; ok || points[keyA] != 3 {
 		t.Errorf("after Unregister: %v", points)
@@ -141,24 +131,20 @@ func TestFactoriesAreToldApartByNameAndUnregisterAlone(t *testing.T) {
 }
 
 func TestTemplateAndListenerReportTheirWork(t *testing.T) {
-	broker := must(testbroker.Start(testbroker.Config{}))
-	defer broker.Close()
-	f := must(pool.New(must(stompdriver.New(broker.URL(), stompdriver.Config{})), pool.Config{}))
-	defer func() { _ = f.Close(t.Context()) }()
-	template := must(producer.New(f, producer.Config{}))
+	broker := testkit.StartBroker(t, testbroker.Config{})
+	f := testkit.NewFactory(t, testkit.Must(stompdriver.New(broker.URL(), stompdriver.Config{})), pool.Config{})
+	template := testkit.Must(producer.New(f, producer.Config{}))
 	entered, leave := make(chan struct{}), make(chan struct{})
-	l := must(consumer.New(f, consumer.Config{Destination: "/queue/q"}, func(context.Context, *consumer.Delivery) error {
+	l := testkit.Must(consumer.New(f, consumer.Config{Destination: "/queue/q"}, func(context.Context, *consumer.Delivery) error {
 		close(entered)
 		<-leave
 		return nil
 	}))
 	r, cfg := newReader()
-	must(otelpool.ObserveTemplate(template, cfg))
-	must(otelpool.ObserveListener(l, cfg))
+	testkit.Must(otelpool.ObserveTemplate(template, cfg))
+	testkit.Must(otelpool.ObserveListener(l, cfg))
 
-	if err := template.Send(t.Context(), "/queue/q", pool.Message{}); err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, template.Send(t.Context(), "/queue/q", pool.Message{}))
 	for range 2 {
 		if err := template.Send(t.Context(), "", pool.Message{}); err == nil {
 			t.Fatal("a send to no destination succeeded")
@@ -167,7 +153,7 @@ func TestTemplateAndListenerReportTheirWork(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	ran := make(chan error)
 	go func() { ran <- l.Run(ctx) }()
-	<-entered
+	testkit.Next(t, entered)
 	const listener, queue = "brokerpool.listener.name=default,", "messaging.destination.name=/queue/q"
 	wantPoints(t, collect(t, r), map[string]float64{
 		"brokerpool.template.sends brokerpool.template.name=default":                             1,
@@ -178,9 +164,7 @@ func TestTemplateAndListenerReportTheirWork(t *testing.T) {
 
 	close(leave)
 	stop()
-	if err := <-ran; err != nil {
-		t.Fatal(err)
-	}
+	testkit.OK(t, testkit.Next(t, ran))
 	wantPoints(t, collect(t, r), map[string]float64{
 		"brokerpool.listener.outcomes brokerpool.delivery.outcome=handled," + listener + queue: 1,
 		"brokerpool.listener.subscription.count " + listener + queue:                           0,

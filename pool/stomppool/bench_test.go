@@ -7,6 +7,7 @@ import (
 	"github.com/go-stomp/stomp/v3"
 
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
@@ -31,17 +32,17 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int, kinds ...
 			defer empty(b, addr, to)
 		}
 		held, err := stomp.Dial("tcp", addr, guest...)
-		must(b, err)
-		defer func() { must(b, held.Disconnect()) }()
+		testkit.OK(b, err)
+		defer func() { testkit.OK(b, held.Disconnect()) }()
 		loop := func(dial dialFunc, n int) time.Duration {
 			start := time.Now()
 			for range n {
 				conn, err := dial("tcp", addr, guest...)
-				must(b, err)
+				testkit.OK(b, err)
 				for range sends {
-					must(b, conn.Send(to, "text/plain", body, opts...))
+					testkit.OK(b, conn.Send(to, "text/plain", body, opts...))
 				}
-				must(b, conn.Disconnect())
+				testkit.OK(b, conn.Disconnect())
 			}
 			return time.Since(start)
 		}
@@ -56,7 +57,7 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int, kinds ...
 				directN += directPerTurn
 				start := time.Now()
 				for range pooledPerTurn {
-					must(b, held.Send(to, "text/plain", body, append(opts, stomp.SendOpt.Receipt)...))
+					testkit.OK(b, held.Send(to, "text/plain", body, append(opts, stomp.SendOpt.Receipt)...))
 				}
 				roundTrips += time.Since(start)
 				b.StartTimer()
@@ -70,7 +71,7 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int, kinds ...
 		b.ReportMetric(perDirect/(float64(pooled)/float64(pooledN)), "x-direct")
 	}
 	for _, kind := range kinds {
-		b.Run(kind+"/embedded", func(b *testing.B) { run(b, startBroker(b, testbroker.Config{}).Addr(), kind) })
+		b.Run(kind+"/embedded", func(b *testing.B) { run(b, testkit.StartBroker(b, testbroker.Config{}).Addr(), kind) })
 		for _, broker := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis} {
 			b.Run(kind+"/"+string(broker), func(b *testing.B) { run(b, realbroker.Get(b, broker).STOMPAddr(), kind) })
 		}
@@ -80,10 +81,10 @@ func eachBroker(b *testing.B, sends, pooledPerTurn, directPerTurn int, kinds ...
 // empty consumes a queue's backlog.
 func empty(b *testing.B, addr, queue string) {
 	conn := dial(b, stomp.Dial, addr)
-	must(b, conn.Send(queue, "", nil, anycast, stomp.SendOpt.Receipt))
+	testkit.OK(b, conn.Send(queue, "", nil, anycast, stomp.SendOpt.Receipt))
 	sub, err := conn.Subscribe(queue, stomp.AckAuto, stomp.SubscribeOpt.Header("subscription-type", "ANYCAST"))
-	must(b, err)
-	for len(await(b, sub.C).Body) > 0 {
+	testkit.OK(b, err)
+	for len(testkit.Next(b, sub.C).Body) > 0 {
 	}
-	must(b, conn.Disconnect())
+	testkit.OK(b, conn.Disconnect())
 }

@@ -26,7 +26,7 @@ func readError(frames *stomp.Reader, head *stomp.Head, password string) *brokerE
 	e := &brokerError{receiptID: bytes.Clone(head.Get(frame.ReceiptId))}
 	e.head = appendHead(nil, head, frame.ReceiptId, frame.ContentLength)
 	text, err := stomp.ReadErrorText(frames, head)
-	e.text = unescaper.Replace(dial.ScrubText(text, password))
+	e.text = stomp.Unescape(dial.ScrubText(text, password))
 	if err == nil {
 		e.body, _ = frames.ReadBody() // the head is worth having without it
 	}
@@ -70,10 +70,7 @@ func errorFrameFor(failure error) *brokerError {
 	if e, ok := errors.AsType[*brokerError](failure); ok {
 		return e
 	}
-	_, byClient := errors.AsType[clientError](failure)
-	_, tooLarge := errors.AsType[*stomp.BodyTooLargeError](failure)
-	if byClient || tooLarge || errors.Is(failure, stomp.ErrHeadTooLarge) ||
-		errors.Is(failure, stomp.ErrMalformed) || errors.Is(failure, stomp.ErrNotSTOMP) {
+	if _, byClient := errors.AsType[clientError](failure); byClient || stomp.IsBadFrame(failure) {
 		return localError(failure)
 	}
 	return nil

@@ -74,7 +74,7 @@ func (f *Factory) DialContext(ctx context.Context, network, addr string) (net.Co
 
 func (f *Factory) newTransport(ctx context.Context, network, addr string) (*transport, error) {
 	// Unlike a dialer's errors, these do not quote the address: it may hold a password.
-	if len(network)+len(addr) > dial.MaxAddress {
+	if max(len(network), len(addr)) > dial.MaxAddress {
 		return nil, engine.Invalid("the address is longer than %d KiB", dial.MaxAddress>>10)
 	}
 	if strings.HasPrefix(network, "tcp") && strings.ContainsAny(addr, "@/") {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
@@ -27,20 +28,20 @@ func TestOnlyLevelNoneDialsEveryTime(t *testing.T) {
 		cachelevel.None: 20, cachelevel.Connection: 1, cachelevel.Session: 1, cachelevel.Consumer: 1, cachelevel.Auto: 1,
 	} {
 		t.Run(level.String(), func(t *testing.T) {
-			b := startBroker(t, testbroker.Config{})
+			b := testkit.StartBroker(t, testbroker.Config{})
 			core, warnings := observer.New(zap.WarnLevel)
 			f := newFactory(t, stomppool.Config{Pool: pool.Config{CacheLevel: level, Logger: zap.New(core)}})
 			for i := range 20 {
 				sendOne(t, f.Dial, b.Addr())
-				equal(t, "depth after Disconnect", b.Depth("/queue/q"), i+1)
-				equal(t, "loans after Disconnect", f.Stats().Loans, 0)
+				testkit.Equal(t, "depth after Disconnect", b.Depth("/queue/q"), i+1)
+				testkit.Equal(t, "loans after Disconnect", f.Stats().Loans, 0)
 			}
-			must(t, f.Close(patient(t)))
+			testkit.OK(t, f.Close(testkit.Context(t)))
 			awaitOpen(t, b, 0)
-			equal(t, "connections", b.Stats().ConnectionsOpened, want)
-			equal(t, "farewells", b.Stats().Frames[frame.DISCONNECT], want)
-			equal(t, "Opens", f.Stats().Connections.Opens, want)
-			equal(t, "warnings", warnings.Len(), 0)
+			testkit.Equal(t, "connections", b.Stats().ConnectionsOpened, want)
+			testkit.Equal(t, "DISCONNECT frames", b.Stats().Frames[frame.DISCONNECT], want)
+			testkit.Equal(t, "Opens", f.Stats().Connections.Opens, want)
+			testkit.Equal(t, "warnings", warnings.Len(), 0)
 			if _, err := f.Dial("tcp", b.Addr()); !errors.Is(err, pool.ErrClosed) {
 				t.Errorf("Dial after Close returned %v", err)
 			}
@@ -49,7 +50,7 @@ func TestOnlyLevelNoneDialsEveryTime(t *testing.T) {
 }
 
 func TestEveryHeaderOfConnectIsPartOfTheKey(t *testing.T) {
-	b := startBroker(t, testbroker.Config{Logins: map[string]string{"guest": "guest", "other": "guest"}})
+	b := testkit.StartBroker(t, testbroker.Config{Logins: map[string]string{"guest": "guest", "other": "guest"}})
 	f := newFactory(t, stomppool.Config{})
 	h := stomp.ConnOpt.Header
 	keys := [][]connOpt{
@@ -67,14 +68,14 @@ func TestEveryHeaderOfConnectIsPartOfTheKey(t *testing.T) {
 		}
 	}
 	sendOne(t, f.Dial, b.Addr(), h("tenant", "a"), h("token", "1"))
-	equal(t, "connections", b.Stats().ConnectionsOpened, int64(len(keys)))
+	testkit.Equal(t, "connections", b.Stats().ConnectionsOpened, int64(len(keys)))
 	if _, err := f.Dial("tcp", b.Addr(), stomp.ConnOpt.Host("/"), stomp.ConnOpt.Login("guest", "wrong")); err == nil {
 		t.Error("a wrong password got a connection")
 	}
 }
 
 func TestTheBrokerReadsTheSameConnect(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	connects := make(chan string, 2)
 	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == frame.STOMP {
@@ -85,30 +86,30 @@ func TestTheBrokerReadsTheSameConnect(t *testing.T) {
 	_, port, _ := net.SplitHostPort(b.Addr())
 	for _, d := range []dialFunc{stomp.Dial, newFactory(t, stomppool.Config{}).Dial} {
 		conn, err := d("tcp4", "localhost:"+port, stomp.ConnOpt.UseStomp, stomp.ConnOpt.Login("a:b", `c\d`))
-		must(t, err)
-		must(t, conn.Disconnect())
+		testkit.OK(t, err)
+		testkit.OK(t, conn.Disconnect())
 	}
-	direct := await(t, connects)
-	equal(t, "headers", await(t, connects), direct)
+	direct := testkit.Next(t, connects)
+	testkit.Equal(t, "headers", testkit.Next(t, connects), direct)
 }
 
 func TestAZeroConfigHoldsHundredsOfConnections(t *testing.T) {
 	for _, level := range []cachelevel.Level{cachelevel.Auto, cachelevel.None} {
-		b := startBroker(t, testbroker.Config{})
+		b := testkit.StartBroker(t, testbroker.Config{})
 		f := newFactory(t, stomppool.Config{Pool: pool.Config{CacheLevel: level}})
 		var conns []*stomp.Conn
 		for range 400 {
 			conns = append(conns, dial(t, f.Dial, b.Addr()))
 		}
-		equal(t, "loans", f.Stats().Loans, 400)
+		testkit.Equal(t, "loans", f.Stats().Loans, 400)
 		for _, conn := range conns {
-			must(t, conn.Disconnect())
+			testkit.OK(t, conn.Disconnect())
 		}
 	}
 }
 
 func TestALimitIsKeptUnderContention(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	f := newFactory(t, stomppool.Config{Pool: pool.Config{MaxConnections: 3, MaxSessionsPerConnection: 8}})
 	var senders sync.WaitGroup
 	for range 32 {
@@ -125,14 +126,14 @@ func TestALimitIsKeptUnderContention(t *testing.T) {
 		})
 	}
 	senders.Wait()
-	equal(t, "depth", b.Depth("/queue/q"), 32*30)
+	testkit.Equal(t, "depth", b.Depth("/queue/q"), 32*30)
 	if n := b.Stats().ConnectionsOpened; n > 3 {
 		t.Errorf("%d connections were opened", n)
 	}
 }
 
 func TestAFullPoolIsExhausted(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	f := newFactory(t, stomppool.Config{Pool: pool.Config{MaxConnections: 1}})
 	held := dial(t, f.Dial, b.Addr())
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
@@ -141,7 +142,7 @@ func TestAFullPoolIsExhausted(t *testing.T) {
 		t.Errorf("Dial returned %v", err)
 	}
 	sendOne(t, f.Dial, b.Addr(), stomp.ConnOpt.Host("another key"))
-	must(t, held.MustDisconnect())
+	testkit.OK(t, held.MustDisconnect())
 	sendOne(t, f.Dial, b.Addr())
 }
 
@@ -163,7 +164,7 @@ func TestAConnectionThatCannotBeMadeCleanIsClosed(t *testing.T) {
 	}{
 		{name: "a send", use: send("/queue/q", "persistent", "false"), kept: 1},
 		{name: "an open transaction", use: leaveOpen, kept: 1},
-		{name: "one whose refusal may be late", server: "ActiveMQ/5.17.2", use: leaveOpen},
+		{name: "an open transaction whose ERROR may be late", server: "ActiveMQ/5.17.2", use: leaveOpen},
 		{name: "a client-id", use: send("/queue/q"), opt: stomp.ConnOpt.Header("client-id", "me")},
 		{name: "a temporary queue", use: send("/queue/q", "reply-to", "/temp-queue/r")},
 		{name: "an exclusive queue", server: "RabbitMQ/4.2.5", use: send("/queue/q", "persistent", "false")},
@@ -175,40 +176,40 @@ func TestAConnectionThatCannotBeMadeCleanIsClosed(t *testing.T) {
 		}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			b := startBroker(t, testbroker.Config{Server: tc.server})
+			b := testkit.StartBroker(t, testbroker.Config{Server: tc.server})
 			core, warnings := observer.New(zap.WarnLevel)
 			f := newFactory(t, stomppool.Config{Pool: pool.Config{Logger: zap.New(core)}})
 			conn := dial(t, f.Dial, b.Addr(), tc.opt)
-			must(t, tc.use(conn))
-			must(t, conn.Disconnect())
+			testkit.OK(t, tc.use(conn))
+			testkit.OK(t, conn.Disconnect())
 			s := b.Stats()
-			equal(t, "farewells", s.Frames[frame.DISCONNECT], 1-tc.kept)
-			equal(t, "transactions and subscriptions", s.Transactions+s.Subscriptions, 0)
+			testkit.Equal(t, "DISCONNECT frames", s.Frames[frame.DISCONNECT], 1-tc.kept)
+			testkit.Equal(t, "transactions and subscriptions", s.Transactions+s.Subscriptions, 0)
 			awaitOpen(t, b, tc.kept)
-			must(t, f.Close(patient(t)))
-			equal(t, "warnings", warnings.Len(), 0)
+			testkit.OK(t, f.Close(testkit.Context(t)))
+			testkit.Equal(t, "warnings", warnings.Len(), 0)
 		})
 	}
 }
 
 func TestAKeyOutOfUseIsDroppedAndStillCounted(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	f := newFactory(t, stomppool.Config{Pool: pool.Config{IdleTimeout: 20 * time.Millisecond}})
 	held := dial(t, f.Dial, b.Addr())
 	for i := range 5 {
 		sendOne(t, f.Dial, b.Addr(), stomp.ConnOpt.Login("guest", fmt.Sprint(i)))
 	}
-	eventually(t, "only the key in use is left", func() bool {
-		equal(t, "Opens", f.Stats().Connections.Opens, 6)
+	testkit.Until(t, "only the key in use is left", func() bool {
+		testkit.Equal(t, "Opens", f.Stats().Connections.Opens, 6)
 		return stomppool.Keys(f) == 1
 	})
 	awaitOpen(t, b, 1)
-	must(t, held.Send("/queue/q", "", nil, stomp.SendOpt.Receipt))
-	must(t, held.Disconnect())
+	testkit.OK(t, held.Send("/queue/q", "", nil, stomp.SendOpt.Receipt))
+	testkit.OK(t, held.Disconnect())
 }
 
 func TestADeadIdleConnectionIsNotLent(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	f := newFactory(t, stomppool.Config{})
 	for _, kill := range []func(*testbroker.Conn){
 		(*testbroker.Conn).Cut,
@@ -217,15 +218,15 @@ func TestADeadIdleConnectionIsNotLent(t *testing.T) {
 	} {
 		sendOne(t, f.Dial, b.Addr())
 		kill(b.Conns()[0])
-		eventually(t, "the connection is gone", func() bool { return f.Stats().Connections.Open == 0 })
+		testkit.Until(t, "the connection is gone", func() bool { return f.Stats().Connections.Open == 0 })
 		awaitOpen(t, b, 0)
 	}
 	sendOne(t, f.Dial, b.Addr())
-	equal(t, "depth", b.Depth("/queue/q"), 4)
+	testkit.Equal(t, "depth", b.Depth("/queue/q"), 4)
 }
 
 func TestCloseCutsAConnThatIsNeverDisconnected(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	neverDisconnect(t, b.Addr())
 	awaitOpen(t, b, 0)
 }
@@ -239,17 +240,17 @@ func TestACancelledDialClosesItsSocket(t *testing.T) {
 		return err
 	})
 	_, err := frame.NewReader(theirs).Read()
-	must(t, err)
+	testkit.OK(t, err)
 	cancel()
-	if err := await(t, dialled); !errors.Is(err, context.Canceled) {
+	if err := testkit.Next(t, dialled); !errors.Is(err, context.Canceled) {
 		t.Errorf("Dial returned %v", err)
 	}
-	must(t, await(t, inBackground(func() error { _, err := io.ReadAll(theirs); return err })))
+	testkit.OK(t, testkit.Next(t, inBackground(func() error { _, err := io.ReadAll(theirs); return err })))
 }
 
 func TestNoPasswordIsPrinted(t *testing.T) {
 	const password = `s3:cr\et`
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	core, logs := observer.New(zap.DebugLevel)
 	f := newFactory(t, stomppool.Config{Pool: pool.Config{Logger: zap.New(core)}})
 	held := dial(t, f.Dial, b.Addr(), stomp.ConnOpt.Login("me", password))
@@ -261,8 +262,8 @@ func TestNoPasswordIsPrinted(t *testing.T) {
 	if !errors.Is(byURL, pool.ErrInvalid) {
 		t.Errorf("a URL gave %v", byURL)
 	}
-	equal(t, "refusal", refused.Error(), "no such login: ***")
-	eventually(t, "the refused key is gone", func() bool { return stomppool.Keys(f) == 1 })
+	testkit.Equal(t, "refusal", refused.Error(), "no such login: ***")
+	testkit.Until(t, "the refused key is gone", func() bool { return stomppool.Keys(f) == 1 })
 	printed := fmt.Sprintf("%v %+v %#v", byURL, f, f)
 	if held.Send("/queue/q", "", nil, stomp.SendOpt.Receipt) == nil {
 		t.Error("the send was not refused")
@@ -273,6 +274,16 @@ func TestNoPasswordIsPrinted(t *testing.T) {
 	if strings.Contains(printed, "s3") || !strings.Contains(printed, "no such login") {
 		t.Errorf("printed %s", printed)
 	}
+}
+
+func TestAnAddressAboveTheLimitIsRefusedUndialled(t *testing.T) {
+	f := newFactory(t, stomppool.Config{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, io.ErrClosedPipe }})
+	longest := strings.Repeat("a", 256<<10)
+	_, err := f.Dial("tcp", longest)
+	testkit.Is(t, err, io.ErrClosedPipe)
+	_, err = f.Dial("tcp", longest+"a")
+	testkit.Is(t, err, pool.ErrInvalid)
+	testkit.Says(t, err, "longer than 256 KiB")
 }
 
 func TestNewRefusesABadConfig(t *testing.T) {
@@ -288,17 +299,17 @@ func TestNewRefusesABadConfig(t *testing.T) {
 }
 
 func TestMessagesThatWouldBreakGoStompsReader(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
+	b := testkit.StartBroker(t, testbroker.Config{})
 	f := newFactory(t, stomppool.Config{MaxMessageSize: 1000})
 	conn := dial(t, f.Dial, b.Addr())
 	sub, err := conn.Subscribe("/queue/q", stomp.AckAuto, stomp.SubscribeOpt.Id("s"))
-	must(t, err)
-	must(t, conn.Send("/topic/t", "", nil, stomp.SendOpt.Receipt))
+	testkit.OK(t, err)
+	testkit.OK(t, conn.Send("/topic/t", "", nil, stomp.SendOpt.Receipt))
 
 	b.Conns()[0].WriteRaw([]byte("MESSAGE\nsubscription:s\n:nameless\n\nbody\x00"))
-	equal(t, "body", string(await(t, sub.C).Body), "body")
+	testkit.Equal(t, "body", string(testkit.Next(t, sub.C).Body), "body")
 	b.Conns()[0].WriteRaw([]byte("MESSAGE\nsubscription:s\ncontent-length:536870912\n\n"))
-	if err := await(t, sub.C).Err; err == nil || !strings.Contains(err.Error(), "over the limit of 1000") {
+	if err := testkit.Next(t, sub.C).Err; err == nil || !strings.Contains(err.Error(), "over the limit of 1000") {
 		t.Errorf("an oversized message gave %v", err)
 	}
 }

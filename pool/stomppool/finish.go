@@ -38,10 +38,7 @@ func (t *transport) endLocked() {
 
 func (t *transport) answerDisconnectLocked() {
 	if t.disconnectReceipt != nil {
-		t.in.put(func(b []byte) []byte {
-			b = stomp.AppendCommand(b, frame.RECEIPT)
-			return stomp.AppendBody(stomp.AppendField(b, stomp.NoEscaping, frame.ReceiptId, t.disconnectReceipt), "")
-		})
+		t.in.put(func(b []byte) []byte { return stomp.AppendReceipt(b, stomp.NoEscaping, t.disconnectReceipt) })
 	}
 	t.in.end(io.EOF)
 }

@@ -3,7 +3,6 @@ package stomppool
 import (
 	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
@@ -36,10 +35,8 @@ func (r *rawHead) get(name string) []byte {
 	}
 }
 
-var unescaper = strings.NewReplacer(`\\`, `\`, `\c`, ":", `\n`, "\n", `\r`, "\r")
-
 // password returns CONNECT's passcode, unescaped.
-func (r *rawHead) password() string { return unescaper.Replace(string(r.get(frame.Passcode))) }
+func (r *rawHead) password() string { return stomp.Unescape(string(r.get(frame.Passcode))) }
 
 func splitField(line []byte) (name, value []byte) {
 	name, value, _ = bytes.Cut(line, []byte{':'})

@@ -12,6 +12,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
@@ -36,7 +37,7 @@ var anycast = stomp.SendOpt.Header("destination-type", "ANYCAST")
 
 func (r *run) send(conn *stomp.Conn, body string, opts ...frameOpt) {
 	r.Helper()
-	must(r, conn.Send(r.queue, "text/plain", []byte(body), append(opts, anycast)...))
+	testkit.OK(r, conn.Send(r.queue, "text/plain", []byte(body), append(opts, anycast)...))
 }
 
 func (r *run) fill(bodies ...string) {
@@ -45,19 +46,19 @@ func (r *run) fill(bodies ...string) {
 		r.send(conn, body, persistent)
 	}
 	r.send(conn, "end", persistent, stomp.SendOpt.Receipt)
-	must(r, conn.Disconnect())
+	testkit.OK(r, conn.Disconnect())
 }
 
 func (r *run) subscribe(conn *stomp.Conn, mode stomp.AckMode) *stomp.Subscription {
 	sub, err := conn.Subscribe(r.queue, mode, stomp.SubscribeOpt.Header("subscription-type", "ANYCAST"))
-	must(r, err)
+	testkit.OK(r, err)
 	return sub
 }
 
 func (r *run) next(sub *stomp.Subscription) *stomp.Message {
 	r.Helper()
-	m := await(r, sub.C)
-	must(r, m.Err)
+	m := testkit.Next(r, sub.C)
+	testkit.OK(r, m.Err)
 	return m
 }
 
@@ -75,7 +76,7 @@ func (r *run) drain(n int) {
 	for m := r.next(sub); string(m.Body) != "marker"; m = r.next(sub) {
 		got = append(got, string(m.Body))
 	}
-	must(r, conn.Disconnect())
+	testkit.OK(r, conn.Disconnect())
 	r.note("queue %v", got)
 }
 
@@ -85,17 +86,17 @@ func (r *run) consume(mode stomp.AckMode, settle func(*stomp.Conn, []*stomp.Mess
 	conn := r.dial()
 	sub := r.subscribe(conn, mode)
 	settle(conn, []*stomp.Message{r.next(sub), r.next(sub), r.next(sub)})
-	must(r, conn.Disconnect())
+	testkit.OK(r, conn.Disconnect())
 }
 
 func (r *run) transact(end func(*stomp.Transaction) error, stored int) {
 	conn := r.dial()
 	tx := conn.Begin()
 	for _, body := range []string{"a", "b"} {
-		must(r, tx.Send(r.queue, "", []byte(body), persistent, anycast))
+		testkit.OK(r, tx.Send(r.queue, "", []byte(body), persistent, anycast))
 	}
-	must(r, end(tx))
-	must(r, conn.Disconnect())
+	testkit.OK(r, end(tx))
+	testkit.OK(r, conn.Disconnect())
 	r.drain(stored)
 }
 
@@ -108,7 +109,7 @@ var programs = []struct {
 		for i := range 5 {
 			conn := r.dial()
 			r.send(conn, strconv.Itoa(i), persistent, stomp.SendOpt.Receipt)
-			must(r, conn.Disconnect())
+			testkit.OK(r, conn.Disconnect())
 		}
 		r.drain(5)
 	}, []string{"queue [0 1 2 3 4]"}},
@@ -130,14 +131,14 @@ var programs = []struct {
 		r.note("%q %v", m.Header.Get("odd"), bytes.Equal(m.Body, large))
 		r.send(conn, "text", stomp.SendOpt.NoContentLength)
 		r.note("%s", r.next(sub).Body)
-		must(r, conn.Disconnect())
+		testkit.OK(r, conn.Disconnect())
 	}, []string{`"a:b\\c\nd" true`, "text"}},
 	{"connect options", func(r *run) {
 		for _, v := range []stomp.Version{stomp.V10, stomp.V11, stomp.V12} {
 			conn := r.dial(stomp.ConnOpt.AcceptVersion(v), stomp.ConnOpt.HeartBeat(0, 0))
 			r.note("%v %q %v", conn.Version(), conn.Server(), conn.Session() != "")
 			r.send(conn, string(v), persistent, stomp.SendOpt.Receipt)
-			must(r, conn.Disconnect())
+			testkit.OK(r, conn.Disconnect())
 		}
 		r.drain(3)
 	}, nil},
@@ -146,17 +147,17 @@ var programs = []struct {
 		r.drain(0)
 	}, []string{"queue []"}},
 	{"ack client", func(r *run) {
-		r.consume(stomp.AckClient, func(c *stomp.Conn, m []*stomp.Message) { must(r, c.Ack(m[1])) })
+		r.consume(stomp.AckClient, func(c *stomp.Conn, m []*stomp.Message) { testkit.OK(r, c.Ack(m[1])) })
 		r.drain(1)
 	}, []string{"queue [end]"}},
 	{"ack client-individual", func(r *run) {
-		r.consume(stomp.AckClientIndividual, func(c *stomp.Conn, m []*stomp.Message) { must(r, c.Ack(m[1])) })
+		r.consume(stomp.AckClientIndividual, func(c *stomp.Conn, m []*stomp.Message) { testkit.OK(r, c.Ack(m[1])) })
 		r.drain(2)
 	}, []string{"queue [a end]"}},
 	{"ack in a transaction", func(r *run) {
 		r.consume(stomp.AckClientIndividual, func(c *stomp.Conn, m []*stomp.Message) {
 			tx := c.Begin()
-			must(r, errors.Join(tx.Ack(m[0]), tx.Ack(m[1]), tx.CommitWithReceipt()))
+			testkit.OK(r, errors.Join(tx.Ack(m[0]), tx.Ack(m[1]), tx.CommitWithReceipt()))
 		})
 		r.drain(1)
 	}, []string{"queue [end]"}},
@@ -166,9 +167,9 @@ var programs = []struct {
 		conn := r.dial(stomp.ConnOpt.UnsubscribeReceiptTimeout(0))
 		sub := r.subscribe(conn, stomp.AckAuto)
 		go func() { _ = sub.Unsubscribe() }()
-		r.note("%v", <-sub.C)
+		r.note("%v", testkit.Next(r, sub.C))
 		r.send(conn, "a", persistent)
-		must(r, conn.Disconnect())
+		testkit.OK(r, conn.Disconnect())
 		r.drain(1)
 	}, []string{"<nil>", "queue [a]"}},
 	{"commit", func(r *run) { r.transact((*stomp.Transaction).Commit, 2) }, []string{"queue [a b]"}},
@@ -199,7 +200,7 @@ var programs = []struct {
 	}, nil},
 	{"a client-id, twice in turn", func(r *run) {
 		for range 2 {
-			must(r, r.dial(stomp.ConnOpt.Header("client-id", r.queue[len("/queue/"):])).Disconnect())
+			testkit.OK(r, r.dial(stomp.ConnOpt.Header("client-id", r.queue[len("/queue/"):])).Disconnect())
 		}
 		r.note("freed")
 	}, []string{"freed"}},
@@ -209,7 +210,7 @@ var programs = []struct {
 		sub := r.subscribe(conn, stomp.AckClientIndividual)
 		r.next(sub)
 		r.note("%v", conn.MustDisconnect())
-		r.note("%v", await(r, sub.C).Err != nil)
+		r.note("%v", testkit.Next(r, sub.C).Err != nil)
 		// The broker may not have noticed yet, so wait for the message itself.
 		r.drain(1)
 	}, []string{"<nil>", "true", "queue [end]"}},
@@ -260,7 +261,7 @@ func runPrograms(t *testing.T, addr string) {
 }
 
 func TestProgramsSeeTheSameDirectAndPooled(t *testing.T) {
-	runPrograms(t, startBroker(t, testbroker.Config{Logins: map[string]string{"guest": "guest"}}).Addr())
+	runPrograms(t, testkit.StartBroker(t, testbroker.Config{Logins: map[string]string{"guest": "guest"}}).Addr())
 }
 
 func TestRealProgramsSeeTheSameDirectAndPooled(t *testing.T) {
@@ -282,9 +283,9 @@ func restartProgram(t *testing.T, addr string, down, up func()) {
 		runs, subs = append(runs, r), append(subs, sub)
 	}
 	down()
-	eventually(t, "the pool has noticed", func() bool { return f.Stats().Connections.Open == 0 })
+	testkit.Until(t, "the pool has noticed", func() bool { return f.Stats().Connections.Open == 0 })
 	for i, r := range runs {
-		r.note("%v", await(t, subs[i].C).Err)
+		r.note("%v", testkit.Next(t, subs[i].C).Err)
 		_, err := r.dialer("tcp", addr, guest...)
 		r.note("%T %v", err, err)
 	}
@@ -300,6 +301,6 @@ func restartProgram(t *testing.T, addr string, down, up func()) {
 }
 
 func TestARestartLooksTheSameDirectAndPooled(t *testing.T) {
-	b := startBroker(t, testbroker.Config{})
-	restartProgram(t, b.Addr(), b.Stop, func() { must(t, b.Restart()) })
+	b := testkit.StartBroker(t, testbroker.Config{})
+	restartProgram(t, b.Addr(), b.Stop, func() { testkit.OK(t, b.Restart()) })
 }

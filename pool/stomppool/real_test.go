@@ -3,6 +3,8 @@ package stomppool_test
 import (
 	"context"
 	"errors"
+	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +14,7 @@ import (
 	"github.com/go-stomp/stomp/v3"
 	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
@@ -57,67 +60,90 @@ func TestRealWhatDisconnectConfirmedSurvivesAKill(t *testing.T) {
 				return true
 			}
 			restartProgram(t, b.STOMPAddr(), func() {
+				sending := t.Context() // stops the senders of a test that fails before the kill
 				for s := range 4 {
 					senders.Go(func() {
 						for n := 0; batch(strconv.Itoa(s)+"-"+strconv.Itoa(n)+"-", s%2 == 0); n++ {
+							if sending.Err() != nil {
+								return
+							}
 						}
 					})
 				}
-				eventually(t, "1000 messages are confirmed", func() bool {
+				testkit.Until(t, "1000 messages are confirmed", func() bool {
 					mu.Lock()
 					defer mu.Unlock()
 					return len(confirmed) >= 1000
 				})
 				b.Kill(t)
-				must(t, await(t, inBackground(func() error { senders.Wait(); return nil })))
+				testkit.OK(t, testkit.Next(t, inBackground(func() error { senders.Wait(); return nil })))
 			}, func() { b.Restart(t) })
 
 			total := len(confirmed)
 			conn := dial(t, stomp.Dial, b.STOMPAddr())
-			must(t, conn.Send(queue, "", []byte("end"), persistent, stomp.SendOpt.Receipt))
+			testkit.OK(t, conn.Send(queue, "", []byte("end"), persistent, stomp.SendOpt.Receipt))
 			sub, err := conn.Subscribe(queue, stomp.AckAuto)
-			must(t, err)
-			for m := await(t, sub.C); string(m.Body) != "end"; m = await(t, sub.C) {
-				must(t, m.Err)
+			testkit.OK(t, err)
+			for m := testkit.Next(t, sub.C); string(m.Body) != "end"; m = testkit.Next(t, sub.C) {
+				testkit.OK(t, m.Err)
 				delete(confirmed, string(m.Body))
 			}
-			must(t, conn.Disconnect())
+			testkit.OK(t, conn.Disconnect())
 			t.Logf("%d confirmed, %d lost", total, len(confirmed))
-			equal(t, "confirmed messages lost", len(confirmed), 0)
+			testkit.Equal(t, "confirmed messages lost", len(confirmed), 0)
 		})
 	}
 }
 
+// A pausableConn hands over what it has read only while pause is not locked.
+type pausableConn struct {
+	net.Conn
+	pause *sync.RWMutex
+}
+
+func (c pausableConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.pause.RLock()
+	defer c.pause.RUnlock()
+	return n, err
+}
+
+// The broker's ERROR is held back until Disconnect is under way, since one that
+// comes long before is not Disconnect's to report.
 func TestRealARefusalIsNotLostOrInherited(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
-		f := newFactory(t, stomppool.Config{})
+		var pause sync.RWMutex
+		f := newFactory(t, stomppool.Config{Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			c, err := new(net.Dialer).DialContext(ctx, network, addr)
+			return pausableConn{c, &pause}, err
+		}})
 		login := stomp.ConnOpt.Login(realbroker.LimitedUser, realbroker.LimitedPassword)
-		bad, good, words := "denied."+realbroker.Name(t), realbroker.AllowedPrefix+realbroker.Name(t), "denied."
+		bad, good, reason := "denied."+realbroker.Name(t), realbroker.AllowedPrefix+realbroker.Name(t), "denied."
 		switch b.Kind {
 		case realbroker.ActiveMQ:
 			bad, good = "/queue/"+bad, "/topic/"+good
 		case realbroker.RabbitMQ, realbroker.RabbitMQ4:
-			login, bad, good, words = nil, "/exchange/"+bad, "/topic/"+good, "not_found"
+			login, bad, good, reason = nil, "/exchange/"+bad, "/topic/"+good, "not_found"
 		}
-		told := 0
 		for i := range int64(10) {
-			conn := dial(t, f.Dial, b.STOMPAddr(), login)
-			must(t, conn.Send(bad, "", []byte("x")))
-			// Disconnect is nil only if this goroutine was held up before calling it.
-			if err := conn.Disconnect(); err != nil {
-				told++
-				if e, _ := errors.AsType[stomp.Error](err); e.Frame == nil || !strings.Contains(e.Frame.Header.Get(frame.Message), words) {
-					t.Errorf("Disconnect returned %v, with the frame %+v", err, e.Frame)
-				}
+			conn, disconnecting, err := stomppool.DialWatched(f, b.STOMPAddr(), append(slices.Clone(guest), login)...)
+			testkit.OK(t, err)
+			pause.Lock()
+			resume := sync.OnceFunc(pause.Unlock)
+			t.Cleanup(resume)
+			testkit.OK(t, conn.Send(bad, "", []byte("x")))
+			done := inBackground(conn.Disconnect)
+			testkit.Until(t, "DISCONNECT is written", disconnecting)
+			resume()
+			err = testkit.Next(t, done)
+			if e, _ := errors.AsType[stomp.Error](err); e.Frame == nil || !strings.Contains(e.Frame.Header.Get(frame.Message), reason) {
+				t.Errorf("Disconnect returned %v, with the frame %+v", err, e.Frame)
 			}
-			equal(t, "failures", f.Stats().BestEffortFailures, i+1)
+			testkit.Equal(t, "failures", f.Stats().BestEffortFailures, i+1)
 
 			conn = dial(t, f.Dial, b.STOMPAddr(), login)
-			must(t, conn.Send(good, "", []byte("x")))
-			must(t, conn.Disconnect())
-		}
-		if told == 0 {
-			t.Error("Disconnect never reported the refusal")
+			testkit.OK(t, conn.Send(good, "", []byte("x")))
+			testkit.OK(t, conn.Disconnect())
 		}
 	})
 }
@@ -125,16 +151,16 @@ func TestRealARefusalIsNotLostOrInherited(t *testing.T) {
 func TestRealConnectionsAreReusedOverTLSAndAfterAPing(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		cfg := stomppool.Config{TLS: b.TLSConfig(t)}
-		cfg.Pool.PingAfterIdle, cfg.Pool.PingTimeout = time.Millisecond, patience
+		cfg.Pool.PingAfterIdle, cfg.Pool.PingTimeout = time.Millisecond, testkit.Patience
 		f := newFactory(t, cfg)
-		eventually(t, "a connection was pinged", func() bool {
+		testkit.Until(t, "a connection was pinged", func() bool {
 			conn := dial(t, f.Dial, b.STOMPTLSAddr())
-			must(t, conn.Send("/topic/"+realbroker.Name(t), "", []byte("x")))
-			must(t, conn.Disconnect())
+			testkit.OK(t, conn.Send("/topic/"+realbroker.Name(t), "", []byte("x")))
+			testkit.OK(t, conn.Disconnect())
 			<-time.After(5 * time.Millisecond) // the idleness under test
 			return f.Stats().Connections.Waits > 2
 		})
-		equal(t, "connections opened", f.Stats().Connections.Opens, 1)
+		testkit.Equal(t, "connections opened", f.Stats().Connections.Opens, 1)
 
 		untrusting := cfg.TLS.Clone()
 		untrusting.RootCAs = nil
@@ -151,7 +177,7 @@ func TestRealRequestAndReplyOverATemporaryQueue(t *testing.T) {
 		const temp = "/temp-queue/replies"
 		responder := dial(t, f.Dial, b.STOMPAddr())
 		requests, err := responder.Subscribe(queue, stomp.AckAuto)
-		must(t, err)
+		testkit.OK(t, err)
 		for _, body := range []string{"first", "second"} {
 			conn := dial(t, f.Dial, b.STOMPAddr())
 			var opts []frameOpt
@@ -159,15 +185,15 @@ func TestRealRequestAndReplyOverATemporaryQueue(t *testing.T) {
 				opts = append(opts, stomp.SubscribeOpt.Header(stomp.ReplyToHeader, temp))
 			}
 			replies, err := conn.Subscribe(temp, stomp.AckAuto, opts...)
-			must(t, err)
-			must(t, conn.Send(queue, "", []byte(body), stomp.SendOpt.Header(stomp.ReplyToHeader, temp)))
-			m := await(t, requests.C)
-			must(t, responder.Send(m.Header.Get(stomp.ReplyToHeader), "", m.Body))
-			equal(t, "reply", string(await(t, replies.C).Body), body)
-			must(t, conn.Disconnect())
+			testkit.OK(t, err)
+			testkit.OK(t, conn.Send(queue, "", []byte(body), stomp.SendOpt.Header(stomp.ReplyToHeader, temp)))
+			m := testkit.Next(t, requests.C)
+			testkit.OK(t, responder.Send(m.Header.Get(stomp.ReplyToHeader), "", m.Body))
+			testkit.Equal(t, "reply", string(testkit.Next(t, replies.C).Body), body)
+			testkit.OK(t, conn.Disconnect())
 		}
-		must(t, responder.Disconnect())
-		equal(t, "connections opened", f.Stats().Connections.Opens, 3)
+		testkit.OK(t, responder.Disconnect())
+		testkit.Equal(t, "connections opened", f.Stats().Connections.Opens, 3)
 	}, realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
@@ -175,7 +201,7 @@ func TestRealRequestAndReplyOverATemporaryQueue(t *testing.T) {
 // Close. TestMain finds any goroutine that remains.
 func neverDisconnect(t *testing.T, addr string) {
 	f, err := stomppool.New(stomppool.Config{})
-	must(t, err)
+	testkit.OK(t, err)
 	r := &run{T: t, dialer: f.Dial, addr: addr, queue: "/queue/" + realbroker.Name(t)}
 	r.fill()
 	r.dial()
@@ -184,17 +210,17 @@ func neverDisconnect(t *testing.T, addr string) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	if err := await(t, inBackground(func() error { return f.Close(ctx) })); !errors.Is(err, context.DeadlineExceeded) {
+	if err := testkit.Next(t, inBackground(func() error { return f.Close(ctx) })); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("Close returned %v", err)
 	}
-	if await(t, sub.C).Err == nil {
+	if testkit.Next(t, sub.C).Err == nil {
 		t.Error("the subscription did not end")
 	}
-	equal(t, "loans", f.Stats().Loans, 0)
-	equal(t, "connections", f.Stats().Connections.Open, 0)
+	testkit.Equal(t, "loans", f.Stats().Loans, 0)
+	testkit.Equal(t, "connections", f.Stats().Connections.Open, 0)
 	r.dialer = stomp.Dial
 	r.drain(1)
-	equal(t, "left", r.saw[0], "queue [end]")
+	testkit.Equal(t, "left", r.saw[0], "queue [end]")
 }
 
 func TestRealCloseCutsAConnThatIsNeverDisconnected(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"github.com/go-stomp/stomp/v3"
 	"github.com/go-stomp/stomp/v3/frame"
 
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
@@ -29,13 +30,13 @@ type peer struct {
 	beats  atomic.Int64
 }
 
-func (p *peer) say(text string) { _, _ = io.WriteString(p, text+"\n\n\x00") }
+func (p *peer) write(text string) { _, _ = io.WriteString(p, text+"\n\n\x00") }
 
-func (p *peer) confirm(f *frame.Frame) { p.say("RECEIPT\nreceipt-id:" + f.Header.Get(frame.Receipt)) }
+func (p *peer) confirm(f *frame.Frame) { p.write("RECEIPT\nreceipt-id:" + f.Header.Get(frame.Receipt)) }
 
 func (p *peer) expect(t *testing.T, command string, receipt bool) *frame.Frame {
 	t.Helper()
-	f := await(t, p.frames)
+	f := testkit.Next(t, p.frames)
 	if f == nil || f.Command != command || (f.Header.Get(frame.Receipt) != "") != receipt {
 		t.Fatalf("got %+v; want %s, with a receipt: %v", f, command, receipt)
 	}
@@ -60,7 +61,7 @@ func scripted(t *testing.T, cfg pool.Config, connected string, test func(*testin
 					case f == nil:
 						p.beats.Add(1)
 					case f.Command == frame.CONNECT:
-						p.say("CONNECTED\nversion:1.2" + connected)
+						p.write("CONNECTED\nversion:1.2" + connected)
 					default:
 						select {
 						case p.frames <- f:
@@ -71,30 +72,30 @@ func scripted(t *testing.T, cfg pool.Config, connected string, test func(*testin
 			}()
 			return ours, nil
 		}})
-		must(t, err)
+		testkit.OK(t, err)
 		test(t, f, peers)
-		must(t, f.Close(patient(t)))
+		testkit.OK(t, f.Close(testkit.Context(t)))
 	})
 }
 
-func pending(t *testing.T, what string, c <-chan error) {
+// stillWaits asserts that a call has not returned once all goroutines are blocked.
+func stillWaits(t *testing.T, call <-chan error) {
 	t.Helper()
-	if synctest.Wait(); len(c) > 0 {
-		t.Fatalf("%s returned early: %v", what, <-c)
-	}
+	synctest.Wait()
+	testkit.Pending(t, call)
 }
 
 func TestDisconnectWaitsForTheReceiptOfEverySend(t *testing.T) {
 	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 		conn, p := dial(t, f.Dial, "broker:1"), <-peers
-		must(t, errors.Join(conn.Send("a", "", nil), conn.Send("b", "", nil, persistent)))
+		testkit.OK(t, errors.Join(conn.Send("a", "", nil), conn.Send("b", "", nil, persistent)))
 		done := inBackground(conn.Disconnect)
 		first, second := p.expect(t, frame.SEND, true), p.expect(t, frame.SEND, true)
 		p.confirm(second)
-		pending(t, "Disconnect", done)
+		stillWaits(t, done)
 		p.confirm(first)
-		must(t, await(t, done))
-		equal(t, "further frames", len(p.frames), 0)
+		testkit.OK(t, testkit.Next(t, done))
+		testkit.Equal(t, "further frames", len(p.frames), 0)
 	})
 }
 
@@ -103,29 +104,29 @@ func TestATransactionIsConfirmedAsItsBrokerRequires(t *testing.T) {
 		scripted(t, pool.Config{}, "\nserver:"+server, func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 			conn, p := dial(t, f.Dial, "broker:1"), <-peers
 			tx := conn.Begin()
-			must(t, errors.Join(tx.Send("q", "", nil), tx.Commit()))
+			testkit.OK(t, errors.Join(tx.Send("q", "", nil), tx.Commit()))
 			done := inBackground(conn.Disconnect)
 			p.expect(t, frame.BEGIN, false)
 			send := p.expect(t, frame.SEND, receiptOnSend)
-			pending(t, "Disconnect", done)
+			stillWaits(t, done)
 			if p.confirm(p.expect(t, frame.COMMIT, true)); receiptOnSend {
-				pending(t, "Disconnect", done)
+				stillWaits(t, done)
 				p.confirm(send)
 			}
-			must(t, await(t, done))
+			testkit.OK(t, testkit.Next(t, done))
 		})
 	}
 }
 
 func TestAFailureReachesDisconnect(t *testing.T) {
-	for words, fail := range map[string]func(*peer){
-		"not allowed": func(p *peer) { p.say("ERROR\nmessage:not allowed") },
+	for text, fail := range map[string]func(*peer){
+		"not allowed": func(p *peer) { p.write("ERROR\nmessage:not allowed") },
 		"EOF":         func(p *peer) { p.Close() },
 	} {
 		for _, disconnectFirst := range []bool{true, false} {
 			scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 				conn, p := dial(t, f.Dial, "broker:1"), <-peers
-				must(t, conn.Send("q", "", nil))
+				testkit.OK(t, conn.Send("q", "", nil))
 				p.expect(t, frame.SEND, true)
 				if !disconnectFirst {
 					fail(p)
@@ -133,14 +134,14 @@ func TestAFailureReachesDisconnect(t *testing.T) {
 				}
 				done := inBackground(conn.Disconnect)
 				if disconnectFirst {
-					pending(t, "Disconnect", done)
+					stillWaits(t, done)
 					fail(p)
 				}
-				err := await(t, done)
-				if e, ok := errors.AsType[stomp.Error](err); !ok || !strings.Contains(e.Frame.Header.Get(frame.Message), words) {
-					t.Errorf("Disconnect returned %v, want the words %q", err, words)
+				err := testkit.Next(t, done)
+				if e, ok := errors.AsType[stomp.Error](err); !ok || !strings.Contains(e.Frame.Header.Get(frame.Message), text) {
+					t.Errorf("Disconnect returned %v, want the text %q", err, text)
 				}
-				equal(t, "failures", f.Stats().BestEffortFailures, 1)
+				testkit.Equal(t, "failures", f.Stats().BestEffortFailures, 1)
 			})
 		}
 	}
@@ -149,20 +150,20 @@ func TestAFailureReachesDisconnect(t *testing.T) {
 func TestAFailureThatNobodyWaitsForClosesTheConn(t *testing.T) {
 	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 		conn, p := dial(t, f.Dial, "broker:1"), <-peers
-		must(t, conn.Send("q", "", nil))
-		p.say("ERROR\nmessage:not allowed\nreceipt-id:" + p.expect(t, frame.SEND, true).Header.Get(frame.Receipt))
+		testkit.OK(t, conn.Send("q", "", nil))
+		p.write("ERROR\nmessage:not allowed\nreceipt-id:" + p.expect(t, frame.SEND, true).Header.Get(frame.Receipt))
 		time.Sleep(100 * time.Millisecond)
 		if err := conn.Send("q", "", nil); !errors.Is(err, stomp.ErrAlreadyClosed) {
 			t.Errorf("Send returned %v", err)
 		}
-		equal(t, "failures", f.Stats().BestEffortFailures, 1)
+		testkit.Equal(t, "failures", f.Stats().BestEffortFailures, 1)
 	})
 }
 
-func TestHeartBeatsGoOnIdleAndSilenceEndsTheConnection(t *testing.T) {
+func TestHeartBeatsGoOnBetweenLoansAndSilenceEndsTheConnection(t *testing.T) {
 	scripted(t, pool.Config{}, "\nheart-beat:1000,1000", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 		conn, p := dial(t, f.Dial, "broker:1", stomp.ConnOpt.HeartBeat(time.Second, time.Second)), <-peers
-		must(t, conn.Disconnect())
+		testkit.OK(t, conn.Disconnect())
 		for range 30 {
 			before := p.beats.Load()
 			time.Sleep(time.Second)
@@ -171,9 +172,9 @@ func TestHeartBeatsGoOnIdleAndSilenceEndsTheConnection(t *testing.T) {
 			}
 			_, _ = io.WriteString(p, "\n")
 		}
-		equal(t, "connections", f.Stats().Connections.Open, 1)
+		testkit.Equal(t, "connections", f.Stats().Connections.Open, 1)
 		time.Sleep(4 * time.Second)
-		equal(t, "connections after the silence", f.Stats().Connections.Open, 0)
+		testkit.Equal(t, "connections after the silence", f.Stats().Connections.Open, 0)
 	})
 }
 
@@ -184,21 +185,21 @@ func TestASlowCommitOnABrokerWithoutHeartBeatsSucceeds(t *testing.T) {
 		p.expect(t, frame.BEGIN, false)
 		time.Sleep(2 * time.Minute)
 		p.confirm(p.expect(t, frame.COMMIT, true))
-		must(t, await(t, done))
-		must(t, conn.Disconnect())
+		testkit.OK(t, testkit.Next(t, done))
+		testkit.OK(t, conn.Disconnect())
 	})
 }
 
 func TestAnIdleConnectionThatIgnoresAPingIsReplaced(t *testing.T) {
 	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
-		must(t, dial(t, f.Dial, "broker:1").Disconnect())
+		testkit.OK(t, dial(t, f.Dial, "broker:1").Disconnect())
 		time.Sleep(10 * time.Second)
-		must(t, dial(t, f.Dial, "broker:1").Disconnect())
-		equal(t, "connections opened", len(peers), 2)
+		testkit.OK(t, dial(t, f.Dial, "broker:1").Disconnect())
+		testkit.Equal(t, "connections opened", len(peers), 2)
 	})
 }
 
-func TestABlockedBrokerHoldsSendersBackAndNotMustDisconnect(t *testing.T) {
+func TestABlockedBrokerHoldsBackSendButNotMustDisconnect(t *testing.T) {
 	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, _ <-chan *peer) {
 		conn := dial(t, f.Dial, "broker:1")
 		sent := 0
@@ -207,9 +208,9 @@ func TestABlockedBrokerHoldsSendersBackAndNotMustDisconnect(t *testing.T) {
 				t.Fatal("the buffers have no bound")
 			}
 		}
-		must(t, conn.MustDisconnect())
+		testkit.OK(t, conn.MustDisconnect())
 		time.Sleep(2 * time.Second)
-		equal(t, "connections", f.Stats().Connections.Open, 0)
+		testkit.Equal(t, "connections", f.Stats().Connections.Open, 0)
 	})
 }
 
@@ -217,9 +218,9 @@ func TestABlockedBrokerHoldsSendersBackAndNotMustDisconnect(t *testing.T) {
 func connectRaw(t *testing.T, f *stomppool.Factory) (net.Conn, *frame.Reader) {
 	t.Helper()
 	c, err := f.DialContext(t.Context(), "tcp", "broker:1")
-	must(t, err)
+	testkit.OK(t, err)
 	_, err = io.WriteString(c, "CONNECT\naccept-version:1.2\n\n\x00")
-	must(t, err)
+	testkit.OK(t, err)
 	return c, frame.NewReader(c)
 }
 
@@ -240,25 +241,25 @@ func TestAClientThatLeavesItsReceiptsUnreadDoesNotStallTheNext(t *testing.T) {
 		p := <-peers
 		for range 16 { // the last receipt fills what the client has room for
 			_, err := io.WriteString(first, "SEND\ndestination:q\nreceipt:"+strings.Repeat("r", 4096)+"\n\n\x00")
-			must(t, err)
+			testkit.OK(t, err)
 			p.confirm(p.expect(t, frame.SEND, true))
 		}
 		synctest.Wait()
 		_, err := io.WriteString(first, "DISCONNECT\n\n\x00")
-		must(t, err)
+		testkit.OK(t, err)
 
 		next, r := connectRaw(t, f)
 		defer next.Close()
 		read(t, r, frame.CONNECTED)
-		must(t, next.SetDeadline(time.Now().Add(time.Second)))
+		testkit.OK(t, next.SetDeadline(time.Now().Add(time.Second)))
 		_, err = io.WriteString(next, "SEND\ndestination:q\nreceipt:1\n\n\x00")
-		must(t, err)
+		testkit.OK(t, err)
 		go p.confirm(p.expect(t, frame.SEND, true))
 		read(t, r, frame.RECEIPT)
 	})
 }
 
-func TestFramesAreFoundHoweverTheWritesAreCut(t *testing.T) {
+func TestFramesAreFoundWhereverTheWritesEnd(t *testing.T) {
 	const stream = "\r\nSEND\r\ndestination:a\r\ncontent-length:3\r\n\r\n\x00\n\x00\x00\n\nSEND\ndestination:b\nreceipt:r\n\ntext\x00DISCONNECT\nreceipt:bye\n\n\x00"
 	scripted(t, pool.Config{}, "", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 		var p *peer
@@ -266,28 +267,28 @@ func TestFramesAreFoundHoweverTheWritesAreCut(t *testing.T) {
 			c, r := connectRaw(t, f)
 			for rest := stream[:len(stream)-1]; rest != ""; rest = rest[min(size, len(rest)):] {
 				_, err := io.WriteString(c, rest[:min(size, len(rest))])
-				must(t, err)
+				testkit.OK(t, err)
 			}
 			if p == nil {
 				p = <-peers
 			}
 			for _, body := range []string{"\x00\n\x00", "text"} {
 				sent := p.expect(t, frame.SEND, true)
-				equal(t, "body", string(sent.Body), body)
+				testkit.Equal(t, "body", string(sent.Body), body)
 				p.confirm(sent)
 			}
 			read(t, r, frame.CONNECTED)
-			equal(t, "receipt", read(t, r, frame.RECEIPT).Header.Get(frame.ReceiptId), "r")
-			equal(t, "receipt", read(t, r, frame.RECEIPT).Header.Get(frame.ReceiptId), "bye")
+			testkit.Equal(t, "receipt", read(t, r, frame.RECEIPT).Header.Get(frame.ReceiptId), "r")
+			testkit.Equal(t, "receipt", read(t, r, frame.RECEIPT).Header.Get(frame.ReceiptId), "bye")
 			if _, err := r.Read(); !errors.Is(err, io.EOF) {
 				t.Fatalf("after DISCONNECT, read gave %v", err)
 			}
-			must(t, c.Close())
+			testkit.OK(t, c.Close())
 		}
 	})
 }
 
-func TestABadFrameGetsAnErrorAndSparesThoseBeforeIt(t *testing.T) {
+func TestABadFrameGetsAnErrorAndThoseBeforeItArrive(t *testing.T) {
 	for _, bad := range []string{
 		"SEND\ncontent-length:x\n\n\x00",
 		"SEND\ncontent-length:1\n\nlonger\x00",
@@ -303,7 +304,7 @@ func TestABadFrameGetsAnErrorAndSparesThoseBeforeIt(t *testing.T) {
 			p.confirm(p.expect(t, frame.SEND, true))
 			read(t, r, frame.CONNECTED)
 			read(t, r, frame.ERROR)
-			equal(t, "the next frame", await(t, p.frames), nil)
+			testkit.Equal(t, "the next frame", testkit.Next(t, p.frames), nil)
 		})
 	}
 }
@@ -321,35 +322,35 @@ func TestDeadlinesInterruptAndCanBeLifted(t *testing.T) {
 		p := <-peers
 
 		waiting, _ := connectRaw(t, f)
-		must(t, waiting.SetDeadline(time.Now().Add(time.Second)))
+		testkit.OK(t, waiting.SetDeadline(time.Now().Add(time.Second)))
 		_, err := waiting.Read(make([]byte, 1))
 		timedOut(t, err)
-		must(t, waiting.Close())
+		testkit.OK(t, waiting.Close())
 
 		reading := inBackground(func() error { _, err := c.Read(make([]byte, 1)); return err })
-		pending(t, "Read", reading)
-		must(t, c.SetReadDeadline(time.Unix(1, 0)))
-		timedOut(t, await(t, reading))
+		stillWaits(t, reading)
+		testkit.OK(t, c.SetReadDeadline(time.Unix(1, 0)))
+		timedOut(t, testkit.Next(t, reading))
 
 		const frames = 150
 		body := bytes.Repeat([]byte{'x'}, 10_000)
 		stream := bytes.Repeat(append(append([]byte("SEND\ndestination:a\n\n"), body...), 0), frames)
-		must(t, c.SetWriteDeadline(time.Now().Add(time.Second)))
+		testkit.OK(t, c.SetWriteDeadline(time.Now().Add(time.Second)))
 		n, err := c.Write(stream)
 		timedOut(t, err)
-		must(t, c.SetDeadline(time.Time{}))
+		testkit.OK(t, c.SetDeadline(time.Time{}))
 		writing := inBackground(func() error { _, err := c.Write(stream[n:]); return err })
 		for range frames {
 			sent := p.expect(t, frame.SEND, true)
-			equal(t, "the body is intact", bytes.Equal(sent.Body, body), true)
+			testkit.Equal(t, "the body is intact", bytes.Equal(sent.Body, body), true)
 			p.confirm(sent)
 		}
-		must(t, await(t, writing))
+		testkit.OK(t, testkit.Next(t, writing))
 
 		reading = inBackground(func() error { _, err := c.Read(make([]byte, 1)); return err })
-		pending(t, "Read", reading)
-		must(t, c.Close())
-		if err := await(t, reading); !errors.Is(err, net.ErrClosed) {
+		stillWaits(t, reading)
+		testkit.OK(t, c.Close())
+		if err := testkit.Next(t, reading); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("Read returned %v", err)
 		}
 	})
