@@ -52,7 +52,7 @@ func BenchmarkDrain(b *testing.B) {
 func BenchmarkGrowingPrefetch(b *testing.B) {
 	eachPath(b, func(b *testing.B, p path) {
 		from := "/queue/" + realbroker.Name(b)
-		fill, c := filling(b, p.filler(b), from, backlog), p.connector(b)
+		fill, c := filling(b, p.filler(), from, backlog), p.connector()
 		contest(b, 1,
 			contender{"fixed", fill, draining(b, c, consumer.Config{Destination: from, FixedPrefetch: true}, backlog, len(tenBytes), nil)},
 			contender{"default", fill, draining(b, c, consumer.Config{Destination: from}, backlog, len(tenBytes), nil)})

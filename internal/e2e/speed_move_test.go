@@ -31,9 +31,9 @@ func BenchmarkDeadLetters(b *testing.B) {
 			},
 		}))
 		from := "/queue/" + realbroker.Name(b)
-		fill := filling(b, p.filler(b), from, messages)
+		fill := filling(b, p.filler(), from, messages)
 		contest(b, 1,
-			templateSending(b, p.connector(b), 1, from+".sent", pool.Durable),
+			templateSending(b, p.connector(), 1, from+".sent", pool.Durable),
 			contender{"moves", func() { fill(); dials.Store(0) }, draining(b, counted, consumer.Config{Destination: from}, messages, len(tenBytes), consumer.Permanent(errors.New("bad")))})
 		b.ReportMetric(float64(dials.Load()), "connections")
 	})

@@ -35,16 +35,16 @@ func eachPath(b *testing.B, benchmark func(*testing.B, path)) {
 	}
 }
 
-func (p path) connector(b *testing.B) driver.Connector {
+func (p path) connector() driver.Connector {
 	return testkit.Must(testkit.Connector(p.protocol, p.broker.URL(p.protocol), stompdriver.Config{Dial: delayedDial(p.roundTrip)}))
 }
 
 // filler returns the quickest connector to p's broker.
-func (p path) filler(b *testing.B) driver.Connector {
+func (p path) filler() driver.Connector {
 	if p.roundTrip = 0; p.broker.AMQP091URL() != "" {
 		p.protocol = realbroker.AMQP091
 	}
-	return p.connector(b)
+	return p.connector()
 }
 
 // delayedDial returns a dial function whose connections add roundTrip to all that the

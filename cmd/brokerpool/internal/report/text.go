@@ -47,7 +47,7 @@ func writeText(w io.Writer, reports []Report) error {
 	return err
 }
 
-func writeView(b *strings.Builder, v view) {
+func writeView(b *strings.Builder, v View) {
 	if v.Title != "" {
 		wrap(b, "", v.Title)
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// A view is a table as people see it. Its text is printable, but not escaped.
-type view struct {
+// A View is a table as people see it. Its text is printable, but not escaped.
+type View struct {
 	Title    string // may be empty
 	Headings []string
 	Numeric  []bool // by column: whether to align it on the right
@@ -15,8 +15,8 @@ type view struct {
 }
 
 // Views returns the rows, and then each further table.
-func (r Report) Views() []view {
-	var views []view
+func (r Report) Views() []View {
+	var views []View
 	if r.Pivot != nil {
 		views = append(views, pivotView(*r.Pivot, r.Columns, r.Rows))
 	} else if len(r.Rows) > 0 {
@@ -28,8 +28,8 @@ func (r Report) Views() []view {
 	return views
 }
 
-func listView(title string, columns []Column, rows []Row) view {
-	v := view{Title: Printable(title), Cells: make([][]string, len(rows))}
+func listView(title string, columns []Column, rows []Row) View {
+	v := View{Title: Printable(title), Cells: make([][]string, len(rows))}
 	for _, c := range columns {
 		if c.Heading == "" {
 			continue
@@ -48,7 +48,7 @@ func listView(title string, columns []Column, rows []Row) view {
 	return v
 }
 
-func pivotView(p Pivot, columns []Column, rows []Row) view {
+func pivotView(p Pivot, columns []Column, rows []Row) View {
 	column := func(key string) Column {
 		if i := slices.IndexFunc(columns, func(c Column) bool { return c.Key == key }); i >= 0 {
 			return columns[i]
