@@ -8,7 +8,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 	// The starts of two payloads. connection.blocked goes on with a reason and its length.
 	connectionBlocked   = "\x00\x0a\x00\x3c"
 	connectionUnblocked = "\x00\x0a\x00\x3d"
-	maxBlockedBytes     = 4 + 1 + 255
+	maxBlockedBytes     = 4 + 1 + rabbitmq.MaxName
 )
 
 // A blockWatcher finds connection.blocked and connection.unblocked in what the client reads.
@@ -29,7 +30,7 @@ const (
 // handed to a listener, the client's reader panics with "send on closed channel".
 type blockWatcher struct {
 	net.Conn
-	life atomic.Pointer[amqpbase.Life] // set after the handshake; RabbitMQ blocks only once it has a message
+	state atomic.Pointer[amqpclient.Conn] // set after the handshake; RabbitMQ blocks only once it has a message
 
 	frame []byte // the current frame so far, unless it is being skipped
 	skip  int64  // bytes to pass over before the next frame
@@ -64,13 +65,13 @@ func (w *blockWatcher) add(b byte) {
 }
 
 func (w *blockWatcher) noteMethod(payload string) {
-	life := w.life.Load()
+	state := w.state.Load()
 	switch reason, blocked := strings.CutPrefix(payload, connectionBlocked); {
-	case life == nil:
+	case state == nil:
 	case blocked && reason != "":
-		life.Block(reason[1:])
+		state.Block(reason[1:])
 	case payload == connectionUnblocked:
-		life.Unblock()
+		state.Unblock()
 	}
 }
 

@@ -1,4 +1,4 @@
-package amqp091driver
+package amqp091driver_test
 
 import (
 	"slices"
@@ -6,12 +6,13 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestBlockIsSeenHoweverItsFrameIsSplit(t *testing.T) {
 	connector, brokers := mockConnector("amqp://mock")
-	c, broker := amqptest.Must(connector.Connect(t.Context(), driver.ConnectOptions{})).(*conn), <-brokers
+	c, broker := testkit.Must(connector.Connect(t.Context(), driver.ConnectOptions{})), testkit.Next(t, brokers)
+	blocked := c.(driver.Blocker).Blocked
 	defer func() {
 		_ = broker.Close()
 		_ = c.Close(t.Context())
@@ -22,15 +23,15 @@ func TestBlockIsSeenHoweverItsFrameIsSplit(t *testing.T) {
 	for size := 1; size < 64; size++ {
 		write := func(frames ...[]byte) {
 			for part := range slices.Chunk(slices.Concat(frames...), size) {
-				amqptest.Must(broker.Write(part))
+				testkit.Must(broker.Write(part))
 			}
-			amqptest.Must(broker.Write(heartbeat)) // returns once the earlier reads are over
+			testkit.Must(broker.Write(heartbeat)) // returns once the earlier reads are over
 		}
 		write(heartbeat, connectionMethod(60, "\x0dlow on memory"), lookalike)
-		if amqptest.Want(t, c.Blocked(), driver.ErrBlocked); !strings.HasSuffix(c.Blocked().Error(), ": low on memory") {
-			t.Fatal(c.Blocked())
+		if testkit.Is(t, blocked(), driver.ErrBlocked); !strings.HasSuffix(blocked().Error(), ": low on memory") {
+			t.Fatal(blocked())
 		}
 		write(unblocked)
-		amqptest.Want(t, c.Blocked())
+		testkit.OK(t, blocked())
 	}
 }

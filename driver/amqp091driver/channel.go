@@ -24,7 +24,7 @@ type channel struct {
 
 	closeOnce sync.Once
 	reason    error // why the channel closed
-	lone      bool  // one transfer was unsettled then
+	sole      bool  // it was closed over the only transfer that was unsettled
 }
 
 // A returnKey is what a returned message is known by, since it has no sequence number.
@@ -57,7 +57,7 @@ func (c *conn) openConfirmChannel() (*channel, error) {
 	})
 	if err := native.Confirm(false); err != nil {
 		ch.close()
-		return nil, c.explain(err)
+		return nil, c.translate(err)
 	}
 	return ch, nil
 }
@@ -91,22 +91,22 @@ func (ch *channel) remove(t *transfer) {
 	delete(ch.unsettled, t.key)
 }
 
-// closure returns why a closed channel closed. The broker does not say over which message, so
-// lone reports whether just one was unsettled. It must be called before any of those is removed.
-func (ch *channel) closure(c *conn) (lone bool, reason error) {
+// closeReason returns why a closed channel closed. The broker does not say over which message, so
+// sole reports whether just one was unsettled. It must be called before any of those is removed.
+func (ch *channel) closeReason(c *conn) (sole bool, reason error) {
 	ch.closeOnce.Do(func() {
 		ch.mu.Lock()
-		ch.lone = len(ch.unsettled) == 1
+		ch.sole = len(ch.unsettled) == 1
 		ch.mu.Unlock()
 		cause := <-ch.closes
 		if cause == nil {
 			cause = amqp.ErrClosed
 		}
-		// Once the connection has ended, transfers are removed without a call to closure.
-		ch.lone = ch.lone && refusesMessage(cause) && c.Err() == nil
-		ch.reason = c.explain(cause)
+		// Once the connection has ended, transfers are removed without a call to closeReason.
+		ch.sole = ch.sole && refusesMessage(cause) && c.Err() == nil
+		ch.reason = c.translate(cause)
 	})
-	return ch.lone, ch.reason
+	return ch.sole, ch.reason
 }
 
 // refusesMessage reports whether the broker sends e for a message that it has not routed.

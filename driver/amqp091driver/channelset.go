@@ -25,7 +25,7 @@ const (
 type channelSet struct {
 	conn *conn
 	// starved counts the transfers that wait for a channel to themselves because the connection has
-	// none free. Meanwhile publishers let theirs fall idle after each message.
+	// none free. Meanwhile publishers release their channel after each message.
 	starved atomic.Int32
 
 	mu      sync.Mutex
@@ -48,7 +48,7 @@ func (s *channelSet) take(t *transfer) (ch *channel, alone bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for exhausted := false; ch == nil; {
-		alone = t.travelsAlone()
+		alone = t.needsOwnChannel()
 		mayOpen := !exhausted || s.open == 0
 		switch last := len(s.shared) - 1; {
 		case len(s.idle) > 0:

@@ -9,27 +9,27 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 type conn struct {
-	*amqpbase.Life
+	*amqpclient.Conn
 	client   *amqp.Connection
-	settings *amqpbase.Settings
+	cfg      *amqpclient.Config
 	clientID string
 
-	queues, exchanges amqpbase.Checked // those that exist
-	writable          amqpbase.Checked // the exchanges that have accepted a message
+	queues, exchanges amqpclient.NameCache // those that exist
+	writable          amqpclient.NameCache // the exchanges that have accepted a message
 
-	nacks         *amqpbase.Nacks
+	nacks         *rabbitmq.NackResolver
 	extraChannels chan struct{} // a token for each channel that a session may keep beyond its first
 }
 
-func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings, opts driver.ConnectOptions) *conn {
-	c := &conn{Life: amqpbase.NewLife(abort, settings.ConfirmTimeout), client: client, settings: settings, clientID: opts.ClientID}
-	c.nacks = amqpbase.NewNacks(c.Life, int(client.Config.ChannelMax), c.findQueue)
+func newConn(client *amqp.Connection, state *amqpclient.Conn, cfg *amqpclient.Config, opts driver.ConnectOptions) *conn {
+	c := &conn{Conn: state, client: client, cfg: cfg, clientID: opts.ClientID}
+	c.nacks = rabbitmq.NewNackResolver(c.Go, int(client.Config.ChannelMax), c.findQueue)
 	c.extraChannels = make(chan struct{}, client.Config.ChannelMax/extraChannelShare)
 	closes := client.NotifyClose(make(chan *amqp.Error, 1))
 	c.Go(func() {
@@ -50,35 +50,35 @@ func newConn(client *amqp.Connection, abort func(), settings *amqpbase.Settings,
 
 func (c *conn) Ping(ctx context.Context) error {
 	return c.Do(ctx, func() error {
-		return c.onSpareChannel(func(*amqp.Channel) error { return nil })
+		return c.withTempChannel(func(*amqp.Channel) error { return nil })
 	})
 }
 
 func (c *conn) Close(ctx context.Context) error {
-	return c.Life.Close(ctx, func() { _ = c.client.Close() })
+	return c.Conn.Close(ctx, c.client.Close)
 }
 
 func (c *conn) openChannel() (*amqp.Channel, error) {
 	ch, err := c.client.Channel()
-	return ch, c.explain(err)
+	return ch, c.translate(err)
 }
 
 func closeChannel(ch *amqp.Channel) { _ = ch.Close() }
 
-// onSpareChannel runs f on a channel of its own, because the broker answers any
+// withTempChannel runs f on a channel of its own, because the broker answers any
 // mistake by closing the channel.
-func (c *conn) onSpareChannel(f func(*amqp.Channel) error) error {
+func (c *conn) withTempChannel(f func(*amqp.Channel) error) error {
 	ch, err := c.openChannel()
 	if err != nil {
 		return err
 	}
 	defer closeChannel(ch)
-	return c.explain(f(ch))
+	return c.translate(f(ch))
 }
 
-// explain turns an error of the client into the driver's. If the connection is
-// to blame, Done is closed by the time that it returns.
-func (c *conn) explain(err error) error {
+// translate turns an error of the client into the driver's. If the connection has
+// failed, Done is closed by the time that it returns.
+func (c *conn) translate(err error) error {
 	var e *amqp.Error
 	switch {
 	case err == nil:

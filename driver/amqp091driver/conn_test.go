@@ -1,4 +1,4 @@
-package amqp091driver
+package amqp091driver_test
 
 import (
 	"bytes"
@@ -6,13 +6,12 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"runtime"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/driver/amqp091driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // connectionMethod returns a frame with a method of the class connection.
@@ -28,9 +27,9 @@ type mockBroker struct {
 }
 
 // mockConnector returns a connector, and a channel that gets the far end of each of its connections.
-func mockConnector(url string) (*Connector, <-chan mockBroker) {
+func mockConnector(url string) (*amqp091driver.Connector, <-chan mockBroker) {
 	brokers := make(chan mockBroker, 1)
-	return amqptest.Must(New(url, Config{Dial: func(_ context.Context, _, address string) (net.Conn, error) {
+	return testkit.Must(amqp091driver.New(url, amqp091driver.Config{Dial: func(_ context.Context, _, address string) (net.Conn, error) {
 		near, far := net.Pipe()
 		go func() {
 			skipFrame := func() {
@@ -56,19 +55,15 @@ func TestWriteThatFailsWhileTheBrokerBlocksDoesNotPanic(t *testing.T) {
 	connector, brokers := mockConnector("amqp://mock")
 	burst := bytes.Repeat(connectionMethod(60, "\x03low"), 300)
 	for range 300 {
-		c, broker := amqptest.Must(connector.Connect(t.Context(), driver.ConnectOptions{})).(*conn), <-brokers
+		c, broker := testkit.Must(connector.Connect(t.Context(), driver.ConnectOptions{})), testkit.Next(t, brokers)
 		go func() {
 			for err := error(nil); err == nil; {
 				_, err = broker.Write(burst)
 			}
 		}()
-		for deadline := time.Now().Add(time.Minute); c.Blocked() == nil; runtime.Gosched() {
-			if time.Now().After(deadline) {
-				t.Fatal("the connection never noticed connection.blocked")
-			}
-		}
-		_ = c.Fail(io.EOF)
-		_, _ = c.client.Channel()
+		testkit.Until(t, "the block is seen", func() bool { return c.(driver.Blocker).Blocked() != nil })
+		amqp091driver.Fail(c, io.EOF)
+		_, _ = amqp091driver.ClientOf(c).Channel()
 		_ = c.Close(t.Context())
 	}
 }
@@ -76,9 +71,9 @@ func TestWriteThatFailsWhileTheBrokerBlocksDoesNotPanic(t *testing.T) {
 func TestBrokerThatClosesAConnectionWithAnErrorIsStillTriedFirst(t *testing.T) {
 	connector, brokers := mockConnector("failover:(amqp://first:1,amqp://standby:1)?randomize=false")
 	for range 2 {
-		c, broker := amqptest.Must(connector.Connect(t.Context(), driver.ConnectOptions{})), <-brokers
+		c, broker := testkit.Must(connector.Connect(t.Context(), driver.ConnectOptions{})), testkit.Next(t, brokers)
 		_, _ = broker.Write(connectionMethod(50, "\x01\x40\x06forced\x00\x00\x00\x00")) // close
-		<-c.Done()
+		testkit.Next(t, c.Done())
 		_ = c.Close(t.Context())
 		if broker.address != "first:1" {
 			t.Errorf("dialled %s", broker.address)

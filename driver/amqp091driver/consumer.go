@@ -11,7 +11,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
@@ -27,27 +28,32 @@ type consumer struct {
 	arguments   amqp.Table // of basic.consume
 
 	channel *amqp.Channel
-	inbox   *amqpbase.Inbox
+	inbox   *base.Inbox[queuedDelivery]
 	resizer *prefetch.Resizer
 	// steps runs every write to the channel, so that none blocks its caller and
 	// Close comes after the acknowledgements.
-	steps *amqpbase.Queue[func()]
+	steps *amqpclient.Queue[func()]
 
 	closeOnce sync.Once
 	closed    chan struct{}
 	closeErr  error
 
-	// These belong to the steps.
+	// Only the steps use these.
 	consumes map[*prefetch.Window]*basicConsume
 	lastTag  int
 
 	mu       sync.Mutex
 	position driver.StreamStart // where the next basic.consume starts, on a stream
-	advanced bool               // it follows from a delivery
+	advanced bool               // position comes from a delivery, and is no longer sub's
+}
+
+type queuedDelivery struct {
+	delivery *driver.Delivery
+	ack      *acknowledger
 }
 
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
-	if err := errors.Join(s.Err(), amqpbase.CheckSubscription(sub)); err != nil {
+	if err := errors.Join(s.Err(), amqpclient.CheckSubscription(sub)); err != nil {
 		return nil, err
 	}
 	if sub.Selector != "" {
@@ -68,18 +74,18 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	if c.arguments, err = s.conn.consumeArguments(sub); err != nil {
 		return nil, err
 	}
-	sub.FixedPrefetch = sub.FixedPrefetch || sub.Exclusive // which refuses a second window too
+	sub.FixedPrefetch = sub.FixedPrefetch || sub.Exclusive // an exclusive consumer would keep out its own replacement
 	c.consumes, c.position = make(map[*prefetch.Window]*basicConsume), sub.StreamStart
-	c.inbox, c.resizer = amqpbase.NewInbox(), prefetch.NewResizer(sub, c.resizeMethod(), subscriber{c})
-	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
-	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, closeChannel); err != nil {
+	c.inbox, c.resizer = base.NewInbox[queuedDelivery](), prefetch.NewResizer(sub, c.resizeMethod(), subscriber{c})
+	c.steps = amqpclient.NewQueue(s.conn.Conn, func(step func()) { step() })
+	if _, err := amqpclient.Call(ctx, s.conn.Conn, c.open, closeChannel); err != nil {
 		return nil, err
 	}
-	return s.Adopt(ctx, c)
+	return s.AddConsumer(ctx, c)
 }
 
 func (c *consumer) open() (_ *amqp.Channel, err error) {
-	if !c.sub.Replies && c.route.Kind == rabbitmq.Queue && c.conn.settings.DeclareQueues {
+	if !c.sub.Replies && c.route.Kind == rabbitmq.Queue && c.conn.cfg.DeclareQueues {
 		if err := c.conn.declareQueue(c.route.Key, nil); err != nil {
 			return nil, err
 		}
@@ -102,14 +108,14 @@ func (c *consumer) open() (_ *amqp.Channel, err error) {
 	}
 	if err != nil {
 		closeChannel(c.channel)
-		return nil, c.conn.explain(err)
+		return nil, c.conn.translate(err)
 	}
 	c.conn.Go(func() {
 		reason := <-closes
 		if reason == nil {
 			reason = amqp.ErrClosed
 		}
-		c.inbox.End(c.conn.explain(reason))
+		c.inbox.Close(c.conn.translate(reason))
 		c.resizer.Close()
 	})
 	return c.channel, nil
@@ -156,7 +162,7 @@ func (c *consumer) deliver(in *amqp.Delivery, w *prefetch.Window) {
 		return
 	}
 	a.ticket = c.resizer.Arrived(w, d, 1)
-	c.inbox.Put(d, a)
+	c.inbox.Put(queuedDelivery{d, a}, len(d.Body))
 }
 
 func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
@@ -164,13 +170,13 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 		return nil, nil, err
 	}
 	for {
-		d, ack, err := c.inbox.Receive(ctx)
+		next, err := c.inbox.Take(ctx)
 		if err != nil {
 			c.resizer.GaveUp()
-			return nil, nil, err
+			return nil, nil, cmp.Or(c.inbox.Err(), err)
 		}
-		if c.resizer.Took(&ack.(*acknowledger).ticket, d) {
-			return d, ack, nil
+		if c.resizer.Took(&next.ack.ticket, next.delivery) {
+			return next.delivery, next.ack, nil
 		}
 	}
 }
@@ -182,15 +188,15 @@ func (c *consumer) ReplyTo() string { return rabbitmq.ReplyPrefix + c.queue }
 
 func (c *consumer) Close(ctx context.Context) error {
 	c.closeOnce.Do(func() {
-		c.mu.Lock() // keeps acknowledgements from slipping in behind
-		live := c.inbox.End(amqpbase.ErrConsumerClosed)
+		c.mu.Lock() // so that no acknowledgement is queued after the closing step
+		live := c.inbox.Close(base.ErrConsumerClosed)
 		c.mu.Unlock()
 		c.resizer.Close()
 		c.steps.Push(func() {
 			defer close(c.closed)
-			defer c.session.Disown(c)
+			defer c.session.RemoveConsumer(c)
 			if c.route.Kind == rabbitmq.Exchange && c.sub.DurableName == "" {
-				// RabbitMQ 4 nacks a message that is routed to a queue as it goes.
+				// RabbitMQ 4 nacks a message that is routed to a queue that is being deleted.
 				_ = c.channel.QueueUnbind(c.queue, c.route.Key, c.route.Exchange, nil)
 			}
 			err := error(amqp.ErrClosed)
@@ -198,7 +204,7 @@ func (c *consumer) Close(ctx context.Context) error {
 				err = c.channel.Close()
 			}
 			if live { // otherwise Receive has reported the failure
-				c.closeErr = c.conn.explain(err)
+				c.closeErr = c.conn.translate(err)
 			}
 		})
 	})
@@ -215,7 +221,7 @@ func (c *consumer) Unsubscribe(ctx context.Context) error {
 		return err
 	}
 	return c.conn.Do(ctx, func() error {
-		return c.conn.onSpareChannel(func(ch *amqp.Channel) error {
+		return c.conn.withTempChannel(func(ch *amqp.Channel) error {
 			_, err := ch.QueueDelete(c.queue, false, false, false)
 			return err
 		})
@@ -229,19 +235,19 @@ type acknowledger struct {
 
 	// Guarded by consumer.mu.
 	settled bool
-	how     amqpbase.Settlement
+	how     amqpclient.Settlement
 }
 
 func (a *acknowledger) Ack(_ context.Context, tx driver.Tx) error {
 	if tx != nil {
-		return amqpbase.ErrNoTransactions
+		return amqpclient.ErrNoTransactions
 	}
-	return a.settle(amqpbase.Ack)
+	return a.settle(amqpclient.Ack)
 }
 
-func (a *acknowledger) Requeue(context.Context) error { return a.settle(amqpbase.Requeue) }
+func (a *acknowledger) Requeue(context.Context) error { return a.settle(amqpclient.Requeue) }
 
-func (a *acknowledger) settle(how amqpbase.Settlement) error {
+func (a *acknowledger) settle(how amqpclient.Settlement) error {
 	c := a.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -249,7 +255,7 @@ func (a *acknowledger) settle(how amqpbase.Settlement) error {
 		return err
 	}
 	if a.settled { // a second one would close the channel
-		return amqpbase.ErrSettled
+		return amqpclient.ErrSettled
 	}
 	a.settled, a.how = true, how
 	if !c.resizer.Settled(&a.ticket, a) {
@@ -266,13 +272,13 @@ func (a *acknowledger) Postpone() { a.consumer.resizer.Postpone(&a.ticket) }
 func (a *acknowledger) Send() {
 	c := a.consumer
 	c.steps.Push(func() {
-		if c.sub.Once && a.how != amqpbase.Requeue { // before the acknowledgement makes room for another message
+		if c.sub.Once && a.how != amqpclient.Requeue { // before the acknowledgement makes room for another message
 			_ = c.cancel(a.ticket.Window(), true)
 		}
-		if a.how == amqpbase.Ack {
+		if a.how == amqpclient.Ack {
 			_ = c.channel.Ack(a.tag, false)
 		} else {
-			_ = c.channel.Reject(a.tag, a.how == amqpbase.Requeue)
+			_ = c.channel.Reject(a.tag, a.how == amqpclient.Requeue)
 		}
 	})
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
@@ -61,12 +61,12 @@ func (a *acknowledger) Reject(context.Context) error {
 	if a.consumer.sub.DeadLetter == driver.ByCopy {
 		return rabbitmq.ErrNotByBroker
 	}
-	return a.settle(amqpbase.Reject)
+	return a.settle(amqpclient.Reject)
 }
 
 // Unlimited implements driver.LimitInspector.
 func (c *consumer) Unlimited(ctx context.Context) bool {
-	args, _ := amqpbase.Call(ctx, c.conn.Life, func() (rabbitmq.Arguments, error) {
+	args, _ := amqpclient.Call(ctx, c.conn.Conn, func() (rabbitmq.Arguments, error) {
 		args, _ := c.conn.inspect(c.queue) // what is unknown may be a limit
 		return args, nil
 	}, func(rabbitmq.Arguments) {})

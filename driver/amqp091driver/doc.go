@@ -21,7 +21,7 @@
 // A message for a missing queue or exchange is ErrRejected. One for a topic or an
 // exchange that no queue is bound to, or for a requester that has left, is not,
 // unless it is Mandatory.
-// If a bound queue is full, or goes at that moment, the send is ErrOutcomeUnknown,
+// If a bound queue is full, or is being deleted, the send is ErrOutcomeUnknown,
 // since other queues may have the message.
 //
 // RabbitMQ gives the same answer for a full queue and for one that has failed, so the
@@ -39,7 +39,7 @@
 // was sent, since RabbitMQ does not say what remains of it.
 //
 // RabbitMQ cannot change the prefetch of a running consumer, so the driver starts
-// another on the same channel and cancels the first. That can pass the turn on a
-// single-active-consumer queue; docs/consuming.md says when. FixedPrefetch never
-// does, but then PrefetchBytes has no effect.
+// another on the same channel and cancels the first. On a single-active-consumer
+// queue that can make another consumer the active one; docs/consuming.md says when.
+// FixedPrefetch never does, but then PrefetchBytes has no effect.
 package amqp091driver

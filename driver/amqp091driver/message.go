@@ -9,7 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/scalar"
@@ -18,16 +18,16 @@ import (
 // A native is what a delivery held that its fields do not show.
 type native struct {
 	replyTo string         // as it was written
-	header  map[string]any // see amqpbase.ReceivedHeader
+	header  map[string]any // see amqpclient.ReceivedHeader
 }
 
 // encode fills in all of p but the body, and returns the message's size. It
 // refuses whatever would make the broker close the channel or the connection.
 func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err error) {
-	if err := c.settings.CheckSize(len(m.Body)); err != nil {
+	if err := c.cfg.CheckSize(len(m.Body)); err != nil {
 		return 0, err
 	}
-	p.ContentType, p.ContentEncoding = m.ContentType, amqpbase.ContentEncoding(m)
+	p.ContentType, p.ContentEncoding = m.ContentType, amqpclient.ContentEncoding(m)
 	p.MessageId, p.CorrelationId, p.Type, p.AppId, p.Timestamp = m.MessageID, m.CorrelationID, m.Type, m.AppID, m.Timestamp
 	p.ReplyTo = sentReplyTo(m.ReplyTo)
 	var exact map[string]any
@@ -53,7 +53,7 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 		p.Priority = uint8(*m.Priority)
 	}
 	if m.TTL > 0 {
-		p.Expiration = strconv.FormatInt(amqpbase.Milliseconds(m.TTL), 10)
+		p.Expiration = strconv.FormatInt(amqpclient.Milliseconds(m.TTL), 10)
 	}
 	if len(m.Header) > 0 || m.GroupID != "" {
 		if p.Headers, size, err = encodeHeader(m, exact); err != nil {
@@ -67,7 +67,7 @@ func (c *conn) encode(p *amqp.Publishing, m *driver.Message) (size int, err erro
 	return size + len(m.Body), nil
 }
 
-var encoder = amqpbase.Encoder{
+var encoder = amqpclient.Encoder{
 	Scalar: func(v any) (any, error) {
 		n, ok := v.(uint64)
 		switch {
@@ -103,7 +103,7 @@ func sentReplyTo(replyTo string) string {
 }
 
 func receivedReplyTo(written string) string {
-	return amqpbase.ReceivedReplyTo(rabbitmq.ReceivedReplyTo(written))
+	return amqpclient.ReceivedReplyTo(rabbitmq.ReceivedReplyTo(written))
 }
 
 // allScalars reports whether STOMP would take h from the application too.
@@ -120,7 +120,7 @@ func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 	d := &driver.Delivery{
 		Message: driver.Message{
 			Guarantee:       driver.Confirmed,
-			Text:            strings.EqualFold(in.ContentEncoding, amqpbase.TextEncoding),
+			Text:            strings.EqualFold(in.ContentEncoding, amqpclient.TextEncoding),
 			ContentType:     in.ContentType,
 			ContentEncoding: in.ContentEncoding,
 			MessageID:       in.MessageId,
@@ -137,12 +137,12 @@ func (c *conn) decode(in *amqp.Delivery) *driver.Delivery {
 	}
 	rabbitmq.ReadHeaders(d, in.Headers)
 	var exact map[string]any
-	if d.Header, exact = amqpbase.ReceivedHeader(in.Headers); exact != nil || !allScalars(d.Header) || sentReplyTo(d.ReplyTo) != in.ReplyTo {
+	if d.Header, exact = amqpclient.ReceivedHeader(in.Headers); exact != nil || !allScalars(d.Header) || sentReplyTo(d.ReplyTo) != in.ReplyTo {
 		d.Original = &driver.Original{Native: &native{replyTo: in.ReplyTo, header: exact}}
 	}
 	d.GroupID = property.Read(&d.Message, property.JMSGroupID)
 	property.MarkReceived(&d.Message)
-	if d.Err = c.settings.CheckSize(len(in.Body)); d.Err == nil {
+	if d.Err = c.cfg.CheckSize(len(in.Body)); d.Err == nil {
 		d.Body = in.Body
 	}
 	if in.DeliveryMode == amqp.Persistent {

@@ -57,7 +57,7 @@ func (c *consumer) consume(w *prefetch.Window) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if !b.cancelled && !c.channel.IsClosed() {
-			c.inbox.End(fault.Rejected(fmt.Errorf("the consumer was cancelled; queue %q was deleted or has failed", c.queue)))
+			c.inbox.Close(fault.Rejected(fmt.Errorf("the consumer was cancelled; queue %q was deleted or has failed", c.queue)))
 		}
 	})
 	return nil
@@ -116,10 +116,10 @@ func (s subscriber) Sync(ctx context.Context) error {
 	}
 }
 
-func (s subscriber) Fail(err error) { s.inbox.End(err) }
+func (s subscriber) Fail(err error) { s.inbox.Close(err) }
 
 func (s subscriber) check(err error) {
 	if err != nil && s.inbox.Err() == nil {
-		s.Fail(s.conn.explain(err))
+		s.Fail(s.conn.translate(err))
 	}
 }

@@ -8,19 +8,20 @@ import (
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// A producer is a checked route. It has no counterpart at the broker.
+// A producer is a route and its publisher. It has no counterpart at the broker.
 type producer struct {
 	session   *session
 	route     rabbitmq.Route
 	publisher *publisher
 	closed    atomic.Bool
-	accepted  atomic.Bool // the route is known to take messages
-	stale     atomic.Pointer[error]
+	accepted  atomic.Bool           // the route is known to take messages
+	stale     atomic.Pointer[error] // set by invalidate
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
@@ -32,7 +33,7 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 		return nil, err
 	}
 	p := &producer{session: s, route: route}
-	if checked, key := p.check(); checked != nil && !checked.Has(key) {
+	if cache, key := p.existenceCache(); cache != nil && !cache.Has(key) {
 		err := s.conn.Do(ctx, func() error {
 			if route.Kind == rabbitmq.Exchange {
 				return s.conn.findExchange(route.Exchange)
@@ -42,27 +43,27 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 		if err != nil {
 			return nil, err
 		}
-		checked.Add(key)
+		cache.Add(key)
 	}
 	p.accepted.Store(route.Kind != rabbitmq.Exchange)
 	p.publisher = s.publisherOf(route)
 	return p, nil
 }
 
-// check says where the connection notes that the route was checked, or returns
-// nil if it needs no check.
-func (p *producer) check() (checked *amqpbase.Checked, key string) {
+// existenceCache returns where the connection notes that the route's exchange or queue
+// exists, and its name. It returns nil if the route needs no such check.
+func (p *producer) existenceCache() (cache *amqpclient.NameCache, key string) {
 	switch c := p.session.conn; {
 	case p.route.Kind == rabbitmq.Exchange:
 		return &c.exchanges, p.route.Exchange
-	case p.route.Kind == rabbitmq.Queue && c.settings.DeclareQueues:
+	case p.route.Kind == rabbitmq.Queue && c.cfg.DeclareQueues:
 		return &c.queues, p.route.Key
 	}
 	return nil, ""
 }
 
-// unproven reports whether the route's exchange has yet to accept a message on this connection.
-func (p *producer) unproven() bool {
+// exchangeUntried reports whether the route's exchange has yet to accept a message on this connection.
+func (p *producer) exchangeUntried() bool {
 	if !p.accepted.Load() && p.session.conn.writable.Has(p.route.Exchange) {
 		p.accepted.Store(true)
 	}
@@ -75,16 +76,16 @@ func (p *producer) noteAccepted() {
 	}
 }
 
-// recheck has the pool replace the producer after a refusal, so that a deleted
+// invalidate has the pool replace the producer after a refusal, so that a deleted
 // queue is declared again, and a deleted exchange closes no more channels.
-func (p *producer) recheck(refusal error) {
+func (p *producer) invalidate(refusal error) {
 	if c := p.session.conn; p.route.Kind == rabbitmq.Exchange {
 		c.exchanges.Forget(p.route.Exchange)
 		c.writable.Forget(p.route.Exchange)
 	} else {
 		c.queues.Forget(p.route.Key)
 	}
-	if checked, _ := p.check(); checked != nil {
+	if cache, _ := p.existenceCache(); cache != nil {
 		p.stale.Store(new(fault.NotSent(refusal)))
 	}
 }
@@ -100,7 +101,7 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) (err error) {
 		}
 	}()
 	if p.closed.Load() {
-		return fault.NotSent(amqpbase.ErrProducerClosed)
+		return fault.NotSent(base.ErrProducerClosed)
 	}
 	if t.Message.Mandatory && strings.HasPrefix(p.route.Key, rabbitmq.DirectReplyTo+".") && s.conn.isVersion3() {
 		return fault.NotSent(fmt.Errorf("%w: Mandatory: RabbitMQ 3 returns a direct reply even when it delivers it", driver.ErrUnsupported))
@@ -108,19 +109,19 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) (err error) {
 	out := &transfer{producer: p, mandatory: t.Message.Mandatory || p.route.Mandatory()}
 	size, err := s.conn.encode(&out.message, &t.Message)
 	if err == nil {
-		out.Slot, err = p.publisher.window.Admit(ctx, &t, size)
+		out.Send, err = p.publisher.window.Reserve(ctx, &t, size)
 	}
 	if err != nil {
 		return fault.NotSent(err)
 	}
 	out.message.Body = bytes.Clone(t.Message.Body)
-	p.publisher.outbox.Push(out)
+	p.publisher.toPublish.Push(out)
 	return nil
 }
 
 func (p *producer) Err() error {
 	if p.closed.Load() {
-		return amqpbase.ErrProducerClosed
+		return base.ErrProducerClosed
 	}
 	if err := p.stale.Load(); err != nil {
 		return *err

@@ -1,4 +1,4 @@
-package amqp091driver
+package amqp091driver_test
 
 import (
 	"context"
@@ -6,7 +6,9 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/amqp091driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -23,16 +25,16 @@ func (c onDone) Done() <-chan struct{} {
 
 // Two publishers for one route would use two channels, and so could reorder its messages.
 func TestRealProducerThatIsClosedDuringASendKeepsItsPublisher(t *testing.T) {
-	c, ctx, topic := connectWithChannels(t, 16), amqptest.Context(t), "/topic/"+realbroker.Name(t)
+	c, ctx, topic := connectWithChannels(t, 16), testkit.Context(t), "/topic/"+realbroker.Name(t)
 	first, outcome := c.Producer(topic), make(amqptest.Outcome, 1)
 	var second driver.Producer
 	waitingForRoom := onDone{ctx, sync.OnceFunc(func() {
-		amqptest.Want(t, first.Close(ctx))
+		testkit.OK(t, first.Close(ctx))
 		second = c.Producer(topic)
 	})}
-	amqptest.Want(t, first.Send(waitingForRoom, driver.Transfer{Outcome: outcome}))
-	amqptest.Want(t, <-outcome)
-	if first.(*producer).publisher != second.(*producer).publisher {
+	testkit.OK(t, first.Send(waitingForRoom, driver.Transfer{Outcome: outcome}))
+	testkit.OK(t, testkit.Next(t, outcome))
+	if !amqp091driver.SharePublisher(first, second) {
 		t.Error("the route has two publishers")
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
@@ -17,11 +17,11 @@ import (
 // producers they come from, and waits for their confirmations. What it waits for holds up no
 // other publisher.
 type publisher struct {
-	session          *session
-	key              publisherKey
-	users            atomic.Int32 // producers and transfers; see session.publisherOf
-	window           *amqpbase.Window
-	outbox, awaiting *amqpbase.Queue[*transfer]
+	session              *session
+	key                  publisherKey
+	users                atomic.Int32 // producers and transfers; see session.publisherOf
+	window               *amqpclient.Window
+	toPublish, toConfirm *amqpclient.Queue[*transfer]
 
 	mu      sync.Mutex
 	settled sync.Cond
@@ -34,20 +34,20 @@ type publisherKey struct{ exchange, routingKey string }
 
 func newPublisher(s *session, key publisherKey) *publisher {
 	p := &publisher{session: s, key: key, window: s.NewWindow()}
-	p.outbox, p.awaiting = amqpbase.NewQueue(s.conn.Life, p.publish), amqpbase.NewQueue(s.conn.Life, (*transfer).await)
+	p.toPublish, p.toConfirm = amqpclient.NewQueue(s.conn.Conn, p.publish), amqpclient.NewQueue(s.conn.Conn, (*transfer).await)
 	p.settled.L = &p.mu
 	return p
 }
 
 // publish writes a transfer, on a new channel if the broker has closed the old.
 func (p *publisher) publish(t *transfer) {
-	t.Owe()
+	t.StartConfirmTimeout()
 	c := p.session.conn
 	for {
 		err := c.Err()
 		var alone bool
 		if err == nil {
-			alone, err = p.enter(t)
+			alone, err = p.joinChannel(t)
 		}
 		if err != nil {
 			t.finish(fault.NotSent(err))
@@ -58,25 +58,25 @@ func (p *publisher) publish(t *transfer) {
 		}
 		if err == nil {
 			t.message.Body, t.message.Headers = nil, nil
-			if p.awaiting.Push(t); alone {
-				p.drain()
+			if p.toConfirm.Push(t); alone {
+				p.awaitConfirms()
 			}
 			return
 		}
-		p.leave(t)
+		p.leaveChannel(t)
 		if !errors.Is(err, amqp.ErrClosed) { // a write failed part of the way
-			t.finish(fault.Unknown(c.explain(err)))
+			t.finish(fault.Unknown(c.translate(err)))
 			return
 		}
-		p.drain()
+		p.awaitConfirms()
 	}
 }
 
-// enter sets t's channel and key, and reports whether t must be confirmed before the next is
-// published. Unless it fails, leave must follow.
-func (p *publisher) enter(t *transfer) (alone bool, err error) {
-	if t.travelsAlone() || p.session.channels.starved.Load() > 0 {
-		p.drain()
+// joinChannel sets t's channel and key, and reports whether t must be confirmed before the next is
+// published. Unless it fails, leaveChannel must follow.
+func (p *publisher) joinChannel(t *transfer) (alone bool, err error) {
+	if t.needsOwnChannel() || p.session.channels.starved.Load() > 0 {
+		p.awaitConfirms()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -98,7 +98,7 @@ func (p *publisher) enter(t *transfer) (alone bool, err error) {
 	return alone, nil
 }
 
-func (p *publisher) leave(t *transfer) {
+func (p *publisher) leaveChannel(t *transfer) {
 	t.channel.remove(t)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -109,8 +109,8 @@ func (p *publisher) leave(t *transfer) {
 	p.settled.Signal()
 }
 
-// drain waits until no transfer is unconfirmed, which is so at the latest when the connection ends.
-func (p *publisher) drain() {
+// awaitConfirms waits until no transfer is unconfirmed, which is so at the latest when the connection ends.
+func (p *publisher) awaitConfirms() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.unconfirmed > 0 {

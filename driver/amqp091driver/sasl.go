@@ -1,26 +1,18 @@
 package amqp091driver
 
 import (
-	"cmp"
-
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
-// mechanisms returns those that e allows, in order of preference.
-func mechanisms(e dial.Endpoint) []dial.Mechanism {
-	if len(e.AMQP.Mechanisms) == 0 {
-		return []dial.Mechanism{dial.SASLPlain}
-	}
-	return e.AMQP.Mechanisms
-}
+func mechanisms(e dial.Endpoint) []dial.Mechanism { return amqpclient.Mechanisms(e, dial.SASLPlain) }
 
 // authentications returns e's mechanisms for a client with these properties. The
 // client uses the first that the broker offers.
 func authentications(e dial.Endpoint, properties amqp.Table) (all []amqp.Authentication) {
-	login := cmp.Or(e.Credentials, driver.Credentials{Username: "guest", Password: "guest"})
+	login := amqpclient.Login(e)
 	for _, m := range mechanisms(e) {
 		var auth amqp.Authentication
 		switch m {
@@ -37,7 +29,7 @@ func authentications(e dial.Endpoint, properties amqp.Table) (all []amqp.Authent
 }
 
 // failureCloseAuth wraps a mechanism, and asks RabbitMQ to say so when it refuses
-// the login. Otherwise it just hangs up, which looks the same as a crash. The client
+// the login. Otherwise it just closes the socket, which looks the same as a crash. The client
 // overwrites the capabilities in its properties just before it calls Response,
 // so that is the only moment to add one.
 type failureCloseAuth struct {

@@ -8,12 +8,12 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 type session struct {
-	*amqpbase.Scope
+	*amqpclient.Session
 	conn     *conn
 	channels *channelSet
 
@@ -22,14 +22,14 @@ type session struct {
 }
 
 func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {
-	ch, err := amqpbase.Call(ctx, c.Life, c.openConfirmChannel, (*channel).close)
+	ch, err := amqpclient.Call(ctx, c.Conn, c.openConfirmChannel, (*channel).close)
 	if err != nil {
 		return nil, err
 	}
-	return &session{Scope: c.NewScope(), conn: c, channels: newChannelSet(c, ch), publishers: make(map[publisherKey]*publisher)}, nil
+	return &session{Session: c.NewSession(), conn: c, channels: newChannelSet(c, ch), publishers: make(map[publisherKey]*publisher)}, nil
 }
 
-func (s *session) Close(ctx context.Context) error { return s.Scope.Close(ctx, s.channels.close) }
+func (s *session) Close(ctx context.Context) error { return s.Session.Close(ctx, s.channels.close) }
 
 // publisherOf returns the publisher for r, with one more user. The session keeps it until
 // releasePublisher has been called for each.
@@ -78,7 +78,7 @@ func (s *session) Declare(ctx context.Context, d driver.Destination) error {
 // *pool.Session, and returns f's error. The channel is closed when f returns, so
 // nothing that f does to it affects the session's sends.
 //
-// The channel's methods ignore contexts. When ctx ends the channel is closed under
+// The channel's methods ignore contexts. When ctx ends the channel is closed to interrupt
 // f, and if the broker does not answer that within a second, so is the connection.
 func WithChannel(ctx context.Context, s interface {
 	Raw(func(driver.Session) error) error
@@ -92,6 +92,6 @@ func WithChannel(ctx context.Context, s interface {
 		if err := own.Err(); err != nil {
 			return err
 		}
-		return amqpbase.Lend(ctx, own.conn.Life, own.conn.openChannel, closeChannel, f)
+		return amqpclient.Lend(ctx, own.conn.Conn, own.conn.openChannel, closeChannel, f)
 	})
 }

@@ -25,7 +25,7 @@ func (c *conn) tokenExpired(e *amqp.Error) bool {
 	case len(e.Reason) < mayBeCut:
 		return false
 	}
-	// A request with a short name has a whole answer. This one finds no queue, and changes nothing.
+	// The answer to a request with a short name is not cut. This one finds no queue, and changes nothing.
 	ch, err := c.client.Channel()
 	if err != nil {
 		return false

@@ -8,7 +8,7 @@ import (
 
 // findQueue returns nil if the queue exists.
 func (c *conn) findQueue(name string) error {
-	err := c.onSpareChannel(func(ch *amqp.Channel) error {
+	err := c.withTempChannel(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		return err
 	})
@@ -20,10 +20,10 @@ func (c *conn) findQueue(name string) error {
 
 // findExchange returns nil unless the exchange is known to be missing.
 func (c *conn) findExchange(name string) error {
-	err := c.onSpareChannel(func(ch *amqp.Channel) error {
+	err := c.withTempChannel(func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, "", false, false, false, false, nil)
 	})
-	if hasCode(err, amqp.AccessRefused) { // some versions let only those look who may configure
+	if hasCode(err, amqp.AccessRefused) { // some versions need the configure permission even for a passive declaration
 		return nil
 	}
 	return err
@@ -50,7 +50,7 @@ func (c *conn) declareQueue(name string, arguments func() (rabbitmq.Arguments, e
 }
 
 func (c *conn) declare(name string, d rabbitmq.Declaration) error {
-	return c.onSpareChannel(func(ch *amqp.Channel) error {
+	return c.withTempChannel(func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(name, d.Durable, d.AutoDelete, false, false, amqp.Table(d.Arguments))
 		return err
 	})

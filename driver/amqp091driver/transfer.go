@@ -9,14 +9,15 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 // A transfer is a message between Send and its confirmation.
 type transfer struct {
-	amqpbase.Slot
+	amqpclient.Send
 	producer  *producer
 	message   amqp.Publishing
 	mandatory bool
@@ -30,12 +31,12 @@ type transfer struct {
 	confirmation *amqp.DeferredConfirmation
 }
 
-// travelsAlone reports whether the broker may well close the channel over t: because it is large,
+// needsOwnChannel reports whether the broker may well close the channel over t: because it is large,
 // or because its exchange has yet to accept a message. Alone on a channel it harms no other, and
 // the refusal cannot be mistaken for another's.
-func (t *transfer) travelsAlone() bool { return t.FillsWindow() || t.producer.unproven() }
+func (t *transfer) needsOwnChannel() bool { return t.FillsWindow() || t.producer.exchangeUntried() }
 
-// errNacked stands for the fate of a message that its queue has to be asked about.
+// errNacked stands for the result of a message whose queue has to be probed.
 var errNacked = errors.New("basic.nack")
 
 // await settles its publisher's oldest unconfirmed transfer.
@@ -46,14 +47,14 @@ func (t *transfer) await() {
 	case <-p.session.conn.Done():
 	}
 	err := t.result()
-	p.publisher.leave(t)
+	p.publisher.leaveChannel(t)
 	if !errors.Is(err, errNacked) {
 		t.finish(err)
 		return
 	}
-	p.session.conn.nacks.Explain(p.route, func(err error) {
+	p.session.conn.nacks.Resolve(p.route, func(err error) {
 		if !t.mandatory && errors.Is(err, driver.ErrDestinationGone) {
-			err = nil // the requester left under the message
+			err = nil // the requester left while the message was in flight
 		}
 		t.finish(err)
 	})
@@ -68,7 +69,7 @@ func (t *transfer) result() error {
 		return fault.Rejected(fmt.Errorf("no queue is bound to exchange %q for the key %q: %s", r.Exchange, r.Key, *returned))
 	case returned != nil:
 		err := fault.Rejected(fault.Mark(fmt.Errorf("there is no queue %q: %s", r.Key, *returned), driver.ErrDestinationGone))
-		p.recheck(err)
+		p.invalidate(err)
 		return err
 	case acked:
 		p.noteAccepted()
@@ -76,7 +77,7 @@ func (t *transfer) result() error {
 	case c.Err() != nil:
 		return fault.Unknown(c.Err())
 	case t.channel.native.IsClosed():
-		return t.closedUnder()
+		return t.channelClosed()
 	case r.Kind == rabbitmq.Exchange:
 		p.noteAccepted()
 		return fault.Unknown(rabbitmq.ErrPartial)
@@ -84,18 +85,18 @@ func (t *transfer) result() error {
 	return errNacked
 }
 
-// closedUnder returns the fate of a transfer that its channel's end left unconfirmed.
-func (t *transfer) closedUnder() error {
-	lone, reason := t.channel.closure(t.producer.session.conn)
+// channelClosed returns the result of a transfer that was unconfirmed when its channel closed.
+func (t *transfer) channelClosed() error {
+	sole, reason := t.channel.closeReason(t.producer.session.conn)
 	switch {
-	case lone && errors.Is(reason, errTokenExpired):
+	case sole && errors.Is(reason, errTokenExpired):
 		return fault.NotSent(reason)
 	case !errors.Is(reason, driver.ErrRejected):
 		return fault.Unknown(reason)
 	}
-	t.producer.recheck(reason)
-	if !lone {
-		return amqpbase.Bystander(reason)
+	t.producer.invalidate(reason)
+	if !sole {
+		return base.Unattributed(reason)
 	}
 	if e := new(amqp.Error); errors.As(reason, &e) && strings.Contains(e.Reason, "message size") {
 		return fault.Rejected(fmt.Errorf("%w: %w", driver.ErrTooLarge, e))

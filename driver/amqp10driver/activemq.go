@@ -87,7 +87,7 @@ func (a activeMQ) checkSubscription(sub driver.Subscription) error {
 		return fmt.Errorf("%w: ActiveMQ reads no Arguments over AMQP 1.0", driver.ErrUnsupported)
 	case sub.Priority < math.MinInt8 || sub.Priority > math.MaxInt8:
 		return fmt.Errorf("%w: a consumer's Priority %d is not between -128 and 127 on ActiveMQ", driver.ErrInvalid, sub.Priority)
-	case sub.DurableName != "" && !a.conn.announced:
+	case sub.DurableName != "" && !a.conn.hasContainerID:
 		return fmt.Errorf("%w: ActiveMQ keeps a durable subscription under the connection's container ID, which Wrap cannot set; use New", driver.ErrUnsupported)
 	case sub.DeadLetter != driver.ByCopy && !a.IsQueue(sub.Destination) && sub.DurableName == "":
 		return fmt.Errorf("%w: ActiveMQ dead-letters only the messages of a queue or a durable subscription", driver.ErrUnsupported)

@@ -12,78 +12,65 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 // forever is the context of every call into the client. A real one would become
 // the write deadline of the shared socket, and its end would leave half a message
-// or half a link behind. Callers are released by amqpbase.Call instead.
+// or half a link behind. Callers are released by amqpclient.Call instead.
 var forever = context.Background()
 
 type conn struct {
-	*amqpbase.Life
-	identity
-	client   *amqp.Conn
-	settings *amqpbase.Settings
-	dialect  dialect
+	*amqpclient.Conn
+	client  *amqp.Conn
+	cfg     *amqpclient.Config
+	dialect dialect
 
-	permitted amqpbase.Checked // by target.permission
+	clientID string
+	// hasContainerID says that the broker knows clientID as the container's ID.
+	hasContainerID bool
+
+	permitted amqpclient.NameCache // by target.permission
+	// unconfirmed has the transfers that wait for credit or for a disposition; see watchAlarms.
+	unconfirmed inflight.Barrier
 
 	// sessions has a token for each native session.
 	sessions chan struct{}
-	// longLived has a token for each consumer, each session that WithSession lends,
-	// and each carrier but one. It is two smaller than sessions, so that one carrier
-	// and one spare session never wait for any of those to end.
-	longLived   chan struct{}
-	maxCarriers int
+	// longLived has a token for each consumer, each session that WithSession lends, and each
+	// senderSession but one. It is two smaller than sessions, so that one senderSession
+	// and one temporary session never wait for any of those to end.
+	longLived chan struct{}
 
-	mu       sync.Mutex
-	carriers []*carrier
+	mu             sync.Mutex
+	senderSessions []*senderSession
 }
 
-type identity struct {
-	clientID string
-	// announced says that the broker knows clientID as the container's ID.
-	announced bool
-}
-
-// newConn takes over client. A channelMax of zero leaves maxSessions as the limit.
-func (c *Connector) newConn(ctx context.Context, client *amqp.Conn, abort func(), id identity, channelMax uint16) (*conn, error) {
+// start finds out which broker the client has reached, and closes the connection if it is
+// of no use. A channelMax of zero leaves maxSessions as the limit.
+func (c *conn) start(ctx context.Context, channelMax uint16) (err error) {
 	limit := int(min(cmp.Or(channelMax, maxSessions), maxSessions))
-	cn := &conn{
-		Life:        amqpbase.NewLife(abort, c.settings.ConfirmTimeout),
-		identity:    id,
-		client:      client,
-		settings:    &c.settings,
-		sessions:    make(chan struct{}, limit),
-		longLived:   make(chan struct{}, limit-2),
-		maxCarriers: max(1, limit-nonCarriers),
-	}
-	cn.Go(func() {
-		<-client.Done()
-		reason := client.Err()
-		if reason == nil {
-			reason = io.EOF
-		}
-		_ = cn.lose(reason)
+	c.sessions, c.longLived = make(chan struct{}, limit), make(chan struct{}, limit-2)
+	c.Go(func() {
+		<-c.client.Done()
+		_ = c.lose(cmp.Or(c.client.Err(), io.EOF))
 	})
-	var err error
-	if cn.dialect, err = dialectOf(cn); err == nil {
-		err = cn.awaitRefusal(ctx)
+	if c.dialect, err = dialectOf(c); err == nil {
+		err = c.awaitRefusal(ctx)
 	}
 	if err == nil {
-		err = cn.awaitVirtualHost(ctx)
+		err = c.awaitVirtualHost(ctx)
 	}
 	if err != nil {
-		_ = cn.Fail(err)
-		_ = cn.Close(ctx)
-		return nil, err
+		_ = c.Fail(err)
+		_ = c.Close(ctx)
+		return err
 	}
-	if b, ok := cn.dialect.(*rabbitMQ); ok {
-		cn.Go(b.watchAlarms)
+	if b, ok := c.dialect.(*rabbitMQ); ok {
+		c.Go(b.watchAlarms)
 	}
-	return cn, nil
+	return nil
 }
 
 // awaitRefusal handles a broker that opens a connection only to close it with its
@@ -92,7 +79,7 @@ func (c *conn) awaitRefusal(ctx context.Context) error {
 	if _, refused := c.client.Properties()["amqp:connection-establishment-failed"]; !refused {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, amqpbase.Grace)
+	ctx, cancel := context.WithTimeout(ctx, amqpclient.GracePeriod)
 	defer cancel()
 	select {
 	case <-c.Done():
@@ -100,7 +87,7 @@ func (c *conn) awaitRefusal(ctx context.Context) error {
 		return errors.New("the broker refused the connection")
 	}
 	if refusesLogin(c.Err()) {
-		return fmt.Errorf("%w: %w", driver.ErrLoginRefused, c.Err())
+		return amqpclient.LoginRefused(c.Err())
 	}
 	return c.Err()
 }
@@ -108,27 +95,27 @@ func (c *conn) awaitRefusal(ctx context.Context) error {
 func (c *conn) Ping(ctx context.Context) error { return c.Do(ctx, c.roundTrip) }
 
 func (c *conn) roundTrip() error {
-	return c.onSpareSession(func(*amqp.Session) error { return nil })
+	return c.withTempSession(func(*amqp.Session) error { return nil })
 }
 
 func (c *conn) Close(ctx context.Context) error {
-	return c.Life.Close(ctx, func() { _ = c.client.Close() })
+	return c.Conn.Close(ctx, c.client.Close)
 }
 
-// onSpareSession runs f on a session of its own, because RabbitMQ answers a lack of
+// withTempSession runs f on a session of its own, because RabbitMQ answers a lack of
 // permission by ending the session.
-func (c *conn) onSpareSession(f func(*amqp.Session) error) error {
+func (c *conn) withTempSession(f func(*amqp.Session) error) error {
 	s, err := c.beginNative()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = c.endNative(s) }()
-	return c.explain(f(s))
+	return c.translate(f(s))
 }
 
-// explain turns an error of the client into the driver's. If the connection is
-// to blame, Done is closed by the time that it returns.
-func (c *conn) explain(err error) error {
+// translate turns an error of the client into the driver's. If the connection has
+// failed, Done is closed by the time that it returns.
+func (c *conn) translate(err error) error {
 	var lost *amqp.ConnError
 	var refusal *amqp.Error
 	switch {

@@ -11,7 +11,8 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
@@ -29,10 +30,10 @@ type consumer struct {
 
 	native   *amqp.Session
 	receiver *amqp.Receiver
-	inbox    *amqpbase.Inbox
+	inbox    *base.Inbox[queuedDelivery]
 	// steps runs every write that could block, so that none blocks its caller and
 	// Close comes after the acknowledgements.
-	steps *amqpbase.Queue[func()]
+	steps *amqpclient.Queue[func()]
 
 	closeOnce sync.Once
 	closed    chan struct{}
@@ -44,31 +45,36 @@ type consumer struct {
 	credit  int // issued and not yet used
 	waiting int // in the inbox
 	unacked int
-	spent   bool // for Subscription.Once
-	// held has what Receive gave out and is unsettled, if source.forgives.
+	spent   bool // a Subscription.Once has had its message
+	// held has what Receive gave out and is unsettled, if source.releasesOnClose.
 	held map[*acknowledger]struct{}
 }
 
+type queuedDelivery struct {
+	delivery *driver.Delivery
+	ack      *acknowledger
+}
+
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
-	if err := errors.Join(s.Err(), amqpbase.CheckSubscription(sub)); err != nil {
+	if err := errors.Join(s.Err(), amqpclient.CheckSubscription(sub)); err != nil {
 		return nil, err
 	}
 	sub.Prefetch = min(sub.Prefetch, 1<<16)
 	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
 	c.held = make(map[*acknowledger]struct{})
-	c.inbox, c.policy = amqpbase.NewInbox(), prefetch.NewPolicy(sub)
-	c.steps = amqpbase.NewQueue(s.conn.Life, func(step func()) { step() })
-	if _, err := amqpbase.Call(ctx, s.conn.Life, c.open, s.conn.discard); err != nil {
+	c.inbox, c.policy = base.NewInbox[queuedDelivery](), prefetch.NewPolicy(sub)
+	c.steps = amqpclient.NewQueue(s.conn.Conn, func(step func()) { step() })
+	if _, err := amqpclient.Call(ctx, s.conn.Conn, c.open, s.conn.discardLongLived); err != nil {
 		return nil, err
 	}
 	if sub.Replies {
 		c.destination = c.ReplyTo()
 	}
-	s.conn.Go(c.pump)
+	s.conn.Go(c.readLoop)
 	c.mu.Lock()
 	c.grantLocked()
 	c.mu.Unlock()
-	return s.Adopt(ctx, c)
+	return s.AddConsumer(ctx, c)
 }
 
 func (c *consumer) open() (_ *amqp.Session, err error) {
@@ -77,7 +83,7 @@ func (c *consumer) open() (_ *amqp.Session, err error) {
 	}
 	c.source.options.Credit = -1 // see grantLocked
 	err = c.attach()
-	missing := gone(err) && c.source.declarable && c.conn.settings.DeclareQueues
+	missing := gone(err) && c.source.declarable && c.conn.cfg.DeclareQueues
 	// Artemis lets a sender, but no receiver, use a queue's address as a topic too,
 	// or the reverse.
 	otherKind := hasCondition(err, amqp.ErrCondIllegalState) && strings.Contains(err.Error(), "not configured for")
@@ -90,7 +96,7 @@ func (c *consumer) open() (_ *amqp.Session, err error) {
 }
 
 func (c *consumer) attach() (err error) {
-	if c.native, err = c.conn.begin(); err != nil {
+	if c.native, err = c.conn.beginLongLived(); err != nil {
 		return err
 	}
 	c.receiver, err = c.native.NewReceiver(forever, c.source.address, &c.source.options)
@@ -98,9 +104,9 @@ func (c *consumer) attach() (err error) {
 		err = fmt.Errorf("%w: the broker ignored the selector", driver.ErrUnsupported)
 	}
 	if err != nil {
-		c.conn.discard(c.native)
+		c.conn.discardLongLived(c.native)
 	}
-	return c.conn.explain(err)
+	return c.conn.translate(err)
 }
 
 // grantLocked issues the credit that the policy leaves room for. It waits until that
@@ -113,16 +119,16 @@ func (c *consumer) grantLocked() {
 	}
 }
 
-func (c *consumer) pump() {
+func (c *consumer) readLoop() {
 	// For a topic, the dialect may know which one a wildcard matched.
 	known := c.destination
-	if c.source.forget != nil {
+	if c.source.unsubscribe != nil {
 		known = ""
 	}
 	for {
 		in, err := c.receiver.Receive(forever, nil)
 		if err != nil {
-			c.inbox.End(c.conn.explain(err))
+			c.inbox.Close(c.conn.translate(err))
 			return
 		}
 		d := c.conn.decode(in, known)
@@ -133,7 +139,7 @@ func (c *consumer) pump() {
 		c.credit--
 		c.unacked++
 		c.waiting++
-		c.inbox.Put(d, &acknowledger{consumer: c, message: in, durable: d.Guarantee == driver.Durable})
+		c.inbox.Put(queuedDelivery{d, &acknowledger{consumer: c, message: in, durable: d.Guarantee == driver.Durable}}, len(d.Body))
 		c.grantLocked()
 		c.mu.Unlock()
 	}
@@ -144,17 +150,17 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 	c.policy.Ask()
 	c.grantLocked()
 	c.mu.Unlock()
-	d, ack, err := c.inbox.Receive(ctx)
+	next, err := c.inbox.Take(ctx)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
 		c.policy.GaveUp()
-		return nil, nil, err
+		return nil, nil, cmp.Or(c.inbox.Err(), err)
 	}
-	a := ack.(*acknowledger)
+	d, a := next.delivery, next.ack
 	a.took = c.policy.Took(d)
-	if c.source.forgives {
+	if c.source.releasesOnClose {
 		c.held[a] = struct{}{}
 	}
 	c.waiting--
@@ -166,7 +172,7 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 func (c *consumer) DeliveryLimit() int { return c.source.deliveryLimit }
 
 // ReleasesPrefetched implements driver.Releaser.
-func (c *consumer) ReleasesPrefetched() bool { return c.source.forgives }
+func (c *consumer) ReleasesPrefetched() bool { return c.source.releasesOnClose }
 
 func (c *consumer) ReplyTo() string {
 	return rabbitmq.ReplyPrefix + cmp.Or(c.source.replyQueue, strings.TrimPrefix(c.receiver.Address(), c.source.replyPrefix))
@@ -179,8 +185,8 @@ func (c *consumer) Unsubscribe(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case c.source.forget != nil:
-		return c.conn.Do(ctx, c.source.forget)
+	case c.source.unsubscribe != nil:
+		return c.conn.Do(ctx, c.source.unsubscribe)
 	case !c.detached:
 		return fmt.Errorf("cannot unsubscribe: %w", c.inbox.Err())
 	}
@@ -189,25 +195,25 @@ func (c *consumer) Unsubscribe(ctx context.Context) error {
 
 func (c *consumer) close(ctx context.Context, detach bool) error {
 	c.closeOnce.Do(func() {
-		c.mu.Lock() // keeps acknowledgements from slipping in behind
+		c.mu.Lock() // so that no acknowledgement is queued after the closing step
 		defer c.mu.Unlock()
-		live := c.inbox.End(amqpbase.ErrConsumerClosed)
+		live := c.inbox.Close(base.ErrConsumerClosed)
 		for a := range c.held {
 			c.steps.Push(func() { c.requeue(a.message) })
 		}
 		c.steps.Push(func() {
 			defer close(c.closed)
-			defer c.session.Disown(c)
-			if c.source.leave != nil {
-				c.source.leave()
+			defer c.session.RemoveConsumer(c)
+			if c.source.beforeClose != nil {
+				c.source.beforeClose()
 			}
 			var err error
 			if detach {
 				err = c.receiver.Close(forever)
 				c.detached = live && err == nil
 			}
-			if err = cmp.Or(err, c.conn.end(c.native)); live { // otherwise Receive has reported the failure
-				c.closeErr = c.conn.explain(err)
+			if err = cmp.Or(err, c.conn.endLongLived(c.native)); live { // otherwise Receive has reported the failure
+				c.closeErr = c.conn.translate(err)
 			}
 		})
 	})
@@ -233,14 +239,14 @@ type acknowledger struct {
 
 func (a *acknowledger) Ack(_ context.Context, tx driver.Tx) error {
 	if tx != nil {
-		return amqpbase.ErrNoTransactions
+		return amqpclient.ErrNoTransactions
 	}
-	return a.settle(amqpbase.Ack)
+	return a.settle(amqpclient.Ack)
 }
 
-func (a *acknowledger) Requeue(context.Context) error { return a.settle(amqpbase.Requeue) }
+func (a *acknowledger) Requeue(context.Context) error { return a.settle(amqpclient.Requeue) }
 
-func (a *acknowledger) settle(how amqpbase.Settlement) error {
+func (a *acknowledger) settle(how amqpclient.Settlement) error {
 	c := a.consumer
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -249,19 +255,19 @@ func (a *acknowledger) settle(how amqpbase.Settlement) error {
 	}
 	m := a.message
 	if m == nil {
-		return amqpbase.ErrSettled
+		return amqpclient.ErrSettled
 	}
 	a.message = nil
 	delete(c.held, a)
 	c.policy.Settled(a.took)
-	c.spent = c.spent || how != amqpbase.Requeue && c.sub.Once
+	c.spent = c.spent || how != amqpclient.Requeue && c.sub.Once
 	c.steps.Push(func() {
-		switch how { // pump reports a failure
-		case amqpbase.Ack:
+		switch how { // readLoop reports a failure
+		case amqpclient.Ack:
 			_ = c.receiver.AcceptMessage(forever, m)
-		case amqpbase.Reject:
+		case amqpclient.Reject:
 			_ = c.receiver.RejectMessage(forever, m, nil)
-		case amqpbase.Requeue:
+		case amqpclient.Requeue:
 			c.requeue(m)
 		}
 		c.mu.Lock()

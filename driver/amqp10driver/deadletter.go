@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 )
 
 // IsQueue implements driver.DeadLetterer.
@@ -42,7 +42,7 @@ func (a *acknowledger) Reject(context.Context) error {
 	if a.consumer.source.discardsTransient && !a.durable {
 		return fmt.Errorf("%w: the broker discards a rejected message that is not persistent", driver.ErrUnsupported)
 	}
-	return a.settle(amqpbase.Reject)
+	return a.settle(amqpclient.Reject)
 }
 
 // Unlimited implements driver.LimitInspector.
@@ -50,6 +50,6 @@ func (c *consumer) Unlimited(ctx context.Context) bool {
 	if c.source.unlimited == nil {
 		return false
 	}
-	unlimited, _ := amqpbase.Call(ctx, c.conn.Life, func() (bool, error) { return c.source.unlimited(), nil }, func(bool) {})
+	unlimited, _ := amqpclient.Call(ctx, c.conn.Conn, func() (bool, error) { return c.source.unlimited(), nil }, func(bool) {})
 	return unlimited
 }

@@ -19,7 +19,7 @@ type dialect interface {
 	declare(driver.Destination) error
 	// missing reports whether an error says that a queue or topic does not exist.
 	missing(*amqp.Error) bool
-	// rejected passes the fate of a message that the broker rejected to settle, perhaps later.
+	// rejected passes the result of a message that the broker rejected to settle, perhaps later.
 	// The reason may be nil.
 	rejected(to *target, reason *amqp.Error, settle func(error))
 
@@ -72,9 +72,9 @@ type source struct {
 	// replyQueue is the name of the temporary queue, unless the broker chooses it. Then the
 	// name is what follows replyPrefix in the link's address.
 	replyQueue, replyPrefix string
-	// forgives says that the broker does not mark a message as redelivered when
+	// releasesOnClose says that the broker does not mark a message as redelivered when
 	// its link is closed in good order.
-	forgives bool
+	releasesOnClose bool
 	// deliveryLimit is what driver.DeliveryLimiter reports.
 	deliveryLimit int
 	// unlimited, if set, reports whether the queue is known to have no delivery limit.
@@ -83,11 +83,11 @@ type source struct {
 	noReject error
 	// discardsTransient says that it discards one that is not durable.
 	discardsTransient bool
-	// leave, if set, is a courtesy to senders before the link is closed.
-	leave func()
-	// forget deletes a durable subscription after its link is closed. It is nil
+	// beforeClose, if set, stops the broker from routing to a queue that goes with the link.
+	beforeClose func()
+	// unsubscribe deletes a durable subscription after its link is closed. It is nil
 	// where closing the link does that.
-	forget func() error
+	unsubscribe func() error
 }
 
 // errExclusive refuses Subscription.Exclusive.

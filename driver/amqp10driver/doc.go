@@ -48,8 +48,8 @@
 // dialled twice, since RabbitMQ wants that name written differently.
 //
 // Artemis does not mark as redelivered the messages of a connection that was lost.
-// If a queue that is bound to a RabbitMQ topic or exchange is full, or goes at that
-// moment, the send is ErrOutcomeUnknown, since other queues may have the message.
+// If a queue that is bound to a RabbitMQ topic or exchange is full, or is being
+// deleted, the send is ErrOutcomeUnknown, since other queues may have the message.
 // So is a refusal for a topic on other brokers, or for a list of queues on ActiveMQ,
 // unless it is for lack of permission or for a fault in the message.
 //

@@ -14,7 +14,8 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
@@ -81,7 +82,7 @@ func (j *jms) source(sub driver.Subscription) (source, error) {
 	if sub.Replies {
 		address, kind = "", toRequester
 	}
-	s := source{address: address, forgives: true, deliveryLimit: jmsDeliveryLimit, options: amqp.ReceiverOptions{
+	s := source{address: address, releasesOnClose: true, deliveryLimit: jmsDeliveryLimit, options: amqp.ReceiverOptions{
 		DynamicAddress:     sub.Replies,
 		SourceCapabilities: []string{jmsCapabilities[kind]},
 		SourceExpiryPolicy: amqp.ExpiryPolicyLinkDetach,
@@ -101,7 +102,7 @@ func (j *jms) source(sub driver.Subscription) (source, error) {
 	s.options.Name = sub.DurableName
 	s.options.SourceDurability = amqp.DurabilityUnsettledState
 	s.options.SourceExpiryPolicy = amqp.ExpiryPolicyNever
-	if !j.conn.announced {
+	if !j.conn.hasContainerID {
 		// The container's ID changes with each connection, and only a global
 		// subscription is found again without it.
 		s.options.SourceCapabilities = append(s.options.SourceCapabilities, "shared", "global")
@@ -144,13 +145,13 @@ func (j *jms) setOptions(s *source, sub driver.Subscription) (err error) {
 func (j *jms) rejected(to *target, reason *amqp.Error, settle func(error)) {
 	err := errors.New("no reason given; a queue may be full")
 	if reason != nil {
-		err = j.conn.explain(reason)
+		err = j.conn.translate(reason)
 	}
 	switch {
 	case gone(err) && !to.several, hasCondition(err, refusedUnrouted...):
 		err = fault.Rejected(err)
 	case to.kind == toTopic, to.several:
-		err = amqpbase.Bystander(fmt.Errorf("%w; other queues may have the message", err))
+		err = base.Unattributed(fmt.Errorf("%w; other queues may have the message", err))
 	case hasCondition(err, brokerFailures...):
 		err = fault.Unknown(err)
 	default:
@@ -216,7 +217,7 @@ func (j *jms) encode(out *amqp.Message, m *driver.Message, to *target) error {
 		if !j.artemis {
 			return fmt.Errorf("%w: this broker is not known to delay messages", driver.ErrUnsupported)
 		}
-		out.Annotations["x-opt-delivery-delay"] = amqpbase.Milliseconds(m.Delay)
+		out.Annotations["x-opt-delivery-delay"] = amqpclient.Milliseconds(m.Delay)
 	}
 	if m.ReplyTo != "" {
 		d, err := driver.ParseDestination(m.ReplyTo)
@@ -227,7 +228,7 @@ func (j *jms) encode(out *amqp.Message, m *driver.Message, to *target) error {
 		out.Properties.ReplyTo = &address
 		out.Annotations[jmsReplyToKind] = jmsCodes[kind]
 	}
-	if amqpbase.IsText(m) {
+	if amqpclient.IsText(m) {
 		out.Value = string(m.Body)
 	}
 	return nil

@@ -47,7 +47,7 @@ func (b *rabbitMQ) manage(f func(*management) error) (err error) {
 	b.managing.Add(1)
 	defer b.managing.Add(-1)
 	for range 5 {
-		err = b.conn.onSpareSession(func(s *amqp.Session) error {
+		err = b.conn.withTempSession(func(s *amqp.Session) error {
 			m, err := openManagement(s)
 			if err != nil {
 				return err

@@ -12,7 +12,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/scalar"
@@ -31,7 +31,7 @@ type outgoing struct {
 	data       [1][]byte
 }
 
-var encoder = amqpbase.Encoder{
+var encoder = amqpclient.Encoder{
 	Scalar: func(v any) (any, error) {
 		if text, ok := v.(string); ok && !utf8.ValidString(text) {
 			return []byte(text), nil
@@ -43,7 +43,7 @@ var encoder = amqpbase.Encoder{
 
 // encode returns m, which may still lack its body, and its size.
 func (c *conn) encode(m *driver.Message, to *target) (out *outgoing, size int, err error) {
-	if err := c.settings.CheckSize(len(m.Body)); err != nil {
+	if err := c.cfg.CheckSize(len(m.Body)); err != nil {
 		return nil, 0, err
 	}
 	if m.TTL > maxTTL {
@@ -68,7 +68,7 @@ func (c *conn) encode(m *driver.Message, to *target) (out *outgoing, size int, e
 		out.header.Priority = uint8(*m.Priority)
 	}
 	if m.TTL > 0 {
-		out.header.TTL = time.Duration(amqpbase.Milliseconds(m.TTL)) * time.Millisecond
+		out.header.TTL = time.Duration(amqpclient.Milliseconds(m.TTL)) * time.Millisecond
 		p.AbsoluteExpiryTime = new(time.Now().Add(m.TTL))
 	}
 	n := property.Native[native](m)
@@ -146,7 +146,7 @@ func (o *outgoing) copyBody(body []byte) {
 func (c *conn) decode(in *amqp.Message, destination string) *driver.Delivery {
 	d := &driver.Delivery{Destination: destination, Message: driver.Message{Guarantee: driver.Confirmed, Header: in.ApplicationProperties}}
 	d.Body, d.Text, d.Partial = bodyOf(in)
-	if d.Err = c.settings.CheckSize(len(d.Body)); d.Err != nil {
+	if d.Err = c.cfg.CheckSize(len(d.Body)); d.Err != nil {
 		d.Body = nil
 	}
 	if h := in.Header; h != nil {
@@ -162,7 +162,7 @@ func (c *conn) decode(in *amqp.Message, destination string) *driver.Delivery {
 		d.MessageID, d.CorrelationID = scalar.Text(p.MessageID), scalar.Text(p.CorrelationID)
 		d.ContentType, d.ContentEncoding, d.ReplyTo = deref(p.ContentType), deref(p.ContentEncoding), deref(p.ReplyTo)
 		d.ID, d.Type, d.GroupID = d.MessageID, deref(p.Subject), deref(p.GroupID)
-		d.Text = d.Text || strings.EqualFold(d.ContentEncoding, amqpbase.TextEncoding)
+		d.Text = d.Text || strings.EqualFold(d.ContentEncoding, amqpclient.TextEncoding)
 		if at := p.CreationTime; at != nil && at.UnixMilli() != 0 {
 			d.Timestamp = *at
 		}
@@ -174,8 +174,8 @@ func (c *conn) decode(in *amqp.Message, destination string) *driver.Delivery {
 	}
 	n := newNative(d, in)
 	c.dialect.decode(d, in)
-	d.Header, n.header = amqpbase.ReceivedHeader(d.Header)
-	d.ReplyTo = amqpbase.ReceivedReplyTo(d.ReplyTo)
+	d.Header, n.header = amqpclient.ReceivedHeader(d.Header)
+	d.ReplyTo = amqpclient.ReceivedReplyTo(d.ReplyTo)
 	n.shownReplyTo = d.ReplyTo
 	return d
 }

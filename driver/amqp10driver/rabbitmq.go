@@ -11,7 +11,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
@@ -21,13 +21,13 @@ import (
 // exchange that exists, and a management node makes those.
 type rabbitMQ struct {
 	conn     *conn
-	nacks    *amqpbase.Nacks
+	nacks    *rabbitmq.NackResolver
 	managing atomic.Int32 // calls to manage that have not returned
 }
 
 func newRabbitMQ(c *conn) *rabbitMQ {
 	b := &rabbitMQ{conn: c}
-	b.nacks = amqpbase.NewNacks(c.Life, cap(c.sessions), func(queue string) error {
+	b.nacks = rabbitmq.NewNackResolver(c.Go, cap(c.sessions), func(queue string) error {
 		_, err := b.inspect(queue)
 		return err
 	})
@@ -119,12 +119,12 @@ func (b *rabbitMQ) prepare(sub driver.Subscription) (source, error) {
 	if durable {
 		name = rabbitmq.SubscriptionQueue(b.conn.clientID, sub.DurableName, r)
 	}
-	s := source{address: queueAddress(name), deliveryLimit: rabbitmq.DeliveryLimit, forget: func() error {
+	s := source{address: queueAddress(name), deliveryLimit: rabbitmq.DeliveryLimit, unsubscribe: func() error {
 		return b.manage(func(m *management) error { return m.deleteQueue(name) })
 	}}
 	if !durable {
-		// The broker refuses a message that is routed to a queue as it goes.
-		s.leave = func() { _ = b.manage(func(m *management) error { return m.unbind(name, r) }) }
+		// The broker refuses a message that is routed to a queue that is being deleted.
+		s.beforeClose = func() { _ = b.manage(func(m *management) error { return m.unbind(name, r) }) }
 	}
 	return s, b.manage(func(m *management) error {
 		err := m.putQueue(name, durable, nil)
@@ -195,13 +195,13 @@ func (b *rabbitMQ) rejected(to *target, reason *amqp.Error, settle func(error)) 
 	case reason == nil && to.kind == toTopic:
 		settle(fault.Unknown(rabbitmq.ErrPartial))
 	case reason == nil:
-		b.nacks.Explain(to.route, settle)
+		b.nacks.Resolve(to.route, settle)
 	case reason.Info["queue"] == nil: // it was not routed
-		settle(b.conn.explain(reason))
+		settle(b.conn.translate(reason))
 	case to.kind == toTopic:
 		settle(fault.Unknown(fmt.Errorf("%w: %w", rabbitmq.ErrPartial, brokerError{cause: reason})))
 	case reason.Condition == amqp.ErrCondResourceLimitExceeded:
-		settle(b.conn.explain(reason))
+		settle(b.conn.translate(reason))
 	default:
 		settle(fault.Unknown(brokerError{cause: reason}))
 	}
@@ -261,7 +261,7 @@ func (*rabbitMQ) encode(out *amqp.Message, m *driver.Message, _ *target) error {
 		return err
 	}
 	p := out.Properties
-	p.ContentEncoding = optional(amqpbase.ContentEncoding(m))
+	p.ContentEncoding = optional(amqpclient.ContentEncoding(m))
 	if m.ReplyTo != "" {
 		address := m.ReplyTo
 		// Other spellings of a queue are addresses that RabbitMQ knows.

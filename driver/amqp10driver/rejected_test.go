@@ -8,7 +8,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 )
 
 // The errors are those of the brokers' sources: RabbitMQ 4.3, and ActiveMQ and Artemis set to
@@ -51,9 +51,13 @@ func TestRejectionIsCertainOnlyIfNoQueueCanHaveTheMessage(t *testing.T) {
 		{classic, "/topic/VirtualTopic.t", full, unknown},
 		{classic, "/reply-queue/r", deleted, rejected},
 	} {
-		c := new(conn)
+		c := &conn{Conn: amqpclient.NewConn(func() {}, 0)}
 		c.dialect = row.dialect(c)
-		to := amqptest.Must(c.dialect.target(amqptest.Must(driver.ParseDestination(row.to))))
+		d, parseErr := driver.ParseDestination(row.to)
+		to, err := c.dialect.target(d)
+		if err := errors.Join(parseErr, err); err != nil {
+			t.Fatal(err)
+		}
 		var got error
 		c.dialect.rejected(&to, row.reason, func(err error) { got = err })
 		if !errors.Is(got, row.want) || errors.Is(got, driver.ErrDestinationGone) != (row.reason == deleted) ||

@@ -10,56 +10,56 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 type session struct {
-	*amqpbase.Scope
-	conn    *conn
-	carrier *carrier
+	*amqpclient.Session
+	conn          *conn
+	senderSession *senderSession
 
 	mu        sync.Mutex
-	lanes     map[driver.Destination]*lane
+	queues    map[driver.Destination]*destinationQueue
 	producers map[*producer]struct{} // those that are attached
 }
 
-// A lane keeps a session's transfers to one destination in order, whichever links
-// they take. A destination that gives no credit holds up its own lane alone.
-type lane struct {
-	window *amqpbase.Window
-	outbox *amqpbase.Queue[*transfer]
+// A destinationQueue keeps a session's transfers to one destination in order, whichever links
+// they take. A destination that gives no credit holds up only its own queue.
+type destinationQueue struct {
+	window *amqpclient.Window
+	toSend *amqpclient.Queue[*transfer]
 	links  int // guarded by session.mu
 
 	// These two are for target.ordersByLink.
-	latest    *producer // of the last transfer; it belongs to outbox's goroutine
+	latest    *producer // of the last transfer; only toSend's goroutine uses it
 	unsettled inflight.Barrier
 }
 
 // keepOrder waits, if t takes another link than the last transfer, until all before it are settled.
-func (l *lane) keepOrder(t *transfer) {
-	if l.latest != t.producer {
-		_ = l.unsettled.Wait(forever)
-		l.latest = t.producer
+func (q *destinationQueue) keepOrder(t *transfer) {
+	if q.latest != t.producer {
+		_ = q.unsettled.Wait(forever)
+		q.latest = t.producer
 	}
-	t.ticket = l.unsettled.Begin()
+	t.inQueue = q.unsettled.Begin()
 }
 
 func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {
-	k, err := amqpbase.Call(ctx, c.Life, c.joinCarrier, (*carrier).leave)
+	ss, err := amqpclient.Call(ctx, c.Conn, c.joinSenderSession, (*senderSession).leave)
 	if err != nil {
 		return nil, err
 	}
 	return &session{
-		Scope: c.NewScope(), conn: c, carrier: k,
-		lanes: make(map[driver.Destination]*lane), producers: make(map[*producer]struct{}),
+		Session: c.NewSession(), conn: c, senderSession: ss,
+		queues: make(map[driver.Destination]*destinationQueue), producers: make(map[*producer]struct{}),
 	}, nil
 }
 
 func (s *session) Close(ctx context.Context) error {
-	return s.Scope.Close(ctx, func() {
-		s.carrier.leave()
-		// This takes round trips only if the carrier lives on for another session.
+	return s.Session.Close(ctx, func() {
+		s.senderSession.leave()
+		// This takes round trips only if the senderSession lives on for another session.
 		s.mu.Lock()
 		producers := slices.Collect(maps.Keys(s.producers))
 		s.mu.Unlock()
@@ -73,16 +73,16 @@ func (s *session) Declare(ctx context.Context, d driver.Destination) error {
 	return s.conn.Do(ctx, func() error { return s.conn.dialect.declare(d) })
 }
 
-// add gives an attached producer its lane.
+// add gives an attached producer its destination's queue.
 func (s *session) add(p *producer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.producers[p] = struct{}{}
-	if p.lane = s.lanes[p.destination]; p.lane == nil {
-		p.lane = &lane{window: s.NewWindow(), outbox: amqpbase.NewQueue(s.conn.Life, (*transfer).transmit)}
-		s.lanes[p.destination] = p.lane
+	if p.queue = s.queues[p.destination]; p.queue == nil {
+		p.queue = &destinationQueue{window: s.NewWindow(), toSend: amqpclient.NewQueue(s.conn.Conn, (*transfer).transmit)}
+		s.queues[p.destination] = p.queue
 	}
-	p.lane.links++
+	p.queue.links++
 }
 
 // remove undoes add, and reports whether it had not been undone already.
@@ -93,15 +93,15 @@ func (s *session) remove(p *producer) bool {
 		return false
 	}
 	delete(s.producers, p)
-	if p.lane.links--; p.lane.links == 0 {
-		delete(s.lanes, p.destination)
+	if p.queue.links--; p.queue.links == 0 {
+		delete(s.queues, p.destination)
 	}
 	return true
 }
 
 // probe reports whether a link to t can be attached.
 func (c *conn) probe(t *target) error {
-	return c.onSpareSession(func(s *amqp.Session) error {
+	return c.withTempSession(func(s *amqp.Session) error {
 		sender, err := s.NewSender(forever, t.address, &t.options)
 		if err != nil {
 			return err
@@ -114,7 +114,7 @@ func (c *conn) probe(t *target) error {
 // a *pool.Session, and returns f's error. The native session is ended when f returns,
 // so nothing that f does to it affects the pool's sends.
 //
-// When ctx ends the session is ended under f, and if the broker does not answer that
+// When ctx ends the session is ended to interrupt f, and if the broker does not answer that
 // within a second, so is the connection.
 func WithSession(ctx context.Context, s interface {
 	Raw(func(driver.Session) error) error
@@ -128,6 +128,6 @@ func WithSession(ctx context.Context, s interface {
 		if err := own.Err(); err != nil {
 			return err
 		}
-		return amqpbase.Lend(ctx, own.conn.Life, own.conn.begin, own.conn.discard, f)
+		return amqpclient.Lend(ctx, own.conn.Conn, own.conn.beginLongLived, own.conn.discardLongLived, f)
 	})
 }

@@ -3,46 +3,45 @@ package amqp10driver
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 
 	"github.com/Azure/go-amqp"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
 // errOtherHostname says that the broker wants its virtual host written in the other way.
 var errOtherHostname = errors.New("the broker reads the name of a virtual host differently")
 
-// open makes a handshake that names the virtual host in the way that the broker reads.
+// withHostname makes a handshake with host that names the virtual host as that broker expects.
 //
 // The name goes in the open frame's hostname, before the broker has said what it is. Qpid wants
 // it bare. RabbitMQ wants "vhost:" before it, and takes anything else for its default virtual
 // host. So a connection that was opened in the wrong way is dropped unused, and dialled again.
-func (c *Connector) open(ctx context.Context, a *dial.Attempt, m dial.Mechanism, opts driver.ConnectOptions) (driver.Conn, error) {
-	_, bare := c.qpidHosts.Load(a.Endpoint.Host)
-	cn, err := c.handshake(ctx, a, m, bare, opts)
+func (l *library) withHostname(host string, handshake func(forQpid bool) (driver.Conn, error)) (driver.Conn, error) {
+	_, forQpid := l.qpidHosts.Load(host)
+	c, err := handshake(forQpid)
 	if errors.Is(err, errOtherHostname) {
-		bare = !bare
-		cn, err = c.handshake(ctx, a, m, bare, opts)
+		forQpid = !forQpid
+		c, err = handshake(forQpid)
 	}
-	if bare && err == nil {
-		c.qpidHosts.Store(a.Endpoint.Host, nil)
+	if forQpid && err == nil {
+		l.qpidHosts.Store(host, nil)
 	} else {
-		c.qpidHosts.Delete(a.Endpoint.Host)
+		l.qpidHosts.Delete(host)
 	}
-	return cn, err
+	return c, err
 }
 
-func hostname(e dial.Endpoint, bare bool) string {
+func hostname(e dial.Endpoint, forQpid bool) string {
 	switch {
 	case e.VirtualHost == "":
 		host, _, _ := net.SplitHostPort(e.Host)
 		return host
-	case bare:
+	case forQpid:
 		return e.VirtualHost
 	}
 	return "vhost:" + e.VirtualHost
@@ -61,12 +60,12 @@ func (c *conn) awaitVirtualHost(ctx context.Context) error {
 		return err
 	}
 	// A refused connection allows no session, so the client may fail before it has read the reason.
-	if c.Sleep(amqpbase.Grace) {
+	if c.Sleep(amqpclient.GracePeriod) {
 		return err
 	}
 	// A virtual host that is not active has the same condition, and may become active.
 	if err = c.Err(); hasCondition(err, amqp.ErrCondNotFound) && strings.Contains(err.Error(), "Unknown hostname") {
-		return fmt.Errorf("%w: %w", driver.ErrLoginRefused, err)
+		return amqpclient.LoginRefused(err)
 	}
 	return err
 }

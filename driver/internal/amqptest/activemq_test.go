@@ -7,6 +7,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -14,7 +15,9 @@ import (
 func activeMQClients(t *testing.T) (overAMQP, overSTOMP func() *Client) {
 	b := realbroker.Get(t, realbroker.ActiveMQ6)
 	return func() *Client { return pairing{b, true}.connect(t, config{}) },
-		func() *Client { return Connect(t, Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{})), "") }
+		func() *Client {
+			return Connect(t, testkit.Must(stompdriver.New(b.STOMPURL(), stompdriver.Config{})), "")
+		}
 }
 
 // unwrapped reads the body as a STOMP client must where the broker's AMQP connector has the stock
@@ -40,7 +43,7 @@ func TestRealActiveMQIsTheSameOverAMQPAndSTOMP(t *testing.T) {
 			topic, sender, a, b := "/topic/"+realbroker.Name(t), near(), near(), far()
 			consumers := map[*Client]driver.Consumer{a: a.Consume(topic, driver.Subscription{}), b: b.Consume(topic, driver.Subscription{})}
 			for range 10 {
-				Want(t, sender.Send(topic, text("for both")))
+				testkit.OK(t, sender.Send(topic, text("for both")))
 			}
 			for c, consumer := range consumers {
 				for range 10 {
@@ -55,21 +58,21 @@ func TestRealActiveMQIsTheSameOverAMQPAndSTOMP(t *testing.T) {
 				Body: []byte("é"), Text: true, ContentType: "text/plain", ContentEncoding: "identity", Type: "question", CorrelationID: "7",
 				ReplyTo: replies.(driver.ReplyConsumer).ReplyTo(), Header: driver.Header{"region": "eu"},
 			}
-			Want(t, requester.Send(queue, sent))
+			testkit.OK(t, requester.Send(queue, sent))
 			d := unwrapped(responder.Take(responder.Consume(queue, driver.Subscription{})))
 			if wantBody(t, d, "é"); !d.Text || d.ContentType != sent.ContentType || d.ContentEncoding != sent.ContentEncoding ||
 				d.Type != sent.Type || d.CorrelationID != sent.CorrelationID || d.Header.Get("region") != "eu" {
 				t.Errorf("got  %+v\nwant %+v", d.Message, sent)
 			}
-			Want(t, responder.Send(d.ReplyTo, text("é")))
+			testkit.OK(t, responder.Send(d.ReplyTo, text("é")))
 			wantBody(t, unwrapped(requester.Take(replies)), "é")
 		})
 	}
 
 	a, s := overAMQP().Session.(driver.DeadLetterer), overSTOMP().Session.(driver.DeadLetterer)
 	for _, name := range []string{"orders", "orders.>", "orders.#", "a,b", "A::Q", "/topic/prices.*", "orders?consumer.exclusive=true"} {
-		from := Must(driver.ParseDestination(name))
-		if got, want := Must(a.DeadLetterQueue(from, driver.Destination{})), Must(s.DeadLetterQueue(from, driver.Destination{})); got != want {
+		from := testkit.Must(driver.ParseDestination(name))
+		if got, want := testkit.Must(a.DeadLetterQueue(from, driver.Destination{})), testkit.Must(s.DeadLetterQueue(from, driver.Destination{})); got != want {
 			t.Errorf("the dead letters of %s go to %v; over STOMP, to %v", name, got, want)
 		}
 	}
@@ -78,20 +81,20 @@ func TestRealActiveMQIsTheSameOverAMQPAndSTOMP(t *testing.T) {
 func TestRealActiveMQRefusesWhatItWouldMisread(t *testing.T) {
 	overAMQP, _ := activeMQClients(t)
 	c, queue := overAMQP(), realbroker.Name(t)
-	Want(t, c.Send("/queu/"+queue, text("")), driver.ErrInvalid)
-	Want(t, c.Send(queue+"?exclusive=true", text("")), driver.ErrInvalid)
-	Want(t, c.Send(queue, driver.Message{Header: driver.Header{"JMSExpiration": 1}}), driver.ErrNotSent, driver.ErrInvalid)
-	Want(t, c.Send(queue, driver.Message{Header: driver.Header{"n": uint64(1 << 63)}}), driver.ErrNotSent, driver.ErrUnsupported)
+	testkit.Is(t, c.Send("/queu/"+queue, text("")), driver.ErrInvalid)
+	testkit.Is(t, c.Send(queue+"?exclusive=true", text("")), driver.ErrInvalid)
+	testkit.Is(t, c.Send(queue, driver.Message{Header: driver.Header{"JMSExpiration": 1}}), driver.ErrNotSent, driver.ErrInvalid)
+	testkit.Is(t, c.Send(queue, driver.Message{Header: driver.Header{"n": uint64(1 << 63)}}), driver.ErrNotSent, driver.ErrUnsupported)
 
 	// The broker would discard it.
-	Want(t, c.Send(queue, driver.Message{Guarantee: driver.Confirmed}))
+	testkit.OK(t, c.Send(queue, driver.Message{Guarantee: driver.Confirmed}))
 	_, ack, err := c.Consume(queue, driver.Subscription{DeadLetter: driver.ByBrokerUnchecked}).Receive(c.ctx)
-	Want(t, err)
-	Want(t, ack.(driver.Rejecter).Reject(c.ctx), driver.ErrUnsupported)
+	testkit.OK(t, err)
+	testkit.Is(t, ack.(driver.Rejecter).Reject(c.ctx), driver.ErrUnsupported)
 
 	p := pairing{realbroker.Get(t, realbroker.ActiveMQ6), true}
 	_, err = Connect(t, p.wrapped(p.url(), config{}), queue).Session.OpenConsumer(c.ctx, driver.Subscription{
 		Destination: driver.Destination{Kind: driver.Topic, Name: queue}, DurableName: "audit", Prefetch: 1,
 	})
-	Want(t, err, driver.ErrUnsupported)
+	testkit.Is(t, err, driver.ErrUnsupported)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -28,7 +29,7 @@ func startFlood(t *testing.T, c *Client, queue string, p driver.Producer) *flood
 		err := p.Send(ctx, driver.Transfer{Message: m, Outcome: f.outcomes, Pipelined: true})
 		cancel()
 		if err != nil {
-			Want(t, err, driver.ErrNotSent)
+			testkit.Is(t, err, driver.ErrNotSent)
 			return f
 		}
 	}
@@ -57,7 +58,7 @@ func alarmIsReported(t *testing.T, b *realbroker.Broker) {
 		prepare := func(connector driver.Connector) sender {
 			c := Connect(t, connector, "")
 			c.Declare(queue)
-			Want(t, blocked(c))
+			testkit.OK(t, blocked(c))
 			return sender{c, c.Producer(queue), make(Outcome, 1), reason}
 		}
 		patient = append(patient, prepare(p.connector(p.url(), config{})), prepare(p.wrapped(p.url(), config{})))
@@ -65,16 +66,16 @@ func alarmIsReported(t *testing.T, b *realbroker.Broker) {
 	}
 	wantNamed := func(s sender, err error) {
 		t.Helper()
-		if Want(t, err, driver.ErrBlocked); !strings.Contains(err.Error(), s.reason) {
+		if testkit.Is(t, err, driver.ErrBlocked); !strings.Contains(err.Error(), s.reason) {
 			t.Errorf("got %v; want the reason %q", err, s.reason)
 		}
 	}
 	b.Block(t)
 	for _, s := range slices.Concat(patient, impatient) {
 		// RabbitMQ blocks an AMQP 0-9-1 connection at a message, which may itself get through.
-		Want(t, s.producer.Send(s.ctx, driver.Transfer{Message: text("first"), Outcome: make(Outcome, 1)}))
-		eventually(t, "the report", func() bool { return blocked(s.Client) != nil })
-		Want(t, s.producer.Send(s.ctx, driver.Transfer{Message: text("second"), Outcome: s.outcome}))
+		testkit.OK(t, s.producer.Send(s.ctx, driver.Transfer{Message: text("first"), Outcome: make(Outcome, 1)}))
+		testkit.Until(t, "the block is reported", func() bool { return blocked(s.Client) != nil })
+		testkit.OK(t, s.producer.Send(s.ctx, driver.Transfer{Message: text("second"), Outcome: s.outcome}))
 	}
 	// Over AMQP 1.0 a declaration is a message too.
 	declarer := pairing{b, true}.connect(t, config{})
@@ -82,9 +83,9 @@ func alarmIsReported(t *testing.T, b *realbroker.Broker) {
 	go func() {
 		declared <- declarer.Session.(driver.Declarer).Declare(declarer.ctx, driver.Destination{Name: queue})
 	}()
-	eventually(t, "the report to a declaring client", func() bool { return blocked(declarer) != nil })
+	testkit.Until(t, "a declaring client sees the block", func() bool { return blocked(declarer) != nil })
 	for _, s := range impatient {
-		eventually(t, "ConfirmTimeout", func() bool {
+		testkit.Until(t, "ConfirmTimeout ends the connection", func() bool {
 			for _, other := range patient {
 				wantNamed(other, blocked(other.Client))
 			}
@@ -95,10 +96,10 @@ func alarmIsReported(t *testing.T, b *realbroker.Broker) {
 	}
 
 	b.Unblock(t)
-	Want(t, <-declared)
+	testkit.OK(t, testkit.Next(t, declared))
 	for _, s := range patient {
-		Want(t, <-s.outcome)
-		eventually(t, "the end of the report", func() bool { return blocked(s.Client) == nil })
+		testkit.OK(t, testkit.Next(t, s.outcome))
+		testkit.Until(t, "the block is no longer reported", func() bool { return blocked(s.Client) == nil })
 	}
 }
 
@@ -124,21 +125,21 @@ func alarmHoldsUpNoCall(t *testing.T, b *realbroker.Broker) {
 		ctx, cancel := context.WithTimeout(f.ctx, 50*time.Millisecond)
 		switch i % 4 {
 		case 0:
-			Want(t, f.Session.Flush(ctx), context.DeadlineExceeded)
-			Want(t, f.Conn.Ping(ctx), context.DeadlineExceeded)
+			testkit.Is(t, f.Session.Flush(ctx), context.DeadlineExceeded)
+			testkit.Is(t, f.Conn.Ping(ctx), context.DeadlineExceeded)
 			patient = append(patient, f)
 		case 1, 2:
-			Want(t, f.Conn.Close(ctx), context.DeadlineExceeded)
+			testkit.Is(t, f.Conn.Close(ctx), context.DeadlineExceeded)
 			if len(f.outcomes) != f.sent {
 				t.Fatalf("Close settled %d of %d", len(f.outcomes), f.sent)
 			}
 		case 3:
-			<-f.Conn.Done()
+			testkit.Next(t, f.Conn.Done())
 			if err := f.Conn.Err(); !strings.Contains(err.Error(), "ConfirmTimeout") {
 				t.Error(err)
 			}
 			for range f.sent {
-				if err := <-f.outcomes; errors.Is(err, driver.ErrRejected) {
+				if err := testkit.Next(t, f.outcomes); errors.Is(err, driver.ErrRejected) {
 					t.Fatal(err)
 				}
 			}
@@ -149,8 +150,8 @@ func alarmHoldsUpNoCall(t *testing.T, b *realbroker.Broker) {
 	b.Unblock(t)
 	for _, f := range patient {
 		for range f.sent {
-			Want(t, <-f.outcomes)
+			testkit.OK(t, testkit.Next(t, f.outcomes))
 		}
-		Want(t, f.Send(f.queue, text("resumed")))
+		testkit.OK(t, f.Send(f.queue, text("resumed")))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -24,8 +25,8 @@ func TestRealLoginIsRefusedWithoutShowingThePassword(t *testing.T) {
 		}
 		for _, url := range urls {
 			c := p.connector(url, config{})
-			_, err := c.Connect(Context(t), driver.ConnectOptions{})
-			Want(t, err, driver.ErrLoginRefused)
+			_, err := c.Connect(testkit.Context(t), driver.ConnectOptions{})
+			testkit.Is(t, err, driver.ErrLoginRefused)
 			if shown := fmt.Sprintf("%v %+v %#v", err, c, c); strings.Contains(shown, "hunter2") {
 				t.Error(shown)
 			}
@@ -37,14 +38,14 @@ func TestRealTLSVerifiesBothEnds(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
 		url := cmp.Or(p.AMQP091TLSURL(), p.AMQP10TLSURL())
 		c := Connect(t, p.connector(url, config{TLS: p.TLSConfig(t), DeclareQueues: true}), "")
-		Want(t, c.Send(realbroker.Name(t), text("secret")))
+		testkit.OK(t, c.Send(realbroker.Name(t), text("secret")))
 
-		_, err := p.connector(url, config{}).Connect(Context(t), driver.ConnectOptions{})
-		Want(t, err, driver.ErrInvalid)
+		_, err := p.connector(url, config{}).Connect(testkit.Context(t), driver.ConnectOptions{})
+		testkit.Is(t, err, driver.ErrInvalid)
 		if p.RequiresClientCert() {
 			anonymous := p.TLSConfig(t)
 			anonymous.Certificates = nil
-			_, err := p.connector(url, config{TLS: anonymous}).Connect(Context(t), driver.ConnectOptions{})
+			_, err := p.connector(url, config{TLS: anonymous}).Connect(testkit.Context(t), driver.ConnectOptions{})
 			if err == nil || errors.Is(err, driver.ErrLoginRefused) {
 				t.Errorf("without a client certificate: %v", err)
 			}
@@ -71,11 +72,11 @@ func peer(greeting string) func(context.Context, string, string) (net.Conn, erro
 func TestAnotherProtocolIsInvalidAndSilenceIsNot(t *testing.T) {
 	for _, p := range []pairing{{v10: false}, {v10: true}} {
 		for _, greeting := range []string{"HTTP/1.1 400 Bad Request\r\n\r\n", "AMQP\x00\x00\x09\x01"} {
-			_, err := p.connector("broker", config{Dial: peer(greeting)}).Connect(Context(t), driver.ConnectOptions{})
-			Want(t, err, driver.ErrInvalid)
+			_, err := p.connector("broker", config{Dial: peer(greeting)}).Connect(testkit.Context(t), driver.ConnectOptions{})
+			testkit.Is(t, err, driver.ErrInvalid)
 		}
 		silent := config{Dial: peer(""), ConnectTimeout: 10 * time.Millisecond}
-		_, err := p.connector("broker", silent).Connect(Context(t), driver.ConnectOptions{})
+		_, err := p.connector("broker", silent).Connect(testkit.Context(t), driver.ConnectOptions{})
 		if err == nil || !strings.Contains(err.Error(), "timed out") || errors.Is(err, driver.ErrInvalid) || errors.Is(err, driver.ErrLoginRefused) {
 			t.Errorf("a silent peer: %v", err)
 		}
@@ -84,7 +85,7 @@ func TestAnotherProtocolIsInvalidAndSilenceIsNot(t *testing.T) {
 
 func TestWrapHidesAURLThatDoesNotParse(t *testing.T) {
 	for _, p := range []pairing{{v10: false}, {v10: true}} {
-		_, err := p.wrapped("amqp://user:hunter2%zz@broker", config{}).Connect(Context(t), driver.ConnectOptions{})
+		_, err := p.wrapped("amqp://user:hunter2%zz@broker", config{}).Connect(testkit.Context(t), driver.ConnectOptions{})
 		if !errors.Is(err, driver.ErrInvalid) || strings.Contains(err.Error(), "hunter2") {
 			t.Error(err)
 		}
@@ -100,20 +101,20 @@ func TestRealWrappedConnectionsKeepDurableSubscriptions(t *testing.T) {
 				visit := func(f func(*Client, driver.Consumer)) {
 					c := Connect(t, connector, id)
 					f(c, c.Consume(topic, driver.Subscription{DurableName: "audit"}))
-					Want(t, c.Conn.Close(c.ctx))
+					testkit.OK(t, c.Conn.Close(c.ctx))
 				}
 				visit(func(*Client, driver.Consumer) {})
-				Want(t, sender.Send(topic, text("kept")))
-				Want(t, sender.Send(topic, text("deleted")))
+				testkit.OK(t, sender.Send(topic, text("kept")))
+				testkit.OK(t, sender.Send(topic, text("deleted")))
 				visit(func(c *Client, consumer driver.Consumer) {
 					wantBody(t, c.Take(consumer), "kept")
-					Want(t, consumer.(driver.Unsubscriber).Unsubscribe(c.ctx))
+					testkit.OK(t, consumer.(driver.Unsubscriber).Unsubscribe(c.ctx))
 				})
-				Want(t, sender.Send(topic, text("missed")))
+				testkit.OK(t, sender.Send(topic, text("missed")))
 				visit(func(c *Client, consumer driver.Consumer) {
-					Want(t, sender.Send(topic, text("new")))
+					testkit.OK(t, sender.Send(topic, text("new")))
 					wantBody(t, c.Take(consumer), "new")
-					Want(t, consumer.(driver.Unsubscriber).Unsubscribe(c.ctx))
+					testkit.OK(t, consumer.(driver.Unsubscriber).Unsubscribe(c.ctx))
 				})
 			})
 		}

@@ -3,7 +3,6 @@ package amqptest
 import (
 	"context"
 	"testing"
-	"time"
 
 	amqp10 "github.com/Azure/go-amqp"
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -12,6 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -46,18 +46,18 @@ func (p pairing) url() string {
 
 func (p pairing) connector(url string, cfg config) driver.Connector {
 	if p.v10 {
-		return Must(amqp10driver.New(url, amqp10driver.Config(cfg)))
+		return testkit.Must(amqp10driver.New(url, amqp10driver.Config(cfg)))
 	}
-	return Must(amqp091driver.New(url, cfg))
+	return testkit.Must(amqp091driver.New(url, cfg))
 }
 
 func (p pairing) wrapped(url string, cfg config) driver.Connector {
 	if p.v10 {
-		return Must(amqp10driver.Wrap(func(ctx context.Context) (*amqp10.Conn, error) {
+		return testkit.Must(amqp10driver.Wrap(func(ctx context.Context) (*amqp10.Conn, error) {
 			return amqp10.Dial(ctx, url, nil)
 		}, amqp10driver.Config(cfg)))
 	}
-	return Must(amqp091driver.Wrap(func(context.Context) (*amqp091.Connection, error) { return amqp091.Dial(url) }, cfg))
+	return testkit.Must(amqp091driver.Wrap(func(context.Context) (*amqp091.Connection, error) { return amqp091.Dial(url) }, cfg))
 }
 
 func (p pairing) connect(t *testing.T, cfg config) *Client {
@@ -67,21 +67,9 @@ func (p pairing) connect(t *testing.T, cfg config) *Client {
 
 // admin returns a plain channel to a RabbitMQ.
 func (p pairing) admin(tb testing.TB) *amqp091.Channel {
-	conn := Must(amqp091.Dial(p.AMQP091URL()))
+	conn := testkit.Must(amqp091.Dial(p.AMQP091URL()))
 	tb.Cleanup(func() { conn.Close() })
-	return Must(conn.Channel())
-}
-
-// eventually waits for a state that no event announces.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for ctx := Context(t); !holds(); {
-		select {
-		case <-ctx.Done():
-			t.Fatalf("gave up waiting for %s", what)
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
+	return testkit.Must(conn.Channel())
 }
 
 func text(s string) driver.Message { return driver.Message{Body: []byte(s)} }

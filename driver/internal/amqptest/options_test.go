@@ -27,7 +27,7 @@ func (p pairing) tlsURL() string { return cmp.Or(p.AMQP091TLSURL(), p.AMQP10TLSU
 
 // tlsFiles returns the options that name the brokers' CA and a client certificate.
 func tlsFiles() string {
-	dir := strings.TrimSpace(string(Must(exec.Command("../../../scripts/broker", "certs").Output())))
+	dir := strings.TrimSpace(string(testkit.Must(exec.Command("../../../scripts/broker", "certs").Output())))
 	return url.Values{"cacertfile": {dir + "/ca.pem"}, "certfile": {dir + "/client.pem"}, "keyfile": {dir + "/client.key"}}.Encode()
 }
 
@@ -37,9 +37,9 @@ func withoutLogin(url string) string {
 
 func (p pairing) connectError(t *testing.T, url string) error {
 	t.Helper()
-	conn, err := p.connector(url, config{}).Connect(Context(t), driver.ConnectOptions{})
+	conn, err := p.connector(url, config{}).Connect(testkit.Context(t), driver.ConnectOptions{})
 	if err == nil {
-		return conn.Close(Context(t))
+		return conn.Close(testkit.Context(t))
 	}
 	return err
 }
@@ -78,10 +78,10 @@ func TestRealConnectionTimeoutGivesUpOnASilentBroker(t *testing.T) {
 func TestRealTLSOptionsVerifyBothEnds(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
 		url := p.tlsURL() + "?" + tlsFiles()
-		Want(t, p.connectError(t, url))
-		Want(t, p.connectError(t, url+"&server_name_indication=localhost"))
+		testkit.OK(t, p.connectError(t, url))
+		testkit.OK(t, p.connectError(t, url+"&server_name_indication=localhost"))
 		err := p.connectError(t, url+"&server_name_indication=another")
-		if Want(t, err, driver.ErrInvalid); !strings.Contains(err.Error(), "not another") {
+		if testkit.Is(t, err, driver.ErrInvalid); !strings.Contains(err.Error(), "not another") {
 			t.Error(err)
 		}
 	})
@@ -90,7 +90,7 @@ func TestRealTLSOptionsVerifyBothEnds(t *testing.T) {
 func TestRealFirstMechanismThatTheBrokerOffersIsUsed(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
 		// No broker offers EXTERNAL without TLS.
-		Want(t, p.connectError(t, withoutLogin(p.url())+"?auth_mechanism=external"), driver.ErrLoginRefused)
+		testkit.Is(t, p.connectError(t, withoutLogin(p.url())+"?auth_mechanism=external"), driver.ErrLoginRefused)
 
 		orders := [][2]string{{"PLAIN", "AMQPLAIN"}, {"AMQPLAIN", "PLAIN"}}
 		if p.v10 {
@@ -117,12 +117,12 @@ func TestRealExternalLogsInWithTheClientCertificate(t *testing.T) {
 	for _, p := range []pairing{{b, false}, {b, true}} {
 		options := "?" + tlsFiles() + "&auth_mechanism=external"
 		c := Connect(t, p.connector(withoutLogin(p.tlsURL())+options, config{DeclareQueues: true}), "")
-		Want(t, c.Send(realbroker.Name(t), text("signed")))
+		testkit.OK(t, c.Send(realbroker.Name(t), text("signed")))
 
 		// The broker lists PLAIN first, and would refuse this password.
-		Want(t, p.connectError(t, strings.Replace(p.tlsURL(), ":guest@", ":wrong@", 1)+options+"&auth_mechanism=plain"))
-		Want(t, p.connectError(t, p.url()))
-		Want(t, p.connectError(t, withoutLogin(p.url())))
+		testkit.OK(t, p.connectError(t, strings.Replace(p.tlsURL(), ":guest@", ":wrong@", 1)+options+"&auth_mechanism=plain"))
+		testkit.OK(t, p.connectError(t, p.url()))
+		testkit.OK(t, p.connectError(t, withoutLogin(p.url())))
 	}
 }
 
@@ -139,19 +139,19 @@ func TestRealFewChannelsAreEnoughForManyAMQP10Sessions(t *testing.T) {
 
 			// The connection is full: one more consumer waits, and nothing else does.
 			brief, cancel := context.WithTimeout(c.ctx, 50*time.Millisecond)
-			_, err := c.Session.OpenConsumer(brief, driver.Subscription{Destination: Must(driver.ParseDestination(topic)), Prefetch: 1})
+			_, err := c.Session.OpenConsumer(brief, driver.Subscription{Destination: testkit.Must(driver.ParseDestination(topic)), Prefetch: 1})
 			cancel()
-			Want(t, err, context.DeadlineExceeded)
+			testkit.Is(t, err, context.DeadlineExceeded)
 			for range 30 {
-				c.Session = Must(c.Conn.OpenSession(c.ctx))
+				c.Session = testkit.Must(c.Conn.OpenSession(c.ctx))
 			}
-			Want(t, c.Conn.Ping(c.ctx))
-			Want(t, c.Send(topic, text("shared")))
+			testkit.OK(t, c.Conn.Ping(c.ctx))
+			testkit.OK(t, c.Send(topic, text("shared")))
 			for _, s := range subscribers {
 				wantBody(t, c.Take(s), "shared")
 			}
-			Want(t, subscribers[0].Close(c.ctx))
-			Want(t, c.Consume(topic, driver.Subscription{}).Close(c.ctx))
+			testkit.OK(t, subscribers[0].Close(c.ctx))
+			testkit.OK(t, c.Consume(topic, driver.Subscription{}).Close(c.ctx))
 		}
 	}, realbroker.RabbitMQ4, realbroker.Artemis)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -30,51 +31,51 @@ func (p pairing) pooled(t *testing.T) *pooled {
 		c.dials.Add(1)
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}})
-	c.factory = Must(pool.New(connector, pool.Config{MaxConnections: 1}))
-	t.Cleanup(func() { Want(t, c.factory.Close(context.Background())) })
-	c.Template = Must(producer.New(c.factory, producer.Config{}))
+	c.factory = testkit.Must(pool.New(connector, pool.Config{MaxConnections: 1}))
+	t.Cleanup(func() { testkit.OK(t, c.factory.Close(context.Background())) })
+	c.Template = testkit.Must(producer.New(c.factory, producer.Config{}))
 	return c
 }
 
 func TestRealPoolRebuildsOnlyTheLinkOrChannelThatDied(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
-		ctx, admin := Context(t), p.admin(t)
+		ctx, admin := testkit.Context(t), p.admin(t)
 		name, bystander := realbroker.Name(t), realbroker.Name(t)
-		Must(admin.QueueDeclare(bystander, true, false, false, false, nil))
+		testkit.Must(admin.QueueDeclare(bystander, true, false, false, false, nil))
 		declare := func() {
-			Want(t, admin.ExchangeDeclare(name, "fanout", false, false, false, false, nil))
-			Want(t, admin.QueueBind(bystander, "", name, false, nil))
+			testkit.OK(t, admin.ExchangeDeclare(name, "fanout", false, false, false, false, nil))
+			testkit.OK(t, admin.QueueBind(bystander, "", name, false, nil))
 		}
 		declare()
-		defer func() { Want(t, admin.ExchangeDelete(name, false, false)) }()
+		defer func() { testkit.OK(t, admin.ExchangeDelete(name, false, false)) }()
 
 		for to, kill := range map[string]func() (repair func()){
 			"/exchange/" + name: func() func() {
-				Want(t, admin.ExchangeDelete(name, false, false))
+				testkit.OK(t, admin.ExchangeDelete(name, false, false))
 				return declare
 			},
 			"/queue/" + name: func() func() {
-				Must(admin.QueueDelete(name, false, false, false))
+				testkit.Must(admin.QueueDelete(name, false, false, false))
 				return func() {} // DeclareQueues does it
 			},
 		} {
 			c := p.pooled(t)
-			Want(t, errors.Join(c.Send(ctx, to, text("")), c.Send(ctx, bystander, text(""))))
+			testkit.OK(t, errors.Join(c.Send(ctx, to, text("")), c.Send(ctx, bystander, text(""))))
 			before := c.factory.Stats()
 
 			repair := kill()
 			// These round trips bring the broker's detach. Over AMQP 1.0, RabbitMQ would
 			// end the whole session for a message that crossed it on the way.
 			for range 10 {
-				Want(t, c.Send(ctx, bystander, text("")))
+				testkit.OK(t, c.Send(ctx, bystander, text("")))
 			}
 			err := c.Send(ctx, to, text("meanwhile"))
 			if isQueue := strings.HasPrefix(to, "/queue/"); err == nil && (!isQueue || depth(admin, name) != 1) {
 				t.Errorf("%s: a message was confirmed and lost", to)
 			}
-			Want(t, c.Send(ctx, bystander, text("")))
+			testkit.OK(t, c.Send(ctx, bystander, text("")))
 			repair()
-			Want(t, c.Send(ctx, to, text("")))
+			testkit.OK(t, c.Send(ctx, to, text("")))
 
 			after := c.factory.Stats()
 			if c.dials.Load() != 1 || after.Sessions.Opens != before.Sessions.Opens || after.Producers.Opens != before.Producers.Opens+1 {
@@ -85,14 +86,14 @@ func TestRealPoolRebuildsOnlyTheLinkOrChannelThatDied(t *testing.T) {
 }
 
 func depth(admin *amqp091.Channel, queue string) int {
-	return Must(admin.QueueDeclarePassive(queue, false, false, false, false, nil)).Messages
+	return testkit.Must(admin.QueueDeclarePassive(queue, false, false, false, false, nil)).Messages
 }
 
 func TestRealListenerRebuildsOnlyItsSubscription(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
 		c, sender, queue := p.pooled(t), p.connect(t, config{}), realbroker.Name(t)
 		handled := make(chan string, 4)
-		listener := Must(consumer.New(c.factory, consumer.Config{Destination: queue}, func(_ context.Context, d *consumer.Delivery) error {
+		listener := testkit.Must(consumer.New(c.factory, consumer.Config{Destination: queue}, func(_ context.Context, d *consumer.Delivery) error {
 			handled <- string(d.Body)
 			return nil
 		}))
@@ -101,12 +102,12 @@ func TestRealListenerRebuildsOnlyItsSubscription(t *testing.T) {
 		go func() { ended <- listener.Run(ctx) }()
 		defer func() {
 			stop()
-			Want(t, <-ended)
+			testkit.OK(t, testkit.Next(t, ended))
 		}()
 
 		roundTrip := func(body string) {
 			sender.Declare(queue)
-			Want(t, sender.Send(queue, text(body)))
+			testkit.OK(t, sender.Send(queue, text(body)))
 			select {
 			case got := <-handled:
 				wantBody(t, &driver.Delivery{Message: text(got)}, body)
@@ -116,7 +117,7 @@ func TestRealListenerRebuildsOnlyItsSubscription(t *testing.T) {
 		}
 		roundTrip("before")
 		dials := c.dials.Load()
-		Must(p.admin(t).QueueDelete(queue, false, false, false))
+		testkit.Must(p.admin(t).QueueDelete(queue, false, false, false))
 		roundTrip("after")
 		if got := c.dials.Load(); got != dials {
 			t.Errorf("the listener dialled %d more times", got-dials)

@@ -7,6 +7,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -16,10 +17,10 @@ func fill(t *testing.T, c *Client, queue string, n, size int) {
 	p, outcomes := c.Producer(queue), make(Outcome, n)
 	for i := range n {
 		m := driver.Message{Body: make([]byte, size), CorrelationID: strconv.Itoa(i), Guarantee: driver.Confirmed}
-		Want(t, p.Send(c.ctx, driver.Transfer{Message: m, Outcome: outcomes}))
+		testkit.OK(t, p.Send(c.ctx, driver.Transfer{Message: m, Outcome: outcomes}))
 	}
 	for range n {
-		Want(t, <-outcomes)
+		testkit.OK(t, testkit.Next(t, outcomes))
 	}
 }
 
@@ -30,14 +31,14 @@ func TestRealPrefetchGrowsToItsBoundAndNoFurther(t *testing.T) {
 		holder := c.Consume(queue, driver.Subscription{Prefetch: 20, PrefetchBytes: 1 << 20})
 		for range 20 {
 			_, _, err := holder.Receive(c.ctx)
-			Want(t, err)
+			testkit.OK(t, err)
 		}
 		other := p.connect(t, config{})
 		rest := other.Consume(queue, driver.Subscription{})
 		for range 10 {
 			other.Take(rest)
 		}
-		Want(t, holder.Close(c.ctx))
+		testkit.OK(t, holder.Close(c.ctx))
 		for range 20 {
 			if d := other.Take(rest); !d.Redelivered {
 				t.Errorf("message %s is not marked as redelivered", d.CorrelationID)
@@ -53,13 +54,13 @@ func TestRealLargeMessagesStayAtTheBroker(t *testing.T) {
 		holder := c.Consume(queue, driver.Subscription{Prefetch: 100, PrefetchBytes: 1 << 20})
 		for range 5 { // more than fit, since what was handed out does not count
 			_, _, err := holder.Receive(c.ctx)
-			Want(t, err)
+			testkit.OK(t, err)
 		}
 		other := p.connect(t, config{MaxMessageSize: 1 << 10})
 		rest := other.Consume(queue, driver.Subscription{})
 		for range 20 - 5 - 2 {
 			d := other.Take(rest)
-			Want(t, d.Err, driver.ErrTooLarge)
+			testkit.Is(t, d.Err, driver.ErrTooLarge)
 			wantBody(t, d, "")
 		}
 	})
@@ -70,8 +71,8 @@ func TestRealOrderHoldsWhilePrefetchAdapts(t *testing.T) {
 		for name, args := range map[string]amqp091.Table{"auto-delete": nil, "quorum": {"x-queue-type": "quorum"}} {
 			t.Run(name, func(t *testing.T) {
 				c, queue, admin := p.connect(t, config{}), realbroker.Name(t), p.admin(t)
-				Must(admin.QueueDeclare(queue, true, args == nil, false, false, args))
-				defer func() { Must(admin.QueueDelete(queue, false, false, false)) }()
+				testkit.Must(admin.QueueDeclare(queue, true, args == nil, false, false, args))
+				defer func() { testkit.Must(admin.QueueDelete(queue, false, false, false)) }()
 				batches := []struct{ n, size int }{{300, 10}, {80, 32 << 10}, {500, 10}, {80, 32 << 10}}
 				for _, b := range batches {
 					fill(t, c, queue, b.n, b.size)
@@ -84,7 +85,7 @@ func TestRealOrderHoldsWhilePrefetchAdapts(t *testing.T) {
 						}
 					}
 				}
-				Want(t, consumer.Close(c.ctx))
+				testkit.OK(t, consumer.Close(c.ctx))
 			})
 		}
 	})
@@ -95,8 +96,8 @@ func TestRealDepartedSubscriberFailsNoSend(t *testing.T) {
 		c, topic := p.connect(t, config{}), "/topic/"+realbroker.Name(t)
 		producer := c.Producer(topic)
 		for range 50 {
-			Want(t, c.Consume(topic, driver.Subscription{}).Close(c.ctx))
-			Want(t, c.SendOn(producer, text("")))
+			testkit.OK(t, c.Consume(topic, driver.Subscription{}).Close(c.ctx))
+			testkit.OK(t, c.SendOn(producer, text("")))
 		}
 	})
 }

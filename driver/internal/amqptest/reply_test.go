@@ -10,6 +10,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -18,11 +19,11 @@ import (
 func answerPlainly(ctx context.Context, t *testing.T, p pairing, queue string) error {
 	if !p.v10 {
 		ch := p.admin(t)
-		request := <-Must(ch.Consume(queue, "", true, false, false, false, nil))
+		request := <-testkit.Must(ch.Consume(queue, "", true, false, false, false, nil))
 		return ch.Publish("", request.ReplyTo, false, false, amqp091.Publishing{Body: []byte("reply")})
 	}
 	return amqp10driver.WithSession(ctx, p.connect(t, config{}), func(s *amqp10.Session) error {
-		request := Must(Must(s.NewReceiver(ctx, "/queues/"+queue, nil)).Receive(ctx, nil))
+		request := testkit.Must(testkit.Must(s.NewReceiver(ctx, "/queues/"+queue, nil)).Receive(ctx, nil))
 		sender, err := s.NewSender(ctx, *request.Properties.ReplyTo, nil)
 		if err != nil {
 			return err
@@ -35,8 +36,8 @@ func TestRealResponderOnThePlainClientCanReply(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
 		replies := c.Consume("", driver.Subscription{Replies: true}).(driver.ReplyConsumer)
-		Want(t, c.Send(queue, driver.Message{ReplyTo: replies.ReplyTo()}))
-		Want(t, answerPlainly(c.ctx, t, p, queue))
+		testkit.OK(t, c.Send(queue, driver.Message{ReplyTo: replies.ReplyTo()}))
+		testkit.OK(t, answerPlainly(c.ctx, t, p, queue))
 		wantBody(t, c.Take(replies), "reply")
 	})
 }
@@ -47,12 +48,12 @@ func TestRealRepliesCrossBetweenTheVersionsOfAMQP(t *testing.T) {
 		requester, responder := pairing{b, v10}.connect(t, config{DeclareQueues: true}), pairing{b, !v10}.connect(t, config{})
 		queue := realbroker.Name(t)
 		replies := requester.Consume("", driver.Subscription{Replies: true}).(driver.ReplyConsumer)
-		Want(t, requester.Send(queue, driver.Message{ReplyTo: replies.ReplyTo()}))
+		testkit.OK(t, requester.Send(queue, driver.Message{ReplyTo: replies.ReplyTo()}))
 		replyTo := responder.Take(responder.Consume(queue, driver.Subscription{})).ReplyTo
 		if replyTo != replies.ReplyTo() {
 			t.Errorf("got the reply address %q; want %q", replyTo, replies.ReplyTo())
 		}
-		Want(t, responder.Send(replyTo, text("reply")))
+		testkit.OK(t, responder.Send(replyTo, text("reply")))
 		wantBody(t, requester.Take(replies), "reply")
 	}
 }
@@ -61,13 +62,13 @@ func TestRealSTOMPRequesterGetsItsReply(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{DeclareQueues: true}), "/queue/"+realbroker.Name(t)
 		requests := c.Consume(queue, driver.Subscription{})
-		requester := Must(stomp.Dial("tcp", p.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/")))
-		defer func() { Want(t, requester.Disconnect()) }()
+		requester := testkit.Must(stomp.Dial("tcp", p.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/")))
+		defer func() { testkit.OK(t, requester.Disconnect()) }()
 		const temporary = "/temp-queue/r"
-		replies := Must(requester.Subscribe(temporary, stomp.AckAuto, stomp.SubscribeOpt.Header(stomp.ReplyToHeader, temporary)))
-		Want(t, requester.Send(queue, "", nil, stomp.SendOpt.Header("reply-to", temporary)))
+		replies := testkit.Must(requester.Subscribe(temporary, stomp.AckAuto, stomp.SubscribeOpt.Header(stomp.ReplyToHeader, temporary)))
+		testkit.OK(t, requester.Send(queue, "", nil, stomp.SendOpt.Header("reply-to", temporary)))
 
-		Want(t, c.Send(c.Take(requests).ReplyTo, driver.Message{Body: []byte("reply"), Text: true}))
+		testkit.OK(t, c.Send(c.Take(requests).ReplyTo, driver.Message{Body: []byte("reply"), Text: true}))
 		select {
 		case m := <-replies.C:
 			if string(m.Body) != "reply" {

@@ -13,6 +13,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -23,7 +24,7 @@ func TestRealHeadersKeepTheirWidthAndTheirBytes(t *testing.T) {
 			"i8": int8(-1), "i16": int16(2), "i32": int32(3), "u8": uint8(4), "u16": uint16(5), "u32": uint32(6), "f32": float32(1.5),
 			"x-own": "y", "binary": "\xff\x00",
 		}}
-		Want(t, c.Send(queue, want))
+		testkit.OK(t, c.Send(queue, want))
 		if p.v10 {
 			want.Header["binary"] = []byte("\xff\x00") // an AMQP 1.0 string is UTF-8
 		}
@@ -44,7 +45,7 @@ func TestRealAMQP10MessageIsRefusedOrReadableOverAMQP091(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			sender, queue := pairing{b, true}.connect(t, config{DeclareQueues: true}), realbroker.Name(t)
 			if err := sender.Send(queue, m); err != nil {
-				Want(t, err, driver.ErrNotSent, driver.ErrUnsupported)
+				testkit.Is(t, err, driver.ErrNotSent, driver.ErrUnsupported)
 				return
 			}
 			reader := pairing{b, false}.connect(t, config{})
@@ -57,28 +58,28 @@ func TestRealForeignHeadersCanBeReadAsText(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{}), realbroker.Name(t)
 		c.Declare(queue)
-		Want(t, p.admin(t).Publish("", queue, false, false, amqp091.Publishing{Headers: amqp091.Table{
+		testkit.OK(t, p.admin(t).Publish("", queue, false, false, amqp091.Publishing{Headers: amqp091.Table{
 			"bytes": []byte("raw"), "x-list": []any{"a", "b"}, "time": time.Unix(0, 0), "CC": []any{"other"},
 		}}))
 		d := c.Take(c.Consume(queue, driver.Subscription{}))
 		if h := d.Header; h.Get("bytes") != "raw" || h.Get("x-list") != "[a b]" || h.Get("time") != "1970-01-01T00:00:00Z" || len(h) != 3 {
 			t.Errorf("got %#v", h)
 		}
-		Want(t, d.Validate())
-		Want(t, c.Send(queue, d.Message))
+		testkit.OK(t, d.Validate())
+		testkit.OK(t, c.Send(queue, d.Message))
 	})
 }
 
 func TestRealPriorityOrdersAQueue(t *testing.T) {
 	eachRabbitMQ(t, func(t *testing.T, p pairing) {
 		c, queue := p.connect(t, config{}), realbroker.Name(t)
-		Must(p.admin(t).QueueDeclare(queue, true, false, false, false, amqp091.Table{"x-max-priority": 9}))
+		testkit.Must(p.admin(t).QueueDeclare(queue, true, false, false, false, amqp091.Table{"x-max-priority": 9}))
 		var sent []string
 		for priority := range 10 {
 			m := text(strconv.Itoa(priority))
 			m.Priority = &priority
 			if err := c.Send(queue, m); !errors.Is(err, driver.ErrUnsupported) || priority != 4 || !p.v10 {
-				Want(t, err)
+				testkit.OK(t, err)
 				sent = append(sent, string(m.Body))
 			}
 		}
@@ -95,13 +96,13 @@ func TestRealUnroutableMessagesAreRejectedForQueuesAlone(t *testing.T) {
 		for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
 			m := driver.Message{Guarantee: g}
 			for _, to := range []string{"/queue/" + name, "/amq/queue/" + name, "/exchange/" + name + "/key"} {
-				Want(t, c.Send(to, m), driver.ErrRejected)
+				testkit.Is(t, c.Send(to, m), driver.ErrRejected)
 			}
 			for _, to := range []string{"/topic/" + name, "/exchange/amq.direct/" + name, "/exchange/amq.fanout", "/reply-queue/" + name} {
-				Want(t, c.Send(to, m))
+				testkit.OK(t, c.Send(to, m))
 			}
 		}
-		Want(t, c.Send("/temp-queue/x", text("")), driver.ErrInvalid)
+		testkit.Is(t, c.Send("/temp-queue/x", text("")), driver.ErrInvalid)
 	})
 }
 
@@ -110,18 +111,18 @@ func TestRealBadMessagesDoNotFailOthersOnTheSession(t *testing.T) {
 		c, queue, full := p.connect(t, config{}), realbroker.Name(t), realbroker.Name(t)
 		c.Declare(queue)
 		admin := p.admin(t)
-		Must(admin.QueueDeclare(full, true, false, false, false, rejectsAll))
+		testkit.Must(admin.QueueDeclare(full, true, false, false, false, rejectsAll))
 		c.Declare(full) // its arguments are no obstacle
 		internal := realbroker.Name(t)
-		Want(t, admin.ExchangeDeclare(internal, "direct", false, false, true, false, nil))
+		testkit.OK(t, admin.ExchangeDeclare(internal, "direct", false, false, true, false, nil))
 
 		for _, h := range []driver.Header{{"f": math.NaN()}, {"f": float32(math.Inf(1))}, {"CC": "x"}, {strings.Repeat("n", 256): 1}} {
-			Want(t, c.Send(queue, driver.Message{Header: h}), driver.ErrNotSent, driver.ErrUnsupported)
+			testkit.Is(t, c.Send(queue, driver.Message{Header: h}), driver.ErrNotSent, driver.ErrUnsupported)
 		}
-		Want(t, c.Send("/topic/"+queue, driver.Message{TTL: 49 * 24 * time.Hour}))
+		testkit.OK(t, c.Send("/topic/"+queue, driver.Message{TTL: 49 * 24 * time.Hour}))
 		if !p.v10 {
-			Want(t, c.Send("/topic/"+queue, driver.Message{TTL: 3650 * 24 * time.Hour}))
-			Want(t, c.Send(queue, driver.Message{Header: driver.Header{"h": strings.Repeat("v", 128<<10)}}), driver.ErrNotSent, driver.ErrTooLarge)
+			testkit.OK(t, c.Send("/topic/"+queue, driver.Message{TTL: 3650 * 24 * time.Hour}))
+			testkit.Is(t, c.Send(queue, driver.Message{Header: driver.Header{"h": strings.Repeat("v", 128<<10)}}), driver.ErrNotSent, driver.ErrTooLarge)
 		}
 
 		good, outcomes := c.Producer(queue), make(Outcome, 1000)
@@ -134,19 +135,19 @@ func TestRealBadMessagesDoNotFailOthersOnTheSession(t *testing.T) {
 		if p.Kind == realbroker.RabbitMQ4 {
 			bad = append(bad, func() error {
 				err := c.Send(queue, driver.Message{Body: make([]byte, 17<<20)})
-				Want(t, err, driver.ErrTooLarge)
+				testkit.Is(t, err, driver.ErrTooLarge)
 				return err
 			})
 		}
 		for _, send := range bad {
 			for range 100 {
-				Want(t, good.Send(c.ctx, driver.Transfer{Message: text("good"), Outcome: outcomes}))
+				testkit.OK(t, good.Send(c.ctx, driver.Transfer{Message: text("good"), Outcome: outcomes}))
 			}
-			Want(t, send(), driver.ErrRejected)
-			Want(t, c.SendOn(good, text("good")))
+			testkit.Is(t, send(), driver.ErrRejected)
+			testkit.OK(t, c.SendOn(good, text("good")))
 		}
 		for range 100 * len(bad) {
-			Want(t, <-outcomes)
+			testkit.OK(t, testkit.Next(t, outcomes))
 		}
 	})
 }
@@ -159,8 +160,8 @@ func TestRealManyDestinationsKeepTheirOrderAndTheirOwnResults(t *testing.T) {
 			const queues, rounds = 12, 50
 			c, admin := Connect(t, p.connector(p.url()+option, config{DeclareQueues: true}), ""), p.admin(t)
 			prefix := realbroker.Name(t)
-			Must(admin.QueueDeclare(prefix+"full", true, false, false, false, rejectsAll))
-			Want(t, admin.ExchangeDeclare(prefix, "direct", false, false, true, false, nil))
+			testkit.Must(admin.QueueDeclare(prefix+"full", true, false, false, false, rejectsAll))
+			testkit.OK(t, admin.ExchangeDeclare(prefix, "direct", false, false, true, false, nil))
 			var good []driver.Producer
 			for q := range queues {
 				good = append(good, c.Producer(prefix+strconv.Itoa(q)))
@@ -170,17 +171,17 @@ func TestRealManyDestinationsKeepTheirOrderAndTheirOwnResults(t *testing.T) {
 			for round := range rounds {
 				m := text(strconv.Itoa(round))
 				for _, to := range good {
-					Want(t, to.Send(c.ctx, driver.Transfer{Message: m, Outcome: sent}))
+					testkit.OK(t, to.Send(c.ctx, driver.Transfer{Message: m, Outcome: sent}))
 				}
 				for _, to := range bad {
-					Want(t, to.Send(c.ctx, driver.Transfer{Message: m, Outcome: refused}))
+					testkit.OK(t, to.Send(c.ctx, driver.Transfer{Message: m, Outcome: refused}))
 				}
 			}
 			for range cap(sent) {
-				Want(t, <-sent)
+				testkit.OK(t, testkit.Next(t, sent))
 			}
 			for range cap(refused) {
-				Want(t, <-refused, driver.ErrRejected)
+				testkit.Is(t, testkit.Next(t, refused), driver.ErrRejected)
 			}
 			reader := p.connect(t, config{})
 			for q := range queues {
@@ -201,14 +202,14 @@ func TestRealSessionSendsToManyDestinationsWhenNoChannelIsFree(t *testing.T) {
 		producers = append(producers, c.Producer("/topic/"+prefix+strconv.Itoa(i)))
 	}
 	for range 15 {
-		Must(c.Conn.OpenSession(c.ctx))
+		testkit.Must(c.Conn.OpenSession(c.ctx))
 	}
 	outcomes := make(Outcome, 200)
 	for i := range cap(outcomes) {
-		Want(t, producers[i%len(producers)].Send(c.ctx, driver.Transfer{Message: text(""), Outcome: outcomes}))
+		testkit.OK(t, producers[i%len(producers)].Send(c.ctx, driver.Transfer{Message: text(""), Outcome: outcomes}))
 	}
 	for range cap(outcomes) {
-		Want(t, <-outcomes)
+		testkit.OK(t, testkit.Next(t, outcomes))
 	}
 }
 
@@ -219,7 +220,7 @@ func TestRealManySessionsAndProducersStayWithinTheBrokersLimits(t *testing.T) {
 		var others []*Client
 		for range 100 {
 			other := *c
-			other.Session = Must(c.Conn.OpenSession(c.ctx))
+			other.Session = testkit.Must(c.Conn.OpenSession(c.ctx))
 			others = append(others, &other)
 		}
 		var kept []driver.Producer
@@ -227,10 +228,10 @@ func TestRealManySessionsAndProducersStayWithinTheBrokersLimits(t *testing.T) {
 			kept = append(kept, other.Producer(queue))
 		}
 		for _, other := range others[:50] {
-			Want(t, other.Session.Close(c.ctx))
+			testkit.OK(t, other.Session.Close(c.ctx))
 		}
 		for i := 50; i < len(others); i++ {
-			Want(t, others[i].SendOn(kept[i], text("")))
+			testkit.OK(t, others[i].SendOn(kept[i], text("")))
 		}
 
 		var wg sync.WaitGroup

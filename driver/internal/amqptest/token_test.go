@@ -14,6 +14,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -54,9 +55,9 @@ func (i *issuer) config() config {
 
 // sendPastExpiry sends until the first token has expired, and then once more.
 func sendPastExpiry(t *testing.T, i *issuer, connector driver.Connector, senders int, to string) {
-	factory := Must(pool.New(connector, pool.Config{MaxConnections: 1}))
-	defer func() { Want(t, factory.Close(context.Background())) }()
-	template, ctx := Must(producer.New(factory, producer.Config{})), Context(t)
+	factory := testkit.Must(pool.New(connector, pool.Config{MaxConnections: 1}))
+	defer func() { testkit.OK(t, factory.Close(context.Background())) }()
+	template, ctx := testkit.Must(producer.New(factory, producer.Config{})), testkit.Context(t)
 	var wg sync.WaitGroup
 	for range senders {
 		wg.Go(func() {
@@ -90,14 +91,14 @@ func TestRealOAuthTokenExpires(t *testing.T) {
 		run(name+"/a consumer keeps its connection", func(t *testing.T, i *issuer) {
 			c, queue := p.connect(t, i.config()), realbroker.Name(t)
 			first := c.Consume(queue, driver.Subscription{})
-			eventually(t, "the token to expire", i.outlived)
-			Want(t, p.connect(t, config{}).Send(queue, text("late")))
+			testkit.Until(t, "the token has expired", i.outlived)
+			testkit.OK(t, p.connect(t, config{}).Send(queue, text("late")))
 			wantBody(t, c.Take(first), "late")
 			c.Consume(queue, driver.Subscription{})
 		})
 		run(name+"/a token that is not renewed ends the connection", func(t *testing.T, i *issuer) {
 			c := Connect(t, p.connector(strings.Replace(p.url(), ":guest@", ":"+i.token()+"@", 1), config{}), "")
-			eventually(t, "the token to expire", i.outlived)
+			testkit.Until(t, "the token has expired", i.outlived)
 			_, err := c.Session.OpenConsumer(c.ctx, driver.Subscription{Destination: driver.Destination{Kind: driver.Topic, Name: "t"}, Prefetch: 1})
 			if err == nil || errors.Is(err, driver.ErrRejected) || c.Conn.Err() == nil {
 				t.Errorf("got %v, and the connection's error is %v", err, c.Conn.Err())
@@ -109,19 +110,19 @@ func TestRealOAuthTokenExpires(t *testing.T) {
 	for name, exchange := range map[string]string{"short": "x", "long": strings.Repeat("x", 250)} {
 		run("0-9-1/Wrap dials again/"+name+" name", func(t *testing.T, i *issuer) {
 			p := pairing{b, false}
-			Want(t, p.admin(t).ExchangeDeclare(exchange, "fanout", false, false, false, false, nil))
-			sendPastExpiry(t, i, Must(amqp091driver.Wrap(func(context.Context) (*amqp091.Connection, error) {
+			testkit.OK(t, p.admin(t).ExchangeDeclare(exchange, "fanout", false, false, false, false, nil))
+			sendPastExpiry(t, i, testkit.Must(amqp091driver.Wrap(func(context.Context) (*amqp091.Connection, error) {
 				return amqp091.Dial(strings.Replace(p.url(), ":guest@", ":"+i.token()+"@", 1))
 			}, config{})), 1, "/exchange/"+exchange)
 		})
 		run("0-9-1/a real refusal keeps the connection/"+name+" name", func(t *testing.T, i *issuer) {
 			p, internal := pairing{b, false}, "i"+exchange
-			Want(t, p.admin(t).ExchangeDeclare(internal, "fanout", false, false, true, false, nil))
+			testkit.OK(t, p.admin(t).ExchangeDeclare(internal, "fanout", false, false, true, false, nil))
 			c := p.connect(t, i.config())
 			for range 3 {
-				Want(t, c.Send("/exchange/"+internal, text("")), driver.ErrRejected)
+				testkit.Is(t, c.Send("/exchange/"+internal, text("")), driver.ErrRejected)
 			}
-			Want(t, c.Conn.Err())
+			testkit.OK(t, c.Conn.Err())
 		})
 	}
 }

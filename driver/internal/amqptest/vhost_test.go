@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -21,13 +22,13 @@ func TestRealQpidTakesItsVirtualHostFromTheURL(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}})
 	for range 3 {
-		Want(t, Connect(t, connector, "").Send(realbroker.Name(t), text("")))
+		testkit.OK(t, Connect(t, connector, "").Send(realbroker.Name(t), text("")))
 	}
 	if dials != 4 {
 		t.Errorf("3 connections took %d dials; want only the first to take two", dials)
 	}
-	_, err := p.connector(p.url()+"-mistyped", config{}).Connect(Context(t), driver.ConnectOptions{})
-	if Want(t, err, driver.ErrLoginRefused); !strings.Contains(err.Error(), "'"+realbroker.QpidVirtualHost+"-mistyped'") {
+	_, err := p.connector(p.url()+"-mistyped", config{}).Connect(testkit.Context(t), driver.ConnectOptions{})
+	if testkit.Is(t, err, driver.ErrLoginRefused); !strings.Contains(err.Error(), "'"+realbroker.QpidVirtualHost+"-mistyped'") {
 		t.Errorf("the error does not name the virtual host: %v", err)
 	}
 }
@@ -37,9 +38,9 @@ func TestRealRabbitMQOpensOnlyTheVirtualHostThatIsNamed(t *testing.T) {
 	p := pairing{realbroker.Get(t, realbroker.RabbitMQ4), true}
 	wantRefusal := func(t *testing.T, connector driver.Connector) {
 		t.Helper()
-		conn, err := connector.Connect(Context(t), driver.ConnectOptions{})
+		conn, err := connector.Connect(testkit.Context(t), driver.ConnectOptions{})
 		if err == nil {
-			t.Error(errors.Join(errors.New("it connected"), conn.Close(Context(t))))
+			t.Error(errors.Join(errors.New("it connected"), conn.Close(testkit.Context(t))))
 		}
 	}
 	Connect(t, p.connector(p.url()+"/%2F", config{}), "")
@@ -53,7 +54,7 @@ func TestRealRabbitMQOpensOnlyTheVirtualHostThatIsNamed(t *testing.T) {
 		var replaced atomic.Bool
 		connector := p.connector(qpid.AMQP10URL(), config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			if replaced.Load() {
-				address = Must(url.Parse(p.url())).Host
+				address = testkit.Must(url.Parse(p.url())).Host
 			}
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}})

@@ -9,13 +9,13 @@ import (
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// IsQueue is that of driver.DeadLetterer.
+// IsQueue implements the method of driver.DeadLetterer.
 func IsQueue(d driver.Destination) bool {
 	r, err := RouteTo(d)
 	return err == nil && r.Kind != Exchange
 }
 
-// DeadLetterQueue is that of driver.DeadLetterer.
+// DeadLetterQueue implements the method of driver.DeadLetterer.
 func DeadLetterQueue(from, wanted driver.Destination) (driver.Destination, error) {
 	if wanted == (driver.Destination{}) {
 		queue := driver.DefaultDeadLetterQueue(from)
@@ -70,9 +70,9 @@ func noDeadLetterExchange(queue string, cause error) error {
 }
 
 // CheckDeadLetterExchange refuses driver.ByBroker unless the named queue has a dead-letter
-// exchange that exists. inspected is the error from reading its arguments. find returns an
+// exchange that exists. inspectErr is the error from reading its arguments. find returns an
 // error that matches driver.ErrDestinationGone if a route leads nowhere.
-func CheckDeadLetterExchange(queue string, args Arguments, inspected error, find func(Route) error) error {
+func CheckDeadLetterExchange(queue string, args Arguments, inspectErr error, find func(Route) error) error {
 	if args.Type() == Stream {
 		return fmt.Errorf("%w: DeadLetter is ByBroker, and %q is a stream, which dead-letters nothing; use ByCopy", driver.ErrUnsupported, queue)
 	}
@@ -80,10 +80,10 @@ func CheckDeadLetterExchange(queue string, args Arguments, inspected error, find
 	key, hasKey := args[DeadLetterKeyArgument].(string)
 	// With no key of its own, the default exchange would return a message to its queue, or drop it.
 	if !hasExchange || exchange == "" && !hasKey {
-		if inspected != nil && !isRefusal(inspected) {
-			return inspected
+		if inspectErr != nil && !isRefusal(inspectErr) {
+			return inspectErr
 		}
-		return noDeadLetterExchange(fmt.Sprintf("queue %q", queue), inspected)
+		return noDeadLetterExchange(fmt.Sprintf("queue %q", queue), inspectErr)
 	}
 	to := Route{Kind: Exchange, Exchange: exchange}
 	if exchange == "" {

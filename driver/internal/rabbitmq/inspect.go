@@ -90,10 +90,10 @@ func isRefusal(err error) bool { return errors.Is(err, driver.ErrRejected) && !i
 
 func isGone(err error) bool { return errors.Is(err, driver.ErrDestinationGone) }
 
-// Unanswered returns the error of an inspection, unless it is the broker's refusal to show more.
-func Unanswered(inspected error) error {
-	if errors.Is(inspected, driver.ErrRejected) {
+// Unanswered returns the error of an inspection, or nil if the broker merely refused it.
+func Unanswered(err error) error {
+	if errors.Is(err, driver.ErrRejected) {
 		return nil
 	}
-	return inspected
+	return err
 }

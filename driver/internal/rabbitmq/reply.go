@@ -19,7 +19,7 @@ const ownReplyQueues = "brokerpool.reply."
 // NewReplyQueue names a temporary queue, for a protocol where the broker does not.
 func NewReplyQueue() string { return ownReplyQueues + rand.Text() }
 
-// isTemporary knows a requester's queue by its name.
+// isTemporary recognises a requester's queue by its name.
 func isTemporary(queue string) bool {
 	return strings.HasPrefix(queue, "amq.gen-") || strings.HasPrefix(queue, DirectReplyTo+".") ||
 		strings.HasPrefix(queue, ownReplyQueues)

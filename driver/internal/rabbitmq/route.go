@@ -11,7 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// ErrPartial explains a negative answer to a message for a topic or an exchange.
+// ErrPartial explains a nack of a message for a topic or an exchange.
 var ErrPartial = errors.New("a bound queue is full or has just gone; other queues may have the message")
 
 // Unavailable reports whether the text of a NOT_FOUND error is about a queue that exists, and

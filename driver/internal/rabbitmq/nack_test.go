@@ -1,4 +1,4 @@
-package amqpbase
+package rabbitmq
 
 import (
 	"errors"
@@ -6,17 +6,14 @@ import (
 	"testing/synctest"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
 func TestNackIsARejectionOnlyIfItsQueueAnswersAfterwardsAndInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life := NewLife(func() {}, 0)
-		defer func() { _ = life.Fail(driver.ErrClosed) }()
 		answers, results := make(chan error), make(chan error, 3)
-		nacks := NewNacks(life, 64, func(string) error { return <-answers })
+		nacks := NewNackResolver(func(f func()) { go f() }, 64, func(string) error { return <-answers })
 		nack := func() {
-			nacks.Explain(rabbitmq.Route{Key: "q"}, func(err error) { results <- err })
+			nacks.Resolve(Route{Key: "q"}, func(err error) { results <- err })
 			synctest.Wait()
 		}
 		want := func(class error) {
@@ -26,7 +23,7 @@ func TestNackIsARejectionOnlyIfItsQueueAnswersAfterwardsAndInTime(t *testing.T) 
 			}
 		}
 
-		// The first answer says nothing about the two nacks that follow its question, which share the next.
+		// The first answer says nothing about the two nacks that follow its probe, which share the next.
 		nack()
 		nack()
 		nack()
@@ -36,7 +33,7 @@ func TestNackIsARejectionOnlyIfItsQueueAnswersAfterwardsAndInTime(t *testing.T) 
 		want(driver.ErrOutcomeUnknown)
 		want(driver.ErrOutcomeUnknown)
 
-		// While an answer is late, the queue is not asked again and nothing waits.
+		// While an answer is late, the queue is not probed again and nothing waits.
 		nack()
 		want(driver.ErrOutcomeUnknown)
 		if nack(); len(results) == 0 {

@@ -1,4 +1,4 @@
-package amqpbase
+package amqpclient
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package amqpbase
+package amqpclient
 
 import (
 	"context"
@@ -9,22 +9,22 @@ import (
 // Lend opens a native channel or session, runs an application's f on it, and
 // releases it. The end of ctx releases it under f, and fails the connection if
 // that is not enough to interrupt f.
-func Lend[T any](ctx context.Context, l *Life, open func() (T, error), release func(T), f func(T) error) (err error) {
-	native, err := Call(ctx, l, open, release)
+func Lend[T any](ctx context.Context, c *Conn, open func() (T, error), release func(T), f func(T) error) (err error) {
+	native, err := Call(ctx, c, open, release)
 	if err != nil {
 		return err
 	}
 	returned, released := make(chan struct{}), make(chan struct{})
-	l.Go(func() {
+	c.Go(func() {
 		defer close(released)
 		select {
 		case <-returned:
 		case <-ctx.Done():
-			defer time.AfterFunc(Grace, func() {
+			defer time.AfterFunc(GracePeriod, func() {
 				select {
 				case <-returned:
 				default:
-					_ = l.Fail(errors.New("the broker did not answer a native call, which could not be interrupted otherwise"))
+					_ = c.Fail(errors.New("the broker did not answer a native call, which could not be interrupted otherwise"))
 				}
 			}).Stop()
 		}

@@ -1,19 +1,19 @@
-package amqpbase
+package amqpclient
 
 import (
 	"bytes"
 	"fmt"
 	"reflect"
 	"time"
-	"unicode/utf8"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
-// Plain returns a scalar as a predeclared type of fixed size: a named type
+// plain returns a scalar as a predeclared type of fixed size: a named type
 // becomes its underlying one, an int an int64 and a uint a uint64.
-func Plain(v any) any {
+func plain(v any) any {
 	switch v.(type) {
 	case string, bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64:
 		return v
@@ -38,7 +38,7 @@ var plainTypes = func() map[reflect.Kind]reflect.Type {
 // An Encoder turns a message's header into one client's types. Its results share no memory
 // with the header.
 type Encoder struct {
-	// Scalar converts a value of one of Plain's types.
+	// Scalar converts a value of one of plain's types.
 	Scalar func(any) (any, error)
 	// Table converts a table whose values have been converted.
 	Table func(map[string]any) any
@@ -94,7 +94,7 @@ func (e *Encoder) value(v any, size *int) (_ any, err error) {
 	case !scalar.Is(v): // nil, or a time
 		return v, nil
 	}
-	return e.Scalar(Plain(v))
+	return e.Scalar(plain(v))
 }
 
 // ReceivedHeader turns a received table, in place, into a header that can be sent on, and
@@ -103,7 +103,7 @@ func (e *Encoder) value(v any, size *int) (_ any, err error) {
 func ReceivedHeader(table map[string]any) (_ driver.Header, exact map[string]any) {
 	for name, v := range table {
 		switch name {
-		case "", "CC", "BCC", "x-delivery-count", "x-acquired-count":
+		case "", "CC", "BCC", rabbitmq.DeliveryCountHeader, rabbitmq.AcquiredCountHeader:
 			delete(table, name)
 			continue
 		}
@@ -126,7 +126,7 @@ func ReceivedHeader(table map[string]any) (_ driver.Header, exact map[string]any
 func received(v any, depth int) (shown any, same bool) {
 	switch r := reflect.ValueOf(v); {
 	case scalar.Is(v):
-		return Plain(v), true
+		return plain(v), true
 	case r.Kind() == reflect.Slice && r.Type().Elem().Kind() == reflect.Uint8:
 		_, same = v.([]byte)
 		return bytes.Clone(r.Bytes()), same
@@ -151,35 +151,4 @@ func received(v any, depth int) (shown any, same bool) {
 		return v, true
 	}
 	return scalar.Text(v), false
-}
-
-// Milliseconds rounds a positive d up, so that it never becomes zero.
-func Milliseconds(d time.Duration) int64 { return int64((d-1)/time.Millisecond) + 1 }
-
-// IsText reports whether m is marked as text and can travel as such.
-func IsText(m *driver.Message) bool {
-	return m.Text && utf8.Valid(m.Body) && bytes.IndexByte(m.Body, 0) < 0
-}
-
-// ContentEncoding returns what is sent as m's content encoding to RabbitMQ.
-func ContentEncoding(m *driver.Message) string {
-	if m.ContentEncoding == "" && IsText(m) {
-		return TextEncoding
-	}
-	return m.ContentEncoding
-}
-
-// TextEncoding is the content encoding that stands for Message.Text on RabbitMQ,
-// whose other protocols could not read a body sent as an AMQP 1.0 string.
-const TextEncoding = "utf-8"
-
-// ReceivedReplyTo drops a reply address that Message.Validate would refuse.
-func ReceivedReplyTo(s string) string {
-	if s == "" {
-		return ""
-	}
-	if _, err := driver.ParseDestination(s); err != nil {
-		return ""
-	}
-	return s
 }

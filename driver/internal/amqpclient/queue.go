@@ -1,22 +1,22 @@
-package amqpbase
+package amqpclient
 
 import "sync"
 
 // A Queue hands items to a function one at a time, in order, on a goroutine that
 // it holds only while there are items. Its user bounds their number.
 type Queue[T any] struct {
-	life   *Life
+	conn   *Conn
 	handle func(T)
 
 	mu      sync.Mutex
 	items   []T
-	spare   []T
+	reused  []T // the last batch, emptied
 	running bool
 }
 
-// NewQueue returns a queue whose goroutine belongs to l.
-func NewQueue[T any](l *Life, handle func(T)) *Queue[T] {
-	return &Queue[T]{life: l, handle: handle}
+// NewQueue returns a queue whose goroutine belongs to c.
+func NewQueue[T any](c *Conn, handle func(T)) *Queue[T] {
+	return &Queue[T]{conn: c, handle: handle}
 }
 
 // Push adds an item. It never blocks.
@@ -27,7 +27,7 @@ func (q *Queue[T]) Push(item T) {
 	q.running = true
 	q.mu.Unlock()
 	if start {
-		q.life.Go(q.drain)
+		q.conn.Go(q.drain)
 	}
 }
 
@@ -40,7 +40,7 @@ func (q *Queue[T]) drain() {
 			q.mu.Unlock()
 			return
 		}
-		q.items, q.spare = q.spare, batch[:0]
+		q.items, q.reused = q.reused, batch[:0]
 		q.mu.Unlock()
 		for i, item := range batch {
 			clear(batch[i : i+1])

@@ -1,4 +1,4 @@
-package amqpbase
+package amqpclient
 
 import (
 	"context"
@@ -17,9 +17,9 @@ func TestTokenIsRenewedBeforeItExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		first, second := realbroker.Token(start.Add(time.Hour)), realbroker.Token(start.Add(2*time.Hour))
-		life, asked := NewLife(func() {}, 0), 0
+		c, asked := NewConn(func() {}, 0), 0
 		var updates []string
-		life.RenewToken(first, func(context.Context) (driver.Credentials, error) {
+		c.RenewToken(first, func(context.Context) (driver.Credentials, error) {
 			switch asked++; {
 			case asked == 1:
 				return driver.Credentials{}, errors.New("the issuer is down")
@@ -34,13 +34,13 @@ func TestTokenIsRenewedBeforeItExpires(t *testing.T) {
 			return nil
 		})
 		for _, password := range []string{"", "guest", "a.b.c", "e30.e30.e30"} {
-			life.RenewToken(password, func(context.Context) (driver.Credentials, error) {
+			c.RenewToken(password, func(context.Context) (driver.Credentials, error) {
 				t.Errorf("%q was taken for a token", password)
 				return driver.Credentials{}, nil
 			}, nil)
 		}
 		time.Sleep(24 * time.Hour)
-		_ = life.Close(t.Context(), func() {})
+		_ = c.Close(t.Context(), func() error { return nil })
 		if !slices.Equal(updates, []string{second}) || asked > 30 {
 			t.Errorf("%d updates after %d calls; want 1 after at most 30", len(updates), asked)
 		}
@@ -49,9 +49,9 @@ func TestTokenIsRenewedBeforeItExpires(t *testing.T) {
 
 func TestTokenIsRenewedByASlowIssuer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, updates := NewLife(func() {}, 0), 0
+		c, updates := NewConn(func() {}, 0), 0
 		first, second := realbroker.Token(time.Now().Add(time.Hour)), realbroker.Token(time.Now().Add(2*time.Hour))
-		life.RenewToken(first, func(ctx context.Context) (driver.Credentials, error) {
+		c.RenewToken(first, func(ctx context.Context) (driver.Credentials, error) {
 			select {
 			case <-time.After(time.Minute):
 				return driver.Credentials{Password: second}, nil
@@ -63,7 +63,7 @@ func TestTokenIsRenewedByASlowIssuer(t *testing.T) {
 			return nil
 		})
 		time.Sleep(time.Hour)
-		_ = life.Close(t.Context(), func() {})
+		_ = c.Close(t.Context(), func() error { return nil })
 		if updates != 1 {
 			t.Errorf("%d updates; want 1", updates)
 		}

@@ -1,4 +1,4 @@
-package amqpbase
+package amqpclient
 
 import (
 	"context"
@@ -21,18 +21,18 @@ const maxExpiry = 1 << 53
 // Whenever half of the token's remaining time has passed it calls credentials, which may be nil,
 // and hands a token that lasts longer to the broker with update. It stops once the token that the
 // broker has is expired, since the broker then ends or refuses the connection's work.
-func (l *Life) RenewToken(password string, credentials func(context.Context) (driver.Credentials, error), update func(token string) error) {
+func (c *Conn) RenewToken(password string, credentials func(context.Context) (driver.Credentials, error), update func(token string) error) {
 	expires := tokenExpiry(password)
 	if credentials == nil || expires.IsZero() {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	l.Go(func() {
-		<-l.done
+	c.Go(func() {
+		<-c.Done()
 		cancel()
 	})
-	l.Go(func() {
-		for left := time.Until(expires); left > 0 && l.Sleep(max(left/2, minRenewalWait)); left = time.Until(expires) {
+	c.Go(func() {
+		for left := time.Until(expires); left > 0 && c.Sleep(max(left/2, minRenewalWait)); left = time.Until(expires) {
 			// No caller waits, so a slow issuer gets as long as leaves time for another attempt.
 			attempt, cancel := context.WithTimeout(ctx, max(time.Until(expires)/2, dial.DefaultConnectTimeout))
 			login, err := dial.Await(attempt, credentials, func(driver.Credentials) {})

@@ -1,5 +1,5 @@
-// Package amqptest holds the steps that the tests of both AMQP drivers take, and
-// the tests of what the two have in common beyond the conformance suite.
+// Package amqptest holds a client for the tests of both AMQP drivers, and the tests of
+// what the two have in common beyond the conformance suite.
 package amqptest
 
 import (
@@ -9,37 +9,10 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
-// Context returns a context that outlasts any passing test.
-func Context(tb testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(tb.Context(), 60*time.Second)
-	tb.Cleanup(cancel)
-	return ctx
-}
-
-// Must returns v, and panics if err is set.
-func Must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-// Want fails the test unless err matches every target, or is nil if there is none.
-func Want(tb testing.TB, err error, targets ...error) {
-	tb.Helper()
-	if err != nil && len(targets) == 0 {
-		tb.Fatal(err)
-	}
-	for _, target := range targets {
-		if !errors.Is(err, target) {
-			tb.Fatalf("got %v; want %v", err, target)
-		}
-	}
-}
-
-// An Outcome is a channel that gets a transfer's fate.
+// An Outcome is a channel that gets a transfer's result.
 type Outcome chan error
 
 // Settle implements driver.Outcome.
@@ -58,16 +31,16 @@ type Client struct {
 // Connect returns a client that is closed when the test ends.
 func Connect(tb testing.TB, c driver.Connector, clientID string) *Client {
 	tb.Helper()
-	ctx := Context(tb)
+	ctx := testkit.Context(tb)
 	conn, err := c.Connect(ctx, driver.ConnectOptions{ClientID: clientID})
-	Want(tb, err)
+	testkit.OK(tb, err)
 	tb.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 		defer cancel()
 		_ = conn.Close(ctx)
 	})
 	s, err := conn.OpenSession(ctx)
-	Want(tb, err)
+	testkit.OK(tb, err)
 	return &Client{Conn: conn, Session: s, tb: tb, ctx: ctx}
 }
 
@@ -77,27 +50,27 @@ func (c *Client) Raw(f func(driver.Session) error) error { return f(c.Session) }
 // Declare makes sure that a destination exists.
 func (c *Client) Declare(destination string) {
 	c.tb.Helper()
-	Want(c.tb, c.Session.(driver.Declarer).Declare(c.ctx, Must(driver.ParseDestination(destination))))
+	testkit.OK(c.tb, c.Session.(driver.Declarer).Declare(c.ctx, testkit.Must(driver.ParseDestination(destination))))
 }
 
 // Producer opens a producer.
 func (c *Client) Producer(to string) driver.Producer {
 	c.tb.Helper()
-	p, err := c.Session.OpenProducer(c.ctx, Must(driver.ParseDestination(to)))
-	Want(c.tb, err)
+	p, err := c.Session.OpenProducer(c.ctx, testkit.Must(driver.ParseDestination(to)))
+	testkit.OK(c.tb, err)
 	return p
 }
 
-// Send sends one message through a producer of its own, and returns its fate.
+// Send sends one message through a producer of its own, and returns its result.
 func (c *Client) Send(to string, m driver.Message) error {
-	p, err := c.Session.OpenProducer(c.ctx, Must(driver.ParseDestination(to)))
+	p, err := c.Session.OpenProducer(c.ctx, testkit.Must(driver.ParseDestination(to)))
 	if err != nil {
 		return err
 	}
 	return errors.Join(c.SendOn(p, m), p.Close(c.ctx))
 }
 
-// SendOn sends one message and returns its fate.
+// SendOn sends one message and returns its result.
 func (c *Client) SendOn(p driver.Producer, m driver.Message) error {
 	outcome := make(Outcome, 1)
 	if err := p.Send(c.ctx, driver.Transfer{Message: m, Outcome: outcome, Pipelined: true}); err != nil {
@@ -116,13 +89,13 @@ func (c *Client) SendOn(p driver.Producer, m driver.Message) error {
 func (c *Client) Consume(from string, sub driver.Subscription) driver.Consumer {
 	c.tb.Helper()
 	if !sub.Replies {
-		sub.Destination = Must(driver.ParseDestination(from))
+		sub.Destination = testkit.Must(driver.ParseDestination(from))
 	}
 	if sub.Prefetch == 0 {
 		sub.Prefetch = 10
 	}
 	consumer, err := c.Session.OpenConsumer(c.ctx, sub)
-	Want(c.tb, err)
+	testkit.OK(c.tb, err)
 	return consumer
 }
 
@@ -130,7 +103,7 @@ func (c *Client) Consume(from string, sub driver.Subscription) driver.Consumer {
 func (c *Client) Take(from driver.Consumer) *driver.Delivery {
 	c.tb.Helper()
 	d, ack, err := from.Receive(c.ctx)
-	Want(c.tb, err)
-	Want(c.tb, ack.Ack(c.ctx, nil))
+	testkit.OK(c.tb, err)
+	testkit.OK(c.tb, ack.Ack(c.ctx, nil))
 	return d
 }

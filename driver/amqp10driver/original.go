@@ -19,7 +19,7 @@ type native struct {
 
 	properties          *amqp.MessageProperties
 	annotations, footer amqp.Annotations
-	header              map[string]any // see amqpbase.ReceivedHeader
+	header              map[string]any // see amqpclient.ReceivedHeader
 	shownReplyTo        string
 	// showsAnnotations says that the header has those annotations that are not x-opt- ones.
 	showsAnnotations bool

@@ -1,4 +1,4 @@
-package amqp091driver
+package amqp091driver_test
 
 import (
 	"context"
@@ -10,72 +10,65 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/amqpbase"
+	"github.com/brokerpool/brokerpool/driver/amqp091driver"
 	"github.com/brokerpool/brokerpool/driver/internal/amqptest"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var (
-	_ driver.Pacer         = (*Connector)(nil)
-	_ driver.Blocker       = (*conn)(nil)
-	_ driver.Declarer      = (*session)(nil)
-	_ driver.ReplyConsumer = (*consumer)(nil)
-	_ driver.Unsubscriber  = (*consumer)(nil)
-)
-
 func eachBroker(t *testing.T, test func(*testing.T, *amqptest.Client)) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
-		test(t, amqptest.Connect(t, amqptest.Must(New(b.AMQP091URL(), Config{})), ""))
+		test(t, amqptest.Connect(t, testkit.Must(amqp091driver.New(b.AMQP091URL(), amqp091driver.Config{})), ""))
 	}, realbroker.RabbitMQ, realbroker.RabbitMQ4)
 }
 
 func TestSettingsThatWouldBeIgnoredAreRefused(t *testing.T) {
 	dial := func(context.Context) (*amqp.Connection, error) { return nil, errors.New("not called") }
-	_, noDial := Wrap(nil, Config{})
-	_, bypassed := Wrap(dial, Config{TLS: new(tls.Config)})
-	_, plainText := New("amqp://h", Config{TLS: new(tls.Config)})
-	_, negative := New("amqp://h", Config{MaxMessageSize: -1})
+	_, noDial := amqp091driver.Wrap(nil, amqp091driver.Config{})
+	_, bypassed := amqp091driver.Wrap(dial, amqp091driver.Config{TLS: new(tls.Config)})
+	_, plainText := amqp091driver.New("amqp://h", amqp091driver.Config{TLS: new(tls.Config)})
+	_, negative := amqp091driver.New("amqp://h", amqp091driver.Config{MaxMessageSize: -1})
 	for _, err := range []error{noDial, bypassed, plainText, negative} {
-		amqptest.Want(t, err, driver.ErrInvalid)
+		testkit.Is(t, err, driver.ErrInvalid)
 	}
 }
 
 func TestRealWrapRefusesAConnectionThatRecoversByItself(t *testing.T) {
 	url := realbroker.Get(t, realbroker.RabbitMQ).AMQP091URL()
 	var client *amqp.Connection
-	connector := amqptest.Must(Wrap(func(context.Context) (_ *amqp.Connection, err error) {
+	connector := testkit.Must(amqp091driver.Wrap(func(context.Context) (_ *amqp.Connection, err error) {
 		client, err = amqp.DialConfig(url, amqp.Config{Recovery: new(amqp.Recovery)})
 		return client, err
-	}, Config{}))
-	_, err := connector.Connect(amqptest.Context(t), driver.ConnectOptions{})
-	amqptest.Want(t, err, driver.ErrInvalid)
+	}, amqp091driver.Config{}))
+	_, err := connector.Connect(testkit.Context(t), driver.ConnectOptions{})
+	testkit.Is(t, err, driver.ErrInvalid)
 	if !client.IsClosed() {
 		t.Error("the refused connection was left open")
 	}
-	if amqpbase.SocketOf(client, socketField) == nil {
+	if amqp091driver.SocketOf(client) == nil {
 		t.Error("the client's socket cannot be found, so a wrapped connection cannot be aborted")
 	}
 }
 
-func TestRealNativeChannelCannotPoisonTheSession(t *testing.T) {
+func TestRealNativeChannelCannotBreakTheSession(t *testing.T) {
 	eachBroker(t, func(t *testing.T, c *amqptest.Client) {
-		ctx, name := amqptest.Context(t), realbroker.Name(t)
+		ctx, name := testkit.Context(t), realbroker.Name(t)
 		var lent *amqp.Channel
-		amqptest.Want(t, WithChannel(ctx, c, func(ch *amqp.Channel) error {
+		testkit.OK(t, amqp091driver.WithChannel(ctx, c, func(ch *amqp.Channel) error {
 			lent = ch
 			return errors.Join(ch.ExchangeDeclare(name, "topic", false, true, false, false, nil), ch.Tx())
 		}))
 		if !lent.IsClosed() {
 			t.Error("the channel outlived its loan")
 		}
-		err := WithChannel(ctx, c, func(ch *amqp.Channel) error { return ch.QueueBind("missing", "", name, false, nil) })
-		if !hasCode(err, amqp.NotFound) {
+		err := amqp091driver.WithChannel(ctx, c, func(ch *amqp.Channel) error { return ch.QueueBind("missing", "", name, false, nil) })
+		if !amqp091driver.HasCode(err, amqp.NotFound) {
 			t.Errorf("got %v; want the callback's error", err)
 		}
 		brief, cancel := context.WithCancel(ctx)
-		amqptest.Want(t, WithChannel(brief, c, func(ch *amqp.Channel) error {
+		testkit.Is(t, amqp091driver.WithChannel(brief, c, func(ch *amqp.Channel) error {
 			closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 			cancel()
 			if reason := <-closes; reason != nil {
@@ -85,7 +78,7 @@ func TestRealNativeChannelCannotPoisonTheSession(t *testing.T) {
 		}), context.Canceled)
 
 		consumer := c.Consume("/exchange/"+name+"/a.*", driver.Subscription{})
-		amqptest.Want(t, c.Send("/exchange/"+name+"/a.b", driver.Message{}))
+		testkit.OK(t, c.Send("/exchange/"+name+"/a.b", driver.Message{}))
 		if got, want := c.Take(consumer).Destination, "/exchange/"+name+"/a.b"; got != want {
 			t.Errorf("the message came from %q; want %q", got, want)
 		}
@@ -94,18 +87,18 @@ func TestRealNativeChannelCannotPoisonTheSession(t *testing.T) {
 
 func TestRealSessionReplacesAChannelThatTheBrokerClosed(t *testing.T) {
 	eachBroker(t, func(t *testing.T, c *amqptest.Client) {
-		ctx, name := amqptest.Context(t), realbroker.Name(t)
+		ctx, name := testkit.Context(t), realbroker.Name(t)
 		c.Declare(name)
-		amqptest.Want(t, WithChannel(ctx, c, func(ch *amqp.Channel) error {
+		testkit.OK(t, amqp091driver.WithChannel(ctx, c, func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare(name, "fanout", false, false, false, false, nil)
 		}))
 		doomed, good := c.Producer("/exchange/"+name), c.Producer(name)
-		amqptest.Want(t, WithChannel(ctx, c, func(ch *amqp.Channel) error { return ch.ExchangeDelete(name, false, false) }))
+		testkit.OK(t, amqp091driver.WithChannel(ctx, c, func(ch *amqp.Channel) error { return ch.ExchangeDelete(name, false, false) }))
 
-		amqptest.Want(t, c.SendOn(doomed, driver.Message{}), driver.ErrRejected)
+		testkit.Is(t, c.SendOn(doomed, driver.Message{}), driver.ErrRejected)
 		if doomed.Err() == nil {
 			t.Error("the producer does not ask to be replaced")
 		}
-		amqptest.Want(t, errors.Join(good.Err(), c.Session.Err(), c.SendOn(good, driver.Message{})))
+		testkit.OK(t, errors.Join(good.Err(), c.Session.Err(), c.SendOn(good, driver.Message{})))
 	})
 }
