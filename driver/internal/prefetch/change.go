@@ -9,8 +9,8 @@ import (
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// reviewLocked starts a change if one is due, or has the running one look again. settled says
-// that a settlement is the news.
+// reviewLocked starts a change if one is due, or wakes the running one. settled says
+// that the caller has just settled a message.
 func (r *Resizer) reviewLocked(settled bool) {
 	if r.changing {
 		select {
@@ -49,10 +49,10 @@ func (r *Resizer) run(change func() (done bool, err error)) {
 		r.close()
 		r.unlocked(func() { r.subscriber.Fail(err) })
 	case done:
-		r.givenUp = 0
+		r.abandoned = 0
 	default:
-		r.givenUp = min(r.givenUp+1, maxBackOff)
-		r.backOff = r.policy.peak << r.givenUp
+		r.abandoned = min(r.abandoned+1, maxBackOff)
+		r.backOff = r.policy.peak << r.abandoned
 	}
 	r.changing = false
 	r.reviewLocked(false)
@@ -77,7 +77,7 @@ func (r *Resizer) totalLocked() (size int) {
 // window would bring.
 func (r *Resizer) starvedLocked() bool {
 	p := &r.policy
-	if p.bodySize == 0 || p.inHand+p.waiting <= r.unsettled || len(r.held) > 0 {
+	if p.bodySize == 0 || p.inProgress+p.waiting <= r.unsettled || len(r.held) > 0 {
 		return false
 	}
 	if slices.ContainsFunc(r.windows, func(w *Window) bool { return !w.full() }) {
@@ -95,26 +95,27 @@ func (r *Resizer) tooNarrowLocked() bool {
 	case r.method != HandBack:
 		total += r.unsettled - newest.used // earlier windows' messages
 	case len(r.windows) > 1 && !newest.delivered:
-		total -= newest.Size // the messages may all be tied to another
+		total -= newest.Size // the messages may all be pinned to another window, as a group's are
 	}
 	return r.unsettled < r.policy.size && r.wantedLocked() > total+total/8
 }
 
 func (r *Resizer) tooWideLocked(settled bool) bool {
-	// Handing back takes a moment with nothing in hand, which a settlement brings nearest.
-	// ActiveMQ puts those messages behind any that were handed back earlier, so these have to
-	// be through first, or the order would change.
-	if r.method == HandBack && (!settled || r.aside > 0 || r.redelivering) {
+	// Handing back needs a moment with no message in progress, which is likeliest after a settlement.
+	// ActiveMQ puts those messages behind any that were handed back earlier, so those have to
+	// be consumed first, or the order would change.
+	if r.method == HandBack && (!settled || r.postponed > 0 || r.redelivering) {
 		return false
 	}
 	return 2*r.unsettled >= 3*r.policy.size && 2*r.totalLocked() >= 3*r.wantedLocked()
 }
 
 // drainedLocked reports whether no message waits or is being worked on.
-func (r *Resizer) drainedLocked() bool { return r.unsettled == r.aside }
+func (r *Resizer) drainedLocked() bool { return r.unsettled == r.postponed }
 
-// retireLocked returns fault.ErrNeedsFixedPrefetch, once the consumer can end with no message being worked on.
-func (r *Resizer) retireLocked() error {
+// failForFixedPrefetchLocked returns fault.ErrNeedsFixedPrefetch, once the consumer can end
+// with no message being worked on.
+func (r *Resizer) failForFixedPrefetchLocked() error {
 	if !r.awaitLocked(maxHold, r.drainedLocked) {
 		return nil
 	}

@@ -6,10 +6,10 @@ import (
 )
 
 // maxSilence is how long an added window may bring nothing, while the others are filled by
-// messages that are set aside, before the queue is taken to be tied to those.
+// postponed messages, before the queue is taken to deliver only to those windows.
 const maxSilence = 5 * time.Second
 
-// addLocked adds a window beside the others, whose messages stay in hand.
+// addLocked adds a window beside the others, whose messages stay in progress.
 func (r *Resizer) addLocked() (done bool, err error) {
 	total := r.totalLocked()
 	size := max(r.wantedLocked()-total, r.sizeForLocked(max(r.policy.waiting, 1)), total/2)
@@ -18,16 +18,16 @@ func (r *Resizer) addLocked() (done bool, err error) {
 	if err := r.subscribeLocked(w); err != nil {
 		return false, err
 	}
-	moving := func() bool { return w.delivered || r.aside == 0 || !r.drainedLocked() }
+	moving := func() bool { return w.delivered || r.postponed == 0 || !r.drainedLocked() }
 	if !r.awaitForLocked(maxSilence, moving) {
-		return false, r.retireLocked()
+		return false, r.failForFixedPrefetchLocked()
 	}
 	return true, nil
 }
 
 // widenLocked puts one window in place of the others, once their messages are
 // settled. Merely adding one would leave a message group, or an exclusive consumer's
-// whole queue, tied to the first and narrowest.
+// whole queue, pinned to the first and narrowest.
 func (r *Resizer) widenLocked() (done bool, err error) {
 	full := func() bool { return slices.ContainsFunc(r.windows, (*Window).full) }
 	r.awaitLocked(maxHold, func() bool { return full() && r.unsettled == 0 || r.starvedLocked() })
@@ -42,16 +42,16 @@ func (r *Resizer) widenLocked() (done bool, err error) {
 	return r.addLocked()
 }
 
-// narrowLocked hands the waiting messages back, once those in hand are settled.
+// narrowLocked hands the waiting messages back, once those in progress are settled.
 func (r *Resizer) narrowLocked() (done bool, err error) {
-	if !r.awaitForLocked(maxPause, func() bool { return r.policy.inHand == 0 }) {
+	if !r.awaitForLocked(maxPause, func() bool { return r.policy.inProgress == 0 }) {
 		return false, nil
 	}
 	r.policy.startOver() // its average lags, and would narrow in several steps
 	return true, r.swapLocked()
 }
 
-// swapLocked cancels every window, with no message in hand, and subscribes anew.
+// swapLocked cancels every window, with no message in progress, and subscribes anew.
 // An empty window spans the gap, for a queue that is purged with its last consumer.
 func (r *Resizer) swapLocked() (err error) {
 	if r.closed.Err() != nil {

@@ -7,13 +7,13 @@ import (
 )
 
 const (
-	// horizon is how much work a subscription holds beyond what is in hand. It hides
-	// any round trip that is shorter. The size comes down only at twice as much.
-	horizon = 500 * time.Millisecond
+	// lookAhead is how much work a subscription holds beyond its messages in progress. It hides
+	// any round trip that is shorter. The size shrinks only once it holds twice as much.
+	lookAhead = 500 * time.Millisecond
 
-	// proof is how many messages in a row must be settled, none of them a suspect,
-	// before their pace counts.
-	proof = 4
+	// minSettled is how many messages in a row must be settled, none of them a suspect,
+	// before their pace is trusted.
+	minSettled = 4
 
 	// minSamples is the least number of messages that the pace is averaged over.
 	minSamples = 8
@@ -28,30 +28,29 @@ type Policy struct {
 	start time.Time
 	size  int
 
-	inHand  int // received and not settled
-	waiting int // calls to Receive
+	inProgress int // received and not settled
+	waiting    int // calls to Receive
 	// peak is the most that those two have lately added up to. nextPeak replaces it
 	// after untilNextPeak more settlements.
 	peak, nextPeak, untilNextPeak int
 
-	bodySize int  // of a recent message, erring on the large side; 0 before the first
-	suspect  bool // the latest message was one
-	proven   int  // settlements since the latest suspect
+	bodySize     int  // of a recent message, erring on the large side; 0 before the first
+	suspect      bool // the latest message was a suspect
+	settledInRow int  // settlements since the latest suspect
 
 	// handling runs from receiving a message to settling it. A caller may settle
 	// first and work later, so away counts the time for which nobody is in Receive.
-	handling, away mean
+	handling, away movingAverage
 	leftAt         time.Duration // when the last caller left Receive
-	awayLately     time.Duration // since the latest message
+	awaySinceTook  time.Duration // time with nobody in Receive, since the latest message
 }
 
-// A mean is a moving average.
-type mean struct {
+type movingAverage struct {
 	value   time.Duration
 	samples int
 }
 
-func (m *mean) add(sample time.Duration, over int) {
+func (m *movingAverage) add(sample time.Duration, over int) {
 	m.samples = min(m.samples+1, max(over, minSamples))
 	m.value += (sample - m.value) / time.Duration(m.samples)
 }
@@ -75,7 +74,7 @@ func (p *Policy) Size() int { return p.size }
 // Ask notes that a call to Receive has begun.
 func (p *Policy) Ask() {
 	if p.waiting++; p.waiting == 1 && p.bodySize > 0 {
-		p.awayLately += time.Since(p.start) - p.leftAt
+		p.awaySinceTook += time.Since(p.start) - p.leftAt
 	}
 	p.meetDemand()
 }
@@ -89,26 +88,26 @@ func (p *Policy) GaveUp() {
 // Took notes that a call to Receive has returned d.
 func (p *Policy) Took(d *driver.Delivery) Timestamp {
 	p.GaveUp()
-	p.inHand++
+	p.inProgress++
 	p.bodySize = max(1, len(d.Body), p.bodySize-p.bodySize/16-1)
 	if p.suspect = d.Suspect(); p.suspect {
-		p.proven = 0
+		p.settledInRow = 0
 	}
-	p.away.add(p.awayLately, p.size)
-	p.awayLately = 0
+	p.away.add(p.awaySinceTook, p.size)
+	p.awaySinceTook = 0
 	p.meetDemand()
 	return Timestamp(p.leftAt)
 }
 
 // Settled notes that a message has been acknowledged or requeued.
 func (p *Policy) Settled(took Timestamp) {
-	p.inHand--
+	p.inProgress--
 	p.handling.add(time.Since(p.start)-time.Duration(took), p.size)
 	if !p.suspect {
-		p.proven = min(p.proven+1, proof)
+		p.settledInRow = min(p.settledInRow+1, minSettled)
 	}
 	if p.untilNextPeak--; p.untilNextPeak < 0 {
-		p.peak, p.nextPeak = max(p.nextPeak, 1), p.inHand+p.waiting
+		p.peak, p.nextPeak = max(p.nextPeak, 1), p.inProgress+p.waiting
 		p.untilNextPeak = 2 * p.peak
 	}
 	p.followPace()
@@ -116,7 +115,7 @@ func (p *Policy) Settled(took Timestamp) {
 
 // startOver forgets the pace, and holds only what is asked for until it is known again.
 func (p *Policy) startOver() {
-	p.size, p.proven, p.handling, p.away = min(p.peak, p.sub.Prefetch), 0, mean{}, mean{}
+	p.size, p.settledInRow, p.handling, p.away = min(p.peak, p.sub.Prefetch), 0, movingAverage{}, movingAverage{}
 }
 
 // meetDemand makes room for a message for each caller, once the first message has
@@ -125,7 +124,7 @@ func (p *Policy) meetDemand() {
 	if p.bodySize == 0 {
 		return
 	}
-	need := p.inHand + p.waiting
+	need := p.inProgress + p.waiting
 	p.peak, p.nextPeak = max(p.peak, need), max(p.nextPeak, need)
 	if need <= p.size {
 		return
@@ -137,7 +136,8 @@ func (p *Policy) meetDemand() {
 	p.size = min(need, p.sub.Prefetch)
 }
 
-// batchRoom returns how far to run ahead of a pulling caller that needs n messages.
+// batchRoom returns how far to prefetch beyond n messages, for a pull consumer that holds
+// or awaits so many.
 func (p *Policy) batchRoom(n int) int {
 	if p.sub.Workers > 0 || p.suspect {
 		return 0
@@ -158,11 +158,11 @@ func (p *Policy) followPace() {
 	if p.sub.FixedPrefetch {
 		return
 	}
-	ideal := p.sizeFor(horizon)
+	ideal := p.sizeFor(lookAhead)
 	switch {
 	case ideal >= min(2*p.size, p.sub.Prefetch):
 		p.size = ideal
-	case ideal < p.size && max(p.sizeFor(2*horizon), p.peak+p.batchRoom(p.peak), p.idleWorkers()) < p.size:
+	case ideal < p.size && max(p.sizeFor(2*lookAhead), p.peak+p.batchRoom(p.peak), p.idleWorkers()) < p.size:
 		p.size = ideal
 	}
 }
@@ -175,9 +175,9 @@ func (p *Policy) idleWorkers() int {
 	return p.sub.Workers
 }
 
-// sizeFor returns the size that holds what is in hand, and work for the given time.
+// sizeFor returns the size that holds the messages in progress, and work for the given time.
 func (p *Policy) sizeFor(work time.Duration) int {
-	if p.proven < proof {
+	if p.settledInRow < minSettled {
 		return min(p.peak, p.sub.Prefetch)
 	}
 	each := max(p.handling.value/time.Duration(p.peak), p.away.value, time.Microsecond)

@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// maxHold is how long one step of a change may keep acknowledgements back.
+	// maxHold is how long one step of a change may delay acknowledgements.
 	maxHold = 250 * time.Millisecond
 	// maxPause is how long workers may be kept idle for a change.
 	maxPause = time.Second
-	// maxBackOff bounds the doublings of the pause after a change that was given up.
+	// maxBackOff bounds the doublings of the pause after a change that was abandoned.
 	maxBackOff = 6
 )
 
@@ -25,8 +25,8 @@ type Window struct {
 	// must be sent nothing.
 	Size int
 
-	used       int // by messages whose settlement has not been sent
-	delivered  bool
+	used       int  // of Size, by messages whose settlement has not been sent
+	delivered  bool // a message has arrived on it
 	handedBack bool // the broker has taken its messages back
 }
 
@@ -49,10 +49,10 @@ type Settlement interface{ Send() }
 
 // A Ticket is what a [Resizer] knows of one message.
 type Ticket struct {
-	window *Window
-	weight int
-	took   Timestamp
-	aside  bool
+	window    *Window
+	weight    int
+	took      Timestamp
+	postponed bool
 }
 
 // Window returns the subscription that the message came on.
@@ -75,9 +75,10 @@ const (
 	OverlapAtOnce
 	// OverlapWithProof is Overlap for RabbitMQ 3. If a classic queue's single active consumer
 	// is cancelled there, the queue falls silent, and crashes at the next publish. So this
-	// waits for proof that the queue has none, and otherwise ends with fault.ErrNeedsFixedPrefetch.
+	// waits for a delivery that proves the queue has none, and otherwise ends with
+	// fault.ErrNeedsFixedPrefetch.
 	OverlapWithProof
-	// HandBack cancels while no message is in hand. It is for brokers that take a
+	// HandBack cancels while no message is in progress. It is for brokers that take a
 	// cancelled subscription's messages back.
 	HandBack
 )
@@ -99,7 +100,7 @@ type Resizer struct {
 	policy       Policy
 	windows      []*Window // live, oldest first
 	unsettled    int       // arrived, and not settled by the caller
-	aside        int       // of those, the ones that are set aside
+	postponed    int       // of those, the ones given to Postpone
 	weight       float64   // a message's average share of a window
 	redelivering bool      // the latest arrival had been delivered before
 
@@ -108,9 +109,9 @@ type Resizer struct {
 	held     []heldSettlement
 	paused   chan struct{} // Ask waits for it to be closed, unless it is nil
 
-	signs   int // in a row, of a single active consumer
-	givenUp int // changes in a row
-	backOff int // arrivals before the next one that no caller waits for
+	singleActiveHints int // in a row; see checkSingleActiveLocked
+	abandoned         int // changes in a row that were not completed
+	backOff           int // arrivals to let pass before the next change, unless a caller is starved
 }
 
 // NewResizer returns a Resizer for sub. The driver subscribes its First window.
@@ -206,15 +207,15 @@ func (r *Resizer) Took(t *Ticket, d *driver.Delivery) bool {
 	return true
 }
 
-// Postpone notes that no change need wait for a message that is in hand.
+// Postpone notes that a message in progress will be settled much later, so no change should wait for it.
 func (r *Resizer) Postpone(t *Ticket) {
 	if r.fixed {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t.aside = true
-	r.aside++
+	t.postponed = true
+	r.postponed++
 	r.reviewLocked(false)
 }
 
@@ -237,8 +238,8 @@ func (r *Resizer) Settled(t *Ticket, s Settlement) (held bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.policy.Settled(t.took)
-	if r.unsettled--; t.aside {
-		r.aside--
+	if r.unsettled--; t.postponed {
+		r.postponed--
 	}
 	r.reviewLocked(true)
 	if r.holding {

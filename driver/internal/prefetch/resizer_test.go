@@ -17,7 +17,7 @@ import (
 )
 
 // A model is a queue and a driver's consumer of it. It fails the test for whatever a real
-// broker would answer by breaking the order, a turn or the queue.
+// broker would answer by reordering, by activating another consumer too early, or by crashing the queue.
 type model struct {
 	errorf       func(string, ...any)
 	method       Method
@@ -246,7 +246,7 @@ func TestSteadyPaceTakesFewChanges(t *testing.T) {
 	}
 }
 
-func TestSingleActiveConsumerOnRabbitMQ3EndsWithNothingInHand(t *testing.T) {
+func TestSingleActiveConsumerOnRabbitMQ3EndsWithNoMessageInProgress(t *testing.T) {
 	for _, workers := range []int{1, 4} {
 		synctest.Test(t, func(t *testing.T) {
 			m := newModel(t.Errorf, subscription(workers), OverlapWithProof, true, 1000)
@@ -258,7 +258,7 @@ func TestSingleActiveConsumerOnRabbitMQ3EndsWithNothingInHand(t *testing.T) {
 	}
 }
 
-func TestSteadyTrickleIsNoSignOfASingleActiveConsumer(t *testing.T) {
+func TestSteadyTrickleIsNotTakenForASingleActiveConsumer(t *testing.T) {
 	for every := 100 * time.Millisecond; every < 600*time.Millisecond; every += 5 * time.Millisecond {
 		synctest.Test(t, func(t *testing.T) {
 			m := newModel(t.Errorf, subscription(1), OverlapWithProof, false, 0)
@@ -299,8 +299,8 @@ func TestNarrowingKeepsNoWorkerIdleForLong(t *testing.T) {
 
 func TestCloseSendsWhatIsHeldBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := newModel(t.Errorf, subscription(1), OverlapWithProof, false, proof)
-		for range proof {
+		m := newModel(t.Errorf, subscription(1), OverlapWithProof, false, minSettled)
+		for range minSettled {
 			m.ack(m.receive(t.Context()))
 		}
 		synctest.Wait()

@@ -16,14 +16,14 @@ const (
 	JMSAppID   = "JMSXAppID"
 )
 
-// nothingMore is the Original of every message that needs no other.
-var nothingMore = new(driver.Original)
+// emptyOriginal is shared by the received messages whose Original has nothing to hold.
+var emptyOriginal = new(driver.Original)
 
 // MarkReceived gives m an Original, if it has none and another driver could need to know that
-// its fields are not the application's. It is a driver's last step in decoding.
+// m was received, and not made by the application. It is a driver's last step in decoding.
 func MarkReceived(m *driver.Message) {
 	if m.Original == nil && m.HasProperties() {
-		m.Original = nothingMore
+		m.Original = emptyOriginal
 	}
 }
 
@@ -56,7 +56,7 @@ func Read(m *driver.Message, names ...string) (value string) {
 }
 
 // Resolve returns the value to send for a field of m that the named headers also stand
-// for. In a received message, whichever has been changed since counts. Two different
+// for. In a received message, whichever the application has changed is sent. Two different
 // values that are both the application's are driver.ErrInvalid.
 func Resolve(m *driver.Message, field string, names ...string) (string, error) {
 	for _, name := range names {

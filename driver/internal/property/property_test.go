@@ -64,7 +64,7 @@ func TestWhicheverOfFieldAndHeaderWasChangedIsSent(t *testing.T) {
 		"header deleted":           {repeated, "old", "", "old"},
 		"both changed alike":       {repeated, "newer", "newer", "newer"},
 		"both changed unlike":      {repeated, "a", "b", conflict},
-		"header added to received": {nothingMore, "old", "newer", "newer"},
+		"header added to received": {emptyOriginal, "old", "newer", "newer"},
 	} {
 		m := &driver.Message{Original: c.original, Header: driver.Header{}}
 		if c.header != "" {
