@@ -1,0 +1,4 @@
+package activemq
+
+// Retained returns the bytes of waiting messages and uncommitted groups.
+func (s *Outboxes) Retained() int { return s.retained }
