@@ -9,6 +9,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
@@ -21,13 +22,13 @@ type message struct {
 	consumer       *consumer
 	ack, messageID string
 	ticket         prefetch.Ticket
-	next           *message // in the inbox, or among the spares
+	next           *message // in the consumer's free list
 	fromJMS        bool     // it had the dialect's jmsMark
 
-	// Guarded by conn.mu. A second ACK would cost the connection.
+	// Guarded by conn.w. A second ACK would cost the connection.
 	settled bool
-	command string // ACK, NACK or nackForGood, once it is settled
-	held    bool   // the resizer has kept it, to send that later
+	command string // ACK, NACK or nackNoRequeue, once it is settled
+	held    bool   // the resizer has kept it, to send that command later
 	tx      *tx    // the last that acknowledged it
 }
 
@@ -40,18 +41,17 @@ func (m *message) Ack(_ context.Context, t driver.Tx) error {
 		return err
 	}
 	if t != nil {
-		id, err := c.openTxLocked(t)
+		tx, err := openTxLocked(c, t)
 		if err != nil {
-			c.mu.Unlock()
+			c.w.Unlock()
 			return err
 		}
-		m.tx, _ = t.(*tx)
-		m.tx.acks = true
-		c.batch.buf = m.appendAck(c.batch.buf, frame.ACK, id)
+		m.tx, tx.acks = tx, true
+		c.w.Buf = m.appendAck(c.w.Buf, frame.ACK, tx.id)
 	} else {
 		m.settleLocked(frame.ACK)
 	}
-	c.unlockAndWake()
+	c.w.UnlockAndWake()
 	return nil
 }
 
@@ -61,14 +61,14 @@ func (m *message) settleLocked(command string) {
 	if requeues := command == frame.NACK; !requeues && k.sub.Once && c.dialect.holdsUnacked {
 		m.settleLastLocked(command)
 	} else if m.held = k.resizer.Settled(&m.ticket, m); !m.held {
-		c.batch.buf = m.appendAck(c.batch.buf, command, 0)
+		c.w.Buf = m.appendAck(c.w.Buf, command, 0)
 	}
 }
 
 // Recycle implements driver.Recycler.
 func (m *message) Recycle() {
 	if !m.held {
-		m.consumer.spares.put(m)
+		m.consumer.free.put(m)
 	}
 }
 
@@ -77,7 +77,7 @@ func (m *message) Postpone() { m.consumer.resizer.Postpone(&m.ticket) }
 
 // Send implements prefetch.Settlement. If the connection has ended, Receive says so.
 func (m *message) Send() {
-	_ = m.consumer.conn.post(func(b []byte) []byte { return m.appendAck(b, m.command, 0) })
+	_ = m.consumer.conn.w.post(func(b []byte) []byte { return m.appendAck(b, m.command, 0) })
 }
 
 // settleLastLocked settles m and unsubscribes, such that no further message
@@ -86,10 +86,10 @@ func (m *message) Send() {
 // an error; one in a transaction around it is neither.
 func (m *message) settleLastLocked(command string) {
 	k, c := m.consumer, m.consumer.conn
-	a := c.requestLocked(kindRequest, func(b []byte, id uint64) []byte {
+	a := c.w.requestLocked(func(b []byte, id uint64) []byte {
 		b = appendTxFrame(b, frame.BEGIN, id, 0)
 		b = m.appendAck(b, command, id)
-		b = c.appendSubscription(b, frame.UNSUBSCRIBE, m.ticket.Window().ID, nil, 0)
+		b = c.enc.appendSubscription(b, frame.UNSUBSCRIBE, m.ticket.Window().ID, nil, 0)
 		return appendTxFrame(b, frame.COMMIT, id, id)
 	})
 	k.finished.Store(&a)
@@ -105,19 +105,19 @@ func (m *message) Requeue(context.Context) error {
 	m.settled = true
 	if c.dialect.nackRequeues && !k.sub.Replies {
 		m.settleLocked(frame.NACK)
-		c.unlockAndWake()
+		c.w.UnlockAndWake()
 		return nil
 	}
-	c.mu.Unlock()
+	c.w.Unlock()
 	k.resizer.PutBack(&m.ticket)
 	again := &message{Delivery: m.Delivery, consumer: k, ack: m.ack, messageID: m.messageID, ticket: m.ticket}
 	again.Redelivered = true
-	k.inbox.put(again, true)
+	k.inbox.PutFirst(again, len(again.Body))
 	return nil
 }
 
-// nackForGood begins a NACK that does not put the message back, with the header that RabbitMQ needs for that.
-const nackForGood = frame.NACK + "\nrequeue:false"
+// nackNoRequeue begins a NACK that does not put the message back, with the header that RabbitMQ needs for that.
+const nackNoRequeue = frame.NACK + "\nrequeue:false"
 
 // Reject implements driver.Rejecter.
 func (m *message) Reject(context.Context) error {
@@ -128,27 +128,27 @@ func (m *message) Reject(context.Context) error {
 	if err := m.lockUnsettled(); err != nil {
 		return err
 	}
-	m.settleLocked(nackForGood)
-	c.unlockAndWake()
+	m.settleLocked(nackNoRequeue)
+	c.w.UnlockAndWake()
 	return nil
 }
 
-// lockUnsettled returns nil with conn.mu held if m can still be settled.
+// lockUnsettled returns nil with conn.w locked if m can still be settled.
 func (m *message) lockUnsettled() error {
 	k, c := m.consumer, m.consumer.conn
-	c.mu.Lock()
+	c.w.Lock()
 	err := c.Err()
 	switch {
 	case m.settled, m.tx != nil && !m.tx.aborted:
 		err = errSettled
-	case !k.inbox.isClosed():
-	case err == nil, errors.Is(err, errConnClosed):
-		err = errConsumerClosed
+	case k.inbox.Err() == nil:
+	case err == nil, errors.Is(err, base.ErrConnClosed):
+		err = base.ErrConsumerClosed
 	default: // it may have been closed because of err, which then says why
-		err = fmt.Errorf("%w: %w", errConsumerClosed, err)
+		err = fmt.Errorf("%w: %w", base.ErrConsumerClosed, err)
 	}
 	if err != nil {
-		c.mu.Unlock()
+		c.w.Unlock()
 	}
 	return err
 }
@@ -158,7 +158,7 @@ type ackID struct{ id, subscription string }
 
 func (m *message) ackID() ackID {
 	a := ackID{m.messageID, m.ticket.Window().ID}
-	if m.consumer.conn.escaping == stomp.Escaping12 {
+	if m.consumer.conn.enc.escaping == stomp.Escaping12 {
 		a.id = cmp.Or(m.ack, a.id)
 	}
 	return a
@@ -168,9 +168,9 @@ func (m *message) appendAck(b []byte, command string, transaction uint64) []byte
 	return m.consumer.appendAck(b, command, m.ackID(), transaction)
 }
 
-// appendAck appends ACK or NACK, within a transaction unless that is 0. conn.mu is held.
+// appendAck appends ACK or NACK, within a transaction unless that is 0. conn.w is locked.
 func (k *consumer) appendAck(b []byte, command string, a ackID, transaction uint64) []byte {
-	e := k.conn.escaping
+	e := k.conn.enc.escaping
 	if moveAck := k.conn.dialect.moveAck; moveAck != nil && a.subscription != k.live[0].ID {
 		a = ackID{moveAck(a.id, a.subscription, k.live[0].ID), k.live[0].ID}
 	}
@@ -181,8 +181,5 @@ func (k *consumer) appendAck(b []byte, command string, a ackID, transaction uint
 		b = stomp.AppendField(b, e, frame.MessageId, a.id)
 		b = stomp.AppendField(b, e, frame.Subscription, a.subscription)
 	}
-	if transaction != 0 {
-		b = appendID(b, frame.Transaction, transaction)
-	}
-	return stomp.AppendBody(b, "")
+	return endFrame(appendID(b, frame.Transaction, transaction), 0)
 }

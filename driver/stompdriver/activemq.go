@@ -35,8 +35,8 @@ const (
 
 var activeMQ = dialect{
 	name:             "ActiveMQ",
+	Quirks:           stomp.ActiveMQ.Quirks(),
 	unescapesConnect: true,
-	nagle:            true,
 
 	route:       activeMQRoute,
 	replyTo:     driver.Destination.String,
@@ -65,15 +65,14 @@ var activeMQ = dialect{
 		// ActiveMQ applies these to the message itself.
 		"JMSExpiration": useTTL, "JMSPriority": "use Message.Priority", "JMSDeliveryMode": "use Message.Guarantee",
 		"JMSReplyTo": "use Message.ReplyTo", "JMSCorrelationID": "use Message.CorrelationID",
-		"JMSTimestamp": useTimestamp, "JMSRedelivered": brokers,
+		"JMSTimestamp": useTimestamp, "JMSRedelivered": setByBroker,
 	}),
 	// A message that bears a job's id bypasses the scheduler.
 	hidden: []string{"scheduledJobId", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"},
 
-	errors:         &activeMQErrors,
-	parksReceipted: true,
-	checksRollback: true,
-	interpreted:    []string{"JMS", "AMQ_", "amq-", "transformation"},
+	errors:       &activeMQErrors,
+	usesOutboxes: true,
+	interpreted:  []string{"JMS", "AMQ_", "amq-", "transformation"},
 
 	applyOptions: activeMQOptions,
 	checkOptions: activeMQCheckOptions,
@@ -96,12 +95,12 @@ var activeMQ = dialect{
 	receiveNothing:  []field{{activeMQPrefetch, "0"}, {activeMQExclusive, "true"}},
 	limitsConsumers: true,
 	// An active subscription cannot be deleted, so the first frame only ends it.
-	forget:  func(sub driver.Subscription) [][]field { return [][]field{nil, {{activeMQDurable, sub.DurableName}}} },
-	partial: activeMQPartial,
+	deleteDurable: func(sub driver.Subscription) [][]field { return [][]field{nil, {{activeMQDurable, sub.DurableName}}} },
+	partial:       activeMQPartial,
 	deadLetters: deadLetterRules{
 		queue:         jmsname.ActiveMQ.DeadLetterQueue,
-		checkByBroker: func(_ context.Context, _ *conn, sub driver.Subscription) error { return activeMQKeeps(sub) },
-		checkNack:     activeMQNack,
+		checkByBroker: func(_ context.Context, _ *conn, sub driver.Subscription) error { return activeMQCheckByBroker(sub) },
+		checkNack:     activeMQCheckNack,
 	},
 	idHeader:         frame.MessageId,
 	individualAcks10: true,
@@ -117,6 +116,15 @@ func activeMQRelease(v stomp.Version) release {
 		r.noCarriageReturn = "ActiveMQ before 5.16.4 turns it into a backslash and an r"
 	}
 	return r
+}
+
+// activeMQProcess returns the ID of the broker's process, or "", from CONNECTED's session header.
+// Unless the client chose that, it is the ID, a colon and a number.
+func activeMQProcess(session string) string {
+	if !strings.HasPrefix(session, "ID:") {
+		return ""
+	}
+	return session[:strings.LastIndexByte(session, ':')]
 }
 
 // activeMQRoute refuses unknown paths, which ActiveMQ would take for the names
@@ -194,37 +202,37 @@ func activeMQPartial(m *message) error {
 	return nil
 }
 
-// activeMQKeeps refuses a subscription whose rejected messages ActiveMQ would discard.
-func activeMQKeeps(sub driver.Subscription) error {
+// activeMQCheckByBroker refuses a subscription whose rejected messages ActiveMQ would discard.
+func activeMQCheckByBroker(sub driver.Subscription) error {
 	switch {
 	case sub.Destination.Kind != driver.Queue && sub.DurableName == "":
 		return unsupported("ActiveMQ dead-letters only the messages of a queue or a durable subscription")
 	case strings.HasPrefix(sub.Destination.Name, "ActiveMQ.DLQ"):
 		return unsupported("ActiveMQ discards a message that is dead-lettered a second time")
 	case sub.DurableName != "" || virtualTopicQueue.MatchString(sub.Destination.Name):
-		return activeMQAudits(sub)
+		return activeMQCheckAudit(sub)
 	}
 	return nil
 }
 
 var virtualTopicQueue = regexp.MustCompile(`^Consumer\.[^.]+\.VirtualTopic\.`)
 
-// activeMQAudits is the refusal for a message that others may have received, or rejected, too.
-func activeMQAudits(sub driver.Subscription) error {
+// activeMQCheckAudit refuses to reject a message of which other subscribers may have rejected a copy.
+func activeMQCheckAudit(sub driver.Subscription) error {
 	if sub.DeadLetter == driver.ByBrokerUnchecked {
 		return nil
 	}
 	return unsupported("ActiveMQ's dead-letter queue takes each message once, also one that several subscribers reject; if enableAudit is off, set DeadLetter to ByBrokerUnchecked")
 }
 
-func activeMQNack(m *message) error {
+func activeMQCheckNack(m *message) error {
 	if m.Guarantee != driver.Durable {
 		return unsupported("ActiveMQ discards a rejected message that is not persistent")
 	}
-	if err := activeMQKeeps(m.consumer.sub); err != nil || m.Header["original-destination"] == nil {
+	if err := activeMQCheckByBroker(m.consumer.sub); err != nil || m.Header["original-destination"] == nil {
 		return err
 	}
-	return activeMQAudits(m.consumer.sub)
+	return activeMQCheckAudit(m.consumer.sub)
 }
 
 func absoluteExpiry(ttl time.Duration) (string, int64) {

@@ -1,119 +1,102 @@
 package stompdriver
 
 import (
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
-// Under a memory or disk alarm RabbitMQ stops reading each connection that publishes, and STOMP has
-// no frame that says so. Its heart-beats go on, which a frozen broker's do not. So when a heart-beat
-// comes while the broker owes something, the connection sends a ping, which no slow queue delays.
-// It counts as blocked if heart-beats are still coming after alarmDelay in which no receipt came, and
-// none of the bytes ahead of the ping moved. The next receipt ends that.
 const (
 	// alarmBeat is the longest interval that is asked for between the broker's heart-beats.
 	// RabbitMQ sends two in that time.
 	alarmBeat = time.Second
 	// alarmDelay is a little under that, so that the second of them counts.
 	alarmDelay = 900 * time.Millisecond
-	// So that a slow upload and a long backlog show as moving, the socket gets alarmWrite bytes
-	// at a time, and a run has at most alarmRun messages for its receipt.
+	// So that a slow upload and a long backlog show as progress, the socket gets alarmWrite
+	// bytes at a time, and a BestEffort batch has at most alarmBatch messages.
 	alarmWrite = 64 << 10
-	alarmRun   = 256
+	alarmBatch = 256
+
+	alarmReason = "it sends heart-beats but has stopped reading this connection, probably under a memory or disk alarm"
 )
 
-var errAlarm = fmt.Errorf("%w: it sends heart-beats but has stopped reading this connection, probably under a memory or disk alarm", driver.ErrBlocked)
-
-// An alarmWatch is what a connection keeps to detect an alarm.
+// An alarmWatch notices that RabbitMQ blocks a connection.
+//
+// Under a memory or disk alarm RabbitMQ stops reading each connection that publishes, and STOMP has
+// no frame that says so. Its heart-beats go on, which a frozen broker's do not. So when a heart-beat
+// comes while a receipt is owed or a write is under way, the watch sends a ping, which no slow queue
+// delays. The connection counts as blocked if heart-beats are still coming after alarmDelay in which
+// no receipt came, and none of the bytes ahead of the ping moved. The next receipt ends that.
 type alarmWatch struct {
-	blocked atomic.Bool
-	beats   atomic.Int64 // the heart-beats that came while a connection that had published was owed something
+	conn *conn
+
+	beats   atomic.Int64 // such heart-beats, on a connection that has published
 	writing atomic.Bool  // a write to the socket is under way
 	sent    atomic.Int64 // the bytes that the socket has taken
 
-	// Guarded by conn.mu.
+	// Guarded by conn.w.
 	published bool
 	offered   int64 // sent, and the rest of the write or the stream that is under way
 
 	// The reader's own.
 	inFrame   bool      // it has read a frame's head, and is handling the rest
 	gotFrame  bool      // its last read from the socket brought part of a frame
-	since     time.Time // when the broker last made progress, or zero if it is not suspected
-	ping      uint64
-	ahead     int64 // the bytes before the ping
-	delivered int64 // how many of them the broker's end has taken
+	since     time.Time // when the broker last made progress, or zero if no alarm is suspected
+	ping      uint64    // the id of its receipt
+	ahead     int64     // the bytes before the ping
+	delivered int64     // how many of them the broker's end has taken
 }
 
-// Blocked implements driver.Blocker.
-func (c *conn) Blocked() error {
-	if c.alarm.blocked.Load() {
-		return errAlarm
-	}
-	return nil
-}
-
-// withBlock adds the block to the error of a timeout, if there is one.
-func (c *conn) withBlock(err error) error {
-	if blocked := c.Blocked(); blocked != nil {
-		return fmt.Errorf("%w: %w", err, blocked)
-	}
-	return err
-}
+// noteOfferedLocked is called before size bytes are written.
+func (a *alarmWatch) noteOfferedLocked(size int64) { a.offered = a.sent.Load() + size }
 
 // noteReceipt is called by the reader, before the receipt's senders hear of it.
-func (w *alarmWatch) noteReceipt() {
-	if !w.since.IsZero() {
-		w.since = time.Time{}
-		w.blocked.Store(false)
+func (a *alarmWatch) noteReceipt() {
+	if !a.since.IsZero() {
+		a.since = time.Time{}
+		a.conn.Unblock()
 	}
 }
 
-// watchForAlarm is called by the reader before each read from the socket.
-func (c *conn) watchForAlarm() {
-	w := &c.alarm
-	heartBeat := !w.gotFrame
-	w.gotFrame = w.inFrame
-	if !heartBeat || w.blocked.Load() || c.owed.Load() == 0 && !w.writing.Load() {
+// beforeRead is called by the reader before each read from the socket.
+func (a *alarmWatch) beforeRead() {
+	c, heartBeat := a.conn, !a.gotFrame
+	a.gotFrame = a.inFrame
+	if !heartBeat || c.Blocked() != nil || c.receipts.owed.Load() == 0 && !a.writing.Load() {
 		return
 	}
-	now, delivered := time.Now(), w.sent.Load()-int64(stomp.Unacknowledged(c.socket.Raw))
+	now, delivered := time.Now(), a.sent.Load()-int64(stomp.Unacknowledged(c.socket.Raw))
 
-	c.mu.Lock()
-	ping := false
-	if w.published {
-		w.beats.Add(1)
+	c.w.Lock()
+	defer c.w.UnlockAndWake()
+	if a.published {
+		a.beats.Add(1)
 	}
 	switch {
-	case !w.published || c.Err() != nil:
-	case w.since.IsZero():
-		if ping = c.pending[w.ping] == nil; ping {
-			w.ping, w.ahead = c.expectLocked(kindRequest, c.nextIDLocked()).id, w.offered+int64(len(c.batch.buf))
-			c.batch.buf = appendPing(c.batch.buf, w.ping)
+	case !a.published || c.Err() != nil:
+	case a.since.IsZero():
+		if c.receipts.byID[a.ping] == nil {
+			a.ping, a.ahead = c.receipts.expectNext().id, a.offered+int64(len(c.w.Buf))
+			c.w.Buf = appendPing(c.w.Buf, a.ping)
 		}
-		w.since, w.delivered = now, min(delivered, w.ahead)
-	case min(delivered, w.ahead) > w.delivered, w.ping > c.written && !w.writing.Load(): // or a stream waits for its body
-		w.since, w.delivered = now, min(delivered, w.ahead)
-	case now.Sub(w.since) >= alarmDelay:
-		w.blocked.Store(true)
+		a.since, a.delivered = now, min(delivered, a.ahead)
+	case min(delivered, a.ahead) > a.delivered,
+		a.ping > c.receipts.written && !a.writing.Load(): // the ping is behind a stream that waits for its body
+		a.since, a.delivered = now, min(delivered, a.ahead)
+	case now.Sub(a.since) >= alarmDelay:
+		c.Block(alarmReason)
 	}
-	c.unlockAndWakeIf(ping)
 }
 
-// write is the socket's Write, with the progress that watchForAlarm needs.
-func (c *conn) write(p []byte) (written int, err error) {
-	if !c.dialect.blocksSilently {
-		return c.socket.Write(p)
-	}
-	c.alarm.writing.Store(true)
-	defer c.alarm.writing.Store(false)
-	for piece := range slices.Chunk(p, alarmWrite) {
-		n, err := c.socket.Write(piece)
-		c.alarm.sent.Add(int64(n))
+// write is the socket's Write, with its progress recorded.
+func (a *alarmWatch) write(p []byte) (written int, err error) {
+	a.writing.Store(true)
+	defer a.writing.Store(false)
+	for chunk := range slices.Chunk(p, alarmWrite) {
+		n, err := a.conn.socket.Write(chunk)
+		a.sent.Add(int64(n))
 		if written += n; err != nil {
 			return written, err
 		}

@@ -13,8 +13,8 @@ import (
 
 // checkSubscription refuses what the broker would ignore in sub, after adding the options in
 // its destination's name.
-func (c *conn) checkSubscription(ctx context.Context, sub *driver.Subscription) (err error) {
-	d := c.dialect
+func (s *session) checkSubscription(ctx context.Context, sub *driver.Subscription) (err error) {
+	c, d := s.conn, s.conn.dialect
 	if d.applyOptions != nil {
 		if err := d.applyOptions(sub); err != nil {
 			return err
@@ -34,11 +34,11 @@ func (c *conn) checkSubscription(ctx context.Context, sub *driver.Subscription) 
 	return err
 }
 
-// refuseArguments refuses any of sub's Arguments that instead has, with the reason from there.
-func refuseArguments(sub driver.Subscription, instead map[string]string) error {
+// refuseArguments refuses any of sub's Arguments that is a key of reasons.
+func refuseArguments(sub driver.Subscription, reasons map[string]string) error {
 	if sub.Arguments != nil {
 		for name := range *sub.Arguments {
-			if reason, ok := instead[name]; ok {
+			if reason, ok := reasons[name]; ok {
 				return invalid("Arguments has %s: %s", name, reason)
 			}
 		}
@@ -47,8 +47,8 @@ func refuseArguments(sub driver.Subscription, instead map[string]string) error {
 }
 
 // appendArguments adds sub's Arguments to the headers that the dialect has for its SUBSCRIBE. It
-// drops those of the dialect's that have no value, whose names are still not free.
-func (c *conn) appendArguments(fields []field, sub driver.Subscription) ([]field, error) {
+// drops the dialect's headers that have no value, but refuses an argument with one of their names.
+func (e *encoder) appendArguments(fields []field, sub driver.Subscription) ([]field, error) {
 	own, size := slices.Clone(fields), 0
 	if fields = withValues(fields); sub.Arguments == nil {
 		return fields, nil
@@ -61,7 +61,7 @@ func (c *conn) appendArguments(fields []field, sub driver.Subscription) ([]field
 		case slices.ContainsFunc(own, func(other field) bool { return other.name == name }),
 			slices.Contains([]string{frame.Id, frame.Ack, frame.Receipt, frame.ContentLength, frame.Transaction}, name):
 			return nil, invalid("Arguments has %s, which the driver sets from the consumer's config", name)
-		case !scalar.Is(value) || !c.escaping.CanCarry(name, true):
+		case !scalar.Is(value) || !e.escaping.CanCarry(name, true):
 			return nil, invalid("the argument %.40q cannot be a STOMP header, whose value is a string, boolean or number", name)
 		case size > maxArgumentsSize:
 			return nil, invalid("Arguments take more than %d bytes", maxArgumentsSize)

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/jmsname"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
+	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 const (
@@ -29,7 +30,8 @@ const (
 )
 
 var artemis = dialect{
-	name: "Artemis",
+	name:   "Artemis",
+	Quirks: stomp.Artemis.Quirks(),
 
 	route: func(d driver.Destination) ([]field, error) { return artemisRoute(d, artemisRouting) },
 	replyTo: func(d driver.Destination) string {
@@ -49,7 +51,7 @@ var artemis = dialect{
 	textOmitsLength: true,
 
 	reserved: reserving(map[string]string{
-		expiresHeader: useTTL, delayHeader: "use Message.Delay", timestampHeader: brokers,
+		expiresHeader: useTTL, delayHeader: "use Message.Delay", timestampHeader: setByBroker,
 		artemisRouting: "it follows from /queue/ or /topic/",
 	}),
 	hidden: []string{"_AMQ_SCHED_DELIVERY", "AMQ_SCHEDULED_TIME", "_AMQ_LARGE_SIZE", "_AMQ_DUPL_ID", "_AMQ_ROUTING_TYPE", artemisClient},
@@ -80,7 +82,7 @@ var artemis = dialect{
 	receiveNothing:  []field{{selectorHeader, "1 = 0"}},
 	limitsConsumers: true,
 	ackComesLast:    true,
-	forget:          func(sub driver.Subscription) [][]field { return [][]field{{{artemisDurable, sub.DurableName}}} },
+	deleteDurable:   func(sub driver.Subscription) [][]field { return [][]field{{{artemisDurable, sub.DurableName}}} },
 	checkMessage: func(sub *driver.Subscription, get func(string) []byte) error {
 		if sub.Destination.Kind == driver.Topic && string(get(artemisRouting)) == anycast {
 			return invalid("Artemis attached the subscription to %v to the queue of that name; give the two different names", sub.Destination)
@@ -128,7 +130,7 @@ func artemisWindow(sub driver.Subscription) int {
 // artemisRoute names the routing type outright. Prefixes mean nothing to a
 // stock Artemis, and without the type it takes any new name for a topic.
 func artemisRoute(d driver.Destination, routingHeader string) ([]field, error) {
-	// A reply queue is a multicast address, which is what no type gives.
+	// A reply queue is a multicast address, so a native path needs no routing type.
 	if err := checkNative(d, "Artemis", "/temp-queue/", "/temp-topic/", "/reply-queue/"); err != nil {
 		return nil, err
 	}

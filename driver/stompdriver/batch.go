@@ -2,101 +2,72 @@ package stompdriver
 
 import (
 	"cmp"
-	"context"
+	"slices"
+
+	"github.com/go-stomp/stomp/v3/frame"
+
+	"github.com/brokerpool/brokerpool/driver"
 )
 
-const (
-	// A sender waits while the batch or its outbox holds batchLimit bytes, or the
-	// broker owes maxOwed receipts.
-	batchLimit = 256 << 10
-	maxOwed    = 8192
-	// A body above maxBuffered goes straight to the socket.
-	maxBuffered = 2 << 20
-)
-
-// A batch is the frames that have gathered since the writer last took any.
-// conn.mu guards it.
-type batch struct {
-	buf  []byte
-	runs runs
-	// due are the outboxes with messages to add, and reserved is the bytes that
-	// have gone into those that were idle.
-	due      []*outbox
-	reserved int
+// A bestEffortBatch is the BestEffort messages to one destination within one write. The last
+// of them asks for a receipt. That is cheaper than a separate round trip, and unlike one it
+// is answered after the broker has routed them.
+type bestEffortBatch struct {
+	receipt   *receipt // valid until the batch is taken
+	id        uint64   // the receipt's
+	count     int
+	lastFrame int // its offset in the writer's buffer
 }
 
-func (b *batch) empty() bool { return len(b.buf) == 0 && len(b.due) == 0 }
-
-// reusable empties a buffer, or drops one that a large message has swollen.
-func reusable(buf []byte) []byte {
-	if cap(buf) > 4*batchLimit {
-		return nil
-	}
-	return buf[:0]
+// bestEffortBatches are those in the writer's buffer, on a broker that needs no outboxes.
+// Which frame is the last of each shows only when the buffer is taken. conn.w guards them.
+type bestEffortBatches struct {
+	all  []bestEffortBatch
+	open map[string]int // indexes into all, by their producers' prefix
+	// The most recent of those, which is nearly always the next one wanted.
+	lastPrefix string
+	last       *bestEffortBatch
 }
 
-func (c *conn) hasRoomLocked() bool {
-	return len(c.batch.buf)+c.batch.reserved < batchLimit && len(c.pending) < maxOwed && !c.streaming
-}
-
-// lockWithRoom returns nil with c.mu held and room in the batch.
-func (c *conn) lockWithRoom(ctx context.Context) error {
-	c.mu.Lock()
-	if c.queued == 0 && c.hasRoomLocked() && c.err.Load() == nil {
-		return nil
-	}
-	return c.waitLocked(ctx, (*conn).hasRoomLocked)
-}
-
-// waitLocked waits its turn, and then until ready holds. It returns nil with
-// c.mu held, or an error with c.mu released.
-func (c *conn) waitLocked(ctx context.Context, ready func(*conn) bool) error {
-	c.queued++
-	c.mu.Unlock()
-	atDoor := false
-	select {
-	case c.door <- struct{}{}:
-		atDoor = true
-		defer func() { <-c.door }()
-	case <-ctx.Done():
-	case <-c.done:
-	}
-	for {
-		c.mu.Lock()
-		if err := cmp.Or(c.Err(), ctx.Err()); err != nil || !atDoor {
-			c.queued--
-			c.mu.Unlock()
-			return err
-		}
-		if ready(c) {
-			c.queued--
-			return nil
-		}
-		c.mu.Unlock()
-		select {
-		case <-c.room:
-		case <-ctx.Done():
-		case <-c.done:
+// add makes t, whose frame is at the given offset, the last of its batch.
+func (bs *bestEffortBatches) add(p *producer, t *driver.Transfer, offset int) {
+	if bs.lastPrefix != p.prefix {
+		bs.lastPrefix, bs.last = p.prefix, nil
+		if i, ok := bs.open[p.prefix]; ok {
+			bs.last = &bs.all[i]
 		}
 	}
-}
-
-// offerRoomLocked has the first waiting sender look again.
-func (c *conn) offerRoomLocked() {
-	if c.queued > 0 {
-		signal(c.room)
+	if bs.last == nil || bs.last.count == alarmBatch && p.conn.dialect.blocksSilently {
+		if bs.open == nil {
+			bs.open = make(map[string]int)
+		}
+		r := p.conn.receipts.expectNext()
+		bs.open[p.prefix], bs.all = len(bs.all), append(bs.all, bestEffortBatch{receipt: r, id: r.id})
+		bs.last = &bs.all[len(bs.all)-1]
+	}
+	bs.last.lastFrame = offset
+	bs.last.count++
+	r := bs.last.receipt
+	if r.lastIsShared = len(r.sends) > 0 && r.sends[len(r.sends)-1].Covers(p.session.Session, t); !r.lastIsShared {
+		r.sends = append(r.sends, p.session.Session.Begin(t))
 	}
 }
 
-// post queues frames that need no answer, without waiting for room. They are
-// few and small: one for each delivery or transaction.
-func (c *conn) post(frames func(b []byte) []byte) error {
-	c.mu.Lock()
-	if err := c.Err(); err != nil {
-		c.mu.Unlock()
-		return err
+// take ends the batches and returns them. It keeps the memory of previous for the next ones.
+func (bs *bestEffortBatches) take(previous []bestEffortBatch) []bestEffortBatch {
+	taken := bs.all
+	clear(bs.open)
+	*bs = bestEffortBatches{all: previous[:0], open: bs.open}
+	return taken
+}
+
+// appendWithReceipts appends frames, with a receipt header in the last frame of each batch.
+func appendWithReceipts(b, frames []byte, batches []bestEffortBatch) []byte {
+	slices.SortFunc(batches, func(x, y bestEffortBatch) int { return cmp.Compare(x.lastFrame, y.lastFrame) })
+	from := 0
+	for _, batch := range batches {
+		at := batch.lastFrame + len(sendLine)
+		b, from = appendID(append(b, frames[from:at]...), frame.Receipt, batch.id), at
 	}
-	c.batch.buf = frames(c.batch.buf)
-	c.unlockAndWake()
-	return nil
+	return append(b, frames[from:]...)
 }

@@ -39,7 +39,7 @@ func (r *bodyReader) readAtLeast(n int) ([]byte, error) {
 }
 
 func (r *bodyReader) read(p []byte) (int, error) {
-	// It stops at ended and not at done, since Close may be flushing messages that wait behind this stream.
+	// It goes on after conn.Done is closed, since Close may be flushing messages that wait behind this stream.
 	n, err := inflight.Reader{Context: r.ctx, Stop: r.conn.ended, Source: r.body}.Read(p)
 	if errors.Is(err, inflight.ErrStopped) {
 		err = r.conn.Err()

@@ -12,155 +12,103 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/activemq"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/fault"
-	"github.com/brokerpool/brokerpool/internal/inflight"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
-const (
-	// lastWordsGrace is how long a failing connection is still read, for the
-	// receipts and the ERROR that the broker has already sent.
-	lastWordsGrace = 500 * time.Millisecond
-	// farewellTimeout is how long Close waits for the receipt of DISCONNECT,
-	// when nothing depends on it.
-	farewellTimeout = time.Second
-)
+// readGrace is how long a failing connection is still read, for the receipts and the
+// ERROR that the broker has already sent.
+const readGrace = 500 * time.Millisecond
 
-var errConnClosed = fmt.Errorf("connection is %w", driver.ErrClosed)
-
-// A conn is one STOMP connection. It has two goroutines: the writer, and the
-// reader, which outlives the writer and then settles all that is still pending.
+// A conn is one STOMP connection. It has two goroutines: the writer, and the reader, which
+// outlives the writer and then fails every send that is still unsettled.
 type conn struct {
-	socket  *dial.Socket
-	cfg     *Config
-	aliases *sync.Map                            // the Connector's
-	redial  func(context.Context) (*conn, error) // makes another to the same broker
-	source  stomp.Source
-	frames  *stomp.Reader
+	*base.Conn
+	connector *Connector
+	socket    *dial.Socket
+	dialect   *dialect
+	server    string // the broker's name and version
+	version   stomp.Version
+	enc       encoder
+	prober    prober
 
-	// Set by start, from CONNECTED.
-	dialect  *dialect
-	escaping stomp.Escaping
-	maxBody  int
-	server   string // the broker's name and version
-	version  stomp.Version
-	release  // as adjusted by cfg
+	ended    chan struct{} // closed when both goroutines are finished
+	consumer atomic.Pointer[consumer]
 
-	err   atomic.Pointer[error] // why the conn takes no more work
-	done  chan struct{}         // closed when err is set
-	ended chan struct{}         // closed when both goroutines are finished
-
-	wake chan struct{} // to the writer
-	door chan struct{} // held by the first of the senders that wait for room
-	room chan struct{} // to that sender
-
-	unattended inflight.Barrier // BestEffort and pipelined sends of all sessions
-	consumer   atomic.Pointer[consumer]
-	owed       atomic.Int64 // len(pending), for the reader
-	alarm      alarmWatch
-
-	mu        sync.Mutex
-	batch     batch
-	awake     bool  // the writer has been woken, or is writing
-	beatDue   bool  // the writer should write even if the batch is empty
-	wrote     bool  // since the last heart-beat tick
-	streaming bool  // a sender has the socket to itself
-	queued    int   // senders that wait for room
-	failure   error // set when the writer must stop; the cause given to pending sends
-	clock     clock
-	rollback  rollbackCheck
-	ledger
-	subscriptions int
+	// w is also the connection's one lock, since a frame must be queued together with the
+	// record of it. It guards all that follows, except where a type says otherwise.
+	w             writer
+	receipts      receiptTable
+	outboxes      *activemq.Outboxes // empty unless dialect.usesOutboxes
+	attribution   attribution
+	alarm         alarmWatch
+	failure       error // why the writer was stopped, which unsettled sends are told
+	graceTimer    *time.Timer
+	subscriptions int // how many there have been
 }
 
-func newConn(socket *dial.Socket, cfg *Config) *conn {
-	c := &conn{
-		socket:  socket,
-		cfg:     cfg,
-		source:  stomp.Source{Conn: socket},
-		maxBody: cmp.Or(cfg.MaxMessageSize, driver.DefaultMaxMessageSize),
-		done:    make(chan struct{}),
-		ended:   make(chan struct{}),
-		wake:    make(chan struct{}, 1),
-		door:    make(chan struct{}, 1),
-		room:    make(chan struct{}, 1),
+// startConn takes over the socket of a login.
+func (c *Connector) startConn(a *dial.Attempt, l *login, d *dialect, version stomp.Version) *conn {
+	conn := &conn{
+		connector: c, socket: l.socket, dialect: d, server: l.server, version: version,
+		enc: newEncoder(&c.cfg, d, version, l.escaping), prober: c.newProber(a.Dialer()), ended: make(chan struct{}),
 	}
-	c.pending, c.outboxes = make(map[uint64]*pending), make(map[outboxKey]*outbox)
-	// A head that is too large for us would end each consumer's connection in
-	// turn, so these are well above what we send.
-	c.frames = stomp.NewReader(&c.source, stomp.Limits{HeadBytes: 1 << 20, Fields: 8192, BodyBytes: c.maxBody})
-	return c
+	conn.Conn = base.NewConn(func(reason error) { conn.shutDown(reason, 0) })
+	conn.w.init(conn, l.beats.Send)
+	conn.receipts.init(&conn.Confirms)
+	conn.outboxes = activemq.NewOutboxes(outboxConn{conn, conn.w.Writer}, conn.enc.groupCommit && !c.cfg.NoGroupCommit,
+		c.rollbackCache.NewCheck(a.Endpoint.Host, activeMQProcess(l.session)))
+	conn.attribution = attribution{rules: d.errors, receipts: &conn.receipts}
+	conn.alarm.conn = conn
+	conn.StartConfirmTimeout(c.cfg.ConfirmTimeout)
+	go conn.run(newReader(conn, l))
+	return conn
 }
 
-func (c *conn) start(d *dialect, version stomp.Version, escaping stomp.Escaping, beats stomp.HeartBeats) {
-	c.dialect, c.version, c.escaping = d, version, escaping
-	if d.release != nil {
-		c.release = d.release(version)
-	}
-	c.groupCommit = c.groupCommit && !c.cfg.NoGroupCommit
-	c.maxHeaders = cmp.Or(c.cfg.MaxHeaders, c.maxHeaders)
-	if c.cfg.MaxMessageSize > 0 {
-		c.maxFrame = 0
-	}
-	c.frames.SetEscaping(escaping)
-	c.source.Silence = beats.Silence
-	if d.nagle {
-		if c.source.BeforeRead = stomp.QuickAck(c.socket.Raw); c.source.BeforeRead == nil {
-			c.source.BeforeRead = c.nudge
-		}
-	}
-	if d.blocksSilently {
-		c.source.BeforeRead = c.watchForAlarm
-	}
-	c.startClock(beats.Send)
-
+func (c *conn) run(r *reader) {
+	defer close(c.ended)
 	var writer sync.WaitGroup
-	writer.Go(c.writeLoop)
-	go func() {
-		defer close(c.ended)
-		c.fail(c.readLoop(), 0)
-		writer.Wait()
-		c.stopClock()
-		c.abandonPending()
-		c.stopResizing()
-	}()
-}
+	writer.Go(c.w.Run)
+	_ = c.Fail(r.run())
+	writer.Wait()
 
-func (c *conn) Done() <-chan struct{} { return c.done }
-
-func (c *conn) Err() error {
-	if err := c.err.Load(); err != nil {
-		return *err
+	c.w.Lock()
+	if c.graceTimer != nil {
+		c.graceTimer.Stop()
 	}
-	return nil
+	c.receipts.abandon(fmt.Errorf("connection ended: %w", c.failure), c.outboxes.AbandonLocked())
+	c.w.Buf = nil
+	c.w.Unlock()
+	c.receipts.report()
+	c.stopResizing()
 }
 
-// refuseWork turns new work away. What is queued is still written.
-func (c *conn) refuseWork(err error) {
-	if c.err.CompareAndSwap(nil, &err) {
-		close(c.done)
+// refuseWork turns new work away and releases the callers of Receive. What is queued is still written.
+func (c *conn) refuseWork(reason error) {
+	c.End(reason)
+	if k := c.consumer.Load(); k != nil {
+		k.inbox.FailWhenEmpty(c.Err())
 	}
 }
 
-// fail stops the writer, and closes the socket once nothing more is owed or
-// grace has passed.
-func (c *conn) fail(err error, grace time.Duration) {
-	c.refuseWork(err)
-	c.mu.Lock()
+// shutDown stops the writer, and closes the socket once the broker has answered all that
+// it was sent, or grace has passed.
+func (c *conn) shutDown(reason error, grace time.Duration) {
+	c.refuseWork(reason)
+	c.w.Lock()
 	if c.failure == nil {
-		c.failure = err
-		if c.lastWords != nil && time.Since(c.lastWordsAt) < time.Second {
-			c.failure = fmt.Errorf("%w, after %w", err, c.lastWords)
-		}
+		c.failure = c.attribution.withLastError(reason)
+		c.w.StopLocked()
 		if grace > 0 {
-			c.clock.grace = time.AfterFunc(grace, func() { _ = c.socket.Close() })
+			c.graceTimer = time.AfterFunc(grace, func() { _ = c.socket.Close() })
 		}
 	}
-	spent := grace == 0 || !c.expectsAnswersLocked()
-	c.mu.Unlock()
-	signal(c.wake)
-	if spent {
+	finished := grace == 0 || !c.receipts.anyWritten()
+	c.w.Unlock()
+	if finished {
 		_ = c.socket.Close()
 	}
 }
@@ -169,13 +117,12 @@ func (c *conn) OpenSession(context.Context) (driver.Session, error) {
 	if err := c.Err(); err != nil {
 		return nil, err
 	}
-	return &session{conn: c}, nil
+	return &session{Session: c.NewSession(), conn: c}, nil
 }
 
-// Ping is an empty transaction, the one round trip that needs no destination.
 func (c *conn) Ping(ctx context.Context) error {
 	beats := c.alarm.beats.Load()
-	err := c.request(ctx, appendPing)
+	err := c.w.request(ctx, appendPing)
 	if err == nil {
 		return nil
 	}
@@ -185,60 +132,46 @@ func (c *conn) Ping(ctx context.Context) error {
 	return fmt.Errorf("ping: %w", err)
 }
 
-func appendPing(b []byte, receipt uint64) []byte {
-	return appendTxFrame(appendTxFrame(b, frame.BEGIN, receipt, 0), frame.ABORT, receipt, receipt)
-}
-
 func (c *conn) Close(ctx context.Context) error {
 	c.stopResizing()
-	if reason := fault.Stalled(ctx); reason != nil {
-		c.fail(reason, 0)
-	}
-	if c.refuseWork(errConnClosed); !errors.Is(c.Err(), errConnClosed) {
-		select {
-		case <-c.ended: // it is failing by itself, within lastWordsGrace
-		case <-ctx.Done():
+	c.refuseWork(cmp.Or(fault.Stalled(ctx), base.ErrConnClosed))
+	err := c.Conn.Close(ctx, func(ctx context.Context) {
+		switch {
+		case !errors.Is(c.Err(), base.ErrConnClosed): // it is failing by itself, within readGrace
+			select {
+			case <-c.ended:
+			case <-ctx.Done():
+			}
+		case c.receipts.owed.Load() == 0: // a broker that still owes a receipt would not be prompt with this one
+			_ = c.disconnect(ctx)
 		}
-	}
-	err := c.unattended.Wait(ctx)
-	// A broker that still owes a receipt is not going to be prompt with this one.
-	if err == nil && c.owed.Load() == 0 {
-		brief, cancel := context.WithTimeout(ctx, farewellTimeout)
-		_ = c.disconnect(brief)
-		cancel()
-	}
-	c.cut()
+	})
+	<-c.ended
 	return err
 }
 
-// disconnect returns nil once the broker has read all that went before, and
-// has released what the connection held.
+// disconnect returns nil once the broker has read all that went before, and has released
+// what the connection held.
 func (c *conn) disconnect(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c.refuseWork(errConnClosed)
-	c.mu.Lock()
+	c.refuseWork(base.ErrConnClosed)
+	c.w.Lock()
 	if c.failure != nil {
-		defer c.mu.Unlock()
+		defer c.w.Unlock()
 		return c.failure
 	}
-	answer := c.requestLocked(kindRequest, func(b []byte, receipt uint64) []byte {
-		return stomp.AppendBody(appendID(stomp.AppendCommand(b, frame.DISCONNECT), frame.Receipt, receipt), "")
+	answer := c.w.requestLocked(func(b []byte, receipt uint64) []byte {
+		return endFrame(stomp.AppendCommand(b, frame.DISCONNECT), receipt)
 	})
-	c.unlockAndWake()
+	c.w.UnlockAndWake()
 	return answer.wait(ctx)
 }
 
-// cut ends the connection at once, and waits for its goroutines.
-func (c *conn) cut() {
-	c.fail(errConnClosed, 0)
-	<-c.ended
-}
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
+// stopResizing has the consumer, if there is one, send the acknowledgements that it holds.
+func (c *conn) stopResizing() {
+	if k := c.consumer.Load(); k != nil {
+		k.resizer.Close()
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/activemq"
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
@@ -74,6 +75,8 @@ type Config struct {
 	NoGroupCommit bool
 }
 
+func (cfg *Config) maxBody() int { return cmp.Or(cfg.MaxMessageSize, driver.DefaultMaxMessageSize) }
+
 // maxHeartBeat keeps the interval, in milliseconds, within the 32 bits that a broker may read it into.
 const maxHeartBeat = 24 * time.Hour
 
@@ -87,10 +90,10 @@ type Connector struct {
 	// aliases has, for a driver.Destination, another that is subscribed to in its place.
 	aliases sync.Map
 
-	// unnamed has the stompsock.Product of each host that askWhichProduct has asked.
-	unnamed sync.Map
+	// products has the stomp.Product of each host that does not name itself, once it has been asked.
+	products sync.Map
 
-	rollbackAnswers rollbackAnswers
+	rollbackCache activemq.RollbackCache
 }
 
 // New returns a connector for the address, which is a host, a URL such as
@@ -116,9 +119,7 @@ func New(addr string, cfg Config) (*Connector, error) {
 		return nil, err
 	}
 	cfg.HeartBeat = min(max(cmp.Or(cfg.HeartBeat, 5*time.Second), 0), maxHeartBeat)
-	if cfg.ConfirmTimeout = max(cmp.Or(cfg.ConfirmTimeout, time.Minute), 0); cfg.ConfirmTimeout > 0 {
-		cfg.ConfirmTimeout = max(cfg.ConfirmTimeout, time.Millisecond) // its timer would spin
-	}
+	cfg.ConfirmTimeout = cmp.Or(cfg.ConfirmTimeout, time.Minute)
 	return &Connector{dialer: dialer, cfg: cfg}, nil
 }
 

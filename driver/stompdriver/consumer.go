@@ -1,6 +1,7 @@
 package stompdriver
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -11,39 +12,38 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
-var errConsumerClosed = fmt.Errorf("consumer is %w", driver.ErrClosed)
-
 // A consumer is a subscription. A connection has one at a time, which lets its
 // reader pause for that consumer without holding up any other.
 type consumer struct {
-	conn   *conn
-	sub    driver.Subscription
-	from   string // sub.Destination, spelled out
-	inbox  inbox
-	spares spares
+	conn  *conn
+	sub   driver.Subscription
+	from  string // sub.Destination, spelled out
+	inbox *base.Inbox[*message]
+	free  freeList
 
 	resizer *prefetch.Resizer
 	// windows has the subscriptions whose messages the reader takes. A slice is
 	// never changed once it is stored.
 	windows atomic.Pointer[[]*prefetch.Window]
 	adding  atomic.Bool // a SUBSCRIBE beside the first awaits its receipt
-	// Guarded by conn.mu.
-	live    []*prefetch.Window // those that we have not unsubscribed
+	// Guarded by conn.w.
+	live    []*prefetch.Window // those that have had no UNSUBSCRIBE
 	answers []answer           // to the resizer's frames
 	// queue, if set, names the queue that RabbitMQ makes for a topic.
 	queue string
 
 	// manyOrigins says that a message's destination may be other than from.
 	manyOrigins bool
-	// parked, which is the reader's, counts the bytes of messages that were too large.
-	parked int
-	// lastAck, which is the reader's too, names the latest message.
-	lastAck ackID
+
+	// The reader's own.
+	oversized int   // the bytes of the messages that were too large, which stay unacknowledged
+	lastAck   ackID // of the latest message
 
 	// finished says that the one message of a Once subscription has been
 	// acknowledged along with the UNSUBSCRIBE, and holds the broker's answer.
@@ -55,19 +55,18 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
-	if err := c.checkSubscription(ctx, &sub); err != nil {
+	if err := s.checkSubscription(ctx, &sub); err != nil {
 		return nil, err
 	}
 	if sub.Replies {
 		sub.Destination = driver.Destination{Kind: driver.Native, Name: "/temp-queue/" + rand.Text()}
-	} else if c.escaping == stomp.NoEscaping && !d.individualAcks10 {
+	} else if c.enc.escaping == stomp.NoEscaping && !d.individualAcks10 {
 		return nil, unsupported("STOMP 1.0 cannot acknowledge one message without all those before it")
 	}
-	k := &consumer{conn: c, sub: sub, from: sub.Destination.String()}
+	k := &consumer{conn: c, sub: sub, from: sub.Destination.String(), inbox: base.NewInbox[*message]()}
 	k.manyOrigins = sub.Destination.Kind != driver.Queue || strings.ContainsAny(sub.Destination.Name, "*>#,")
-	k.inbox.init(c, &k.sub)
 
-	if alias, ok := c.aliases.Load(sub.Destination); ok && sub.Arguments == nil {
+	if alias, ok := c.connector.aliases.Load(sub.Destination); ok && sub.Arguments == nil {
 		k.sub.Destination = alias.(driver.Destination)
 		k.from = k.sub.Destination.String()
 	}
@@ -96,33 +95,33 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 		return nil, err
 	}
 	k.windows.Store(new([]*prefetch.Window))
-	if err := c.lockWithRoom(ctx); err != nil {
+	if err := c.w.LockWithRoom(ctx); err != nil {
 		return nil, err
 	}
 	if !c.consumer.CompareAndSwap(nil, k) {
-		c.mu.Unlock()
+		c.w.Unlock()
 		return nil, errSecondConsumer
 	}
 	a := k.subscribeLocked(first, fields)
-	c.unlockAndWake()
+	c.w.UnlockAndWake()
 	if err := a.wait(ctx); err != nil {
-		c.fail(errConnClosed, 0) // the subscription may yet take messages
+		_ = c.Fail(base.ErrConnClosed) // the subscription may yet take messages
 		return nil, k.changeAlias(sub, err)
 	}
 	return k, nil
 }
 
-// changeAlias has the next SUBSCRIBE for sub name its destination differently, if that may get past
-// refusal, which it returns.
+// changeAlias has the next SUBSCRIBE for sub name its destination differently, if that may avoid
+// the refusal. It returns refusal, marked with fault.ErrRedial in that case.
 func (k *consumer) changeAlias(sub driver.Subscription, refusal error) error {
 	c := k.conn
 	if k.sub.Destination != sub.Destination && errors.Is(refusal, driver.ErrDestinationGone) {
-		c.aliases.Delete(sub.Destination)
+		c.connector.aliases.Delete(sub.Destination)
 		return fault.Mark(refusal, fault.ErrRedial)
 	}
 	if c.dialect.alias != nil {
 		if alias, ok := c.dialect.alias(sub, refusal); ok {
-			c.aliases.Store(sub.Destination, alias)
+			c.connector.aliases.Store(sub.Destination, alias)
 			return fault.Mark(refusal, fault.ErrRedial)
 		}
 	}
@@ -131,22 +130,12 @@ func (k *consumer) changeAlias(sub driver.Subscription, refusal error) error {
 
 var errSecondConsumer = unsupported("a connection carries one consumer at a time")
 
-// appendSubscription appends SUBSCRIBE or UNSUBSCRIBE, with a receipt unless that is 0.
-func (c *conn) appendSubscription(b []byte, command, id string, fields []field, receipt uint64) []byte {
-	b = stomp.AppendField(stomp.AppendCommand(b, command), c.escaping, frame.Id, id)
-	b = c.appendFields(b, fields)
-	if receipt != 0 {
-		b = appendID(b, frame.Receipt, receipt)
-	}
-	return stomp.AppendBody(b, "")
-}
-
 func (k *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknowledger, error) {
 	if err := k.resizer.Ask(ctx); err != nil {
 		return nil, nil, err
 	}
 	for {
-		m, err := k.inbox.take(ctx)
+		m, err := k.take(ctx)
 		if err != nil {
 			k.resizer.GaveUp()
 			return nil, nil, err
@@ -155,6 +144,18 @@ func (k *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 			return &m.Delivery, m, nil
 		}
 	}
+}
+
+// take returns the next message of the inbox. Once the connection has ended, those can no longer
+// be acknowledged and will come again, but a reply that has arrived is still good.
+func (k *consumer) take(ctx context.Context) (*message, error) {
+	if lost := k.conn.Err(); lost != nil {
+		if !k.sub.Replies {
+			return nil, cmp.Or(ctx.Err(), k.inbox.Err(), lost)
+		}
+		k.inbox.FailWhenEmpty(lost)
+	}
+	return k.inbox.Take(ctx)
 }
 
 // DeliveryLimit implements driver.DeliveryLimiter.
@@ -171,34 +172,34 @@ func (k *consumer) Unsubscribe(ctx context.Context) error {
 		return k.Close(ctx)
 	}
 	d := k.conn.dialect
-	err := k.end(ctx, d.forget(k.sub))
+	err := k.end(ctx, d.deleteDurable(k.sub))
 	if err != nil && d.strayDelivery != "" && strings.Contains(err.Error(), d.strayDelivery) {
 		return nil
 	}
 	return err
 }
 
-// end closes the consumer. forget, if set, holds the headers of the
+// end closes the consumer. deletion, if set, holds the headers of the
 // UNSUBSCRIBE frames that delete it.
-func (k *consumer) end(ctx context.Context, forget [][]field) (err error) {
+func (k *consumer) end(ctx context.Context, deletion [][]field) (err error) {
 	c, d := k.conn, k.conn.dialect
-	if !k.inbox.close(errConsumerClosed) {
-		if forget != nil {
-			return errConsumerClosed
+	if !k.inbox.Close(base.ErrConsumerClosed) {
+		if deletion != nil {
+			return base.ErrConsumerClosed
 		}
 		return nil
 	}
 	k.resizer.Close()
-	c.mu.Lock()
-	live := k.live
-	c.mu.Unlock()
+	c.w.Lock()
+	live, exhausted := k.live, k.exhaustedLocked()
+	c.w.Unlock()
 
 	reusable := !d.holdsUnacked
 	switch a := k.finished.Load(); {
 	case a != nil:
 		reusable, err = true, a.wait(ctx)
-	case forget != nil:
-		for _, fields := range forget {
+	case deletion != nil:
+		for _, fields := range deletion {
 			err = errors.Join(err, k.unsubscribe(ctx, live[0], fields))
 		}
 	case reusable:
@@ -208,18 +209,16 @@ func (k *consumer) end(ctx context.Context, forget [][]field) (err error) {
 	}
 	c.consumer.CompareAndSwap(k, nil)
 
-	c.mu.Lock()
-	worn := c.wornLocked()
-	c.mu.Unlock()
-	if err == nil && reusable && !worn {
+	if err == nil && reusable && !exhausted {
 		return nil
 	}
 	if err == nil {
-		if err = c.unattended.Wait(ctx); err == nil {
+		if err = c.Flush(ctx); err == nil {
 			err = c.disconnect(ctx)
 		}
 	}
-	c.cut()
+	_ = c.Fail(base.ErrConnClosed)
+	<-c.ended
 	if err != nil {
 		return fmt.Errorf("close consumer: %w", err)
 	}
@@ -227,7 +226,7 @@ func (k *consumer) end(ctx context.Context, forget [][]field) (err error) {
 }
 
 func (k *consumer) unsubscribe(ctx context.Context, w *prefetch.Window, fields []field) error {
-	return k.conn.request(ctx, func(b []byte, receipt uint64) []byte {
-		return k.conn.appendSubscription(b, frame.UNSUBSCRIBE, w.ID, fields, receipt)
+	return k.conn.w.request(ctx, func(b []byte, receipt uint64) []byte {
+		return k.conn.enc.appendSubscription(b, frame.UNSUBSCRIBE, w.ID, fields, receipt)
 	})
 }

@@ -2,8 +2,6 @@ package stompdriver
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,88 +10,9 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/driver/internal/property"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
-
-// onMessage hands a MESSAGE to the consumer. One for a subscription that has
-// ended is skipped: the broker takes it back.
-func (c *conn) onMessage(head *stomp.Head) error {
-	k := c.consumer.Load()
-	var w *prefetch.Window
-	if k != nil {
-		w = k.window(head.Get(frame.Subscription))
-	}
-	if w == nil {
-		return c.skipMessage(head)
-	}
-	if check := c.dialect.checkMessage; check != nil {
-		if err := check(&k.sub, head.Get); err != nil {
-			return err
-		}
-	}
-	size := head.ContentLength
-	if size < 0 || size > c.maxBody {
-		size = 0
-	}
-	if !k.inbox.awaitRoom(size) {
-		return nil
-	}
-
-	m := k.decode(head)
-	var err error
-	if m.Body, err = c.frames.ReadBody(); err != nil {
-		tooLarge, ok := errors.AsType[*stomp.BodyTooLargeError](err)
-		if !ok {
-			return err
-		}
-		m.Err = fmt.Errorf("%w for MaxMessageSize: %w", driver.ErrTooLarge, tooLarge)
-	}
-	if partial := c.dialect.partial; partial != nil {
-		m.Partial = partial(m)
-	}
-	weight := 1
-	if unit := c.dialect.prefetchUnit; unit > 0 {
-		weight = (frameSize(head, len(m.Body)) + unit - 1) / unit
-	}
-	m.ticket = k.resizer.Arrived(w, &m.Delivery, weight)
-	if c.dialect.nextAck != nil {
-		k.lastAck = m.ackID()
-	}
-	failure := m.Err // m is the receiver's from here on
-	k.inbox.put(m, false)
-	if failure != nil && c.dialect.window != nil && !k.sub.Replies {
-		if k.parked += frameSize(head, 0); k.parked >= c.dialect.window(k.sub) {
-			k.inbox.stall(fmt.Errorf("%w; %s delivers nothing more from %s while it is unacknowledged", failure, c.dialect.name, k.from))
-		}
-	}
-	return nil
-}
-
-// skipMessage passes over a MESSAGE that no consumer awaits. One of any size can still be on its
-// way to a subscription that has ended, so only a connection that has had none refuses it.
-func (c *conn) skipMessage(head *stomp.Head) error {
-	if head.ContentLength <= c.maxBody {
-		return nil
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.subscriptions > 0 {
-		return nil
-	}
-	return &stomp.BodyTooLargeError{Size: head.ContentLength, Limit: c.maxBody}
-}
-
-// frameSize returns the length of a frame, less its escapes, given how much of its
-// body was kept.
-func frameSize(head *stomp.Head, body int) int {
-	size := len(head.Command) + len("\n\n\x00") + max(head.ContentLength, body)
-	for _, f := range head.Fields {
-		size += len(f.Name) + len(":\n") + len(f.Value)
-	}
-	return size
-}
 
 // decode reads a MESSAGE's headers. All its strings share one allocation.
 func (k *consumer) decode(head *stomp.Head) *message {
@@ -109,7 +28,7 @@ func (k *consumer) decode(head *stomp.Head) *message {
 	}
 
 	d := k.conn.dialect
-	m := k.spares.get()
+	m := k.free.get()
 	m.consumer = k
 	m.Guarantee, m.Text, m.Destination = driver.Confirmed, head.ContentLength < 0, k.from
 	if d.textLengthComesLast && !m.Text {

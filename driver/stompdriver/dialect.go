@@ -1,6 +1,7 @@
 package stompdriver
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -42,16 +43,11 @@ const (
 	timestampHeader     = "timestamp"
 )
 
-// A field is a header that we write.
-type field struct{ name, value string }
-
 // A dialect holds all that differs between brokers.
 type dialect struct {
-	name             string
+	name string
+	stomp.Quirks
 	unescapesConnect bool
-	// nagle says that the broker holds back small frames until the last one is
-	// acknowledged by TCP.
-	nagle bool
 
 	// route returns the headers that address a SEND, destination first.
 	route func(driver.Destination) ([]field, error)
@@ -91,20 +87,16 @@ type dialect struct {
 
 	// errors is set if the broker goes on after an ERROR.
 	errors *errorRules
-	// parksReceipted says that under flow control the broker sets aside a SEND
-	// that asks for a receipt, and lets later ones pass it. Messages then go
-	// through an outbox.
-	parksReceipted bool
+	// usesOutboxes says that package activemq decides when a message is written, and whether a
+	// COMMIT answers for its SENDs.
+	usesOutboxes bool
 	// blocksSilently says that the broker may stop reading all publishers without saying so; see alarmWatch.
 	blocksSilently bool
-	// checksRollback says that a rollbackCheck tells whether a COMMIT answers for its SENDs.
-	checksRollback bool
 	// interpreted are the prefixes of headers for which the broker may refuse a
 	// SEND and still commit the rest of its transaction.
 	interpreted []string
-	// noTx and noTxAcks say why the broker's transactions, or
-	// acknowledgements within them, cannot be relied on.
-	noTx, noTxAcks string
+	// noTxAcks, if set, says why an ACK within a transaction cannot be relied on.
+	noTxAcks string
 	// commitsAfterError says that a COMMIT right behind a refused SEND may
 	// still store the rest.
 	commitsAfterError bool
@@ -155,16 +147,16 @@ type dialect struct {
 	// textLengthComesLast says that a MESSAGE always has a content-length: as its last header
 	// for a text, and earlier for bytes.
 	textLengthComesLast bool
-	// deadLetters is what the broker does differently about those.
+	// deadLetters says how the broker keeps dead letters.
 	deadLetters deadLetterRules
 	// deliveryLimit is what driver.DeliveryLimiter reports.
 	deliveryLimit int
 	// ackComesLast says that a MESSAGE has its sender's ack header, if there was
 	// one, before the broker's own.
 	ackComesLast bool
-	// forget returns the UNSUBSCRIBE frames' extra headers that delete a
+	// deleteDurable returns the UNSUBSCRIBE frames' extra headers that delete a
 	// durable subscription, one entry for each frame.
-	forget func(driver.Subscription) [][]field
+	deleteDurable func(driver.Subscription) [][]field
 	// strayDelivery, if set, is in the ERROR that the broker sends when a
 	// delivery was under way at an UNSUBSCRIBE that it has carried out.
 	strayDelivery string
@@ -213,33 +205,31 @@ func (d *dialect) interprets(h driver.Header) bool {
 
 // reserving returns the headers that are reserved on every broker, with more.
 func reserving(more map[string]string) map[string]string {
-	const ours = "the driver sets it"
+	const setByDriver = "the driver sets it"
 	all := map[string]string{
 		frame.Destination:   "pass the destination to Send or Producer",
 		frame.Receipt:       "use Message.Guarantee",
 		persistentHeader:    "use Message.Guarantee",
 		frame.Transaction:   "use Session.Begin",
-		frame.ContentLength: ours,
+		frame.ContentLength: setByDriver,
 		frame.ContentType:   "use Message.ContentType",
 		correlationIDHeader: "use Message.CorrelationID",
 		replyToHeader:       "use Message.ReplyTo",
 		priorityHeader:      "use Message.Priority",
-		frame.MessageId:     brokers,
-		frame.Subscription:  brokers,
-		frame.Ack:           brokers,
-		redeliveredHeader:   brokers,
-		ownIDHeader:         ours,
-		ownTimestampHeader:  ours,
-		ownGroupHeader:      ours,
+		frame.MessageId:     setByBroker,
+		frame.Subscription:  setByBroker,
+		frame.Ack:           setByBroker,
+		redeliveredHeader:   setByBroker,
+		ownIDHeader:         setByDriver,
+		ownTimestampHeader:  setByDriver,
+		ownGroupHeader:      setByDriver,
 	}
-	for name, instead := range more {
-		all[name] = instead
-	}
+	maps.Copy(all, more)
 	return all
 }
 
 const (
-	brokers      = "the broker sets it"
+	setByBroker  = "the broker sets it"
 	useTTL       = "use Message.TTL"
 	useTimestamp = "use Message.Timestamp"
 

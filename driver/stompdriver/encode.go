@@ -2,6 +2,7 @@ package stompdriver
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,13 +21,36 @@ import (
 const (
 	maxHeaderEntries = 900
 	maxHeadSize      = 100 << 10
-	// patchRoom is the most that the writer adds to a frame.
-	patchRoom = 64
+	// maxAddedHeader is the most that a receipt or transaction header adds to an encoded frame.
+	maxAddedHeader = 64
 )
 
-// appendProperties appends the headers that carry m, whose body has the given size.
-func (p *producer) appendProperties(b []byte, m *driver.Message, size int64) (_ []byte, err error) {
-	c, d := p.conn, p.conn.dialect
+// An encoder writes frames for one broker, and refuses what that broker could not take. It never
+// changes, so it needs no lock.
+type encoder struct {
+	cfg      *Config
+	dialect  *dialect
+	escaping stomp.Escaping
+	maxBody  int
+	release  // with the limits that cfg sets
+}
+
+func newEncoder(cfg *Config, d *dialect, version stomp.Version, escaping stomp.Escaping) encoder {
+	e := encoder{cfg: cfg, dialect: d, escaping: escaping, maxBody: cfg.maxBody()}
+	if d.release != nil {
+		e.release = d.release(version)
+	}
+	e.maxHeaders = cmp.Or(cfg.MaxHeaders, e.maxHeaders)
+	if cfg.MaxMessageSize > 0 {
+		e.maxFrame = 0
+	}
+	return e
+}
+
+// appendProperties appends the headers that carry m, whose body has the given size. queued says
+// that a queue has each message that the broker confirms for its destination.
+func (e *encoder) appendProperties(b []byte, m *driver.Message, size int64, queued bool) (_ []byte, err error) {
+	d := e.dialect
 	if !m.Text || !d.textOmitsLength || int64(len(m.Body)) != size || bytes.IndexByte(m.Body, 0) >= 0 || !utf8.Valid(m.Body) {
 		b = stomp.AppendIntField(b, frame.ContentLength, size)
 	}
@@ -35,32 +59,32 @@ func (p *producer) appendProperties(b []byte, m *driver.Message, size int64) (_ 
 		b = append(b, persistentHeader+":true\n"...)
 	}
 	if m.Priority != nil || m.TTL > 0 || m.Delay > 0 {
-		if b, err = c.appendScheduling(b, m); err != nil {
+		if b, err = e.appendScheduling(b, m); err != nil {
 			return nil, err
 		}
 	}
 	if m.ContentType != "" || m.CorrelationID != "" || m.ReplyTo != "" {
-		if b, err = c.appendTextProperties(b, m); err != nil {
+		if b, err = e.appendTextProperties(b, m); err != nil {
 			return nil, err
 		}
 	}
-	if m.Mandatory && !p.certain {
+	if m.Mandatory && !queued {
 		return nil, unsupported("Mandatory: %s confirms a message for this destination even if no queue takes it", d.name)
 	}
 	standard := m.Original != nil || m.HasProperties()
 	if standard {
-		if b, err = c.appendStandardProperties(b, m); err != nil {
+		if b, err = e.appendStandardProperties(b, m); err != nil {
 			return nil, err
 		}
 	}
 	if len(m.Header) == 0 {
 		return b, nil
 	}
-	return c.appendHeader(b, m, standard)
+	return e.appendHeader(b, m, standard)
 }
 
-func (c *conn) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
-	d := c.dialect
+func (e *encoder) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
+	d := e.dialect
 	if m.Priority != nil {
 		switch {
 		case *m.Priority > max(d.maxPriority, maxJMSPriority):
@@ -78,7 +102,7 @@ func (c *conn) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
 		b = stomp.AppendIntField(b, name, value)
 	}
 	if m.Delay > 0 {
-		name, err := d.delay(c.cfg)
+		name, err := d.delay(e.cfg)
 		if err != nil {
 			return nil, err
 		}
@@ -87,20 +111,20 @@ func (c *conn) appendScheduling(b []byte, m *driver.Message) ([]byte, error) {
 	return b, nil
 }
 
-func (c *conn) appendTextProperties(b []byte, m *driver.Message) (_ []byte, err error) {
+func (e *encoder) appendTextProperties(b []byte, m *driver.Message) (_ []byte, err error) {
 	replyTo := m.ReplyTo
 	if replyTo != "" && (m.Original == nil || replyTo != m.Original.ReplyTo) {
 		to, err := driver.ParseDestination(m.ReplyTo)
 		if err != nil {
 			return nil, err
 		}
-		replyTo = c.dialect.replyTo(to)
+		replyTo = e.dialect.replyTo(to)
 	}
 	for _, f := range [...]field{{frame.ContentType, m.ContentType}, {correlationIDHeader, m.CorrelationID}, {replyToHeader, replyTo}} {
 		if f.value == "" {
 			continue
 		}
-		if b, err = c.appendShort(b, f.name, f.value); err != nil {
+		if b, err = e.appendShort(b, f.name, f.value); err != nil {
 			return nil, err
 		}
 	}
@@ -108,16 +132,17 @@ func (c *conn) appendTextProperties(b []byte, m *driver.Message) (_ []byte, err 
 }
 
 // appendShort is appendChecked for a property, whose length the broker may limit further.
-func (c *conn) appendShort(b []byte, name, value string) ([]byte, error) {
-	if limit := c.dialect.maxShort; limit > 0 && len(value) > limit {
-		return nil, tooLarge("the %s has %d bytes, and %s takes %d", name, len(value), c.dialect.name, limit)
+func (e *encoder) appendShort(b []byte, name, value string) ([]byte, error) {
+	if limit := e.dialect.maxShort; limit > 0 && len(value) > limit {
+		return nil, tooLarge("the %s has %d bytes, and %s takes %d", name, len(value), e.dialect.name, limit)
 	}
-	return c.appendChecked(b, name, value)
+	return e.appendChecked(b, name, value)
 }
 
-// appendHeader appends m.Header. standard says that appendStandardProperties has done its part of it.
-func (c *conn) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byte, err error) {
-	d, h := c.dialect, m.Header
+// appendHeader appends m.Header. standard says that appendStandardProperties has appended the
+// headers that carry properties.
+func (e *encoder) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byte, err error) {
+	d, h := e.dialect, m.Header
 	if len(h) > maxHeaderEntries {
 		return nil, tooLarge("the message has %d headers; the limit is %d", len(h), maxHeaderEntries)
 	}
@@ -131,7 +156,7 @@ func (c *conn) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byt
 		if d.maxShort > 0 && len(name) > d.maxShort {
 			return nil, tooLarge("header name %.40q... is longer than %s's %d bytes", name, d.name, d.maxShort)
 		}
-		if !c.escaping.CanCarry(name, true) {
+		if !e.escaping.CanCarry(name, true) {
 			return nil, invalid("header name %q holds a character that this version of STOMP cannot carry", name)
 		}
 		text, isString := value.(string)
@@ -145,7 +170,7 @@ func (c *conn) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byt
 			}
 			text = string(digits)
 		}
-		if b, err = c.appendChecked(b, name, text); err != nil {
+		if b, err = e.appendChecked(b, name, text); err != nil {
 			return nil, err
 		}
 	}
@@ -154,38 +179,38 @@ func (c *conn) appendHeader(b []byte, m *driver.Message, standard bool) (_ []byt
 
 // appendChecked appends a header of the caller's. Its errors leave out the
 // value, which may be a secret.
-func (c *conn) appendChecked(b []byte, name, value string) ([]byte, error) {
-	if !c.escaping.CanCarry(value, false) {
+func (e *encoder) appendChecked(b []byte, name, value string) ([]byte, error) {
+	if !e.escaping.CanCarry(value, false) {
 		return nil, invalid("header %q holds a NUL, or a line break that this version of STOMP cannot carry", name)
 	}
-	if err := c.checkCarriageReturn(name, value); err != nil {
+	if err := e.checkCarriageReturn(name, value); err != nil {
 		return nil, err
 	}
 	start := len(b)
 	if len(value) <= maxHeadSize {
-		b = stomp.AppendField(b, c.escaping, name, value)
+		b = stomp.AppendField(b, e.escaping, name, value)
 	}
 	limit := maxHeadSize
-	if c.dialect.maxLine > 0 {
-		limit = c.dialect.maxLine
+	if e.dialect.maxLine > 0 {
+		limit = e.dialect.maxLine
 	}
 	if len(value) > limit || len(b)-start > limit {
-		return nil, tooLarge("header %.40q is longer than the %d bytes allowed on %s", name, limit, c.dialect.name)
+		return nil, tooLarge("header %.40q is longer than the %d bytes allowed on %s", name, limit, e.dialect.name)
 	}
 	return b, nil
 }
 
-func (c *conn) checkCarriageReturn(name, value string) error {
-	if c.noCarriageReturn != "" && (strings.Contains(name, "\r") || strings.Contains(value, "\r")) {
-		return invalid("header %.40q holds a carriage return, and %s", name, c.noCarriageReturn)
+func (e *encoder) checkCarriageReturn(name, value string) error {
+	if e.noCarriageReturn != "" && (strings.Contains(name, "\r") || strings.Contains(value, "\r")) {
+		return invalid("header %.40q holds a carriage return, and %s", name, e.noCarriageReturn)
 	}
 	return nil
 }
 
 // checkHeaderCount checks the number of all of a frame's headers.
-func (c *conn) checkHeaderCount(n int) error {
-	if c.maxHeaders > 0 && n > c.maxHeaders {
-		return tooLarge("the frame has %d headers with the driver's own, and the limit for this %s is %d; if yours takes more, set MaxHeaders", n, c.dialect.name, c.maxHeaders)
+func (e *encoder) checkHeaderCount(n int) error {
+	if e.maxHeaders > 0 && n > e.maxHeaders {
+		return tooLarge("the frame has %d headers with the driver's own, and the limit for this %s is %d; if yours takes more, set MaxHeaders", n, e.dialect.name, e.maxHeaders)
 	}
 	return nil
 }
@@ -195,15 +220,15 @@ func tooLarge(format string, args ...any) error {
 	return fault.Mark(invalid(format, args...), driver.ErrTooLarge)
 }
 
-func (c *conn) checkSize(head int, body int64) error {
+func (e *encoder) checkSize(head int, body int64) error {
 	switch {
 	case head > maxHeadSize:
 		return tooLarge("the headers take %d bytes; the limit is %d", head, maxHeadSize)
-	case body > int64(c.maxBody):
-		return fmt.Errorf("%w: the body has %d bytes, and MaxMessageSize is %d", driver.ErrTooLarge, body, c.maxBody)
-	case c.maxFrame > 0 && int64(head+patchRoom)+body > int64(c.maxFrame):
+	case body > int64(e.maxBody):
+		return fmt.Errorf("%w: the body has %d bytes, and MaxMessageSize is %d", driver.ErrTooLarge, body, e.maxBody)
+	case e.maxFrame > 0 && int64(head+maxAddedHeader)+body > int64(e.maxFrame):
 		return fmt.Errorf("%w: the body has %d bytes, and this version of %s takes frames of %d by default; if yours takes more, set MaxMessageSize",
-			driver.ErrTooLarge, body, c.dialect.name, c.maxFrame)
+			driver.ErrTooLarge, body, e.dialect.name, e.maxFrame)
 	}
 	return nil
 }

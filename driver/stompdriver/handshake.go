@@ -18,18 +18,16 @@ import (
 // unsendable is what no broker takes in a CONNECT header.
 const unsendable = "\r\n\x00"
 
-const clientIDHeader = "client-id"
-
 // handshake logs in. The specification says that CONNECT is not escaped, but
 // ActiveMQ and RabbitMQ unescape it, and which broker this is shows only
 // afterwards. A raw colon suits them all; for a backslash it tries both ways.
 func (c *Connector) handshake(ctx context.Context, a *dial.Attempt, opts driver.ConnectOptions) (*conn, error) {
-	login := a.Endpoint.Credentials
+	credentials := a.Endpoint.Credentials
 	fields := []field{
 		{frame.Host, cmp.Or(c.cfg.VirtualHost, a.Endpoint.VirtualHost, "/")},
-		{frame.Login, login.Username},
-		{frame.Passcode, login.Password},
-		{clientIDHeader, opts.ClientID},
+		{frame.Login, credentials.Username},
+		{frame.Passcode, credentials.Password},
+		{stomp.ClientIDHeader, opts.ClientID},
 	}
 	ambiguous := false
 	for _, f := range fields {
@@ -39,13 +37,13 @@ func (c *Connector) handshake(ctx context.Context, a *dial.Attempt, opts driver.
 		ambiguous = ambiguous || strings.Contains(f.value, `\`)
 	}
 	if d := dialects[c.cfg.Dialect]; d != nil {
-		return c.login(ctx, a, connectFrame(fields, d.unescapesConnect, c.cfg))
+		return c.open(ctx, a, connectFrame(fields, d.unescapesConnect, c.cfg))
 	}
 
 	raw := c.rawLogin.Load()
-	conn, err := c.login(ctx, a, connectFrame(fields, !raw, c.cfg))
+	conn, err := c.open(ctx, a, connectFrame(fields, !raw, c.cfg))
 	if ambiguous && err != nil && ctx.Err() == nil {
-		if conn, again := c.login(ctx, a, connectFrame(fields, raw, c.cfg)); again == nil {
+		if conn, again := c.open(ctx, a, connectFrame(fields, raw, c.cfg)); again == nil {
 			c.rawLogin.Store(!raw)
 			return conn, nil
 		}
@@ -72,26 +70,26 @@ func connectFrame(fields []field, escape bool, cfg Config) []byte {
 	return stomp.AppendBody(b, "")
 }
 
-// login returns a connection that has been started.
-func (c *Connector) login(ctx context.Context, a *dial.Attempt, connect []byte) (*conn, error) {
-	conn, connected, err := c.open(ctx, a, connect)
+// open logs in with the given CONNECT frame, and starts a connection in the broker's dialect.
+func (c *Connector) open(ctx context.Context, a *dial.Attempt, connect []byte) (*conn, error) {
+	l, err := c.logIn(ctx, a, connect)
 	if err != nil {
 		return nil, err
 	}
-	product, version := stomp.Identify(conn.server)
-	if c.cfg.Dialect == Auto && conn.server == "" && artemisSession.MatchString(connected.session) {
-		if known, ok := c.unnamed.Load(a.Endpoint.Host); ok {
+	product, version := stomp.Identify(l.server)
+	if c.cfg.Dialect == Auto && l.server == "" && artemisSession.MatchString(l.session) {
+		if known, ok := c.products.Load(a.Endpoint.Host); ok {
 			product = known.(stomp.Product)
 		} else {
-			var lasting bool
-			product, lasting, err = conn.askWhichProduct()
-			if _ = conn.socket.Close(); err != nil {
+			var certain bool
+			product, certain, err = l.askWhichProduct()
+			if _ = l.socket.Close(); err != nil {
 				return nil, err
 			}
-			if lasting {
-				c.unnamed.Store(a.Endpoint.Host, product)
+			if certain {
+				c.products.Store(a.Endpoint.Host, product)
 			}
-			if conn, connected, err = c.open(ctx, a, connect); err != nil {
+			if l, err = c.logIn(ctx, a, connect); err != nil {
 				return nil, err
 			}
 		}
@@ -100,24 +98,25 @@ func (c *Connector) login(ctx context.Context, a *dial.Attempt, connect []byte) 
 	if dialects[Dialect(product)] != d {
 		version = stomp.Version{} // it is a proxy's, or another product's
 	}
-	conn.aliases, conn.redial = &c.aliases, c.redialer(a)
-	conn.rollback = c.rollbackAnswers.checkFor(a.Endpoint.Host, connected.session)
-	conn.start(d, version, connected.escaping, connected.beats)
-	return conn, nil
+	return c.startConn(a, l, d, version), nil
 }
 
-// A connectedFrame is what CONNECTED says, apart from the broker's name.
-type connectedFrame struct {
-	session  string
-	escaping stomp.Escaping
-	beats    stomp.HeartBeats
+// A login is a socket on which the broker has answered CONNECTED.
+type login struct {
+	socket *dial.Socket
+	source stomp.Source
+	frames *stomp.Reader
+
+	server, session string
+	escaping        stomp.Escaping
+	beats           stomp.HeartBeats
 }
 
-// open dials, writes CONNECT and reads the answer.
-func (c *Connector) open(ctx context.Context, a *dial.Attempt, connect []byte) (_ *conn, _ *connectedFrame, err error) {
+// logIn dials, writes CONNECT and reads the answer.
+func (c *Connector) logIn(ctx context.Context, a *dial.Attempt, connect []byte) (_ *login, err error) {
 	socket, err := a.Dial(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer func() {
 		if err != nil {
@@ -125,50 +124,46 @@ func (c *Connector) open(ctx context.Context, a *dial.Attempt, connect []byte) (
 		}
 	}()
 	if _, err := socket.Write(connect); err != nil {
-		return nil, nil, fmt.Errorf("write CONNECT: %w", err)
+		return nil, fmt.Errorf("write CONNECT: %w", err)
 	}
-	conn := newConn(socket, &c.cfg)
-	head, err := conn.frames.ReadHead()
+	l := &login{socket: socket, source: stomp.Source{Conn: socket}}
+	// A head that is too large would end each consumer's connection in turn, so these limits
+	// are well above what the driver sends.
+	l.frames = stomp.NewReader(&l.source, stomp.Limits{HeadBytes: 1 << 20, Fields: 8192, BodyBytes: c.cfg.maxBody()})
+	head, err := l.frames.ReadHead()
 	switch {
 	case errors.Is(err, stomp.ErrNotSTOMP):
-		return nil, nil, fmt.Errorf("%w address: %w", driver.ErrInvalid, err)
+		return nil, fmt.Errorf("%w address: %w", driver.ErrInvalid, err)
 	case err != nil:
-		return nil, nil, fmt.Errorf("read the answer to CONNECT: %w", err)
+		return nil, fmt.Errorf("read the answer to CONNECT: %w", err)
 	case head.Command == frame.ERROR:
-		words, _ := stomp.ReadErrorText(conn.frames, head)
-		return nil, nil, refusal(words)
+		text, _ := stomp.ReadErrorText(l.frames, head)
+		return nil, loginError(text)
 	case head.Command != frame.CONNECTED:
-		return nil, nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
+		return nil, fmt.Errorf("%w address: the peer answered CONNECT with %s, so it is no STOMP broker", driver.ErrInvalid, head.Command)
 	}
 
-	beats, err := stomp.Negotiate(c.cfg.HeartBeat, c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
-	if err != nil {
-		return nil, nil, err
-	}
-	conn.server = string(head.Get(frame.Server))
-	return conn, &connectedFrame{string(head.Get(frame.Session)), stomp.EscapingFor(string(head.Get(frame.Version))), beats}, nil
+	l.server, l.session = string(head.Get(frame.Server)), string(head.Get(frame.Session))
+	l.escaping = stomp.EscapingFor(string(head.Get(frame.Version)))
+	l.beats, err = stomp.Negotiate(c.cfg.HeartBeat, c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
+	return l, err
 }
 
-func (c *Connector) redialer(a *dial.Attempt) func(context.Context) (*conn, error) {
-	same := a.Dialer()
-	return func(ctx context.Context) (*conn, error) { return c.connect(ctx, same, driver.ConnectOptions{}) }
-}
-
-// passing are the phrases by which brokers say that they may accept the same
+// temporaryRefusals are the phrases by which brokers say that they may accept the same
 // CONNECT later. STOMP has no error codes.
-var passing = []string{
+var temporaryRefusals = []string{
 	"already connected", "already in use", "is in use", "shutting down", "shutdown", "stopp", "starting", "not started",
 	"not active", "not ready", "slave", "standby", "unavailable", "is down", "try again", "busy", "too many", "limit", "maximum",
 	"maintenance", "internal", "processing error",
 }
 
-func refusal(words string) error {
-	lower := strings.ToLower(words)
+func loginError(text string) error {
+	lower := strings.ToLower(text)
 	mentions := func(phrase string) bool { return strings.Contains(lower, phrase) }
-	// Words about a login may quote a user whose name is one of those phrases.
+	// A text about a login may quote a user whose name is one of those phrases.
 	aboutLogin := slices.ContainsFunc([]string{"password", "access refused", "credentials"}, mentions)
-	if !aboutLogin && slices.ContainsFunc(passing, mentions) {
-		return fmt.Errorf("the broker turned the connection down: %s", words)
+	if !aboutLogin && slices.ContainsFunc(temporaryRefusals, mentions) {
+		return fmt.Errorf("the broker turned the connection down: %s", text)
 	}
-	return fmt.Errorf("%w: %s", driver.ErrLoginRefused, words)
+	return fmt.Errorf("%w: %s", driver.ErrLoginRefused, text)
 }

@@ -27,8 +27,8 @@ var plain = dialect{
 	},
 	deadLetters: deadLetterRules{
 		queue:         plainDeadLetterQueue,
-		checkByBroker: func(_ context.Context, _ *conn, sub driver.Subscription) error { return plainKeeps(sub) },
-		checkNack:     func(m *message) error { return plainKeeps(m.consumer.sub) },
+		checkByBroker: func(_ context.Context, _ *conn, sub driver.Subscription) error { return plainCheckByBroker(sub) },
+		checkNack:     func(m *message) error { return plainCheckByBroker(m.consumer.sub) },
 	},
 
 	subscribe: func(sub driver.Subscription) ([]field, error) {
@@ -55,7 +55,7 @@ func plainDeadLetterQueue(from, wanted driver.Destination) (driver.Destination, 
 	return jmsname.ActiveMQ.DeadLetterQueue(from, wanted)
 }
 
-func plainKeeps(sub driver.Subscription) error {
+func plainCheckByBroker(sub driver.Subscription) error {
 	if sub.DeadLetter == driver.ByBrokerUnchecked {
 		return nil
 	}

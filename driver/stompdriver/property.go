@@ -21,7 +21,7 @@ const (
 	jmsEncodingHeader = "JMS_AMQP_ContentEncoding"
 )
 
-// Headers of our own, for a property that the broker would replace or would not show.
+// The driver's own headers, for a property that the broker would replace or would not show.
 const (
 	ownIDHeader        = "brokerpool-message-id"
 	ownTimestampHeader = "brokerpool-timestamp" // in milliseconds
@@ -78,9 +78,9 @@ func parseTimestamp(value []byte, unit time.Duration) time.Time {
 
 // appendStandardProperties appends the headers of propertyHeaders, also those that m.Header has.
 // A property that the broker assigns is refused in a new message. A received one keeps it in a
-// header of our own, so that it can be sent on.
-func (c *conn) appendStandardProperties(b []byte, m *driver.Message) (_ []byte, err error) {
-	d, p := c.dialect, &c.dialect.properties
+// header of the driver's own, so that it can be sent on.
+func (e *encoder) appendStandardProperties(b []byte, m *driver.Message) (_ []byte, err error) {
+	d, p := e.dialect, &e.dialect.properties
 	switch {
 	case m.Original != nil:
 	case m.MessageID != "" && p.assignsID:
@@ -102,18 +102,18 @@ func (c *conn) appendStandardProperties(b []byte, m *driver.Message) (_ []byte, 
 		}
 		for i, name := range f.names {
 			if _, inHeader := m.Header[name]; inHeader && value == m.Header.Get(name) || value != "" && (inHeader || f.add && i == 0) {
-				if b, err = c.appendShort(b, name, value); err != nil {
+				if b, err = e.appendShort(b, name, value); err != nil {
 					return nil, err
 				}
 			}
 		}
 	}
 	if m.MessageID != "" && p.messageID == nil {
-		b, err = c.appendChecked(b, ownIDHeader, m.MessageID)
+		b, err = e.appendChecked(b, ownIDHeader, m.MessageID)
 	}
 	if m.GroupID != "" && p.hidesGroup && err == nil {
 		group, _ := property.Resolve(m, m.GroupID, p.groupID...) // it has succeeded above
-		b, err = c.appendChecked(b, ownGroupHeader, group)
+		b, err = e.appendChecked(b, ownGroupHeader, group)
 	}
 	switch {
 	case err != nil, m.Timestamp.IsZero():

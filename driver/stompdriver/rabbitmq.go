@@ -23,32 +23,26 @@ const (
 	rabbitMQMessageID = "amqp-message-id"
 	queueNameHeader   = "x-queue-name"
 
-	// AMQP 0-9-1, behind the plugin, has this limit on names and properties.
-	rabbitMQShort = 255
-	// A longer TTL closes the connection.
-	rabbitMQMaxTTL = 10 * 365 * 24 * time.Hour
-
 	declaresQueue = "it would change how RabbitMQ declares the queue"
 )
 
 var rabbitMQ = dialect{
 	name:             "RabbitMQ",
+	Quirks:           stomp.RabbitMQ.Quirks(),
 	unescapesConnect: true,
 
 	route:           rabbitMQRoute,
 	replyTo:         rabbitMQReplyTo,
 	receivedReplyTo: rabbitmq.ReceivedReplyTo,
-	maxPriority:     math.MaxUint8,
+	maxPriority:     rabbitmq.MaxPriority,
 	properties: propertyHeaders{
 		messageID: []string{rabbitMQMessageID}, kind: []string{typeHeader}, appID: []string{appIDHeader},
 		contentEncoding: []string{encodingHeader}, groupID: []string{property.JMSGroupID}, timestampUnit: time.Second,
 	},
-	expiry: func(ttl time.Duration) (string, int64) { return rabbitMQExpiry, millis(min(ttl, rabbitMQMaxTTL)) },
-	ttl: func(ms int64) time.Duration {
-		return time.Duration(min(max(ms, 1), rabbitMQMaxTTL.Milliseconds())) * time.Millisecond
-	},
+	expiry:   func(ttl time.Duration) (string, int64) { return rabbitMQExpiry, millis(min(ttl, rabbitmq.MaxTTL)) },
+	ttl:      rabbitmq.TTL,
 	delay:    func(*Config) (string, error) { return "", unsupported("RabbitMQ has no Delay") },
-	maxShort: rabbitMQShort,
+	maxShort: rabbitmq.MaxName,
 	release:  rabbitMQRelease,
 
 	reserved: reserving(map[string]string{
@@ -64,7 +58,6 @@ var rabbitMQ = dialect{
 	unsent: []string{rabbitmq.DeliveryCountHeader, rabbitmq.AcquiredCountHeader},
 
 	blocksSilently: true,
-	noTx:           "RabbitMQ confirms a STOMP COMMIT before it has stored anything, and may store only a part",
 
 	checkOptions: rabbitMQCheckOptions,
 	subscribe: func(sub driver.Subscription) ([]field, error) {
@@ -80,7 +73,7 @@ var rabbitMQ = dialect{
 	},
 	// SUBSCRIBE declares a /queue/ with no arguments, which fails if it exists with some.
 	alias: func(sub driver.Subscription, refusal error) (driver.Destination, bool) {
-		return rabbitMQExisting(sub.Destination), sub.Destination.Kind == driver.Queue && sub.Arguments == nil && (rabbitmq.Differs(refusal) || lostItsReason(refusal))
+		return rabbitMQExisting(sub.Destination), sub.Destination.Kind == driver.Queue && sub.Arguments == nil && (rabbitmq.Differs(refusal) || isProcessingError(refusal))
 	},
 	resizing: rabbitMQResizing,
 	// An id starts with its subscription's, which must be live, and ends with a number
@@ -93,7 +86,7 @@ var rabbitMQ = dialect{
 	routing:       rabbitmq.Routing,
 	deadLetters:   rabbitMQDeadLetters,
 	deliveryLimit: rabbitmq.DeliveryLimit,
-	forget:        func(sub driver.Subscription) [][]field { return [][]field{rabbitMQDurable(sub)} },
+	deleteDurable: func(sub driver.Subscription) [][]field { return [][]field{rabbitMQDurable(sub)} },
 	// The only test would be a SUBSCRIBE, which takes the queue's first message
 	// and so uses up one of the deliveries that a quorum queue allows it.
 	checkDeclare: func(d driver.Destination) error {
@@ -113,10 +106,10 @@ var rabbitMQ = dialect{
 // rabbitMQRelease has limits past which the connection closes with no ERROR.
 func rabbitMQRelease(v stomp.Version) (r release) {
 	if v.Major >= 4 {
-		r.maxFrame = 4 << 20
+		r.maxFrame = rabbitmq.MaxSTOMPFrame
 	}
 	if v.AtLeast(4, 2, 6) {
-		r.maxHeaders = 100
+		r.maxHeaders = rabbitmq.MaxSTOMPHeaders
 	}
 	return r
 }
@@ -126,8 +119,8 @@ func rabbitMQRoute(d driver.Destination) ([]field, error) {
 		return nil, err
 	}
 	switch {
-	case d.Kind != driver.Native && len(d.Name) > rabbitMQShort:
-		return nil, invalid("destination %.40q... is longer than RabbitMQ's %d bytes", d, rabbitMQShort)
+	case d.Kind != driver.Native && len(d.Name) > rabbitmq.MaxName:
+		return nil, invalid("destination %.40q... is longer than RabbitMQ's %d bytes", d, rabbitmq.MaxName)
 	case d.Kind == driver.Queue && strings.HasPrefix(d.Name, "amq."):
 		return nil, invalid("RabbitMQ does not let a client declare %v; use /amq/queue/%s if it exists", d, d.Name)
 	}
@@ -185,7 +178,8 @@ func rabbitMQDurable(sub driver.Subscription) []field {
 }
 
 // rabbitMQResizing leaves a stream's window alone, since RabbitMQ 3 sends whole chunks whatever
-// its size. On that version it also leaves a pulling caller's, which could not wait for proof.
+// its size. On that version it also leaves a pulling caller's, which could not wait for the
+// proof that prefetch.OverlapWithProof needs.
 func rabbitMQResizing(sub driver.Subscription, major int) (prefetch.Method, bool) {
 	switch {
 	case fromExchange(sub.Destination):

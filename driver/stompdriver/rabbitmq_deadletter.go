@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/stomp"
 )
@@ -20,7 +21,7 @@ var rabbitMQDeadLetters = deadLetterRules{
 	queue:   rabbitmq.DeadLetterQueue,
 	declare: rabbitMQDeclareDeadLetters,
 	unlimited: func(ctx context.Context, c *conn, queue driver.Destination) bool {
-		args, _ := c.inspect(ctx, queue) // what is unknown may be a limit
+		args, _ := c.prober.inspect(ctx, queue) // arguments that are unknown count as a limit
 		return args.Unlimited(c.version.Major == 3)
 	},
 	checkByBroker: rabbitMQCheckByBroker,
@@ -38,9 +39,9 @@ func rabbitMQCheckByBroker(ctx context.Context, c *conn, sub driver.Subscription
 	}
 	find := func(to rabbitmq.Route) error {
 		if to.Kind == rabbitmq.Exchange {
-			return c.findExchange(ctx, to.Exchange)
+			return c.prober.findExchange(ctx, to.Exchange)
 		}
-		return c.findQueue(ctx, to.Key)
+		return c.prober.findQueue(ctx, to.Key)
 	}
 	name := rabbitMQQueueName(sub.Destination)
 	switch {
@@ -50,7 +51,7 @@ func rabbitMQCheckByBroker(ctx context.Context, c *conn, sub driver.Subscription
 	case fromExchange(sub.Destination):
 		return rabbitmq.ErrOwnQueue
 	}
-	args, err := c.inspect(ctx, rabbitMQExisting(sub.Destination))
+	args, err := c.prober.inspect(ctx, rabbitMQExisting(sub.Destination))
 	return rabbitmq.CheckDeadLetterExchange(name, args, err, find)
 }
 
@@ -81,7 +82,7 @@ func rabbitMQDeclareDeadLetters(ctx context.Context, s *session, from, queue dri
 	c := s.conn
 	name, existing := rabbitMQQueueName(queue), rabbitMQExisting(queue)
 	if queue.Kind != driver.Queue {
-		return existing, c.findQueue(ctx, name)
+		return existing, c.prober.findQueue(ctx, name)
 	}
 	// STOMP cannot lift a quorum queue's delivery limit, so what reaches it goes on to a classic queue.
 	overflow, _ := rabbitmq.DeadLetterQueue(driver.Destination{Name: name}, driver.Destination{}) // the default never fails
@@ -89,7 +90,7 @@ func rabbitMQDeclareDeadLetters(ctx context.Context, s *session, from, queue dri
 		if fromExchange(from) {
 			return nil, nil
 		}
-		source, err := c.inspect(ctx, from)
+		source, err := c.prober.inspect(ctx, from)
 		args := rabbitmq.DeadLetterArguments(source, c.version.Major == 3)
 		if _, ok := args[rabbitmq.DeliveryLimitArgument]; ok {
 			delete(args, rabbitmq.DeliveryLimitArgument)
@@ -109,19 +110,19 @@ func rabbitMQDeclareDeadLetters(ctx context.Context, s *session, from, queue dri
 // new one. It returns those that the queue has, if they are known.
 func (s *session) ensureQueue(ctx context.Context, name string, arguments func() (rabbitmq.Arguments, error)) (rabbitmq.Arguments, error) {
 	c := s.conn
-	d, fits, err := s.deadLetters.plan(name).get(ctx, c, name, arguments)
+	d, fits, err := s.deadLetters.plan(name).get(ctx, c.prober, name, arguments)
 	if err != nil {
 		return nil, err
 	}
 	spelling, ok := s.deadLetters.respell(name)
 	if !ok {
-		s.closed.Store(true) // the pool then makes another connection
-		return nil, errSessionClosed
+		_ = s.Close(ctx) // the pool then makes another connection
+		return nil, base.ErrSessionClosed
 	}
-	if fits && c.escaping == stomp.Escaping12 && len(spelling) <= rabbitMQShort && dropsLineBreaks.MatchString(c.server) {
-		return d.Arguments, c.post(func(b []byte) []byte { return c.appendDeclareLocked(b, spelling, d) })
+	if fits && c.enc.escaping == stomp.Escaping12 && len(spelling) <= rabbitmq.MaxName && dropsLineBreaks.MatchString(c.server) {
+		return d.Arguments, c.w.post(func(b []byte) []byte { return appendDeclareLocked(b, c, spelling, d) })
 	}
-	if err := c.declare(ctx, name, d); !rabbitmq.Differs(err) {
+	if err := c.prober.declare(ctx, name, d); !rabbitmq.Differs(err) {
 		return d.Arguments, err
 	}
 	return nil, nil
@@ -151,7 +152,7 @@ func (q *deadLetterQueues) respell(name string) (string, bool) {
 }
 
 // get returns the plan. The first call makes it, and creates the queue if it is missing.
-func (p *declarationPlan) get(ctx context.Context, c *conn, name string, arguments func() (rabbitmq.Arguments, error)) (_ rabbitmq.Declaration, fits bool, err error) {
+func (p *declarationPlan) get(ctx context.Context, prober prober, name string, arguments func() (rabbitmq.Arguments, error)) (_ rabbitmq.Declaration, fits bool, err error) {
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
@@ -159,25 +160,25 @@ func (p *declarationPlan) get(ctx context.Context, c *conn, name string, argumen
 		return rabbitmq.Declaration{}, false, ctx.Err()
 	}
 	if !p.made {
-		err = p.make(ctx, c, name, arguments)
+		err = p.make(ctx, prober, name, arguments)
 		p.made = err == nil
 	}
 	return p.Declaration, p.fits, err
 }
 
-func (p *declarationPlan) make(ctx context.Context, c *conn, name string, arguments func() (rabbitmq.Arguments, error)) error {
+func (p *declarationPlan) make(ctx context.Context, prober prober, name string, arguments func() (rabbitmq.Arguments, error)) error {
 	args, err := arguments()
 	if err != nil {
 		return err
 	}
 	p.Declaration = rabbitmq.Declaration{Durable: true, Arguments: args}
-	err = c.declare(ctx, name, p.Declaration)
+	err = prober.declare(ctx, name, p.Declaration)
 	if p.fits = err == nil; !rabbitmq.Differs(err) {
 		return err
 	}
 	// The queue exists, and is used as it is.
 	_, err = rabbitmq.Inspect(func(d rabbitmq.Declaration) error {
-		err := c.declare(ctx, name, d)
+		err := prober.declare(ctx, name, d)
 		if err == nil {
 			p.Declaration, p.fits = d, true
 		}

@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
@@ -22,29 +19,51 @@ var errBrokerClosed = errors.New("the broker closed the connection")
 // error codes.
 var missingDestination = regexp.MustCompile(`(?i)destination (?:\S+ )?does not exist|deleted destination|NOT_FOUND - no (?:queue|exchange)`)
 
-// readLoop handles frames until the connection ends, and returns why it did.
-func (c *conn) readLoop() error {
-	var verdicts []verdict
-	for {
-		c.alarm.inFrame = false
-		head, err := c.frames.ReadHead()
-		c.alarm.inFrame, c.alarm.gotFrame = true, true
+// A reader handles the broker's frames, on a goroutine of its own.
+type reader struct {
+	conn   *conn
+	frames *stomp.Reader
+}
+
+func newReader(c *conn, l *login) *reader {
+	r := &reader{conn: c, frames: l.frames}
+	r.frames.SetEscaping(l.escaping)
+	l.source.Silence = l.beats.Silence
+	switch {
+	case c.dialect.blocksSilently:
+		l.source.BeforeRead = c.alarm.beforeRead
+	case c.dialect.Nagle:
+		if l.source.BeforeRead = stomp.QuickAck(c.socket.Raw); l.source.BeforeRead == nil {
+			l.source.BeforeRead = r.ackByHeartBeat
+		}
+	}
+	return r
+}
+
+// ackByHeartBeat writes a heart-beat while more input is expected. Where the kernel cannot be
+// told to send TCP's acknowledgement at once, outgoing data carries it.
+func (r *reader) ackByHeartBeat() {
+	if c := r.conn; c.receipts.owed.Load() > 0 || c.consumer.Load() != nil {
+		c.w.Lock()
+		c.w.beatDue = true
+		c.w.UnlockAndWake()
+	}
+}
+
+// run handles frames until the connection ends, and returns why it did.
+func (r *reader) run() error {
+	for alarm := &r.conn.alarm; ; {
+		alarm.inFrame = false
+		head, err := r.frames.ReadHead()
+		alarm.inFrame, alarm.gotFrame = true, true
 		switch {
 		case err != nil:
 		case head.Command == frame.MESSAGE:
-			err = c.onMessage(head)
+			err = r.onMessage(head)
 		case head.Command == frame.RECEIPT && head.ContentLength <= 0:
-			verdicts = c.onReceipt(verdicts[:0], head)
+			r.onReceipt(head)
 		case head.Command == frame.ERROR:
-			var words string
-			words, err = stomp.ReadErrorText(c.frames, head)
-			var body []byte
-			if err == nil {
-				body, _ = c.frames.PeekBody() // it fails only for one that is too large to keep
-			}
-			if !c.requeueStray(words) {
-				c.deliver(c.onError(head, errors.New(words), body))
-			}
+			err = r.onError(head)
 		default:
 			err = fmt.Errorf("%w: unexpected %s from the broker", stomp.ErrMalformed, head.Command)
 		}
@@ -57,85 +76,93 @@ func (c *conn) readLoop() error {
 	}
 }
 
-// answeredLocked returns what the frame's receipt-id refers to, or nil.
-func (c *conn) answeredLocked(head *stomp.Head) *pending {
-	id, err := strconv.ParseUint(string(head.Get(frame.ReceiptId)), 10, 64)
-	if err != nil || id > c.written {
-		return nil
+// onMessage hands a MESSAGE to the consumer. One for a subscription that has ended is skipped,
+// and the broker takes it back. That may have any size, so only a connection that has had no
+// subscription refuses one as too large.
+func (r *reader) onMessage(head *stomp.Head) error {
+	c := r.conn
+	if k := c.consumer.Load(); k != nil {
+		if w := k.window(head.Get(frame.Subscription)); w != nil {
+			return k.onMessage(w, head, r.frames)
+		}
 	}
-	return c.pending[id]
+	c.w.Lock()
+	defer c.w.Unlock()
+	if head.ContentLength > c.enc.maxBody && c.subscriptions == 0 {
+		return &stomp.BodyTooLargeError{Size: head.ContentLength, Limit: c.enc.maxBody}
+	}
+	return nil
 }
 
-func (c *conn) onReceipt(verdicts []verdict, head *stomp.Head) []verdict {
+func (r *reader) onReceipt(head *stomp.Head) {
+	c := r.conn
 	c.alarm.noteReceipt()
-	c.mu.Lock()
-	switch p := c.answeredLocked(head); {
-	case p == nil:
-	case p.doubt != nil:
-		c.noteRefusalLocked(p)
-		verdicts = c.settleLocked(verdicts, p, fault.Unknown(p.doubt))
-	default:
-		if p.outbox != nil {
-			c.noteReceiptLocked(p)
-		}
-		verdicts = c.settleLocked(verdicts, p, nil)
+	c.w.Lock()
+	if answered := c.receipts.answeredBy(head); answered != nil {
+		c.attribution.accept(answered)
 	}
-	c.offerRoomLocked()
-	spent := c.failure != nil && !c.expectsAnswersLocked()
-	due := len(c.batch.due) > 0
-	c.mu.Unlock()
-	c.deliver(verdicts)
+	c.w.OfferRoomLocked()
+	finished, due := c.failure != nil && !c.receipts.anyWritten(), c.outboxes.DueLocked()
+	c.w.Unlock()
+	c.receipts.report()
 	switch {
-	case spent:
+	case finished:
 		_ = c.socket.Close()
 	case due: // only now, so that the senders just released can join
-		c.mu.Lock()
-		c.unlockAndWake()
+		c.w.Lock()
+		c.w.UnlockAndWake()
 	}
-	return verdicts
 }
 
-// onError gives an ERROR to the frame that it names. One that names none is
-// never guessed at: all that it might mean get an unknown outcome.
-func (c *conn) onError(head *stomp.Head, words error, body []byte) (verdicts []verdict) {
-	if k := c.consumer.Load(); k != nil && k.adding.Load() && c.dialect.limitsConsumers {
-		words = fmt.Errorf("%w: %w", fault.ErrNeedsFixedPrefetch, words)
+// onError acts on an ERROR even if its body cannot be read, which is the error that it returns.
+func (r *reader) onError(head *stomp.Head) error {
+	c, k := r.conn, r.conn.consumer.Load()
+	text, err := stomp.ReadErrorText(r.frames, head)
+	if k != nil && k.requeueStray(text) {
+		return err
 	}
-	if missingDestination.MatchString(words.Error()) {
-		words = fault.Mark(words, driver.ErrDestinationGone)
+	var body []byte
+	if err == nil {
+		body, _ = r.frames.PeekBody() // it fails only for one that is too large to keep
 	}
-	said := fault.BrokerError(fmt.Errorf("the broker said: %w", words))
-	survives := c.dialect.errors != nil
-	if !survives {
-		c.refuseWork(said) // before any sender hears of it and tries again
+	refusal := errors.New(text)
+	if k != nil && k.adding.Load() && c.dialect.limitsConsumers {
+		refusal = fmt.Errorf("%w: %w", fault.ErrNeedsFixedPrefetch, refusal)
 	}
+	if missingDestination.MatchString(text) {
+		refusal = fault.Mark(refusal, driver.ErrDestinationGone)
+	}
+	r.settleError(head, refusal, body)
+	c.receipts.report()
+	return err
+}
 
-	c.mu.Lock()
-	p := c.answeredLocked(head)
-	grace := lastWordsGrace
-	switch {
-	case p != nil && c.failure != nil && !survives:
-		// After a first ERROR, Artemis sends one even for frames that it ran.
-		verdicts = c.settleLocked(verdicts, p, fault.Unknown(c.failure))
-	case p != nil:
-		verdicts = c.rejectLocked(p, words, body)
-	default:
-		if !strings.Contains(said.Error(), rollbackCheckQueue) { // that refusal is expected, and explains nothing
-			c.lastWords, c.lastWordsAt = said, time.Now()
-		}
-		if survives {
-			verdicts, survives = c.blameLocked(said)
-		}
-		if !survives {
-			c.refuseWork(said)
-			c.lastWords, grace = nil, 0
-			verdicts = c.blameAllLocked(words, said)
-		}
-	}
-	c.offerRoomLocked()
-	c.unlockAndWakeIf(survives) // for what a refused group sends again
+// settleError settles the sends that an ERROR may mean, and shuts the connection down unless
+// the broker goes on.
+func (r *reader) settleError(head *stomp.Head, refusal error, body []byte) {
+	c := r.conn
+	brokerErr := fault.BrokerError(fmt.Errorf("the broker said: %w", refusal))
+	survives, grace := c.dialect.errors != nil, readGrace
 	if !survives {
-		c.fail(said, grace)
+		c.refuseWork(brokerErr) // before any sender hears of it and tries again
 	}
-	return verdicts
+	c.w.Lock()
+	switch answered := c.receipts.answeredBy(head); {
+	case answered != nil && c.failure != nil && !survives:
+		// After a first ERROR, Artemis sends one even for frames that it ran.
+		c.receipts.settle(answered, fault.Unknown(c.failure))
+	case answered != nil:
+		c.attribution.refuse(answered, refusal, body)
+	case !survives || !c.attribution.attribute(brokerErr, c.outboxes.CheckingRollbackLocked()):
+		c.refuseWork(brokerErr)
+		c.attribution.failAll(refusal, brokerErr)
+		survives, grace = false, 0
+	}
+	if survives {
+		c.w.OfferRoomLocked()
+		c.w.UnlockAndWake() // for what a refused group sends again
+		return
+	}
+	c.w.Unlock()
+	c.shutDown(brokerErr, grace)
 }

@@ -18,8 +18,8 @@ import (
 const streamChunk = 256 << 10
 
 var (
-	frameEnd       = []byte{0}
-	errStreamBroke = fault.Mark(errors.New("a large message was abandoned midway"), dial.ErrAbandoned)
+	frameEnd     = []byte{0}
+	errAbandoned = fault.Mark(errors.New("a large message was abandoned midway"), dial.ErrAbandoned)
 )
 
 // SendStream implements driver.Streamer. The connection is free for others until the body's first
@@ -29,11 +29,11 @@ func (p *producer) SendStream(ctx context.Context, t driver.Transfer, body io.Re
 	// Bad input and a dead connection show before any of the body is used up.
 	err := p.Err()
 	if err == nil {
-		err = c.lockWithRoom(ctx)
+		err = c.w.LockWithRoom(ctx)
 	}
 	if err == nil {
 		_, _, err = p.appendHeadLocked(nil, &t, size, true)
-		c.mu.Unlock()
+		c.w.Unlock()
 	}
 	if err != nil {
 		return fault.NotSent(err)
@@ -64,91 +64,92 @@ func (p *producer) sendUnbuffered(ctx context.Context, t *driver.Transfer, size 
 	finished := false
 	defer func() {
 		if !finished { // also if next panics
-			c.fail(errStreamBroke, lastWordsGrace)
+			c.shutDown(errAbandoned, readGrace)
 		}
-		c.mu.Lock()
-		c.streaming, c.wrote = false, true
-		c.unlockAndWake()
+		c.w.Lock()
+		c.receipts.startTiming()
+		c.w.Unlock()
+		c.w.Resume()
 	}()
-	unhook := context.AfterFunc(ctx, func() {
-		c.fail(errStreamBroke, lastWordsGrace)
+	stop := context.AfterFunc(ctx, func() {
+		c.shutDown(errAbandoned, readGrace)
 		_ = c.socket.SetWriteDeadline(time.Now())
 	})
-	defer unhook()
+	defer stop()
 
-	if err = c.writeBounded(ctx, head); err == nil {
-		err = c.writeBounded(ctx, first)
+	if err = c.w.writeBounded(ctx, head); err == nil {
+		err = c.w.writeBounded(ctx, first)
 	}
 	for sent := int64(len(first)); err == nil && sent < size; {
 		var chunk []byte
 		if chunk, err = next(); err == nil {
-			sent, err = sent+int64(len(chunk)), c.writeBounded(ctx, chunk)
+			sent, err = sent+int64(len(chunk)), c.w.writeBounded(ctx, chunk)
 		}
 	}
 	if err != nil {
-		if !errors.Is(err, ctx.Err()) { // else it also says that the body's reader was to blame
+		if !errors.Is(err, ctx.Err()) { // else keep err, which also says that the body was being read
 			err = cmp.Or(ctx.Err(), err)
 		}
 		return fault.NotSent(err)
 	}
 
 	// Until the last byte is written, the message is certainly not sent.
-	c.mu.Lock()
+	c.w.Lock()
 	if err := cmp.Or(ctx.Err(), c.failure); err != nil {
-		c.mu.Unlock()
+		c.w.Unlock()
 		return fault.NotSent(err)
 	}
 	p.expectLocked(t, receipt)
-	c.written = max(c.written, receipt)
-	c.mu.Unlock()
+	c.receipts.written = max(c.receipts.written, receipt)
+	c.w.Unlock()
 	finished = true
-	if err := c.writeBounded(ctx, frameEnd); err != nil {
-		c.fail(err, lastWordsGrace)
+	if err := c.w.writeBounded(ctx, frameEnd); err != nil {
+		c.shutDown(err, readGrace)
 	}
 	_ = c.socket.SetWriteDeadline(time.Time{})
 	return nil
 }
 
-// takeSocket waits until all earlier messages have been written, and sets c.streaming. It returns
-// what appendHeadLocked does.
+// takeSocket waits until all earlier messages have been written, and suspends the writer. It
+// returns what appendHeadLocked does.
 func (p *producer) takeSocket(ctx context.Context, t *driver.Transfer, size int64) (head []byte, receipt uint64, err error) {
 	c := p.conn
-	if c.dialect.parksReceipted {
-		if err := p.awaitOutbox(ctx, t.Message.Guarantee); err != nil {
+	if c.dialect.usesOutboxes {
+		if err := c.outboxes.AwaitAnswers(ctx, p.to, t.Message.Guarantee); err != nil {
 			return nil, 0, err
 		}
 	}
-	c.mu.Lock()
-	if err := c.waitLocked(ctx, func(c *conn) bool { return !c.awake && c.batch.empty() && c.hasRoomLocked() }); err != nil {
+	if err := c.w.LockIdle(ctx); err != nil {
 		return nil, 0, err
 	}
-	defer c.mu.Unlock()
+	defer c.w.Unlock()
 	if head, receipt, err = p.appendHeadLocked(nil, t, size, true); err == nil {
-		c.streaming = true
-		c.alarm.offered = c.alarm.sent.Load() + int64(len(head)) + size + int64(len(frameEnd))
+		c.w.SuspendLocked()
+		c.receipts.untimed = true // the stream has deadlines of its own
+		c.alarm.noteOfferedLocked(int64(len(head)) + size + int64(len(frameEnd)))
 	}
 	return head, receipt, err
 }
 
 // writeBounded gives each chunk a deadline of its own, since no receipt is owed yet by
 // which a stall would be noticed.
-func (c *conn) writeBounded(ctx context.Context, p []byte) error {
-	timeout := c.cfg.ConfirmTimeout
+func (w *writer) writeBounded(ctx context.Context, p []byte) error {
+	c, timeout := w.conn, w.conn.connector.cfg.ConfirmTimeout
 	for chunk := range slices.Chunk(p, streamChunk) {
 		if timeout > 0 {
 			_ = c.socket.SetWriteDeadline(time.Now().Add(timeout))
 		}
-		if err := ctx.Err(); err != nil { // the deadline that its end set may just have been replaced
+		if err := ctx.Err(); err != nil { // ctx's AfterFunc may have set the deadline that was just replaced
 			return err
 		}
-		_, err := c.write(chunk)
+		_, err := w.writeSocket(chunk)
 		switch {
 		case err == nil:
 		case c.Err() != nil:
 			return c.Err()
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			err = c.withBlock(fmt.Errorf("the broker has not read a large message for ConfirmTimeout (%v): %w", timeout, err))
-			c.fail(err, lastWordsGrace)
+			err = c.WithBlock(fmt.Errorf("the broker has not read a large message for ConfirmTimeout (%v): %w", timeout, err))
+			c.shutDown(err, readGrace)
 			return err
 		default:
 			return fmt.Errorf("write: %w", err)

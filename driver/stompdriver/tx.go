@@ -9,9 +9,9 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
-	"github.com/brokerpool/brokerpool/internal/stomp"
 )
 
 var errTxEnded = invalid("the transaction has ended, or belongs to another connection")
@@ -25,12 +25,12 @@ type tx struct {
 	receipts   bool
 	unanswered inflight.Barrier
 
-	// Guarded by conn.mu.
+	// Guarded by conn.w.
 	ended   bool
 	aborted bool  // ABORT has been queued, which unsettles what it acknowledged
 	failure error // the first of a SEND that asked for a receipt
 
-	// For a broker that goes on after an ERROR; see blameLocked. Guarded by conn.mu.
+	// For a broker that goes on after an ERROR; see noteErrorLocked. Guarded by conn.w.
 	destinations      map[driver.Destination]struct{} // of the SENDs that asked for no receipt
 	acks, interpreted bool                            // it has an ACK; it has a SEND with dialect.interpreted headers
 	reason            error                           // an ERROR that may explain a refused COMMIT
@@ -41,8 +41,8 @@ type tx struct {
 func (s *session) Begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
 	c := s.conn
 	switch d := c.dialect; {
-	case d.noTx != "":
-		return nil, unsupported("%s", d.noTx)
+	case d.EarlyCommitReceipt:
+		return nil, unsupported("%s confirms a STOMP COMMIT before it has stored anything, and may store only a part", d.name)
 	case opts.Acks && d.noTxAcks != "":
 		return nil, unsupported("%s", d.noTxAcks)
 	}
@@ -50,47 +50,41 @@ func (s *session) Begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, 
 		return nil, err
 	}
 	t := &tx{conn: c}
-	if c.dialect.parksReceipted {
+	if c.dialect.usesOutboxes {
 		// Its messages bypass the outboxes, and must not pass the session's earlier ones.
 		if err := s.Flush(ctx); err != nil {
 			return nil, err
 		}
-	}
-	if c.dialect.checksRollback {
-		rollsBack, err := c.awaitRollbackCheck(ctx)
+		rollsBack, err := c.outboxes.RollsBack(ctx)
 		if err != nil {
 			return nil, err
 		}
 		t.receipts = !rollsBack
 	}
-	if err := c.lockWithRoom(ctx); err != nil {
+	if err := c.w.LockWithRoom(ctx); err != nil {
 		return nil, err
 	}
-	t.id = c.nextIDLocked()
-	if c.transactions == nil {
-		c.transactions = make(map[*tx]struct{})
-	}
-	c.transactions[t] = struct{}{}
-	c.batch.buf = appendTxFrame(c.batch.buf, frame.BEGIN, t.id, 0)
-	c.unlockAndWake()
+	t.id = c.receipts.nextID()
+	c.attribution.beginTx(t)
+	c.w.Buf = appendTxFrame(c.w.Buf, frame.BEGIN, t.id, 0)
+	c.w.UnlockAndWake()
 	return t, nil
 }
 
-// openTxLocked returns the id of a transaction that is open on c.
-func (c *conn) openTxLocked(dt driver.Tx) (uint64, error) {
+// openTxLocked returns dt if it is a transaction that is open on c.
+func openTxLocked(c *conn, dt driver.Tx) (*tx, error) {
 	t, ok := dt.(*tx)
 	if !ok || t.conn != c || t.ended {
-		return 0, errTxEnded
+		return nil, errTxEnded
 	}
-	return t.id, nil
+	return t, nil
 }
 
 // noteSendLocked records a SEND of t's, with the id of its receipt or 0.
 func (t *tx) noteSendLocked(to driver.Destination, m *driver.Message, receipt uint64) {
 	switch c := t.conn; {
 	case receipt != 0:
-		p := c.expectLocked(kindSend, receipt)
-		p.claims = append(p.claims, claim{outcome: txSend{t, t.unanswered.Begin()}})
+		c.receipts.expect(receipt, base.Request(txSend{t, t.unanswered.Begin()}))
 	case c.dialect.errors != nil:
 		if t.destinations == nil {
 			t.destinations = make(map[driver.Destination]struct{})
@@ -107,22 +101,22 @@ type txSend struct {
 }
 
 func (s txSend) Settle(err error) {
-	s.tx.conn.mu.Lock()
+	s.tx.conn.w.Lock()
 	s.tx.failure = cmp.Or(s.tx.failure, err)
-	s.tx.conn.mu.Unlock()
+	s.tx.conn.w.Unlock()
 	s.tx.unanswered.End(s.ticket)
 }
 
-// blameLocked notes an ERROR that names no receipt. named says that it has the name of a destination
-// that was sent to, and suspect which ones it may mean. If it meant a SEND of t's, the broker refuses
-// the COMMIT, unless the fault was in an interpreted header. It may not after a refused ACK either.
-func (t *tx) blameLocked(said error, named bool, suspect func(driver.Destination) bool) {
+// noteErrorLocked records an ERROR that names no receipt. named says that it has the name of a
+// destination that was sent to. If it meant a SEND of t's, the broker refuses the COMMIT, unless the
+// fault was in an interpreted header. After a refused ACK it may commit too.
+func (t *tx) noteErrorLocked(brokerErr error, named bool, mayMean func(driver.Destination) bool) {
 	if !named && (t.acks || t.interpreted) {
-		t.doubt = said
+		t.doubt = brokerErr
 	}
 	for to := range t.destinations {
-		if t.reason == nil && suspect(to) {
-			t.reason = said
+		if t.reason == nil && mayMean(to) {
+			t.reason = brokerErr
 		}
 	}
 }
@@ -138,12 +132,12 @@ func (t *tx) Commit(ctx context.Context) (err error) {
 		t.abandon()
 		return err
 	}
-	a := c.requestLocked(kindRequest, func(b []byte, receipt uint64) []byte { return appendTxFrame(b, frame.COMMIT, t.id, receipt) })
-	c.unlockAndWake()
+	a := c.w.requestLocked(func(b []byte, receipt uint64) []byte { return appendTxFrame(b, frame.COMMIT, t.id, receipt) })
+	c.w.UnlockAndWake()
 	err = a.wait(ctx)
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.w.Lock()
+	defer c.w.Unlock()
 	switch {
 	case err != nil && cmp.Or(t.doubt, t.reason) != nil:
 		return fmt.Errorf("commit: %w, after %w", err, cmp.Or(t.doubt, t.reason)) // a refused COMMIT does not say why
@@ -155,16 +149,16 @@ func (t *tx) Commit(ctx context.Context) (err error) {
 	return nil
 }
 
-// lockForCommit returns nil with conn.mu held, once all refusals have come that the answer to
-// COMMIT would not show, and if there was none.
+// lockForCommit waits for each refusal that the answer to COMMIT would not show. If there is
+// none, it returns nil with conn.w locked.
 func (t *tx) lockForCommit(ctx context.Context) error {
 	c := t.conn
 	err := t.unanswered.Wait(ctx)
 	if err == nil && (c.dialect.commitsAfterError || t.interpreted) {
-		err = c.Ping(ctx) // such a refusal comes first
+		err = c.Ping(ctx) // such a refusal comes before the ping's receipt
 	}
 	if err == nil {
-		err = c.lockWithRoom(ctx)
+		err = c.w.LockWithRoom(ctx)
 	}
 	if err != nil {
 		return fault.NotSent(fmt.Errorf("commit: %w", err))
@@ -177,7 +171,7 @@ func (t *tx) lockForCommit(ctx context.Context) error {
 	default:
 		return nil
 	}
-	c.mu.Unlock()
+	c.w.Unlock()
 	return err
 }
 
@@ -187,7 +181,7 @@ func (t *tx) Rollback(ctx context.Context) error {
 		return errTxEnded
 	}
 	defer t.forget(false)
-	err := c.request(ctx, t.appendAbortLocked)
+	err := c.w.request(ctx, t.appendAbortLocked)
 	if errors.Is(err, driver.ErrNotSent) {
 		t.abandon()
 	}
@@ -199,8 +193,8 @@ func (t *tx) Rollback(ctx context.Context) error {
 
 // end reports whether t was still open.
 func (t *tx) end() bool {
-	t.conn.mu.Lock()
-	defer t.conn.mu.Unlock()
+	t.conn.w.Lock()
+	defer t.conn.w.Unlock()
 	open := !t.ended
 	t.ended = true
 	return open
@@ -208,7 +202,7 @@ func (t *tx) end() bool {
 
 // abandon aborts t without waiting. If the connection has ended, so has t.
 func (t *tx) abandon() {
-	_ = t.conn.post(func(b []byte) []byte { return t.appendAbortLocked(b, 0) })
+	_ = t.conn.w.post(func(b []byte) []byte { return t.appendAbortLocked(b, 0) })
 }
 
 func (t *tx) appendAbortLocked(b []byte, receipt uint64) []byte {
@@ -217,23 +211,7 @@ func (t *tx) appendAbortLocked(b []byte, receipt uint64) []byte {
 }
 
 func (t *tx) forget(committed bool) {
-	c := t.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.transactions, t)
-	if !committed {
-		c.expectLateErrorsLocked()
-		for to := range t.destinations {
-			c.pastRuns.add(runSender{to: to}, c.lateSince)
-		}
-	}
-}
-
-// appendTxFrame appends BEGIN, COMMIT or ABORT, with a receipt unless that is 0.
-func appendTxFrame(b []byte, command string, id, receipt uint64) []byte {
-	b = appendID(stomp.AppendCommand(b, command), frame.Transaction, id)
-	if receipt != 0 {
-		b = appendID(b, frame.Receipt, receipt)
-	}
-	return stomp.AppendBody(b, "")
+	t.conn.w.Lock()
+	defer t.conn.w.Unlock()
+	t.conn.attribution.endTx(t, committed)
 }

@@ -1,86 +1,131 @@
 package stompdriver
 
 import (
+	"context"
 	"fmt"
-	"runtime"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver/internal/base"
+	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-var heartBeat = []byte{'\n'}
+// maxOwed is the number of owed receipts at which senders have to wait.
+const maxOwed = 8192
 
-// unlockAndWake releases c.mu, and sees to it that the batch gets written.
-func (c *conn) unlockAndWake() { c.unlockAndWakeIf(true) }
+// A writer is a dial.Writer for STOMP. Just before each write it adds the messages that the
+// outboxes have ready, and the receipt headers of BestEffort batches.
+type writer struct {
+	*dial.Writer
+	conn *conn
 
-func (c *conn) unlockAndWakeIf(wanted bool) {
-	wake := wanted && !c.awake
-	c.awake = c.awake || wake
-	c.mu.Unlock()
-	if wake {
-		signal(c.wake)
+	// Guarded by the lock.
+	batches bestEffortBatches
+	beatDue bool // write a heart-beat if there is nothing else
+
+	// These pass from prepare to write, on the writer's goroutine.
+	taken         []bestEffortBatch
+	writtenBefore uint64
+	withReceipts  []byte
+}
+
+func (w *writer) init(c *conn, heartBeat time.Duration) {
+	w.conn = c
+	w.Writer = dial.NewWriter(c.ConnState, dial.WriterConfig{
+		Prepare: w.prepare,
+		Write:   w.write,
+		Full: func() bool {
+			return len(w.Buf)+c.outboxes.ReservedLocked() >= dial.BufferLimit || len(c.receipts.byID) >= maxOwed
+		},
+		// Receipts come in bursts, and the senders that one releases send again together.
+		Busy:              func() bool { return c.receipts.owed.Load() > 1 },
+		KeepAlive:         func() { w.beatDue = true },
+		KeepAliveInterval: heartBeat,
+	})
+}
+
+func (w *writer) prepare() {
+	c := w.conn
+	if c.outboxes.DrainLocked(); w.beatDue && len(w.Buf) == 0 {
+		w.Buf = append(w.Buf, '\n')
+	}
+	if w.beatDue = false; len(w.Buf) > 0 {
+		w.taken = w.batches.take(w.taken)
+		w.writtenBefore, c.receipts.written = c.receipts.written, c.receipts.lastID
+		c.alarm.noteOfferedLocked(int64(len(w.Buf)))
 	}
 }
 
-// writeLoop writes whatever has gathered, as soon as it can. Batches grow by
-// themselves under load, while the previous write is under way.
-func (c *conn) writeLoop() {
-	var w writeBuffers
-	for range c.wake {
-		for {
-			if c.owed.Load() > 1 {
-				// The sender that woke us has blocked, and others that the same
-				// burst of receipts released are about to follow it.
-				runtime.Gosched()
-			}
-			more, stop := c.writeBatch(&w)
-			if stop {
-				return
-			}
-			if !more {
-				break
-			}
+func (w *writer) write(frames []byte) error {
+	if len(w.taken) > 0 {
+		frames = appendWithReceipts(w.withReceipts[:0], frames, w.taken)
+		if cap(frames) <= 4*dial.BufferLimit {
+			w.withReceipts = frames
 		}
 	}
-}
-
-// writeBuffers are the writer's own, and are reused for each write.
-type writeBuffers struct {
-	frames, patched []byte
-	patches         []receiptPatch
-}
-
-func (c *conn) writeBatch(w *writeBuffers) (more, stop bool) {
-	c.mu.Lock()
-	c.drainOutboxesLocked()
-	if stop = c.failure != nil; stop || c.streaming || c.batch.empty() && !c.beatDue {
-		c.awake = false
-		c.offerRoomLocked()
-		c.mu.Unlock()
-		return false, stop
-	}
-	before := c.written
-	w.frames, c.batch.buf = c.batch.buf, reusable(w.frames)
-	w.patches = c.batch.runs.take(w.patches[:0])
-	c.written = c.lastID
-	c.alarm.offered = c.alarm.sent.Load() + int64(len(w.frames))
-	c.beatDue, c.wrote = false, true
-	c.offerRoomLocked()
-	c.mu.Unlock()
-
-	out := w.frames
-	switch {
-	case len(out) == 0:
-		out = heartBeat
-	case len(w.patches) > 0:
-		w.patched = appendPatched(reusable(w.patched), out, w.patches)
-		out = w.patched
-	}
-	if n, err := c.write(out); err != nil {
+	n, err := w.writeSocket(frames)
+	if err != nil {
 		if n == 0 {
-			c.mu.Lock()
-			c.written = before
-			c.mu.Unlock()
+			w.Lock()
+			w.conn.receipts.written = w.writtenBefore
+			w.Unlock()
 		}
-		c.fail(fmt.Errorf("write: %w", err), lastWordsGrace)
-		return false, true
+		w.conn.shutDown(fmt.Errorf("write: %w", err), readGrace)
 	}
-	return true, false
+	return err
+}
+
+func (w *writer) writeSocket(p []byte) (int, error) {
+	if w.conn.dialect.blocksSilently {
+		return w.conn.alarm.write(p)
+	}
+	return w.conn.socket.Write(p)
+}
+
+// post queues frames that need no answer, without waiting for room. They are few and
+// small: one for each delivery or transaction. appendFrames is called with the lock held.
+func (w *writer) post(appendFrames func(b []byte) []byte) error {
+	w.Lock()
+	if err := w.conn.Err(); err != nil {
+		w.Unlock()
+		return err
+	}
+	w.Buf = appendFrames(w.Buf)
+	w.UnlockAndWake()
+	return nil
+}
+
+// A requestFunc appends frames, the last of which asks for the given receipt. It is called
+// with the lock held.
+type requestFunc func(b []byte, receipt uint64) []byte
+
+// request queues frames and waits for their receipt.
+func (w *writer) request(ctx context.Context, appendFrames requestFunc) error {
+	if err := w.LockWithRoom(ctx); err != nil {
+		return fault.NotSent(err)
+	}
+	a := w.requestLocked(appendFrames)
+	w.UnlockAndWake()
+	return a.wait(ctx)
+}
+
+func (w *writer) requestLocked(appendFrames requestFunc) answer {
+	w.conn.outboxes.DrainLocked() // messages that are ready stay ahead of the request
+	a := make(answer, 1)
+	w.Buf = appendFrames(w.Buf, w.conn.receipts.expectNext(base.Request(a)).id)
+	return a
+}
+
+// An answer is the Outcome of a request.
+type answer chan error
+
+func (a answer) Settle(err error) { a <- err }
+
+func (a answer) wait(ctx context.Context) error {
+	select {
+	case err := <-a:
+		return err
+	case <-ctx.Done():
+		return fault.Unknown(fmt.Errorf("waiting for the broker: %w", ctx.Err()))
+	}
 }

@@ -19,18 +19,18 @@ import (
 var artemisSession = regexp.MustCompile(`^[0-9a-f]{8}$`)
 
 // askWhichProduct commits a transaction that was never begun, which Artemis refuses with an error
-// code of its own. c has not been started, and is of no use afterwards. lasting is false if the
+// code of its own. l is of no use afterwards. certain is false if the
 // broker only closed the connection, which may have had another reason.
-func (c *conn) askWhichProduct() (product stomp.Product, lasting bool, err error) {
+func (l *login) askWhichProduct() (product stomp.Product, certain bool, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("the broker does not name itself, and asking failed; set stompdriver.Config.Dialect: %w", err)
 		}
 	}()
-	if _, err := c.socket.Write(appendTxFrame(nil, frame.COMMIT, 1, 1)); err != nil {
+	if _, err := l.socket.Write(appendTxFrame(nil, frame.COMMIT, 1, 1)); err != nil {
 		return stomp.Unknown, false, err
 	}
-	head, err := c.frames.ReadHead()
+	head, err := l.frames.ReadHead()
 	switch {
 	case errors.Is(err, io.EOF):
 		return stomp.Unknown, false, nil

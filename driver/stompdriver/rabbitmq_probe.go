@@ -11,6 +11,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
+	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 	"github.com/brokerpool/brokerpool/internal/stomp"
@@ -31,38 +32,46 @@ func rabbitMQExisting(d driver.Destination) driver.Destination {
 
 // appendDeclareLocked appends frames that have RabbitMQ declare a queue, and send it nothing:
 // it declares as soon as it reads a SEND, even in a transaction that is then aborted.
-func (c *conn) appendDeclareLocked(b []byte, queue string, d rabbitmq.Declaration) []byte {
-	id := c.nextIDLocked()
-	b = appendTxFrame(b, frame.BEGIN, id, 0)
-	b = c.appendFields(stomp.AppendCommand(b, frame.SEND), []field{
+func appendDeclareLocked(b []byte, c *conn, queue string, d rabbitmq.Declaration) []byte {
+	fields := []field{
 		{frame.Destination, rabbitMQPath(driver.Destination{Kind: driver.Queue, Name: queue})},
 		{"durable", strconv.FormatBool(d.Durable)}, {"auto-delete", strconv.FormatBool(d.AutoDelete)},
-	})
-	for name, value := range d.Arguments {
-		b = stomp.AppendField(b, c.escaping, name, scalar.Text(value))
 	}
-	b = stomp.AppendBody(appendID(b, frame.Transaction, id), "")
-	return appendTxFrame(b, frame.ABORT, id, 0)
+	for name, value := range d.Arguments {
+		fields = append(fields, field{name, scalar.Text(value)})
+	}
+	id := c.receipts.nextID()
+	return appendTxFrame(c.enc.appendTxSend(b, id, fields), frame.ABORT, id, 0)
 }
 
-// lostItsReason reports whether the plugin has met a channel that a refusal had just closed, and
+// isProcessingError reports whether the plugin has met a channel that a refusal had just closed, and
 // so could not say what was refused.
-func lostItsReason(err error) bool {
+func isProcessingError(err error) bool {
 	return err != nil && strings.Contains(err.Error(), "Processing error")
 }
 
-// ask makes a request on a new connection, since a refusal ends that. It asks again if a refusal
-// has lost its reason, which happens to about one in two hundred.
-func (c *conn) ask(ctx context.Context, frames func(other *conn, b []byte, receipt uint64) []byte) (err error) {
+// A prober finds out about RabbitMQ's queues and exchanges from what it refuses. Each request
+// has a new connection to the same broker, since a refusal ends that.
+type prober struct {
+	dial func(context.Context) (*conn, error)
+}
+
+func (c *Connector) newProber(d *dial.Dialer) prober {
+	return prober{func(ctx context.Context) (*conn, error) { return c.connect(ctx, d, driver.ConnectOptions{}) }}
+}
+
+// ask makes one request. It asks again after a processing error, which takes the place of about
+// one refusal in two hundred.
+func (p prober) ask(ctx context.Context, frames func(other *conn, b []byte, receipt uint64) []byte) (err error) {
 	for range 5 {
 		var other *conn
-		if other, err = c.redial(ctx); err != nil {
+		if other, err = p.dial(ctx); err != nil {
 			return err
 		}
-		err = other.request(ctx, func(b []byte, receipt uint64) []byte { return frames(other, b, receipt) })
+		err = other.w.request(ctx, func(b []byte, receipt uint64) []byte { return frames(other, b, receipt) })
 		_ = other.Close(ctx) // the answer is known
 		switch {
-		case lostItsReason(err):
+		case isProcessingError(err):
 		case fault.FromBroker(err):
 			return fault.Rejected(err)
 		default:
@@ -74,28 +83,28 @@ func (c *conn) ask(ctx context.Context, frames func(other *conn, b []byte, recei
 
 // declare declares a queue. The plugin does not wait for the outcome, so a message for a queue
 // that does not exist follows, whose receipt does.
-func (c *conn) declare(ctx context.Context, queue string, d rabbitmq.Declaration) error {
-	return c.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
-		b = stomp.AppendCommand(other.appendDeclareLocked(b, queue, d), frame.SEND)
-		b = stomp.AppendField(b, other.escaping, frame.Destination, "/amq/queue/brokerpool.nowhere."+rand.Text())
-		return stomp.AppendBody(appendID(b, frame.Receipt, receipt), "")
+func (p prober) declare(ctx context.Context, queue string, d rabbitmq.Declaration) error {
+	return p.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
+		b = stomp.AppendCommand(appendDeclareLocked(b, other, queue, d), frame.SEND)
+		b = stomp.AppendField(b, other.enc.escaping, frame.Destination, "/amq/queue/brokerpool.nowhere."+rand.Text())
+		return endFrame(b, receipt)
 	})
 }
 
 // findExchange returns nil if the exchange exists. It subscribes for a moment, with a key that
 // no message has.
-func (c *conn) findExchange(ctx context.Context, exchange string) error {
-	return c.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
+func (p prober) findExchange(ctx context.Context, exchange string) error {
+	return p.ask(ctx, func(other *conn, b []byte, receipt uint64) []byte {
 		destination := rabbitmq.Origin(exchange, "brokerpool.nowhere."+rand.Text())
-		return other.appendSubscription(b, frame.SUBSCRIBE, "probe", []field{{frame.Destination, destination}}, receipt)
+		return other.enc.appendSubscription(b, frame.SUBSCRIBE, "probe", []field{{frame.Destination, destination}}, receipt)
 	})
 }
 
 // findQueue returns nil if the queue exists. It declares one that cannot be, for which RabbitMQ has
 // one refusal if the name is taken and another if it is free.
-func (c *conn) findQueue(ctx context.Context, queue string) error {
+func (p prober) findQueue(ctx context.Context, queue string) error {
 	impossible := rabbitmq.Declaration{Durable: true, AutoDelete: true, Arguments: rabbitmq.Arguments{rabbitmq.QueueTypeArgument: rabbitmq.Quorum}}
-	switch err := c.declare(ctx, queue, impossible); {
+	switch err := p.declare(ctx, queue, impossible); {
 	case rabbitmq.Differs(err):
 		return nil
 	case err == nil, strings.Contains(err.Error(), "invalid property"):
@@ -107,15 +116,15 @@ func (c *conn) findQueue(ctx context.Context, queue string) error {
 
 // inspect is rabbitmq.Inspect. A /queue/ destination is taken to exist, since a subscription has
 // declared it.
-func (c *conn) inspect(ctx context.Context, queue driver.Destination) (rabbitmq.Arguments, error) {
+func (p prober) inspect(ctx context.Context, queue driver.Destination) (rabbitmq.Arguments, error) {
 	if !rabbitmq.IsQueue(queue) {
 		return nil, nil
 	}
 	name := rabbitMQQueueName(queue)
 	if queue.Kind != driver.Queue {
-		if err := c.findQueue(ctx, name); err != nil {
+		if err := p.findQueue(ctx, name); err != nil {
 			return nil, err
 		}
 	}
-	return rabbitmq.Inspect(func(d rabbitmq.Declaration) error { return c.declare(ctx, name, d) })
+	return rabbitmq.Inspect(func(d rabbitmq.Declaration) error { return p.declare(ctx, name, d) })
 }

@@ -1,0 +1,232 @@
+package stompdriver
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/activemq"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
+	"github.com/brokerpool/brokerpool/internal/fault"
+)
+
+const (
+	// lateError is how long after a batch's receipt ActiveMQ may still report one of its
+	// messages: it sends such an ERROR from another thread.
+	lateError = 5 * time.Second
+	// maxRecentSenders bounds each generation of recentSenders.
+	maxRecentSenders = 1024
+)
+
+// An attribution settles sends by the broker's answers. That takes work for an ERROR that
+// names no receipt, which is never guessed at: every send that it might mean gets an unknown
+// outcome. conn.w guards it.
+type attribution struct {
+	rules    *errorRules // nil if every ERROR ends the connection
+	receipts *receiptTable
+
+	transactions map[*tx]struct{} // the open ones
+	recent       recentSenders
+	lateSince    time.Time // when the broker last had reason to send a late ERROR
+
+	lastError   error // the last that named no receipt
+	lastErrorAt time.Time
+}
+
+// accept settles r, whose RECEIPT has come.
+func (a *attribution) accept(r *receipt) {
+	if r.doubt != nil {
+		a.noteFailure(r)
+		r.pending.RefusedLocked(true)
+		a.receipts.settle(r, fault.Unknown(r.doubt))
+		return
+	}
+	if r.pending.Method == activemq.Batch && r.pending.Indirect() {
+		a.expectLateErrors()
+		for i := range len(r.sends) - 1 {
+			if outcome := r.sends[i].Outcome(); i == 0 || outcome != r.sends[i-1].Outcome() {
+				a.recent.add(sender{r.pending.Destination(), outcome}, a.lateSince)
+			}
+		}
+	}
+	r.pending.AcceptedLocked()
+	a.receipts.settle(r, nil)
+}
+
+// refuse settles r, which an ERROR with the given body names.
+func (a *attribution) refuse(r *receipt, refusal error, body []byte) {
+	var to *driver.Destination
+	if m := r.pending.Method; m == activemq.Single || m == activemq.Batch {
+		to = new(r.pending.Destination())
+	}
+	mayBeStored := a.rules != nil && !r.forSubscribe && a.rules.mayHaveStored(refusal.Error(), body, to)
+	a.noteFailure(r)
+	if resent := r.pending.RefusedLocked(mayBeStored); !resent {
+		for i, send := range r.sends {
+			// Only the frame that asked for the receipt was refused for certain.
+			if mayBeStored || i < len(r.sends)-1 || r.lastIsShared {
+				a.receipts.settleSends(fault.Unknown(fault.BrokerError(refusal)), send)
+			} else {
+				a.receipts.settleSends(fault.Rejected(refusal), send)
+			}
+		}
+	}
+	a.receipts.remove(r)
+}
+
+// noteFailure keeps the ERRORs that may follow for r's other messages from being attributed to
+// other destinations.
+func (a *attribution) noteFailure(r *receipt) {
+	if r.pending.Indirect() {
+		a.expectLateErrors()
+		a.recent.add(sender{to: r.pending.Destination()}, a.lateSince)
+	}
+}
+
+// expectLateErrors keeps the ERRORs that may yet follow a batch or a failed transaction from
+// ending the connection.
+func (a *attribution) expectLateErrors() { a.lateSince = time.Now() }
+
+func (a *attribution) beginTx(t *tx) {
+	if a.transactions == nil {
+		a.transactions = make(map[*tx]struct{})
+	}
+	a.transactions[t] = struct{}{}
+}
+
+func (a *attribution) endTx(t *tx, committed bool) {
+	delete(a.transactions, t)
+	if !committed {
+		a.expectLateErrors()
+		for to := range t.destinations {
+			a.recent.add(sender{to: to}, a.lateSince)
+		}
+	}
+}
+
+// attribute handles an ERROR that names no receipt, from a broker that would have named one if
+// it could. So the refused frame asked for none, and is in a batch, a group, a transaction or
+// the rollback check. attribute reports whether there was any such frame.
+//
+// A group needs nothing done: its COMMIT is refused if any of its SENDs was.
+func (a *attribution) attribute(brokerErr error, checkingRollback bool) (explained bool) {
+	text := brokerErr.Error()
+	if strings.Contains(text, activemq.RollbackCheckQueue) {
+		return true
+	}
+	a.lastError, a.lastErrorAt = brokerErr, time.Now()
+	explained = checkingRollback || len(a.transactions) > 0 || time.Since(a.lateSince) < lateError
+
+	// An ERROR that has none of these names may mean any of them, since the broker
+	// can forward a message to other destinations.
+	named := false
+	for to := range a.candidates {
+		explained, named = true, named || a.rules.mentions(text, to)
+	}
+	mayMean := func(to driver.Destination) bool { return !named || a.rules.mentions(text, to) }
+
+	for t := range a.transactions {
+		t.noteErrorLocked(brokerErr, named, mayMean)
+	}
+	if a.rules.aboutTransaction(text) {
+		return explained
+	}
+	for r := range a.receipts.allWritten {
+		if r.pending.Method == activemq.Batch && r.pending.Indirect() && mayMean(r.pending.Destination()) {
+			r.doubt = brokerErr
+		}
+	}
+	for s := range maps.Collect(a.recent.all) { // a copy, since the loop changes it
+		if s.outcome != nil && mayMean(s.to) {
+			a.receipts.settleSends(fault.Unknown(brokerErr), base.Request(s.outcome))
+			a.recent.remove(s)
+			a.recent.add(sender{to: s.to}, time.Now())
+		}
+	}
+	return explained
+}
+
+// candidates yields the destinations of the SENDs that asked for no receipt, and that the
+// broker may yet report.
+func (a *attribution) candidates(yield func(driver.Destination) bool) {
+	for r := range a.receipts.allWritten {
+		if r.pending.Indirect() && !yield(r.pending.Destination()) {
+			return
+		}
+	}
+	for t := range a.transactions {
+		for to := range t.destinations {
+			if !yield(to) {
+				return
+			}
+		}
+	}
+	for s := range a.recent.all {
+		if !yield(s.to) {
+			return
+		}
+	}
+}
+
+// failAll settles all that was written, when an ERROR that names no receipt ends the
+// connection. RabbitMQ may yet send a RECEIPT for the very frame that it refused, so none that
+// follows is believed.
+func (a *attribution) failAll(refusal, brokerErr error) {
+	a.lastError = nil // it is the reason itself
+	for r := range a.receipts.allWritten {
+		if r.forSubscribe {
+			a.receipts.settle(r, fault.Rejected(refusal))
+		} else {
+			a.receipts.settle(r, fault.Unknown(brokerErr))
+		}
+	}
+}
+
+// withLastError adds to a connection's failure the ERROR that came just before it, if any.
+func (a *attribution) withLastError(failure error) error {
+	if a.lastError != nil && time.Since(a.lastErrorAt) < time.Second {
+		return fmt.Errorf("%w, after %w", failure, a.lastError)
+	}
+	return failure
+}
+
+// recentSenders records whom an ERROR may mean that comes after its batch's receipt. The two
+// generations keep it bounded without a search for the oldest entry.
+type recentSenders struct{ young, old map[sender]time.Time }
+
+// A sender with an outcome has had a batch for the destination confirmed. One without stands
+// for a failure that has been reported, so that its late ERRORs are attributed to nobody else.
+type sender struct {
+	to      driver.Destination
+	outcome driver.Outcome
+}
+
+func (r *recentSenders) add(s sender, at time.Time) {
+	if len(r.young) >= maxRecentSenders {
+		r.young, r.old = r.old, r.young
+		clear(r.young)
+	}
+	if r.young == nil {
+		r.young = make(map[sender]time.Time)
+	}
+	r.young[s] = at
+	delete(r.old, s)
+}
+
+func (r *recentSenders) remove(s sender) {
+	delete(r.young, s)
+	delete(r.old, s)
+}
+
+// all yields the entries of the last lateError.
+func (r *recentSenders) all(yield func(sender, time.Time) bool) {
+	for _, generation := range [...]map[sender]time.Time{r.old, r.young} {
+		for s, at := range generation {
+			if time.Since(at) < lateError && !yield(s, at) {
+				return
+			}
+		}
+	}
+}
