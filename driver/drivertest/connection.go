@@ -32,20 +32,20 @@ func connectionLivesUntilClosed(h *harness) {
 	}
 
 	h.must("Close", l.conn.Close(h.ctx))
-	h.mustBeShut(n, s)
+	h.mustBeClosed(n, s)
 	h.must("second Close", l.conn.Close(h.ctx))
 }
 
-// mustBeShut checks what holds once the connection of s has been closed.
-func (h *harness) mustBeShut(n *network, s *sender) {
+// mustBeClosed checks what holds once the connection of s has been closed.
+func (h *harness) mustBeClosed(n *network, s *sender) {
 	h.Helper()
 	if n.unclosed() != 0 {
 		h.Error("the socket is open after Close")
 	}
-	h.mustBeDead(s)
+	h.mustHaveEnded(s)
 }
 
-func (h *harness) mustBeDead(s *sender) {
+func (h *harness) mustHaveEnded(s *sender) {
 	h.Helper()
 	if !isClosed(s.conn.Done()) {
 		h.Fatal("Done is open on a connection that has ended")
@@ -71,22 +71,17 @@ func (h *harness) mustRefuseToSend(s *sender) {
 }
 
 func closeWithAnEndedContextAborts(h *harness) {
-	n, q := h.network(), h.queue()
-	r := h.subscribe(q)
-	s := h.connectWith(n.options()).sender(q)
+	n := h.network()
+	s, r := h.pairWith(n.options())
 	s.put("warm")
-	n.deafen()
-	o := s.queue(message("in flight", driver.Durable))
+	n.dropReads()
+	o := s.pipeline(message("in flight", driver.Durable))
 	r.expect("warm", "in flight")
 
-	_ = h.returns("Close", func() error { return s.conn.Close(h.ended()) }) // it may report the abort
-	calls := o.calls()
-	if len(calls) != 1 {
-		h.Fatalf("Settle had been called %d times when Close returned, want 1", len(calls))
-	}
-	h.mustBeClass("Settle", calls[0].err, driver.ErrOutcomeUnknown)
-	h.mustBeShut(n, s)
-	_ = h.returns("second Close", func() error { return s.conn.Close(h.ended()) })
+	_ = h.returns("Close", func() error { return s.conn.Close(h.cancelled()) }) // it may report the abort
+	h.mustBeClass("Settle", h.settledOnce("when Close returned", o).err, driver.ErrOutcomeUnknown)
+	h.mustBeClosed(n, s)
+	_ = h.returns("second Close", func() error { return s.conn.Close(h.cancelled()) })
 }
 
 func connectEndsWithItsContext(h *harness) {
@@ -95,8 +90,8 @@ func connectEndsWithItsContext(h *harness) {
 	defer cancel()
 	c := h.connector(Options{Dial: func(ctx context.Context, kind, address string) (net.Conn, error) {
 		conn, err := n.dial(ctx, kind, address)
-		n.deafen()
-		context.AfterFunc(h.within(lull), cancel)
+		n.dropReads()
+		context.AfterFunc(h.within(quietPeriod), cancel)
 		return conn, err
 	}})
 	for _, when := range []string{"during the handshake", "beforehand"} {
@@ -144,10 +139,10 @@ func contextGovernsOnlyItsCall(h *harness) {
 	cancel()
 
 	await(h, "the Outcome", o.settled)
-	h.mustHaveSucceeded(o, driver.Durable)
-	l := &link{h: h, conn: conn, session: session}
-	(&sender{Producer: p, link: l}).put("after")
-	r := &receiver{Consumer: k, link: l}
+	h.mustHaveSucceeded(driver.Durable, o)
+	l := &rawSession{h: h, conn: conn, session: session}
+	(&sender{Producer: p, rawSession: l}).put("after")
+	r := &receiver{Consumer: k, rawSession: l}
 	r.expect("before", "after")
 	r.close()
 }
@@ -155,7 +150,7 @@ func contextGovernsOnlyItsCall(h *harness) {
 func closedHandlesRefuseWork(h *harness) {
 	q := h.queue()
 	r, l := h.subscribe(q), h.connect()
-	other := l.sibling().sender(q)
+	other := l.newSession().sender(q)
 
 	s := l.sender(q)
 	h.must("Producer.Close", s.Close(h.ctx))
@@ -174,7 +169,7 @@ func closedHandlesRefuseWork(h *harness) {
 	r.expect("from another session")
 }
 
-// A call may succeed without the broker's answer. Those that cannot must fail.
+// Every call must return once its context ends. One that needs the broker's answer must fail.
 func silentBrokerHoldsUpNoCall(h *harness) {
 	calls := []struct {
 		name        string
@@ -207,8 +202,8 @@ func silentBrokerHoldsUpNoCall(h *harness) {
 			n := h.network()
 			s, q := h.connectWith(n.options()).sender(h.topic()), h.queue()
 			defer n.cut()
-			n.deafen()
-			ctx := h.within(lull / 5)
+			n.dropReads()
+			ctx := h.within(quietPeriod / 5)
 			err := h.returns(c.name, func() error { return c.call(ctx, s, q) })
 			if c.needsAnswer {
 				h.mustBe(c.name, err, context.DeadlineExceeded)

@@ -29,7 +29,7 @@ func rejectSettlesOrIsUnsupported(h *harness) {
 			sub := subscription(q)
 			sub.DeadLetter = mode.DeadLetterMode
 			r := h.connect().receiverOrSkip(sub)
-			_, ack := r.hold()
+			_, ack := r.receive()
 			rejecter, ok := ack.(driver.Rejecter)
 			switch {
 			case !ok && sub.DeadLetter == driver.ByCopy:
@@ -48,9 +48,7 @@ func rejectSettlesOrIsUnsupported(h *harness) {
 			h.mustFail("Ack after Reject", ack.Ack(h.ctx, nil))
 			h.mustFail("Requeue after Reject", ack.Requeue(h.ctx))
 			r.close()
-			next := h.subscribe(q)
-			next.expect("unsettled")
-			next.expectEnd(q)
+			h.mustHold(q, "unsettled")
 		})
 	}
 }
@@ -58,7 +56,7 @@ func rejectSettlesOrIsUnsupported(h *harness) {
 // A deadLetterer is a session that is a driver.DeadLetterer.
 type deadLetterer struct {
 	driver.DeadLetterer
-	*link
+	*rawSession
 }
 
 func (h *harness) deadLetterer() *deadLetterer {
@@ -139,7 +137,7 @@ func deadLetterIsStoredWhole(h *harness) {
 
 		dead := h.subscribe(queue)
 		h.mustBeCopy(dead.take(), m)
-		source.expectEvery(from)
+		source.expectSoleConsumer(from)
 		dead.expectEnd(queue)
 	}
 	h.run("queue", func(h *harness) { stores(h, h.queue()) })
@@ -152,9 +150,7 @@ func existingDeadLetterQueueKeepsItsMessages(h *harness) {
 	h.put(queue, "earlier")
 	h.must("storing a dead letter", d.store(from, queue, message("later", driver.Durable)))
 	for at, bodies := range map[driver.Destination][]string{from: {"live"}, queue: {"earlier", "later"}} {
-		r := h.subscribe(at)
-		r.expect(bodies...)
-		r.expectEnd(at)
+		h.mustHold(at, bodies...)
 	}
 }
 
@@ -175,7 +171,5 @@ func deadLettersAreStoredFromSeveralGoroutines(h *harness) {
 	}
 	wg.Wait()
 	h.must("storing dead letters", errors.Join(errs...))
-	r := h.subscribe(queue)
-	r.expectSet(bodies...)
-	r.expectEnd(queue)
+	h.mustHoldSet(queue, bodies...)
 }

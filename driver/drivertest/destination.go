@@ -45,8 +45,8 @@ func queueGivesEachMessageToOneConsumer(h *harness) {
 	sub.Prefetch = 1
 	a, b := h.connect().receiver(sub), h.connect().receiver(sub)
 	h.put(q, "0", "1")
-	first, ackFirst := a.hold()
-	second, ackSecond := b.hold()
+	first, ackFirst := a.receive()
+	second, ackSecond := b.receive()
 	if string(first.Body) == string(second.Body) {
 		h.Errorf("both consumers received %q", first.Body)
 	}
@@ -79,7 +79,7 @@ func topicWithoutSubscribersDropsMessages(h *harness) {
 	r.expect("heard")
 	r.close()
 	s.put("after the last")
-	h.subscribe(topic).expectEnd(topic)
+	h.mustHold(topic)
 }
 
 func queueAndTopicOfOneNameStayApart(h *harness) {

@@ -9,7 +9,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// This file has the harness's means to use a driver directly.
+// These helpers use a driver directly, without a pool.
 
 func (h *harness) connector(opts Options) driver.Connector {
 	h.Helper()
@@ -18,53 +18,70 @@ func (h *harness) connector(opts Options) driver.Connector {
 	return c
 }
 
-// A link is a connection with one session.
-type link struct {
+// A rawSession is a driver's session and its connection.
+type rawSession struct {
 	h       *harness
 	conn    driver.Conn
 	session driver.Session
 }
 
-func (h *harness) connect() *link { h.Helper(); return h.connectWith(Options{}) }
+func (h *harness) connect() *rawSession { h.Helper(); return h.connectWith(Options{}) }
 
-func (h *harness) connectWith(opts Options) *link {
+func (h *harness) connectWith(opts Options) *rawSession {
 	h.Helper()
 	conn, err := h.connector(opts).Connect(h.ctx, driver.ConnectOptions{})
 	h.must("Connect", err)
 	h.Cleanup(func() { _ = conn.Close(h.ctx) }) // a check may have cut it
-	return (&link{h: h, conn: conn}).sibling()
+	return (&rawSession{h: h, conn: conn}).newSession()
 }
 
-// sibling opens another session on the same connection.
-func (l *link) sibling() *link {
+// newSession opens another session on the same connection.
+func (l *rawSession) newSession() *rawSession {
 	l.h.Helper()
 	session, err := l.conn.OpenSession(l.h.ctx)
 	l.h.must("OpenSession", err)
-	return &link{h: l.h, conn: l.conn, session: session}
+	return &rawSession{h: l.h, conn: l.conn, session: session}
 }
 
-// A sender is a producer.
+func (l *rawSession) flush() { l.h.Helper(); l.h.must("Flush", l.session.Flush(l.h.ctx)) }
+
+// closeLost closes a connection that has been cut. Close must return, but may report the loss.
+func (l *rawSession) closeLost() {
+	l.h.Helper()
+	_ = l.h.returns("Close", func() error { return l.conn.Close(l.h.ctx) })
+}
+
+// A sender is a driver's producer and its session.
 type sender struct {
 	driver.Producer
-	*link
+	*rawSession
 }
 
-func (l *link) sender(to driver.Destination) *sender {
+func (l *rawSession) sender(to driver.Destination) *sender {
 	l.h.Helper()
 	p, err := l.session.OpenProducer(l.h.ctx, to)
 	l.h.must("OpenProducer", err)
-	return &sender{Producer: p, link: l}
+	return &sender{Producer: p, rawSession: l}
 }
 
-// queue starts a pipelined transfer.
-func (s *sender) queue(m driver.Message) *outcome {
+// pipeline sends m without waiting for its outcome.
+func (s *sender) pipeline(m driver.Message) *outcome {
 	s.h.Helper()
 	o := newOutcome(s.conn)
 	s.h.must("Send", s.Send(s.h.ctx, driver.Transfer{Message: m, Outcome: o, Pipelined: true}))
 	return o
 }
 
-// try returns once the fate of m is known.
+// pipelineAll is pipeline for a message with each body.
+func (s *sender) pipelineAll(g driver.Guarantee, bodies ...string) (outcomes []*outcome) {
+	s.h.Helper()
+	for _, body := range bodies {
+		outcomes = append(outcomes, s.pipeline(message(body, g)))
+	}
+	return outcomes
+}
+
+// try sends m, and returns its outcome.
 func (s *sender) try(m driver.Message) error {
 	s.h.Helper()
 	o := newOutcome(s.conn)
@@ -72,7 +89,7 @@ func (s *sender) try(m driver.Message) error {
 		return err
 	}
 	if m.Guarantee == driver.BestEffort {
-		s.h.must("Flush", s.session.Flush(s.h.ctx))
+		s.flush()
 	} else {
 		await(s.h, "the Outcome", o.settled)
 	}
@@ -84,9 +101,9 @@ func (s *sender) try(m driver.Message) error {
 
 func (s *sender) send(m driver.Message) { s.h.Helper(); s.h.must("send", s.try(m)) }
 
-// offer sends m, and returns nil or a refusal that matches allowed. After a refusal it shows
-// that m was not sent and that s still works, by finding another message next in line at r.
-func (s *sender) offer(m driver.Message, r *receiver, allowed error) error {
+// sendOrRefused sends m, and returns nil or an error that matches allowed. After an error it
+// checks that m was not sent and that s still works: r must receive another message next.
+func (s *sender) sendOrRefused(m driver.Message, r *receiver, allowed error) error {
 	s.h.Helper()
 	err := s.try(m)
 	if err == nil {
@@ -105,14 +122,9 @@ func (s *sender) offer(m driver.Message, r *receiver, allowed error) error {
 // put stores one Durable message for each body, in order.
 func (s *sender) put(bodies ...string) {
 	s.h.Helper()
-	outcomes := make([]*outcome, len(bodies))
-	for i, body := range bodies {
-		outcomes[i] = s.queue(message(body, driver.Durable))
-	}
-	s.h.must("Flush", s.session.Flush(s.h.ctx))
-	for _, o := range outcomes {
-		s.h.mustHaveSucceeded(o, driver.Durable)
-	}
+	outcomes := s.pipelineAll(driver.Durable, bodies...)
+	s.flush()
+	s.h.mustHaveSucceeded(driver.Durable, outcomes...)
 }
 
 func (h *harness) put(to driver.Destination, bodies ...string) {
@@ -151,18 +163,33 @@ func (o *outcome) calls() []settlement {
 	return slices.Clone(o.all)
 }
 
-func (h *harness) mustHaveSucceeded(o *outcome, g driver.Guarantee) {
+// mustHaveSucceeded checks that Settle was called with nil: once for each message,
+// or never if g is BestEffort.
+func (h *harness) mustHaveSucceeded(g driver.Guarantee, outcomes ...*outcome) {
 	h.Helper()
-	calls, want := o.calls(), 1
+	want := 1
 	if g == driver.BestEffort {
 		want = 0
 	}
-	for _, c := range calls {
-		h.must("Settle", c.err)
+	for _, o := range outcomes {
+		calls := o.calls()
+		for _, c := range calls {
+			h.must("Settle", c.err)
+		}
+		if len(calls) != want {
+			h.Fatalf("Settle was called %d times for a %v message, want %d", len(calls), g, want)
+		}
 	}
-	if len(calls) != want {
-		h.Fatalf("Settle was called %d times for a %v message, want %d", len(calls), g, want)
+}
+
+// settledOnce returns the one call to Settle that must have been made by now.
+func (h *harness) settledOnce(what string, o *outcome) settlement {
+	h.Helper()
+	calls := o.calls()
+	if len(calls) != 1 {
+		h.Fatalf("%s: Settle had been called %d times, want 1", what, len(calls))
 	}
+	return calls[0]
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -174,10 +201,10 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// A receiver is a consumer.
+// A receiver is a driver's consumer and its session.
 type receiver struct {
 	driver.Consumer
-	*link
+	*rawSession
 }
 
 func subscription(from driver.Destination) driver.Subscription {
@@ -190,7 +217,7 @@ func (h *harness) subscribe(from driver.Destination) *receiver {
 	return h.connect().receiver(subscription(from))
 }
 
-func (l *link) receiver(sub driver.Subscription) *receiver {
+func (l *rawSession) receiver(sub driver.Subscription) *receiver {
 	l.h.Helper()
 	r, err := l.tryReceiver(sub)
 	l.h.must("OpenConsumer", err)
@@ -198,7 +225,7 @@ func (l *link) receiver(sub driver.Subscription) *receiver {
 }
 
 // receiverOrSkip ends the check if sub is unsupported.
-func (l *link) receiverOrSkip(sub driver.Subscription) *receiver {
+func (l *rawSession) receiverOrSkip(sub driver.Subscription) *receiver {
 	l.h.Helper()
 	r, err := l.tryReceiver(sub)
 	l.h.skipIfUnsupported(err)
@@ -206,17 +233,17 @@ func (l *link) receiverOrSkip(sub driver.Subscription) *receiver {
 	return r
 }
 
-func (l *link) tryReceiver(sub driver.Subscription) (*receiver, error) {
+func (l *rawSession) tryReceiver(sub driver.Subscription) (*receiver, error) {
 	c, err := l.session.OpenConsumer(l.h.ctx, sub)
 	if err != nil {
 		return nil, err
 	}
 	l.h.Cleanup(func() { _ = c.Close(l.h.ctx) }) // a check may have cut it
-	return &receiver{Consumer: c, link: l}, nil
+	return &receiver{Consumer: c, rawSession: l}, nil
 }
 
-// hold receives a message and leaves it unsettled.
-func (r *receiver) hold() (*driver.Delivery, driver.Acknowledger) {
+// receive returns the next message, and leaves it unsettled.
+func (r *receiver) receive() (*driver.Delivery, driver.Acknowledger) {
 	r.h.Helper()
 	d, ack, err := r.Receive(r.h.ctx)
 	r.h.must("Receive", err)
@@ -226,7 +253,7 @@ func (r *receiver) hold() (*driver.Delivery, driver.Acknowledger) {
 // take receives a message and acknowledges it.
 func (r *receiver) take() *driver.Delivery {
 	r.h.Helper()
-	d, ack := r.hold()
+	d, ack := r.receive()
 	r.h.must("Delivery.Err", d.Err)
 	r.h.must("Ack", ack.Ack(r.h.ctx, nil))
 	return d
@@ -262,9 +289,10 @@ func (r *receiver) expectEnd(at driver.Destination) {
 	r.expect("the end")
 }
 
-func (r *receiver) expectLull() {
+// expectNothing checks that no message comes within quietPeriod.
+func (r *receiver) expectNothing() {
 	r.h.Helper()
-	d, _, err := r.Receive(r.h.within(lull))
+	d, _, err := r.Receive(r.h.within(quietPeriod))
 	if err == nil {
 		r.h.Fatalf("received %.60q, want nothing", d.Body)
 	}
@@ -273,10 +301,29 @@ func (r *receiver) expectLull() {
 
 func (r *receiver) close() { r.h.Helper(); r.h.must("Consumer.Close", r.Close(r.h.ctx)) }
 
-// pair returns both ends of a fresh queue.
-func (h *harness) pair() (*sender, *receiver) {
+// mustHold checks that a queue holds just these bodies, in order.
+func (h *harness) mustHold(q driver.Destination, bodies ...string) {
+	h.Helper()
+	r := h.subscribe(q)
+	r.expect(bodies...)
+	r.expectEnd(q)
+}
+
+// mustHoldSet is mustHold in any order.
+func (h *harness) mustHoldSet(q driver.Destination, bodies ...string) {
+	h.Helper()
+	r := h.subscribe(q)
+	r.expectSet(bodies...)
+	r.expectEnd(q)
+}
+
+// pair returns a sender and a receiver on a new queue, with a connection each.
+func (h *harness) pair() (*sender, *receiver) { h.Helper(); return h.pairWith(Options{}) }
+
+// pairWith is pair with options for the sender's connection.
+func (h *harness) pairWith(opts Options) (*sender, *receiver) {
 	h.Helper()
 	q := h.queue()
 	r := h.subscribe(q)
-	return h.connect().sender(q), r
+	return h.connectWith(opts).sender(q), r
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// lull is how long a check watches for something that must not happen, where no
-// later event could prove that it has not. A slow machine can hide a fault from
+// quietPeriod is how long a check watches for something that must not happen, where
+// no later event could prove that it has not. A slow machine can hide a fault from
 // such a check, but cannot fail it.
-const lull = 150 * time.Millisecond
+const quietPeriod = 150 * time.Millisecond
 
 var guarantees = []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort}
 
@@ -28,7 +28,7 @@ type harness struct {
 }
 
 func newHarness(t *testing.T, cfg *Config) *harness {
-	// The context outlasts t's own, for the sake of the cleanups.
+	// The context outlasts t's own, since the cleanups use it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), cfg.Timeout)
 	t.Cleanup(cancel)
 	return &harness{T: t, Features: cfg.Features, cfg: cfg, ctx: ctx}
@@ -65,7 +65,8 @@ func (h *harness) within(d time.Duration) context.Context {
 	return ctx
 }
 
-func (h *harness) ended() context.Context {
+// cancelled returns a context that has ended.
+func (h *harness) cancelled() context.Context {
 	ctx, cancel := context.WithCancel(h.ctx)
 	cancel()
 	return ctx
@@ -92,7 +93,15 @@ func (h *harness) mustBe(what string, err, want error) {
 	}
 }
 
-// skipIfUnsupported ends a check of something that the driver is free to refuse, and has.
+// needs skips the check unless the driver claims the feature.
+func (h *harness) needs(feature string, claimed bool) {
+	h.Helper()
+	if !claimed {
+		h.Skipf("%s is not claimed", feature)
+	}
+}
+
+// skipIfUnsupported skips the check if the driver has refused something optional.
 func (h *harness) skipIfUnsupported(err error) {
 	h.Helper()
 	if errors.Is(err, driver.ErrUnsupported) {
@@ -100,7 +109,7 @@ func (h *harness) skipIfUnsupported(err error) {
 	}
 }
 
-// classOf returns the one class that a failed send must have.
+// classOf returns the class of a failed send, and fails the check unless it has exactly one.
 func (h *harness) classOf(err error) error {
 	h.Helper()
 	var classes []error
@@ -115,9 +124,13 @@ func (h *harness) classOf(err error) error {
 	return classes[0]
 }
 
-func (h *harness) mustBeClass(what string, err, want error) {
+// mustBeClass checks that err has this class of a failed send and no other, and
+// matches every cause.
+func (h *harness) mustBeClass(what string, err, class error, causes ...error) {
 	h.Helper()
-	h.mustBe(what, err, want)
+	for _, want := range append(causes, class) {
+		h.mustBe(what, err, want)
+	}
 	_ = h.classOf(err)
 }
 
@@ -133,7 +146,7 @@ func await[T any](h *harness, what string, c <-chan T) T {
 	}
 }
 
-// returns runs f, and fails the check if f outlasts it.
+// returns runs f, and fails the check if f has not returned by the check's deadline.
 func (h *harness) returns(what string, f func() error) error {
 	h.Helper()
 	result := make(chan error, 1)

@@ -65,7 +65,7 @@ func structuredHeaderKeepsItsTypeOrIsUnsupported(h *harness) {
 	for _, v := range structuredValues() {
 		h.run(v.name, func(h *harness) {
 			s, r := h.pair()
-			h.skipIfUnsupported(s.offer(driver.Message{Header: driver.Header{"value": v.sent}}, r, driver.ErrUnsupported))
+			h.skipIfUnsupported(s.sendOrRefused(driver.Message{Header: driver.Header{"value": v.sent}}, r, driver.ErrUnsupported))
 			if got, want := r.take().Header, (driver.Header{"value": v.received}); !maps.EqualFunc(got, want, sameValue) {
 				h.Errorf("received the header\n%#v\nwant\n%#v", got, want)
 			}
@@ -77,14 +77,14 @@ func sendKeepsNoReferenceIntoAHeader(h *harness) {
 	s, r := h.pair()
 	raw, list, table := []byte{0}, []any{nil}, map[string]any{}
 	m := driver.Message{Header: driver.Header{"raw": raw, "list": list, "table": table}}
-	h.skipIfUnsupported(s.offer(m, r, driver.ErrUnsupported))
+	h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
 	r.take()
 	bodies := numbers(50)
 	for i, body := range bodies {
 		raw[0], list[0], table["key"] = byte(i), body, body
-		s.queue(m)
+		s.pipeline(m)
 	}
-	h.must("Flush", s.session.Flush(h.ctx))
+	s.flush()
 	for i, body := range bodies {
 		want := driver.Header{"raw": []byte{byte(i)}, "list": []any{body}, "table": map[string]any{"key": body}}
 		if got := r.take().Header; !maps.EqualFunc(got, want, sameValue) {
@@ -93,7 +93,7 @@ func sendKeepsNoReferenceIntoAHeader(h *harness) {
 	}
 }
 
-// Where the limits lie is up to the driver, which must not leave them to the broker.
+// The driver chooses its limits, but must refuse a header before the broker would.
 func largeHeaderArrivesOrIsTooLarge(h *harness) {
 	messages := map[string]driver.Message{"longName": {Header: driver.Header{strings.Repeat("n", 300): "v"}}}
 	for name, size := range map[string]int{"8KiB": 8 << 10, "64KiB": 64 << 10, "200KiB": 200 << 10, "1MiB": 1 << 20} {
@@ -109,7 +109,7 @@ func largeHeaderArrivesOrIsTooLarge(h *harness) {
 		h.run(name, func(h *harness) {
 			s, r := h.pair()
 			m := messages[name]
-			if s.offer(m, r, driver.ErrTooLarge) != nil {
+			if s.sendOrRefused(m, r, driver.ErrTooLarge) != nil {
 				return
 			}
 			if got := r.take().Header; !maps.EqualFunc(got, m.Header, sameValue) {
@@ -124,12 +124,11 @@ func oversizeHeaderIsNotSent(h *harness) {
 	h.eachGuarantee(func(h *harness, g driver.Guarantee) {
 		q, m := h.queue(), driver.Message{Header: header, Guarantee: g}
 		r := h.subscribe(q)
-		h.mustFail("a header of 16 MiB", h.connect().sender(q).offer(m, r, driver.ErrTooLarge))
+		h.mustFail("a header of 16 MiB", h.connect().sender(q).sendOrRefused(m, r, driver.ErrTooLarge))
 
 		c := h.client()
 		err := c.Send(h.ctx, q.String(), m)
-		h.mustBe("Template.Send", err, driver.ErrTooLarge)
-		h.mustBeClass("Template.Send", err, driver.ErrNotSent)
+		h.mustBeClass("Template.Send", err, driver.ErrNotSent, driver.ErrTooLarge)
 		h.must("the next Send", c.Send(h.ctx, q.String(), message("next", g)))
 		r.expect("next")
 	})

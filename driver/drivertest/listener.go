@@ -37,11 +37,11 @@ func listenerKeepsOrderAtEveryLevel(h *harness) {
 		if len(handled) > 0 {
 			h.Errorf("message %s was handled twice", <-handled)
 		}
-		h.subscribe(q).expectEnd(q)
+		h.mustHold(q)
 	})
 }
 
-// No handler returns until all run, so Prefetch must reach the workers' number.
+// No handler returns until all are running, so the driver must deliver a message for each worker.
 func listenerRunsHandlersSideBySide(h *harness) {
 	const workers = 8
 	q := h.queue()
@@ -59,7 +59,7 @@ func listenerRunsHandlersSideBySide(h *harness) {
 	}
 	release()
 	stop()
-	h.subscribe(q).expectEnd(q)
+	h.mustHold(q)
 }
 
 func stoppedListenerHandsBackItsPrefetch(h *harness) {
@@ -76,9 +76,7 @@ func stoppedListenerHandsBackItsPrefetch(h *harness) {
 	})
 	h.must("consumer.New", err)
 	h.must("Run", l.Run(ctx))
-	r := h.subscribe(q)
-	r.expectSet(bodies[handled:]...)
-	r.expectEnd(q)
+	h.mustHoldSet(q, bodies[handled:]...)
 }
 
 func eachRequestGetsItsOwnReply(h *harness) {
@@ -149,7 +147,7 @@ func rejectedMessageIsDeadLettered(h *harness) {
 	h.mustBeDeadLetter(dead, q, m, "1")
 }
 
-// mustBeDeadLetter checks that m has moved from origin to dead, where it lasts.
+// mustBeDeadLetter checks that m has moved from origin to dead, as a Durable message with no TTL.
 func (h *harness) mustBeDeadLetter(dead, origin driver.Destination, m driver.Message, attempts string) {
 	h.Helper()
 	r := h.subscribe(dead)
@@ -164,5 +162,5 @@ func (h *harness) mustBeDeadLetter(dead, origin driver.Destination, m driver.Mes
 	m.Guarantee, m.TTL = driver.Durable, 0
 	h.mustMatch(d, m)
 	r.expectEnd(dead)
-	h.subscribe(origin).expectEnd(origin)
+	h.mustHold(origin)
 }

@@ -26,33 +26,29 @@ func idleConnectionNoticesItsLoss(h *harness) {
 	before := n.dials.Load()
 	n.cut()
 	await(h, "Done", s.conn.Done())
-	h.mustBeDead(s)
-	_ = h.returns("Close", func() error { return s.conn.Close(h.ctx) }) // it may report the loss
-	h.mustBeShut(n, s)
+	h.mustHaveEnded(s)
+	s.closeLost()
+	h.mustBeClosed(n, s)
 	if dials := n.dials.Load() - before; dials != 0 {
-		h.Errorf("the driver dialled %d more times; reconnecting is the pool's business", dials)
+		h.Errorf("the driver dialled %d more times; only the pool may reconnect", dials)
 	}
 }
 
 func unconfirmedMessagesHaveAnUnknownOutcome(h *harness) {
 	h.eachGuarantee(func(h *harness, g driver.Guarantee) {
-		n, q := h.network(), h.queue()
-		r := h.subscribe(q)
-		s := h.connectWith(n.options()).sender(q)
+		n := h.network()
+		s, r := h.pairWith(n.options())
 		s.send(message("warm", g))
-		n.deafen()
-		outcomes := []*outcome{s.queue(message("0", g)), s.queue(message("1", g))}
+		n.dropReads()
+		outcomes := s.pipelineAll(g, "0", "1")
 		r.expect("warm", "0", "1")
 		n.cut()
 
-		h.must("Flush", s.session.Flush(h.ctx))
+		s.flush()
 		for _, o := range outcomes {
-			calls := o.calls()
-			if len(calls) != 1 {
-				h.Fatalf("Settle had been called %d times when Flush returned, want 1", len(calls))
-			}
-			h.mustBeClass("Settle", calls[0].err, driver.ErrOutcomeUnknown)
-			if !calls[0].connDone {
+			call := h.settledOnce("when Flush returned", o)
+			h.mustBeClass("Settle", call.err, driver.ErrOutcomeUnknown)
+			if !call.connDone {
 				h.Error("a message failed before Done was closed")
 			}
 		}
@@ -77,7 +73,7 @@ func cutUnderLoadSettlesEveryMessageTruly(h *harness) {
 			n.cut()
 		}
 	}
-	_ = h.returns("Close", func() error { return s.conn.Close(h.ctx) }) // it may report the loss
+	s.closeLost()
 
 	h.put(q, "the end")
 	r, arrived := h.subscribe(q), map[string]int{}
@@ -85,24 +81,21 @@ func cutUnderLoadSettlesEveryMessageTruly(h *harness) {
 		arrived[string(r.take().Body)]++
 	}
 	for _, body := range bodies {
-		fate := driver.ErrNotSent
+		result := driver.ErrNotSent
 		if o := outcomes[body]; o != nil {
-			calls := o.calls()
-			if len(calls) != 1 {
-				h.Fatalf("message %s was settled %d times", body, len(calls))
-			}
-			if fate = calls[0].err; fate != nil && !calls[0].connDone {
-				h.Fatalf("message %s failed before Done was closed: %v", body, fate)
+			call := h.settledOnce("message "+body, o)
+			if result = call.err; result != nil && !call.connDone {
+				h.Fatalf("message %s failed before Done was closed: %v", body, result)
 			}
 		}
 		least, most := 1, 1
-		if fate != nil {
-			if least = 0; !errors.Is(h.classOf(fate), driver.ErrOutcomeUnknown) {
+		if result != nil {
+			if least = 0; !errors.Is(h.classOf(result), driver.ErrOutcomeUnknown) {
 				most = 0
 			}
 		}
 		if count := arrived[body]; count < least || count > most {
-			h.Fatalf("message %s, whose outcome was %v, arrived %d times", body, fate, count)
+			h.Fatalf("message %s, whose outcome was %v, arrived %d times", body, result, count)
 		}
 	}
 }
@@ -111,7 +104,7 @@ func lossEndsTheSubscriptionAndItsAcks(h *harness) {
 	n, q := h.network(), h.queue()
 	r := h.connectWith(n.options()).receiver(subscription(q))
 	h.put(q, "held")
-	first, ack := r.hold()
+	first, ack := r.receive()
 	waiting := r.receiveInBackground()
 	n.cut()
 	h.mustFail("the waiting Receive", await(h, "Receive to return", waiting))
@@ -125,7 +118,7 @@ func lossEndsTheSubscriptionAndItsAcks(h *harness) {
 	}
 }
 
-// Delivery tags start over on a new connection, so the old one would fit.
+// Delivery tags start over on a new connection, so the old delivery's tag would match a new one.
 func oldDeliveryCannotAckOnANewConnection(h *harness) {
 	n, q := h.network(), h.queue()
 	h.put(q, "held")
@@ -149,7 +142,7 @@ func templateRepeatsNothingThatArrived(h *harness) {
 			return c.Flush(h.ctx)
 		}
 		h.must("Send", send("warm"))
-		n.deafen()
+		n.dropReads()
 		result := make(chan error, 1)
 		go func() { result <- send("in doubt") }()
 		r.expect("warm", "in doubt")
@@ -174,19 +167,17 @@ func everyLevelRecovers(h *harness) {
 		// A send may be written before the driver has noticed the loss.
 		var err error
 		for range 100 {
-			err = c.Send(h.within(lull/3), q.String(), message("during", driver.Durable))
+			err = c.Send(h.within(quietPeriod/3), q.String(), message("during", driver.Durable))
 			if _ = h.classOf(err); errors.Is(err, errDown) {
 				break
 			}
 		}
-		h.mustBeClass("Send while the network is down", err, driver.ErrNotSent)
-		h.mustBe("Send while the network is down", err, errDown)
-		h.mustBe("Send while the network is down", err, context.DeadlineExceeded)
+		h.mustBeClass("Send while the network is down", err, driver.ErrNotSent, errDown, context.DeadlineExceeded)
 
 		n.down.Store(false)
 		h.must("Send once the network is back", c.Send(h.ctx, q.String(), message("after", driver.Durable)))
 		got := await(h, "a message", handled)
-		if got == "before" { // the cut overtook its acknowledgement
+		if got == "before" { // its acknowledgement was lost in the cut
 			got = await(h, "a message", handled)
 		}
 		if got != "after" {

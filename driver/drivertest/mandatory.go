@@ -16,7 +16,7 @@ func mandatory(g driver.Guarantee) driver.Message {
 func mandatoryMessageArrivesOrIsUnsupported(h *harness) {
 	arrives := func(h *harness, to driver.Destination, g driver.Guarantee) {
 		r := h.subscribe(to)
-		h.skipIfUnsupported(h.connect().sender(to).offer(mandatory(g), r, driver.ErrUnsupported))
+		h.skipIfUnsupported(h.connect().sender(to).sendOrRefused(mandatory(g), r, driver.ErrUnsupported))
 		r.expect("mandatory")
 	}
 	h.eachGuarantee(func(h *harness, g driver.Guarantee) {
@@ -54,12 +54,12 @@ func onlyTheMandatoryMessagesOfAPipelineAreRejected(h *harness) {
 	isMandatory := func(i int) bool { return i%3 == 1 }
 	outcomes := make([]*outcome, 60)
 	for i := range outcomes {
-		outcomes[i] = s.queue(driver.Message{Body: []byte("alike"), Guarantee: driver.Confirmed, Mandatory: isMandatory(i)})
+		outcomes[i] = s.pipeline(driver.Message{Body: []byte("alike"), Guarantee: driver.Confirmed, Mandatory: isMandatory(i)})
 	}
-	h.must("Flush", s.session.Flush(h.ctx))
+	s.flush()
 	for i, o := range outcomes {
 		if !isMandatory(i) {
-			h.mustHaveSucceeded(o, driver.Confirmed)
+			h.mustHaveSucceeded(driver.Confirmed, o)
 			continue
 		}
 		await(h, "the Outcome", o.settled)

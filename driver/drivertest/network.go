@@ -10,13 +10,14 @@ import (
 
 var errDown = errors.New("drivertest: the network is down")
 
-// A network dials connections that a check can then harm.
+// A network dials sockets that a check can inspect, silence and cut.
 type network struct {
 	down  atomic.Bool  // dials fail
 	dials atomic.Int64 // those that succeeded
 
-	mu    sync.Mutex
-	wires []*wire
+	mu      sync.Mutex
+	sockets []*socket
+	writes  []byte
 }
 
 func (h *harness) network() *network {
@@ -35,32 +36,32 @@ func (n *network) dial(ctx context.Context, kind, address string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	w := &wire{Conn: conn}
+	s := &socket{Conn: conn, network: n}
 	n.dials.Add(1)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.wires = append(n.wires, w)
-	return w, nil
+	n.sockets = append(n.sockets, s)
+	return s, nil
 }
 
-func (n *network) each(f func(*wire)) {
+func (n *network) each(f func(*socket)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, w := range n.wires {
-		f(w)
+	for _, s := range n.sockets {
+		f(s)
 	}
 }
 
-// cut breaks the connections made so far, without the driver's knowledge.
-func (n *network) cut() { n.each(func(w *wire) { _ = w.Conn.Close() }) }
+// cut closes the sockets dialled so far, without telling the driver.
+func (n *network) cut() { n.each(func(s *socket) { _ = s.Conn.Close() }) }
 
-// deafen drops all that the broker says on the connections made so far.
-func (n *network) deafen() { n.each(func(w *wire) { w.deaf.Store(true) }) }
+// dropReads discards all that the broker sends from now on, on the sockets dialled so far.
+func (n *network) dropReads() { n.each(func(s *socket) { s.dropsReads.Store(true) }) }
 
-// unclosed counts the connections that the driver has not closed.
+// unclosed counts the sockets that the driver has not closed.
 func (n *network) unclosed() (count int) {
-	n.each(func(w *wire) {
-		if !w.closed.Load() {
+	n.each(func(s *socket) {
+		if !s.closed.Load() {
 			count++
 		}
 	})
@@ -68,35 +69,23 @@ func (n *network) unclosed() (count int) {
 }
 
 // written returns all that the driver has written.
-func (n *network) written() (all string) {
-	n.each(func(w *wire) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		all += string(w.written)
-	})
-	return all
+func (n *network) written() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return string(n.writes)
 }
 
-type wire struct {
+type socket struct {
 	net.Conn
-	deaf, closed atomic.Bool
-
-	mu      sync.Mutex
-	written []byte
+	network            *network
+	dropsReads, closed atomic.Bool
 }
 
-func (w *wire) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	w.written = append(w.written, p...)
-	w.mu.Unlock()
-	return w.Conn.Write(p)
-}
-
-func (w *wire) Read(p []byte) (int, error) {
+func (s *socket) Read(p []byte) (int, error) {
 	for {
-		n, err := w.Conn.Read(p)
+		n, err := s.Conn.Read(p)
 		switch {
-		case !w.deaf.Load():
+		case !s.dropsReads.Load():
 			return n, err
 		case err != nil:
 			return 0, err
@@ -104,7 +93,14 @@ func (w *wire) Read(p []byte) (int, error) {
 	}
 }
 
-func (w *wire) Close() error {
-	w.closed.Store(true)
-	return w.Conn.Close()
+func (s *socket) Write(p []byte) (int, error) {
+	s.network.mu.Lock()
+	s.network.writes = append(s.network.writes, p...)
+	s.network.mu.Unlock()
+	return s.Conn.Write(p)
+}
+
+func (s *socket) Close() error {
+	s.closed.Store(true)
+	return s.Conn.Close()
 }

@@ -16,9 +16,9 @@ var consumerOptionChecks = []check{
 	{"ArgumentCannotReplaceTheSubscription", argumentCannotReplaceTheSubscription},
 }
 
-// expectEvery shows that r gets all of a queue's messages while it has room. They are sent a
-// few at a time, and one that goes elsewhere leaves a gap.
-func (r *receiver) expectEvery(q driver.Destination) {
+// expectSoleConsumer checks that r gets all of a queue's messages. It sends a few at a time,
+// so that r's Prefetch is never full.
+func (r *receiver) expectSoleConsumer(q driver.Destination) {
 	r.h.Helper()
 	s := r.h.connect().sender(q)
 	for range 5 {
@@ -41,7 +41,7 @@ func exclusiveConsumerGetsEveryMessageOrIsUnsupported(h *harness) {
 		if err != nil {
 			h.mustBe("OpenConsumer beside an exclusive consumer", err, driver.ErrRejected)
 		}
-		r.expectEvery(q)
+		r.expectSoleConsumer(q)
 		r.close()
 		if other == nil {
 			other = h.subscribe(q)
@@ -57,7 +57,7 @@ func exclusiveConsumerGetsEveryMessageOrIsUnsupported(h *harness) {
 			h.mustBe("OpenConsumer of an exclusive consumer beside another", err, driver.ErrRejected)
 			r = other
 		}
-		r.expectEvery(q)
+		r.expectSoleConsumer(q)
 	})
 }
 
@@ -71,17 +71,18 @@ func higherPriorityConsumerComesFirstOrIsUnsupported(h *harness) {
 			sub := subscription(q)
 			sub.Priority, sub.FixedPrefetch = c.high, true
 			high := h.connect().receiverOrSkip(sub)
-			high.expectEnd(q) // so the broker knows by now that it has room
+			high.expectEnd(q) // so that the broker has its credit before the other subscribes
 			sub.Priority = c.low
 			low := h.connect().receiver(sub)
-			high.expectEvery(q)
+			high.expectSoleConsumer(q)
 			high.close()
 			low.expectEnd(q)
 		})
 	}
 }
 
-// refusesArguments reports whether err is a proper refusal, and fails the check on any other error.
+// refusesArguments reports whether err is one of the errors with which a driver may refuse
+// Arguments, and fails the check on any other error.
 func (h *harness) refusesArguments(err error) bool {
 	h.Helper()
 	if errors.Is(err, driver.ErrUnsupported) || errors.Is(err, driver.ErrInvalid) || errors.Is(err, driver.ErrRejected) {
@@ -105,7 +106,7 @@ func argumentsReachTheBrokerOrAreRefused(h *harness) {
 		h.Errorf("the Arguments were changed to %v", *sub.Arguments)
 	}
 	written := n.written()
-	if readable := strings.Contains(written, q.Name); readable && !strings.Contains(written, value) { // under TLS it is not
+	if readable := strings.Contains(written, q.Name); readable && !strings.Contains(written, value) { // under TLS nothing is readable
 		h.Error("the Arguments were accepted, and not sent to the broker")
 	}
 }
@@ -121,7 +122,7 @@ func argumentCannotReplaceTheSubscription(h *harness) {
 			continue
 		}
 		h.put(q, name)
-		r.hold()
+		r.receive()
 		r.close()
 		h.put(q, "the end")
 		h.subscribe(q).expect(name, "the end")

@@ -6,11 +6,12 @@ import (
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/consumer"
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// This file has the harness's means to use a driver through the pool.
+// These helpers use a driver through the pool.
 
 // A client is a factory and a template.
 type client struct {
@@ -31,7 +32,7 @@ func (h *harness) clientWith(opts Options, level cachelevel.Level) *client {
 		if err := t.Close(h.ctx); err != nil {
 			h.Errorf("Template.Close: %v", err)
 		}
-		// Taking leave fails on a connection that the check has cut.
+		// Close may report a connection that the check has cut.
 		if err := f.Close(h.ctx); err != nil && opts.Dial == nil {
 			h.Errorf("Factory.Close: %v", err)
 		}
@@ -45,6 +46,14 @@ func (c *client) borrow() *pool.Session {
 	c.h.must("Factory.Session", err)
 	c.h.Cleanup(func() { _ = s.Close(c.h.ctx) }) // for a check that ends early
 	return s
+}
+
+// sendOn sends m through a producer of a borrowed session.
+func (h *harness) sendOn(s *pool.Session, to driver.Destination, m driver.Message) {
+	h.Helper()
+	p, err := s.Producer(h.ctx, to.String())
+	h.must("Session.Producer", err)
+	h.must("Producer.Send", p.Send(h.ctx, m))
 }
 
 func (c *client) consume(cfg pool.ConsumerConfig) *pool.Consumer {

@@ -65,7 +65,7 @@ func propertiesArriveAndDoNotLinger(h *harness) {
 	d := r.take()
 	h.mustMatch(d, m)
 
-	// The spelling of ReplyTo is the driver's, so it is judged by where it leads.
+	// A driver may spell ReplyTo differently, so the check sends to it instead of comparing it.
 	to, err := driver.ParseDestination(d.ReplyTo)
 	h.must("parsing ReplyTo", err)
 	h.put(to, "reply")
@@ -116,8 +116,7 @@ func unclaimedPropertyIsUnsupported(h *harness) {
 		for name, m := range unclaimed {
 			m.Guarantee = g
 			err := c.Send(h.ctx, q.String(), m)
-			h.mustBe(name, err, driver.ErrUnsupported)
-			h.mustBeClass(name, err, driver.ErrNotSent)
+			h.mustBeClass(name, err, driver.ErrNotSent, driver.ErrUnsupported)
 		}
 		h.must("the next Send", c.Send(h.ctx, q.String(), message("next", g)))
 		r.expect("next")
@@ -125,9 +124,7 @@ func unclaimedPropertyIsUnsupported(h *harness) {
 }
 
 func messageExpiresAfterItsTTL(h *harness) {
-	if !h.TTL {
-		h.Skip("TTL is not claimed")
-	}
+	h.needs("TTL", h.TTL)
 	const ttl = 50 * time.Millisecond
 	q := h.queue()
 	s := h.connect().sender(q)
@@ -135,14 +132,12 @@ func messageExpiresAfterItsTTL(h *harness) {
 	s.send(driver.Message{Body: []byte("shorter than the protocol's unit"), TTL: time.Nanosecond})
 	s.send(driver.Message{Body: []byte("long-lived"), TTL: time.Hour})
 	s.put("lasting")
-	<-h.within(ttl + lull).Done()
+	<-h.within(ttl + quietPeriod).Done()
 	h.subscribe(q).expect("long-lived", "lasting")
 }
 
 func delayHoldsAMessageBack(h *harness) {
-	if !h.Delay {
-		h.Skip("Delay is not claimed")
-	}
+	h.needs("Delay", h.Delay)
 	const delay, clockGrain = 600 * time.Millisecond, 20 * time.Millisecond
 	s, r := h.pair()
 	start := time.Now()

@@ -29,10 +29,10 @@ func prefetchBoundsUnacknowledgedMessages(h *harness) {
 		sub := subscription(q)
 		sub.Prefetch = prefetch
 		r := h.connect().receiver(sub)
-		_, first := r.hold()
+		_, first := r.receive()
 		held := []driver.Acknowledger{first}
 		for {
-			_, ack, err := r.Receive(h.within(lull))
+			_, ack, err := r.Receive(h.within(quietPeriod))
 			if err != nil {
 				h.mustBe("Receive", err, context.DeadlineExceeded)
 				break
@@ -63,26 +63,24 @@ func closeReturnsOnlyTheUnacknowledged(h *harness) {
 	q := h.queue()
 	h.put(q, numbers(6)...)
 	r := h.subscribe(q)
-	_, held := r.hold()
+	_, held := r.receive()
 	r.expect("1") // a cumulative acknowledgement would take 0 with it
 	r.close()
 	h.mustFail("Ack after Close", held.Ack(h.ctx, nil))
 
 	// The first connection may still be open, and must hold nothing.
-	next := h.subscribe(q)
-	next.expectSet("0", "2", "3", "4", "5")
-	next.expectEnd(q)
+	h.mustHoldSet(q, "0", "2", "3", "4", "5")
 }
 
 func requeueDeliversAgain(h *harness) {
 	q := h.queue()
 	r, m := h.subscribe(q), h.fullMessage(h.queue())
 	h.connect().sender(q).send(m)
-	first, ack := r.hold()
+	first, ack := r.receive()
 	for requeued := range 2 {
 		h.must("Requeue", ack.Requeue(h.ctx))
 		var d *driver.Delivery
-		d, ack = r.hold()
+		d, ack = r.receive()
 		if !d.Redelivered || d.ID != first.ID {
 			h.Errorf("message %q came again as %q with Redelivered %t", first.ID, d.ID, d.Redelivered)
 		}
@@ -93,20 +91,20 @@ func requeueDeliversAgain(h *harness) {
 	}
 	h.must("Ack", ack.Ack(h.ctx, nil))
 	r.close()
-	h.subscribe(q).expectEnd(q)
+	h.mustHold(q)
 }
 
 func deliveryIsSettledOnce(h *harness) {
 	q := h.queue()
 	r := h.subscribe(q)
 	h.put(q, "acknowledged")
-	_, ack := r.hold()
+	_, ack := r.receive()
 	h.must("Ack", ack.Ack(h.ctx, nil))
 	h.mustFail("second Ack", ack.Ack(h.ctx, nil))
 	h.mustFail("Requeue after Ack", ack.Requeue(h.ctx))
 
 	h.put(q, "requeued")
-	_, ack = r.hold()
+	_, ack = r.receive()
 	h.must("Requeue", ack.Requeue(h.ctx))
 	h.mustFail("second Requeue", ack.Requeue(h.ctx))
 	h.mustFail("Ack after Requeue", ack.Ack(h.ctx, nil))
@@ -128,15 +126,13 @@ func onceLeavesTheRestInOrder(h *harness) {
 		r.expect(body)
 		r.close()
 	}
-	r := h.subscribe(q)
-	r.expect(bodies[4:]...)
-	r.expectEnd(q)
+	h.mustHold(q, bodies[4:]...)
 }
 
 func abandonedReceiveLosesNothing(h *harness) {
 	const count, receivers = 200, 4
 	s, r := h.pair()
-	r.expectLull()
+	r.expectNothing()
 
 	var (
 		mu   sync.Mutex
@@ -181,7 +177,7 @@ func abandonedReceiveLosesNothing(h *harness) {
 func closeEndsAWaitingReceive(h *harness) {
 	r := h.subscribe(h.queue())
 	result := r.receiveInBackground()
-	r.expectLull()
+	r.expectNothing()
 	r.close()
 	h.mustFail("the waiting Receive", await(h, "Receive to return", result))
 	h.mustFail("Receive after Close", await(h, "Receive to return", r.receiveInBackground()))
@@ -204,7 +200,7 @@ func oversizeDeliveryLeavesTheSubscriptionLive(h *harness) {
 	q := h.queue()
 	h.put(q, string(pattern(limit+1)), string(pattern(limit)))
 	r := h.connectWith(Options{MaxMessageSize: limit}).receiver(subscription(q))
-	d, _ := r.hold()
+	d, _ := r.receive()
 	h.mustBe("Delivery.Err", d.Err, driver.ErrTooLarge)
 	if len(d.Body) > 0 {
 		h.Errorf("the oversize delivery has a body of %d bytes", len(d.Body))

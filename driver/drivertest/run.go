@@ -93,9 +93,9 @@ func forWholeCarriers(checks []check) []check {
 
 // Run runs every check as a subtest of t, one after another.
 //
-// A [driver.WholeCarrier] is also held to what that promises, and what it refuses shows as
-// a skipped subtest. Its oversized headers must be [driver.ErrTooLarge], and a session
-// that is a [driver.DeadLetterer] is checked as one.
+// A connector that is a [driver.WholeCarrier] gets more checks: of standard properties,
+// structured and oversized headers, Mandatory, consumer options, and [driver.DeadLetterer].
+// Whatever it refuses with [driver.ErrUnsupported] shows as a skipped subtest.
 func Run(t *testing.T, cfg Config) {
 	t.Helper()
 	if cfg.NewConnector == nil {

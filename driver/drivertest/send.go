@@ -41,21 +41,17 @@ func eachGuaranteeDelivers(h *harness) {
 	})
 }
 
-// The sender hears no confirmation, so later messages arrive only if they do
-// not wait for one.
+// The sender's reads are dropped, so later messages arrive only if the driver
+// sends them without waiting for a confirmation.
 func confirmsArePipelined(h *harness) {
 	h.eachGuarantee(func(h *harness, g driver.Guarantee) {
-		n, q := h.network(), h.queue()
-		r := h.subscribe(q)
-		s := h.connectWith(n.options()).sender(q)
+		n := h.network()
+		s, r := h.pairWith(n.options())
 		defer n.cut()
 		s.send(message("warm", g))
 		r.expect("warm")
-		n.deafen()
-		var outcomes []*outcome
-		for _, body := range numbers(8) {
-			outcomes = append(outcomes, s.queue(message(body, g)))
-		}
+		n.dropReads()
+		outcomes := s.pipelineAll(g, numbers(8)...)
 		r.expect(numbers(8)...)
 		for _, o := range outcomes {
 			if calls := o.calls(); len(calls) > 0 {
@@ -72,22 +68,18 @@ func orderHoldsAcrossProducers(h *harness) {
 		senders, bodies := []*sender{l.sender(q), l.sender(q)}, numbers(300)
 		var outcomes []*outcome
 		for i, body := range bodies {
-			outcomes = append(outcomes, senders[i%2].queue(message(body, g)))
+			outcomes = append(outcomes, senders[i%2].pipeline(message(body, g)))
 			if i%75 == 74 {
 				h.must("Producer.Close", senders[i%2].Close(h.ctx))
 				senders[i%2] = l.sender(q)
 			}
 		}
-		h.must("Flush", l.session.Flush(h.ctx))
-		for _, o := range outcomes {
-			h.mustHaveSucceeded(o, g)
-		}
+		l.flush()
+		h.mustHaveSucceeded(g, outcomes...)
 		// After Flush the broker has them all, so an abort loses none.
-		_ = l.conn.Close(h.ended())
+		_ = l.conn.Close(h.cancelled())
 		r.expect(bodies...)
-		for _, o := range outcomes {
-			h.mustHaveSucceeded(o, g)
-		}
+		h.mustHaveSucceeded(g, outcomes...)
 	})
 }
 
@@ -96,18 +88,13 @@ func closeFlushes(h *harness) {
 		h.run(what, func(h *harness) {
 			h.eachGuarantee(func(h *harness, g driver.Guarantee) {
 				s, r := h.pair()
-				var outcomes []*outcome
-				for _, body := range numbers(50) {
-					outcomes = append(outcomes, s.queue(message(body, g)))
-				}
+				outcomes := s.pipelineAll(g, numbers(50)...)
 				if what == "Session" {
 					h.must("Close", s.session.Close(h.ctx))
 				} else {
 					h.must("Close", s.conn.Close(h.ctx))
 				}
-				for _, o := range outcomes {
-					h.mustHaveSucceeded(o, g)
-				}
+				h.mustHaveSucceeded(g, outcomes...)
 				r.expect(numbers(50)...)
 			})
 		})
@@ -118,7 +105,7 @@ func sessionIsSafeForConcurrentUse(h *harness) {
 	const goroutines, each = 9, 30
 	q := h.queue()
 	r, l := h.subscribe(q), h.connect()
-	senders := []*sender{l.sender(q), l.sibling().sender(q)}
+	senders := []*sender{l.sender(q), l.newSession().sender(q)}
 	var (
 		outcomes [goroutines][each]*outcome
 		errs     [goroutines]error
@@ -144,7 +131,7 @@ func sessionIsSafeForConcurrentUse(h *harness) {
 			h.Fatalf("received %v, where the goroutines' next numbers are %v", b, next)
 		}
 		next[b[0]]++
-		h.mustHaveSucceeded(outcomes[b[0]][b[1]], guarantees[int(b[0])%len(guarantees)])
+		h.mustHaveSucceeded(guarantees[int(b[0])%len(guarantees)], outcomes[b[0]][b[1]])
 	}
 }
 
@@ -162,16 +149,16 @@ func messageMayBeReusedAfterSend(h *harness) {
 			if h.Priority {
 				*m.Priority = 7
 			}
-			s.queue(m)
+			s.pipeline(m)
 			clear(m.Body)
 			clear(m.Header)
 			if h.Priority {
 				*m.Priority = 1
 			}
 		}
-		h.must("Flush", s.session.Flush(h.ctx))
+		s.flush()
 
-		// Deliveries are the caller's too, so none is examined until all have come.
+		// The driver must not reuse a delivery's memory either, so none is examined until all have come.
 		var all []*driver.Delivery
 		for range count {
 			all = append(all, r.take())
@@ -215,8 +202,7 @@ func brokenStreamDeliversNothing(h *harness) {
 		for _, text := range []bool{false, true} {
 			source := io.MultiReader(bytes.NewReader(half), iotest.ErrReader(broken.gives))
 			err := c.SendStream(h.ctx, q.String(), driver.Message{Text: text}, source, int64(2*len(half)))
-			h.mustBeClass("SendStream", err, driver.ErrNotSent)
-			h.mustBe("SendStream", err, broken.want)
+			h.mustBeClass("SendStream", err, driver.ErrNotSent, broken.want)
 			h.must("the next Send", c.Send(h.ctx, q.String(), message("next", driver.Durable)))
 			r.expect("next")
 		}
@@ -233,13 +219,12 @@ func oversizeMessageIsNotSent(h *harness) {
 			c.Send(h.ctx, q.String(), driver.Message{Body: pattern(limit + 1), Guarantee: g}),
 			c.SendStream(h.ctx, q.String(), driver.Message{Guarantee: g}, bytes.NewReader(pattern(limit+1)), limit+1),
 		} {
-			h.mustBe("one byte above the limit", err, driver.ErrTooLarge)
-			h.mustBeClass("one byte above the limit", err, driver.ErrNotSent)
+			h.mustBeClass("one byte above the limit", err, driver.ErrNotSent, driver.ErrTooLarge)
 		}
 		h.must("at the limit", c.Send(h.ctx, q.String(), driver.Message{Body: pattern(limit), Guarantee: g}))
 		r.expect(string(pattern(limit)))
-		if opens := c.factory.Stats().Connections.Evictions; opens != 0 {
-			h.Errorf("the refusals cost %d connections", opens)
+		if lost := c.factory.Stats().Connections.Evictions; lost != 0 {
+			h.Errorf("the refusals cost %d connections", lost)
 		}
 	})
 }
@@ -261,9 +246,7 @@ func everyLevelKeepsOrder(h *harness) {
 
 			s := c.borrow()
 			for _, body := range numbers(3) {
-				p, err := s.Producer(h.ctx, q.String())
-				h.must("Session.Producer", err)
-				h.must("Producer.Send", p.Send(h.ctx, message(body, g)))
+				h.sendOn(s, q, message(body, g))
 			}
 			h.must("Session.Flush", s.Flush(h.ctx))
 			h.must("Session.Close", s.Close(h.ctx))
@@ -273,8 +256,8 @@ func everyLevelKeepsOrder(h *harness) {
 	})
 }
 
-// A driver whose handles report false errors would pass the other checks, and
-// defeat the cache.
+// A driver whose Err methods report errors on healthy handles would pass the other
+// checks, but the pool would cache nothing.
 func levelDecidesWhatIsOpened(h *harness) {
 	const loans = 3
 	// A connector's first connection may take more dials, to learn what the broker is.
@@ -286,9 +269,7 @@ func levelDecidesWhatIsOpened(h *harness) {
 		c := h.clientWith(n.options(), level)
 		for range loans {
 			s := c.borrow()
-			p, err := s.Producer(h.ctx, to.String())
-			h.must("Session.Producer", err)
-			h.must("Send", p.Send(h.ctx, message("x", driver.Confirmed)))
+			h.sendOn(s, to, message("x", driver.Confirmed))
 			h.must("Session.Close", s.Close(h.ctx))
 		}
 		opens := func(tier cachelevel.Level) int64 {

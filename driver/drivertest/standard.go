@@ -18,7 +18,7 @@ var standardPropertyChecks = []check{
 // A standardProperty is a field of a message, read and written as text.
 type standardProperty struct {
 	name, value, another string
-	// assigned says that a driver or a broker may fill it in.
+	// assigned says that a driver or a broker may fill it in when the sender has not.
 	assigned bool
 	// field is nil for the Timestamp.
 	field func(*driver.Message) *string
@@ -73,7 +73,7 @@ func (s *sender) addStandardProperties(m *driver.Message, r *receiver) (refusedA
 	for _, p := range standardProperties {
 		alone := message(p.name, driver.Durable)
 		p.set(&alone, p.value)
-		if s.offer(alone, r, driver.ErrUnsupported) != nil {
+		if s.sendOrRefused(alone, r, driver.ErrUnsupported) != nil {
 			refusedAny = true
 			continue
 		}
@@ -91,7 +91,7 @@ func (h *harness) wholeDelivery() *driver.Delivery {
 	m.Body, m.Text = pattern(300), false
 	s.addStandardProperties(&m, r)
 	for _, v := range structuredValues() {
-		if s.offer(driver.Message{Header: driver.Header{v.name: v.sent}}, r, driver.ErrUnsupported) == nil {
+		if s.sendOrRefused(driver.Message{Header: driver.Header{v.name: v.sent}}, r, driver.ErrUnsupported) == nil {
 			r.take()
 			m.Header[v.name] = v.sent
 		}
@@ -123,7 +123,7 @@ func standardPropertyArrivesOrIsUnsupported(h *harness) {
 			s, r := h.pair()
 			m := message("alone", driver.Durable)
 			p.set(&m, p.value)
-			h.skipIfUnsupported(s.offer(m, r, driver.ErrUnsupported))
+			h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
 			h.mustHaveStandardProperties(r.take(), m)
 		})
 	}
@@ -138,7 +138,7 @@ func standardPropertiesArriveTogether(h *harness) {
 			for _, p := range standardProperties {
 				p.set(&all, p.value)
 			}
-			h.mustFail("a property that is refused alone, among the others", s.offer(all, r, driver.ErrUnsupported))
+			h.mustFail("a property that is refused alone, among the others", s.sendOrRefused(all, r, driver.ErrUnsupported))
 		}
 		// A driver may use a property to mark a body as text.
 		for _, m.Text = range []bool{false, true} {
@@ -162,7 +162,7 @@ func wholeDeliveryCanBeSentOn(h *harness) {
 	}
 }
 
-// What a driver remembers of a delivery must not undo what the application then sets or clears.
+// A property that the application sets or clears in a delivery must override the one in Message.Original.
 func changeToADeliveryIsSentOn(h *harness) {
 	d := h.wholeDelivery()
 	for _, p := range standardProperties {
@@ -171,7 +171,7 @@ func changeToADeliveryIsSentOn(h *harness) {
 			for _, value := range []string{p.another, ""} {
 				m := d.Message
 				p.set(&m, value)
-				h.skipIfUnsupported(s.offer(m, r, driver.ErrUnsupported))
+				h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
 				h.mustHaveStandardProperties(r.take(), m)
 			}
 		})

@@ -34,9 +34,7 @@ func selectorFiltersOrIsUnsupported(h *harness) {
 }
 
 func badSelectorIsRejected(h *harness) {
-	if !h.Selectors {
-		h.Skip("Selectors is not claimed")
-	}
+	h.needs("Selectors", h.Selectors)
 	sub := subscription(h.queue())
 	sub.Selector = "region = = ("
 	_, err := h.connect().session.OpenConsumer(h.ctx, sub)
@@ -88,7 +86,7 @@ func replyQueueBelongsToItsConsumer(h *harness) {
 		h.must("parsing ReplyTo", err)
 		routes = append(routes, replier.sender(to))
 	}
-	// There are more replies than Prefetch, in case the window never reopens.
+	// There are more replies than Prefetch, which shows that acknowledgements make room for more.
 	for _, body := range numbers(sub.Prefetch + 5) {
 		routes[0].send(message(body, driver.Confirmed))
 		requesters[0].expect(body)

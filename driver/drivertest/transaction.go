@@ -19,11 +19,9 @@ var transactionChecks = []check{
 	{"TransactedListenerSendsOnce", transactedListenerSendsOnce},
 }
 
-func (l *link) begin() driver.Tx {
+func (l *rawSession) begin() driver.Tx {
 	l.h.Helper()
-	if !l.h.Transactions {
-		l.h.Skip("Transactions is not claimed")
-	}
+	l.h.needs("Transactions", l.h.Transactions)
 	t, ok := l.session.(driver.Transactor)
 	if !ok {
 		l.h.Fatalf("%T is not a driver.Transactor", l.session)
@@ -83,27 +81,20 @@ func openTransactionsEndIndependently(h *harness) {
 }
 
 func loanCommitsOrRollsBack(h *harness) {
-	if !h.Transactions {
-		h.Skip("Transactions is not claimed")
-	}
+	h.needs("Transactions", h.Transactions)
 	h.eachLevel(func(h *harness, level cachelevel.Level) {
 		q := h.queue()
 		r, c := h.subscribe(q), h.clientWith(Options{}, level)
-		send := func(s *pool.Session, body string) {
-			p, err := s.Producer(h.ctx, q.String())
-			h.must("Session.Producer", err)
-			h.must("Send", p.Send(h.ctx, message(body, driver.Durable)))
-		}
 		s := c.borrow()
 		for _, step := range []struct {
 			body string
 			end  func(context.Context) error
 		}{{"rolled back", s.Rollback}, {"committed", s.Commit}, {"left open", s.Close}} {
 			h.must("Begin", s.Begin(h.ctx))
-			send(s, step.body)
+			h.sendOn(s, q, message(step.body, driver.Durable))
 			h.must(step.body, step.end(h.ctx))
 		}
-		send(c.borrow(), "next loan")
+		h.sendOn(c.borrow(), q, message("next loan", driver.Durable))
 		r.expect("committed", "next loan")
 	})
 }
@@ -117,13 +108,11 @@ func lostConnectionRollsBack(h *harness) {
 	n.cut()
 	await(h, "Done", l.conn.Done())
 	h.mustBeClass("Commit", tx.Commit(h.ctx), driver.ErrNotSent)
-	h.subscribe(q).expectEnd(q)
+	h.mustHold(q)
 }
 
 func ackIsAtomicWithSends(h *harness) {
-	if !h.TransactedAcks {
-		h.Skip("TransactedAcks is not claimed")
-	}
+	h.needs("TransactedAcks", h.TransactedAcks)
 	in, out := h.queue(), h.queue()
 	r, c := h.subscribe(out), h.client()
 	h.put(in, "input")
@@ -144,13 +133,11 @@ func ackIsAtomicWithSends(h *harness) {
 	h.must("Consumer.Close", k.Close(h.ctx))
 	r.expect("committed")
 	r.expectEnd(out)
-	h.subscribe(in).expectEnd(in)
+	h.mustHold(in)
 }
 
 func transactedListenerSendsOnce(h *harness) {
-	if !h.TransactedAcks {
-		h.Skip("TransactedAcks is not claimed")
-	}
+	h.needs("TransactedAcks", h.TransactedAcks)
 	h.eachLevel(func(h *harness, level cachelevel.Level) {
 		in, out := h.queue(), h.queue()
 		r := h.subscribe(out)
@@ -166,6 +153,6 @@ func transactedListenerSendsOnce(h *harness) {
 		r.expect(numbers(3)...)
 		stop()
 		r.expectEnd(out)
-		h.subscribe(in).expectEnd(in)
+		h.mustHold(in)
 	})
 }
