@@ -2,8 +2,9 @@
 //
 // # The manual
 //
-// The Go code in the README and under docs/ must compile, their links must lead
-// somewhere, and a program must link no more than they say.
+// The Go code in the README and under docs/ must compile, and their links must
+// lead somewhere. Imports must point the way that docs/architecture.md says, and
+// go doc must show nothing from an internal package.
 //
 // # Speed
 //
