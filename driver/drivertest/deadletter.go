@@ -149,9 +149,8 @@ func existingDeadLetterQueueKeepsItsMessages(h *harness) {
 	h.put(from, "live")
 	h.put(queue, "earlier")
 	h.must("storing a dead letter", d.store(from, queue, message("later", driver.Durable)))
-	for at, bodies := range map[driver.Destination][]string{from: {"live"}, queue: {"earlier", "later"}} {
-		h.mustHold(at, bodies...)
-	}
+	h.mustHold(from, "live")
+	h.mustHold(queue, "earlier", "later")
 }
 
 // The goroutines share two sessions, which both find the queue missing.

@@ -263,9 +263,7 @@ func (r *receiver) take() *driver.Delivery {
 func (r *receiver) expect(bodies ...string) {
 	r.h.Helper()
 	for _, want := range bodies {
-		if got := r.take().Body; string(got) != want {
-			r.h.Fatalf("received %.60q, want %.60q", got, want)
-		}
+		r.h.mustHaveBody(r.take().Body, want)
 	}
 }
 

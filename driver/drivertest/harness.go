@@ -3,6 +3,7 @@ package drivertest
 import (
 	"context"
 	"errors"
+	"maps"
 	"strconv"
 	"testing"
 	"time"
@@ -90,6 +91,21 @@ func (h *harness) mustBe(what string, err, want error) {
 	h.Helper()
 	if !errors.Is(err, want) {
 		h.Fatalf("%s: got %v, want an error that matches %q", what, err, want)
+	}
+}
+
+func (h *harness) mustHaveBody(got []byte, want string) {
+	h.Helper()
+	if string(got) != want {
+		h.Fatalf("received %.60q, want %.60q", got, want)
+	}
+}
+
+// mustHaveHeader compares the values' types too.
+func (h *harness) mustHaveHeader(got, want driver.Header) {
+	h.Helper()
+	if !maps.EqualFunc(got, want, sameValue) {
+		h.Fatalf("received the header\n%#v\nwant\n%#v", got, want)
 	}
 }
 

@@ -66,9 +66,7 @@ func structuredHeaderKeepsItsTypeOrIsUnsupported(h *harness) {
 		h.run(v.name, func(h *harness) {
 			s, r := h.pair()
 			h.skipIfUnsupported(s.sendOrRefused(driver.Message{Header: driver.Header{"value": v.sent}}, r, driver.ErrUnsupported))
-			if got, want := r.take().Header, (driver.Header{"value": v.received}); !maps.EqualFunc(got, want, sameValue) {
-				h.Errorf("received the header\n%#v\nwant\n%#v", got, want)
-			}
+			h.mustHaveHeader(r.take().Header, driver.Header{"value": v.received})
 		})
 	}
 }
@@ -86,10 +84,7 @@ func sendKeepsNoReferenceIntoAHeader(h *harness) {
 	}
 	s.flush()
 	for i, body := range bodies {
-		want := driver.Header{"raw": []byte{byte(i)}, "list": []any{body}, "table": map[string]any{"key": body}}
-		if got := r.take().Header; !maps.EqualFunc(got, want, sameValue) {
-			h.Fatalf("received the header %v, want %v", got, want)
-		}
+		h.mustHaveHeader(r.take().Header, driver.Header{"raw": []byte{byte(i)}, "list": []any{body}, "table": map[string]any{"key": body}})
 	}
 }
 

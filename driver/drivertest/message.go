@@ -66,9 +66,7 @@ func headerTextArrivesIntact(h *harness) {
 	}
 	s, r := h.pair()
 	s.send(driver.Message{Body: []byte("x"), Header: header})
-	if got := r.take().Header; !maps.Equal(got, header) {
-		h.Errorf("received the header\n%.50q\nwant\n%.50q", got, header)
-	}
+	h.mustHaveHeader(r.take().Header, header)
 }
 
 func headerValuesKeepTheirTypeOrBecomeText(h *harness) {

@@ -67,9 +67,7 @@ func (h *harness) receiveFrom(k *pool.Consumer, want string) *pool.Delivery {
 	h.Helper()
 	d, err := k.Receive(h.ctx)
 	h.must("Receive", err)
-	if string(d.Body) != want {
-		h.Fatalf("received %.60q, want %.60q", d.Body, want)
-	}
+	h.mustHaveBody(d.Body, want)
 	return d
 }
 
@@ -109,8 +107,6 @@ func (h *harness) collect() (consumer.Handler, <-chan string) {
 func (h *harness) expectHandled(bodies <-chan string, want ...string) {
 	h.Helper()
 	for _, w := range want {
-		if got := await(h, "message "+w, bodies); got != w {
-			h.Fatalf("handled %.60q, want %q", got, w)
-		}
+		h.mustHaveBody([]byte(await(h, "message "+w, bodies)), w)
 	}
 }

@@ -215,12 +215,10 @@ func oversizeMessageIsNotSent(h *harness) {
 	h.eachGuarantee(func(h *harness, g driver.Guarantee) {
 		q := h.queue()
 		r, c := h.subscribe(q), h.clientWith(Options{MaxMessageSize: limit}, cachelevel.Auto)
-		for _, err := range []error{
-			c.Send(h.ctx, q.String(), driver.Message{Body: pattern(limit + 1), Guarantee: g}),
-			c.SendStream(h.ctx, q.String(), driver.Message{Guarantee: g}, bytes.NewReader(pattern(limit+1)), limit+1),
-		} {
-			h.mustBeClass("one byte above the limit", err, driver.ErrNotSent, driver.ErrTooLarge)
-		}
+		err := c.Send(h.ctx, q.String(), driver.Message{Body: pattern(limit + 1), Guarantee: g})
+		h.mustBeClass("Send of one byte above the limit", err, driver.ErrNotSent, driver.ErrTooLarge)
+		err = c.SendStream(h.ctx, q.String(), driver.Message{Guarantee: g}, bytes.NewReader(pattern(limit+1)), limit+1)
+		h.mustBeClass("SendStream of one byte above the limit", err, driver.ErrNotSent, driver.ErrTooLarge)
 		h.must("at the limit", c.Send(h.ctx, q.String(), driver.Message{Body: pattern(limit), Guarantee: g}))
 		r.expect(string(pattern(limit)))
 		if lost := c.factory.Stats().Connections.Evictions; lost != 0 {

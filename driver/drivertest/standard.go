@@ -1,7 +1,6 @@
 package drivertest
 
 import (
-	"maps"
 	"reflect"
 	"time"
 
@@ -56,9 +55,7 @@ func (p standardProperty) set(m *driver.Message, value string) {
 // of an earlier message.
 func (h *harness) mustHaveStandardProperties(d *driver.Delivery, m driver.Message) {
 	h.Helper()
-	if string(d.Body) != string(m.Body) {
-		h.Fatalf("received %.60q, want %.60q", d.Body, m.Body)
-	}
+	h.mustHaveBody(d.Body, string(m.Body))
 	for _, p := range standardProperties {
 		got, want := p.get(&d.Message), p.get(&m)
 		if wasAssigned := p.assigned && want == "" && got != p.value; got != want && !wasAssigned {
@@ -112,9 +109,7 @@ func (h *harness) mustBeCopy(d *driver.Delivery, m driver.Message) {
 		d.ReplyTo != m.ReplyTo || !reflect.DeepEqual(d.Priority, m.Priority) || d.TTL > m.TTL+time.Second || d.TTL < m.TTL/2 {
 		h.Errorf("received %+v, want %+v", d.Message, m)
 	}
-	if !maps.EqualFunc(d.Header, m.Header, sameValue) {
-		h.Errorf("received the header\n%#v\nwant\n%#v", d.Header, m.Header)
-	}
+	h.mustHaveHeader(d.Header, m.Header)
 }
 
 func standardPropertyArrivesOrIsUnsupported(h *harness) {

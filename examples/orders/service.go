@@ -65,7 +65,7 @@ func (s *service) ship(ctx context.Context, d *consumer.Delivery) error {
 		s.record(o.ID, "refused")
 		return consumer.Permanent(fmt.Errorf("quantity is %d", o.Quantity))
 	}
-	// This stands for a failure that passes. The listener waits and tries again.
+	// This stands for a temporary failure. The listener waits and tries again.
 	if o.Item == "ink" && d.Attempt == 1 {
 		return errors.New("the warehouse is busy")
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-// What the manual's fragments take for granted. They are compiled, not run.
+// The variables that the manual's code blocks use without declaring. The blocks are
+// compiled, not run.
 var (
 	ctx      context.Context
 	f        *pool.Factory

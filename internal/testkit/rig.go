@@ -3,6 +3,7 @@ package testkit
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -167,6 +168,11 @@ func (r *Rig) HasTransactions() bool { return r.Real == nil || r.Is(realbroker.A
 
 // NewQueue returns the name of another queue.
 func (r *Rig) NewQueue() string { return "/queue/" + realbroker.Name(r) }
+
+// QueueName returns a queue's name without its /queue/ or /amq/queue/.
+func QueueName(queue string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(queue, "/amq"), "/queue/")
+}
 
 // Warnings returns what Factory has logged so far at level Warn or above.
 func (r *Rig) Warnings() *observer.ObservedLogs {

@@ -14,35 +14,32 @@ import (
 // A Table holds scenarios by the behaviour that they show.
 type Table map[string]func(*Rig)
 
-// Run runs each scenario on an embedded broker of its own.
-func (table Table) Run(t *testing.T) {
+func (table Table) each(t *testing.T, run func(t *testing.T, scenario func(*Rig))) {
 	for _, name := range slices.Sorted(maps.Keys(table)) {
-		t.Run(name, func(t *testing.T) { table[name](Embedded(t, pool.Config{}, testbroker.Config{})) })
+		t.Run(name, func(t *testing.T) { run(t, table[name]) })
 	}
 }
 
-// RunReal runs each scenario on the shared real brokers of the given kinds, or
-// on all. The brokers run side by side.
+// Run runs each scenario on an embedded broker of its own.
+func (table Table) Run(t *testing.T) {
+	table.each(t, func(t *testing.T, scenario func(*Rig)) { scenario(Embedded(t, pool.Config{}, testbroker.Config{})) })
+}
+
+// RunReal runs each scenario over STOMP on the shared real brokers of the given
+// kinds, or of the default ones. The brokers run in parallel.
 func (table Table) RunReal(t *testing.T, kinds ...realbroker.Kind) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		t.Parallel()
-		for _, name := range slices.Sorted(maps.Keys(table)) {
-			t.Run(name, func(t *testing.T) { table[name](Real(t, b, realbroker.STOMP)) })
-		}
+		table.each(t, func(t *testing.T, scenario func(*Rig)) { scenario(Real(t, b, realbroker.STOMP)) })
 	}, kinds...)
 }
 
-// RunEach runs each scenario over every protocol of the shared real brokers of
-// the given kinds, or of all. A scenario's runs go side by side, whatever the
-// number of processors, since their handlers mostly sleep.
+// RunEach is RunReal over every protocol of each broker. All runs of a scenario go
+// at once, whatever the number of processors, since their handlers mostly sleep.
 func (table Table) RunEach(t *testing.T, kinds ...realbroker.Kind) {
-	for _, name := range slices.Sorted(maps.Keys(table)) {
-		t.Run(name, func(t *testing.T) {
-			realbroker.EachProtocol(t, func(t *testing.T, b *realbroker.Broker, p realbroker.Protocol) {
-				table[name](Real(t, b, p))
-			}, kinds...)
-		})
-	}
+	table.each(t, func(t *testing.T, scenario func(*Rig)) {
+		realbroker.EachProtocol(t, func(t *testing.T, b *realbroker.Broker, p realbroker.Protocol) { scenario(Real(t, b, p)) }, kinds...)
+	})
 }
 
 // Levels are the cache levels that differ on a factory.

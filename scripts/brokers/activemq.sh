@@ -8,7 +8,7 @@
 activemq_home=/usr/share/activemq
 activemq6_version=6.3.3
 activemq6_home=$cache/activemq-$activemq6_version
-# The logins need the principal classes of activemq-jaas, for which Debian's jar does.
+# The logins need the principal classes of activemq-jaas; Debian's jar serves both versions.
 activemq6_jaas=/usr/share/java/activemq-jaas.jar
 
 activemq_installed() { [[ -f $activemq_home/bin/activemq.jar ]]; }

@@ -60,7 +60,7 @@ artemis257_start() {
     -Djava.io.tmpdir="$dir/tmp" -Djava.security.auth.login.config="$dir/etc/login.config"
 }
 
-# artemis_permissions SENDERS lets both logins do anything else.
+# artemis_permissions SENDERS lets those roles send, and both logins do everything else.
 artemis_permissions() {
   local type
   for type in {create,delete}{Address,DurableQueue,NonDurableQueue} consume browse manage; do

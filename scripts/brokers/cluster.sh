@@ -1,6 +1,6 @@
 # A cluster of RabbitMQ 4 nodes. The file $dir/cluster of each lists the ports
-# of all. They share an Erlang cookie and a port mapper, which takes the first
-# node's port for it, but has a process group of its own to outlast that node.
+# of all. They share an Erlang cookie and a port mapper (epmd). That listens in the
+# first node's block of ports, but has its own process group, to outlast that node.
 
 # cluster_start PORT... returns once every node takes logins and sees the others.
 cluster_start() {

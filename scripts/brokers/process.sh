@@ -25,7 +25,7 @@ launch() {
 }
 
 # running reports whether the recorded pid is still the shell that launch made.
-# The tag in its arguments tells it from a stranger that was given the same pid.
+# The tag in its arguments tells it from another process that has reused the pid.
 running() {
   [[ -f $dir/pid ]] || return 1
   [[ $(tr '\0' ' ' 2>/dev/null <"/proc/$(<"$dir/pid")/cmdline") == *"[broker $dir]"* ]]

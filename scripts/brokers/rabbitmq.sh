@@ -38,7 +38,7 @@ rabbitmq_environment() {
   export RABBITMQ_CONF_ENV_FILE=$dir/rabbitmq-env.conf RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf
   export RABBITMQ_ADVANCED_CONFIG_FILE=$dir/advanced.config RABBITMQ_ENABLED_PLUGINS_FILE=$dir/enabled_plugins
   export RABBITMQ_MNESIA_BASE=$dir/data RABBITMQ_LOG_BASE=$dir RABBITMQ_LOGS=-
-  # Pinned schedulers would fight the client under test for the same cores.
+  # Pinned schedulers would compete with the client under test for the same cores.
   export RABBITMQ_SCHEDULER_BIND_TYPE=u
 }
 
@@ -102,7 +102,7 @@ rabbitmq_oauth() {
 ERLANG
 }
 
-# rabbitmq_watermark FRACTION sets the share of memory at which the alarm rings.
+# rabbitmq_watermark FRACTION sets the share of memory at which the memory alarm is raised.
 rabbitmq_watermark() (
   require_running
   rabbitmq_environment

@@ -7,22 +7,10 @@ import (
 	"time"
 )
 
-// Store is how ActiveMQ keeps persistent messages.
-type Store string
-
-// The stores. The zero value means StoreSync.
-const (
-	StoreSync   Store = "sync"   // KahaDB, synced before each acknowledgement
-	StoreNoSync Store = "nosync" // KahaDB, never synced
-	StoreNone   Store = "none"   // memory only
-)
-
 // Options configures a private broker. The zero value gives the same
 // configuration as the shared broker's. An option that is set for a broker that
 // lacks it fails the test.
 type Options struct {
-	// Store is ActiveMQ's.
-	Store Store
 	// Stock runs ActiveMQ as it is shipped, with no logins and no scheduler,
 	// which cost it time for each message. The other brokers ignore it.
 	Stock bool
@@ -49,12 +37,11 @@ type Options struct {
 // none is inherited.
 func (o Options) env(kind Kind) ([]string, error) {
 	product := traits[kind].product
-	var env []string
+	env := []string{"STORE="} // always the default, which syncs
 	for _, v := range []struct {
 		name, value  string
 		set, applies bool
 	}{
-		{"STORE", string(o.Store), o.Store != "", product == ActiveMQ},
 		{"STOCK", "1", o.Stock, true},
 		{"NO_ASYNC_ROLLBACK", "1", o.NoAsyncRollback, product == ActiveMQ},
 		{"MAX_UNCOMMITTED", strconv.Itoa(o.MaxUncommitted), o.MaxUncommitted != 0, kind == ActiveMQ6},

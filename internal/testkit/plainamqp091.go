@@ -49,3 +49,26 @@ func (q RabbitQueue) State() amqp.Queue {
 	OK(q.rig, err)
 	return state
 }
+
+// Publish sends p to a RabbitMQ exchange with a plain client, and waits for its confirmation.
+func (r *Rig) Publish(exchange, key string, p amqp.Publishing) {
+	r.Helper()
+	ch := r.Channel()
+	OK(r, ch.Confirm(false))
+	confirmation, err := ch.PublishWithDeferredConfirm(exchange, key, false, false, p)
+	OK(r, err)
+	Equal(r, "confirmed", confirmation.Wait(), true)
+}
+
+// GetAMQP091 removes the next message from a RabbitMQ queue with a plain client.
+func (r *Rig) GetAMQP091(queue string) (d amqp.Delivery) {
+	r.Helper()
+	ch := r.Channel()
+	Until(r, queue+" has a message", func() (ok bool) {
+		var err error
+		d, ok, err = ch.Get(QueueName(queue), true)
+		OK(r, err)
+		return ok
+	})
+	return d
+}

@@ -1,41 +1,10 @@
 package testkit
 
 import (
-	"strings"
-
 	amqp10 "github.com/Azure/go-amqp"
-	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
-
-// QueueName returns a queue's name without its /queue/ or /amq/queue/.
-func QueueName(queue string) string {
-	return strings.TrimPrefix(strings.TrimPrefix(queue, "/amq"), "/queue/")
-}
-
-// Publish sends p to a RabbitMQ exchange with a plain client, and waits for its confirmation.
-func (r *Rig) Publish(exchange, key string, p amqp.Publishing) {
-	r.Helper()
-	ch := r.Channel()
-	OK(r, ch.Confirm(false))
-	confirmation, err := ch.PublishWithDeferredConfirm(exchange, key, false, false, p)
-	OK(r, err)
-	Equal(r, "confirmed", confirmation.Wait(), true)
-}
-
-// GetAMQP091 removes the next message from a RabbitMQ queue with a plain client.
-func (r *Rig) GetAMQP091(queue string) (d amqp.Delivery) {
-	r.Helper()
-	ch := r.Channel()
-	Until(r, queue+" has a message", func() (ok bool) {
-		var err error
-		d, ok, err = ch.Get(QueueName(queue), true)
-		OK(r, err)
-		return ok
-	})
-	return d
-}
 
 // SendAMQP10 sends m to a queue with a plain AMQP 1.0 client.
 func (r *Rig) SendAMQP10(queue string, m *amqp10.Message) {
