@@ -23,7 +23,3 @@ func ReadFile(path string, limitMiB int) ([]byte, error) {
 	}
 	return data, nil
 }
-
-// ReadPEM reads a file of certificates or a key. Its limit is over 30 times the
-// size of a system's list of roots.
-func ReadPEM(path string) ([]byte, error) { return ReadFile(path, 8) }

@@ -59,6 +59,9 @@ func (a *Attempt) tlsConfig(ctx context.Context) (*tls.Config, error) {
 	}, func(*tls.Config) {})
 }
 
+// maxPEMMiB is over 30 times the size of a system's list of roots.
+const maxPEMMiB = 8
+
 // A PEMFile is a file of certificates or a key.
 type PEMFile struct {
 	Setting string // the option or flag that names the file, for errors
@@ -66,7 +69,7 @@ type PEMFile struct {
 }
 
 func (f PEMFile) read() ([]byte, error) {
-	data, err := ReadPEM(f.Path)
+	data, err := ReadFile(f.Path, maxPEMMiB)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.Setting, err)
 	}

@@ -46,3 +46,10 @@ func TestCanCarryFollowsTheVersion(t *testing.T) {
 		}
 	}
 }
+
+func TestPingAndDisconnectAskForOneReceipt(t *testing.T) {
+	got := string(AppendDisconnect(AppendPing(nil, "7"), "8"))
+	if want := "BEGIN\ntransaction:7\n\n\x00ABORT\ntransaction:7\nreceipt:7\n\n\x00DISCONNECT\nreceipt:8\n\n\x00"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -59,6 +59,15 @@ func TestTheSlowerSideSetsEachHeartBeat(t *testing.T) {
 	}
 }
 
+func TestEachDirectionOfHeartBeatsIsNegotiatedByItself(t *testing.T) {
+	if got, err := stomp.Negotiate(2*time.Second, 0, "1000,1000"); got != (stomp.HeartBeats{Send: time.Second}) || err != nil {
+		t.Errorf("sending only: got %+v, %v", got, err)
+	}
+	if got, err := stomp.Negotiate(0, 2*time.Second, "1000,1000"); got != (stomp.HeartBeats{Silence: 6 * time.Second}) || err != nil {
+		t.Errorf("receiving only: got %+v, %v", got, err)
+	}
+}
+
 func TestABadHeartBeatHeaderIsAnError(t *testing.T) {
 	for _, answer := range []string{"1", "1,2,3", "-1,1", "a,b", "1,9223372036854775807", "99999999999999999999,1"} {
 		if got, err := stomp.Negotiate(time.Second, time.Second, answer); err == nil {
