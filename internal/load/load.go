@@ -49,23 +49,20 @@ func (l Load) Run(ctx context.Context, send func(ctx context.Context, sender int
 // RunLoops is Run for senders that do more than send, such as borrow a session
 // for several messages. Each goroutine calls body once, which sends until the load is over.
 func (l Load) RunLoops(ctx context.Context, body func(context.Context, *Loop) error) (Result, error) {
-	g, sending := errgroup.WithContext(ctx)
 	l.Stop = cmp.Or(l.Stop, new(atomic.Bool))
 	defer l.Stop.Store(true)
 	r := &run{Load: l, start: time.Now()}
-	r.active, r.finish = context.WithCancel(sending)
+	r.active, r.finish = context.WithCancel(ctx)
 	defer r.finish()
 	if !l.Timed {
 		defer time.AfterFunc(l.Duration, func() { l.Stop.Store(true) }).Stop()
 	}
 	loops := make([]*Loop, l.Senders)
-	for i := range loops {
-		g.Go(func() error {
-			loops[i] = &Loop{Sender: i, run: r}
-			return cmp.Or(body(sending, loops[i]), sending.Err())
-		})
-	}
-	err := g.Wait()
+	err := Parallel(ctx, l.Senders, func(ctx context.Context, i int) error {
+		defer r.finish() // body returns only at the load's end, or with an error that ends it
+		loops[i] = &Loop{Sender: i, run: r}
+		return cmp.Or(body(ctx, loops[i]), ctx.Err())
+	})
 	if err == nil && l.Flush != nil {
 		err = l.Flush(ctx)
 	}
@@ -80,6 +77,16 @@ func (l Load) RunLoops(ctx context.Context, body func(context.Context, *Loop) er
 		result.Latencies = append(result.Latencies, loop.latencies...)
 	}
 	return result, err
+}
+
+// Parallel calls f with 0 to n-1 at once, and waits for all. The first error ends
+// the context that f is given, and is returned.
+func Parallel(ctx context.Context, n int, f func(ctx context.Context, i int) error) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for i := range n {
+		g.Go(func() error { return f(ctx, i) })
+	}
+	return g.Wait()
 }
 
 // A run is what the goroutines of a Load share.

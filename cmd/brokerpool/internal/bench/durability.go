@@ -111,9 +111,7 @@ func (c durabilityCase) load(r *run) load.Load { return r.timedLoad(c.senders, d
 func (d *durabilityStudy) pooled(ctx context.Context, r *run, c durabilityCase) error {
 	return d.measure(ctx, r, c, func(ctx context.Context, queue string, numbers *sequence) (s sample, err error) {
 		err = r.withTemplate(ctx, r.Pool, func(t *producer.Template) error {
-			work := c.load(r)
-			work.Flush = t.Flush
-			s, err = sendNumbered(ctx, work, durabilitySize, numbers, throughTemplate(t, queue, c.guarantee))
+			s, err = sendThrough(ctx, c.load(r), durabilitySize, numbers, t, queue, c.guarantee)
 			return err
 		})
 		return s, err
@@ -175,14 +173,14 @@ func (d *durabilityStudy) sharing(ctx context.Context, r *run, base durabilityCa
 				return err
 			}
 			var stop atomic.Bool
-			return inParallel(len(cases), func(i int) error {
+			return load.Parallel(ctx, len(cases), func(_ context.Context, i int) error {
 				t, err := producer.New(f, producer.Config{})
 				if err != nil {
 					return err
 				}
 				work := cases[i].load(r)
-				work.Flush, work.Stop = t.Flush, &stop
-				samples[i], err = sendNumbered(ctx, work, durabilitySize, &numbers[i], throughTemplate(t, queues[i], cases[i].guarantee))
+				work.Stop = &stop
+				samples[i], err = sendThrough(ctx, work, durabilitySize, &numbers[i], t, queues[i], cases[i].guarantee)
 				return cmp.Or(err, finish(ctx, t.Close))
 			})
 		})

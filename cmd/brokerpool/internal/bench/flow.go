@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/consumer"
@@ -153,15 +151,11 @@ func (p *pipe) plain(ctx, receiving context.Context, start, moved func()) error 
 		if err != nil {
 			return err
 		}
-		workers, receiving := errgroup.WithContext(receiving)
-		for _, sender := range senders {
-			workers.Go(func() error {
-				return receive(receiving, func(body []byte) error {
-					defer moved()
-					return sender.Send(ctx, body)
-				})
+		return load.Parallel(receiving, len(senders), func(receiving context.Context, i int) error {
+			return receive(receiving, func(body []byte) error {
+				defer moved()
+				return senders[i].Send(ctx, body)
 			})
-		}
-		return workers.Wait()
+		})
 	})
 }

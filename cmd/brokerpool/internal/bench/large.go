@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -14,8 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/consumer"
@@ -31,12 +30,9 @@ const (
 	largePrefetch  = 4
 )
 
-// A copier hands a body to a writer.
-type copier func(io.Writer) error
-
 // A reader reads a queue until the context receiving ends. It gives take each body, and
 // its way of copying it.
-type reader func(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error
+type reader func(ctx, receiving context.Context, queue string, take func([]byte, io.WriterTo) error) error
 
 type largeSample struct {
 	sample
@@ -76,8 +72,8 @@ func largeOn(ctx context.Context, r *run) (report.Report, error) {
 		client, copy string
 		read         reader
 	}{
-		{poolClient, "bulk", r.listeners(copyInBulk)},
-		{poolClient, "byte-at-a-time", r.listeners(copyByByte)},
+		{poolClient, "bulk", r.listeners(inBulk)},
+		{poolClient, "byte-at-a-time", r.listeners(byByte)},
 		{client, "bulk", r.plainReaders},
 	}
 	r.Progress.Start(len(rows))
@@ -112,12 +108,12 @@ func (r *run) readBatches(ctx context.Context, batch int64, read reader) (s larg
 		receiving, stop := context.WithCancel(ctx)
 		peak := watchHeap()
 		start := time.Now()
-		err := read(ctx, receiving, queue, func(body []byte, copyTo copier) error {
+		err := read(ctx, receiving, queue, func(body []byte, copier io.WriterTo) error {
 			numbers.find(body)
 			if taken.Add(1) == batch {
 				defer stop()
 			}
-			return verifyChecksum(copyTo)
+			return verifyChecksum(copier)
 		})
 		s.Elapsed += time.Since(start)
 		s.peakHeap, s.received = max(s.peakHeap, peak()), s.received+taken.Load()
@@ -136,10 +132,10 @@ func withChecksum(body []byte) []byte {
 	return binary.LittleEndian.AppendUint32(rest, crc32.ChecksumIEEE(rest))
 }
 
-func verifyChecksum(copyTo copier) error {
+func verifyChecksum(copier io.WriterTo) error {
 	const residue = 0x2144df1c // the CRC-32 of any data that ends with its own
 	sum := crc32.NewIEEE()
-	if err := copyTo(sum); err != nil {
+	if _, err := copier.WriteTo(sum); err != nil {
 		return err
 	}
 	if sum.Sum32() != residue {
@@ -148,55 +144,43 @@ func verifyChecksum(copyTo copier) error {
 	return nil
 }
 
-func copyInBulk(w io.Writer, d *consumer.Delivery) error {
-	_, err := d.WriteTo(w)
-	return err
-}
+func inBulk(d *consumer.Delivery) io.WriterTo { return d }
 
-func copyByByte(w io.Writer, d *consumer.Delivery) error {
-	for i := range d.Body {
-		if _, err := w.Write(d.Body[i : i+1]); err != nil {
-			return err
+func byByte(d *consumer.Delivery) io.WriterTo { return bytewise(d.Body) }
+
+// bytewise is a body that is written one byte at a time.
+type bytewise []byte
+
+func (b bytewise) WriteTo(w io.Writer) (int64, error) {
+	for i := range b {
+		if _, err := w.Write(b[i : i+1]); err != nil {
+			return int64(i), err
 		}
 	}
-	return nil
+	return int64(len(b)), nil
 }
 
-func (r *run) listeners(copyBody func(io.Writer, *consumer.Delivery) error) reader {
-	return func(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error {
+func (r *run) listeners(copier func(*consumer.Delivery) io.WriterTo) reader {
+	return func(ctx, receiving context.Context, queue string, take func([]byte, io.WriterTo) error) error {
+		cfg := consumer.Config{Destination: queue, Prefetch: largePrefetch}
 		return r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
-			consumers, receiving := errgroup.WithContext(receiving)
-			for range largeConsumers {
-				consumers.Go(func() error {
-					return listen(receiving, f, consumer.Config{Destination: queue, Prefetch: largePrefetch}, func(_ context.Context, d *consumer.Delivery) error {
-						return take(d.Body, func(w io.Writer) error { return copyBody(w, d) })
-					})
-				})
-			}
-			return consumers.Wait()
+			return load.Parallel(receiving, largeConsumers, func(receiving context.Context, _ int) error {
+				return listen(receiving, f, cfg, func(_ context.Context, d *consumer.Delivery) error { return take(d.Body, copier(d)) })
+			})
 		})
 	}
 }
 
 // plainReaders is the plain client's reader.
-func (r *run) plainReaders(ctx, receiving context.Context, queue string, take func([]byte, copier) error) error {
+func (r *run) plainReaders(ctx, receiving context.Context, queue string, take func([]byte, io.WriterTo) error) error {
 	return r.withPlainConns(ctx, largeConsumers, func(conns []load.Conn) error {
-		consumers, receiving := errgroup.WithContext(receiving)
-		for _, conn := range conns {
-			consumers.Go(func() error {
-				receive, err := conn.Receiver(ctx, queue, largePrefetch)
-				if err != nil {
-					return err
-				}
-				return receive(receiving, func(body []byte) error {
-					return take(body, func(w io.Writer) error {
-						_, err := w.Write(body)
-						return err
-					})
-				})
-			})
-		}
-		return consumers.Wait()
+		return load.Parallel(receiving, len(conns), func(receiving context.Context, i int) error {
+			receive, err := conns[i].Receiver(ctx, queue, largePrefetch)
+			if err != nil {
+				return err
+			}
+			return receive(receiving, func(body []byte) error { return take(body, bytes.NewReader(body)) })
+		})
 	})
 }
 

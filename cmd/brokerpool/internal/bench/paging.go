@@ -113,9 +113,7 @@ func (b *backlog) grow(ctx context.Context, phase string, messages int64, pages 
 	s, err := cell(ctx, b.run, phase, func(ctx context.Context) (s sample, err error) {
 		before := b.paged()
 		err = b.withTemplate(ctx, b.Pool, func(t *producer.Template) error {
-			work := b.timedLoad(pagingProducers, messages)
-			work.Flush = t.Flush
-			s, err = sendNumbered(ctx, work, pagingSize, &b.numbers, throughTemplate(t, b.queue, pool.Durable))
+			s, err = sendThrough(ctx, b.timedLoad(pagingProducers, messages), pagingSize, &b.numbers, t, b.queue, pool.Durable)
 			return err
 		})
 		if paged := b.paged() - before; err == nil && (pages && paged != s.Sent || !pages && paged != 0) {

@@ -58,8 +58,10 @@ func sendNumbered(ctx context.Context, l load.Load, size int, numbers *sequence,
 	return sample{Result: result}, err
 }
 
-func throughTemplate(t *producer.Template, queue string, g pool.Guarantee) sendFunc {
-	return func(ctx context.Context, _ int, body []byte) error {
+// sendThrough is sendNumbered through a template. The clock stops when t is flushed.
+func sendThrough(ctx context.Context, l load.Load, size int, numbers *sequence, t *producer.Template, queue string, g pool.Guarantee) (sample, error) {
+	l.Flush = t.Flush
+	return sendNumbered(ctx, l, size, numbers, func(ctx context.Context, _ int, body []byte) error {
 		return t.Send(ctx, queue, pool.Message{Body: body, Guarantee: g})
-	}
+	})
 }

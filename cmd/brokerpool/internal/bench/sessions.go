@@ -31,8 +31,7 @@ type sessionCell struct {
 	variant
 	every int64
 
-	sample
-	sessions         int64
+	sessionRound             // their sum
 	slowest, fastest float64 // of the rounds' rates
 }
 
@@ -46,6 +45,7 @@ func (c *sessionCell) add(round sessionRound) {
 	c.slowest, c.fastest = min(cmp.Or(c.slowest, round.Rate()), round.Rate()), max(c.fastest, round.Rate())
 }
 
+// A sessionRound is what one round of a cell measured.
 type sessionRound struct {
 	sample
 	sessions int64

@@ -135,18 +135,16 @@ func (t *Target) Close(ctx context.Context) error {
 	t.queues = nil
 	t.mu.Unlock()
 
-	var g errgroup.Group
-	for _, queue := range queues {
-		g.Go(func() error {
-			// A login that may not delete a queue may still read it.
-			if err := t.delete(ctx, queue); err == nil {
-				return nil
-			}
-			_, err := t.Drain(ctx, queue, nil)
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
+	// A queue that cannot be cleaned does not stop the others, so each has ctx.
+	err := load.Parallel(ctx, len(queues), func(_ context.Context, i int) error {
+		// A login that may not delete a queue may still read it.
+		if err := t.delete(ctx, queues[i]); err == nil {
+			return nil
+		}
+		_, err := t.Drain(ctx, queues[i], nil)
+		return err
+	})
+	if err != nil {
 		return &CleanUpError{prefix: t.prefix, cause: err}
 	}
 	return nil

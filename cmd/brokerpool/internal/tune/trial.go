@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
@@ -96,14 +95,10 @@ func (r *runner) makeRoom(ctx context.Context) error {
 		if r.backlog <= r.maxBacklog/8 {
 			return nil
 		}
-		var g errgroup.Group
-		for _, queue := range r.queues {
-			g.Go(func() error {
-				_, err := r.broker.drain(ctx, queue, nil)
-				return err
-			})
-		}
-		if err := g.Wait(); err != nil {
+		if err := load.Parallel(ctx, len(r.queues), func(_ context.Context, i int) error {
+			_, err := r.broker.drain(ctx, r.queues[i], nil)
+			return err
+		}); err != nil {
 			return err
 		}
 	}
