@@ -14,10 +14,11 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
-func (l *link) blocked() error {
+func (l *client) blocked() error {
 	l.t.Helper()
 	b, ok := l.conn.(driver.Blocker)
 	if !ok {
@@ -27,9 +28,8 @@ func (l *link) blocked() error {
 }
 
 // beatingPipe is piped, with a broker that sends two heart-beats a second as RabbitMQ does.
-func beatingPipe(t *testing.T, server string) (*link, net.Conn) {
+func beatingPipe(t *testing.T, server string) (*client, net.Conn) {
 	l, broker := piped(t, server, "1000,0")
-	l.ctx = t.Context()
 	var beats sync.WaitGroup
 	t.Cleanup(beats.Wait)
 	beats.Go(func() {
@@ -59,7 +59,7 @@ func serve(in io.Reader, out io.Writer, answer func(frame string) bool) {
 func always(string) bool { return true }
 
 // watchBlocked fails if, at any time during d, Blocked is not as wanted.
-func (l *link) watchBlocked(want bool, d time.Duration) {
+func (l *client) watchBlocked(want bool, d time.Duration) {
 	l.t.Helper()
 	for start := time.Now(); time.Since(start) < d; time.Sleep(50 * time.Millisecond) {
 		if err := l.blocked(); errors.Is(err, driver.ErrBlocked) != want {
@@ -75,10 +75,10 @@ func TestRabbitMQIsBlockedFromSoonAfterItStopsReadingUntilItReadsAgain(t *testin
 			sent := make(chan error)
 			go func() { sent <- l.send("q", text(strings.Repeat("x", size), driver.Durable)) }()
 			time.Sleep(2 * time.Second)
-			wantWords(t, l.blocked(), "memory or disk alarm")
+			testkit.Says(t, l.blocked(), "memory or disk alarm")
 			l.watchBlocked(true, 30*time.Second)
 			go serve(broker, broker, always)
-			noError(t, <-sent)
+			testkit.OK(t, testkit.Next(t, sent))
 			l.watchBlocked(false, 5*time.Second)
 		})
 	}
@@ -89,7 +89,7 @@ func TestConfirmTimeoutNamesTheBlock(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			l, _ := beatingPipe(t, asRabbitMQ)
 			err := l.send("q", text(strings.Repeat("x", size), driver.Durable))
-			if wantWords(t, err, "ConfirmTimeout", "alarm"); !errors.Is(err, driver.ErrBlocked) || !errors.Is(l.conn.Err(), driver.ErrBlocked) {
+			if testkit.Says(t, err, "ConfirmTimeout", "alarm"); !errors.Is(err, driver.ErrBlocked) || !errors.Is(l.conn.Err(), driver.ErrBlocked) {
 				t.Errorf("the send failed with %v, and the connection with %v", err, l.conn.Err())
 			}
 		})
@@ -104,20 +104,20 @@ func TestABrokerThatIsOnlySlowIsNotBlocked(t *testing.T) {
 			return n, err
 		})
 	}
-	for name, start := range map[string]func(*testing.T) *link{
-		"one slow queue": func(t *testing.T) *link {
+	for name, start := range map[string]func(*testing.T) *client{
+		"one slow queue": func(t *testing.T) *client {
 			l, broker := beatingPipe(t, asRabbitMQ)
 			go serve(broker, broker, func(f string) bool { return !strings.HasPrefix(f, "SEND") })
-			l.post("q", text("x", driver.Durable))
+			l.pipeline("q", text("x", driver.Durable))
 			return l
 		},
-		"a large upload": func(t *testing.T) *link {
+		"a large upload": func(t *testing.T) *client {
 			l, broker := beatingPipe(t, asRabbitMQ)
 			go serve(slowly(broker, 150<<10), broker, always)
-			l.post("q", text(strings.Repeat("x", 1<<20), driver.Durable))
+			l.pipeline("q", text(strings.Repeat("x", 1<<20), driver.Durable))
 			return l
 		},
-		"a stream whose reader pauses": func(t *testing.T) *link {
+		"a stream whose reader pauses": func(t *testing.T) *client {
 			l, broker := beatingPipe(t, asRabbitMQ)
 			go serve(broker, broker, always)
 			pause := readFunc(func([]byte) (int, error) {
@@ -128,16 +128,16 @@ func TestABrokerThatIsOnlySlowIsNotBlocked(t *testing.T) {
 			synctest.Wait()
 			return l
 		},
-		"a moving backlog that is already in the broker's buffers": func(t *testing.T) *link {
+		"a moving backlog that is already in the broker's buffers": func(t *testing.T) *client {
 			l, broker := beatingPipe(t, asRabbitMQ)
 			go serve(slowly(bufio.NewReaderSize(broker, 1<<20), 25<<10), broker, always)
 			p, lost := l.producer("q"), make(result, 100)
 			for range 4000 {
-				noError(t, p.Send(l.ctx, driver.Transfer{Message: text("x", driver.BestEffort), Outcome: lost}))
+				testkit.OK(t, p.Send(l.ctx, driver.Transfer{Message: text("x", driver.BestEffort), Outcome: lost}))
 			}
 			return l
 		},
-		"a large download ahead of the receipt": func(t *testing.T) *link {
+		"a large download ahead of the receipt": func(t *testing.T) *client {
 			l, broker := piped(t, asRabbitMQ, "1000,0")
 			subscription := make(chan string, 1)
 			go serve(broker, broker, func(f string) bool {
@@ -148,9 +148,9 @@ func TestABrokerThatIsOnlySlowIsNotBlocked(t *testing.T) {
 				return strings.HasPrefix(f, "SUBSCRIBE")
 			})
 			_, err := l.session.OpenConsumer(l.ctx, driver.Subscription{Destination: driver.Destination{Kind: driver.Queue, Name: "in"}, Prefetch: 1})
-			noError(t, err)
-			l.post("q", text("x", driver.Durable))
-			say(t, broker, "MESSAGE\nsubscription:"+<-subscription+"\nmessage-id:1\nack:1\ncontent-length:1000000\n\n")
+			testkit.OK(t, err)
+			l.pipeline("q", text("x", driver.Durable))
+			say(t, broker, "MESSAGE\nsubscription:"+testkit.Next(t, subscription)+"\nmessage-id:1\nack:1\ncontent-length:1000000\n\n")
 			var download sync.WaitGroup
 			t.Cleanup(download.Wait)
 			download.Go(func() {
@@ -160,19 +160,19 @@ func TestABrokerThatIsOnlySlowIsNotBlocked(t *testing.T) {
 			})
 			return l
 		},
-		"a frozen broker": func(t *testing.T) *link {
+		"a frozen broker": func(t *testing.T) *client {
 			l, _ := piped(t, asRabbitMQ, "5000,0")
-			l.post("q", text("x", driver.Durable))
+			l.pipeline("q", text("x", driver.Durable))
 			return l
 		},
-		"a connection that has not published": func(t *testing.T) *link {
+		"a connection that has not published": func(t *testing.T) *client {
 			l, _ := beatingPipe(t, asRabbitMQ)
 			go l.conn.Ping(l.ctx) //nolint:errcheck // it gets no answer
 			return l
 		},
-		"ActiveMQ with a full queue": func(t *testing.T) *link {
+		"ActiveMQ with a full queue": func(t *testing.T) *client {
 			l, _ := beatingPipe(t, asActiveMQ)
-			l.post("q", text("x", driver.Durable))
+			l.pipeline("q", text("x", driver.Durable))
 			return l
 		},
 	} {
@@ -185,7 +185,7 @@ func TestABrokerThatIsOnlySlowIsNotBlocked(t *testing.T) {
 func TestRealRabbitMQsMemoryAlarmIsReported(t *testing.T) {
 	t.Parallel()
 	b := realbroker.Start(t, realbroker.RabbitMQ4, realbroker.Options{})
-	l, impatient := openLink(t, b.STOMPURL(), stompdriver.Config{}), openLink(t, b.STOMPURL(), stompdriver.Config{ConfirmTimeout: 5 * time.Second})
+	l, impatient := openClient(t, b.STOMPURL(), stompdriver.Config{}), openClient(t, b.STOMPURL(), stompdriver.Config{ConfirmTimeout: 5 * time.Second})
 	b.Block(t)
 	ctx, stop := context.WithCancel(l.ctx)
 	defer stop()
@@ -199,14 +199,15 @@ func TestRealRabbitMQsMemoryAlarmIsReported(t *testing.T) {
 	}()
 
 	var err error
-	for err == nil { // the broker reads a connection's first SEND, and stops after it
+	testkit.Until(t, "a send fails", func() bool { // the broker reads a connection's first SEND, and stops after it
 		err = impatient.send("q", text("x", driver.Durable))
-	}
+		return err != nil
+	})
 	if !errors.Is(err, driver.ErrBlocked) {
 		t.Errorf("ConfirmTimeout gave %v", err)
 	}
-	wantWords(t, l.blocked(), "memory or disk alarm")
+	testkit.Says(t, l.blocked(), "memory or disk alarm")
 	stop()
 	b.Unblock(t)
-	noError(t, errors.Join(<-sent, l.blocked()))
+	testkit.OK(t, errors.Join(testkit.Next(t, sent), l.blocked()))
 }

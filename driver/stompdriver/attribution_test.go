@@ -9,9 +9,10 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
-func TestAnErrorIsChargedOnlyToTheDestinationsThatItMayMean(t *testing.T) {
+func TestAnErrorIsAttributedOnlyToTheDestinationsThatItMayMean(t *testing.T) {
 	queues := []string{"orders", "orders.eu", "my orders", "/topic/orders", "a,b", "q"}
 	for errorText, want := range map[string][]string{
 		"not authorized to write to: queue://orders":          {"orders"},
@@ -26,21 +27,21 @@ func TestAnErrorIsChargedOnlyToTheDestinationsThatItMayMean(t *testing.T) {
 		"Transaction 'TX:ID:host:1' has not been started.":    nil,
 	} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ})
-		l := openValved(t, b.URL())
+		l := openHeld(t, b.URL())
 		l.prime(driver.BestEffort, queues...)
 		results := make(map[string]result)
 		for _, q := range queues {
 			results[q] = burst(l, q, driver.BestEffort, 2)[0]
-			noError(t, l.session.Flush(l.ctx))
+			testkit.OK(t, l.session.Flush(l.ctx))
 		}
 		b.Conns()[0].WriteRaw([]byte("ERROR\n\n" + errorText + "\x00"))
-		noError(t, l.conn.Ping(l.ctx))
+		testkit.OK(t, l.conn.Ping(l.ctx))
 		for _, q := range want {
 			wantFailure(t, l.await(results[q]), driver.ErrOutcomeUnknown, errorText)
 		}
 		for q, r := range results {
 			if len(r) > 0 {
-				t.Errorf("%s was charged with %q", q, errorText)
+				t.Errorf("%s was failed with %q", q, errorText)
 			}
 		}
 	}
@@ -52,17 +53,17 @@ func TestAnotherSendersRefusalDoesNotFailATransactionOrAGroup(t *testing.T) {
 			for _, g := range []driver.Guarantee{driver.Durable, driver.BestEffort} {
 				b := embedded(t, testbroker.Config{Server: asActiveMQ, NoAsyncRollback: noAsyncRollback})
 				onBody(b, "q1", testbroker.Action{Refuse: reason, StayOpen: true})
-				l := openValved(t, b.URL())
+				l := openHeld(t, b.URL())
 				l.prime(g, "q")
 				l.prime(driver.Durable, "r")
-				tx := l.begin("innocent")
+				tx := l.begin("unrelated")
 				release := l.hold()
-				refused, _ := l.post("q", text("q1", g)), l.post("q", text("q2", g))
-				first, second := l.post("r", text("1", driver.Durable)), l.post("r", text("2", driver.Durable))
+				refused, _ := l.pipeline("q", text("q1", g)), l.pipeline("q", text("q2", g))
+				first, second := l.pipeline("r", text("1", driver.Durable)), l.pipeline("r", text("2", driver.Durable))
 				release()
-				wantWords(t, l.await(refused), reason)
-				noError(t, errors.Join(l.await(first), l.await(second), tx.Commit(l.ctx)))
-				if got := stored(b, "innocent"); got != "innocent" {
+				testkit.Says(t, l.await(refused), reason)
+				testkit.OK(t, errors.Join(l.await(first), l.await(second), tx.Commit(l.ctx)))
+				if got := stored(b, "unrelated"); got != "unrelated" {
 					t.Errorf("the transaction stored %q", got)
 				}
 			}
@@ -74,7 +75,7 @@ func TestATransactionWithARefusedSendIsRejectedAndStoresNothing(t *testing.T) {
 	for _, noAsyncRollback := range []bool{false, true} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ, NoAsyncRollback: noAsyncRollback})
 		onBody(b, "bad", testbroker.Action{Refuse: "no room", StayOpen: true})
-		l := openLink(t, b.URL(), stompdriver.Config{})
+		l := openClient(t, b.URL(), stompdriver.Config{})
 		if wantFailure(t, l.begin("good", "bad").Commit(l.ctx), driver.ErrRejected, "no room"); b.Depth("good") > 0 {
 			t.Errorf("with NoAsyncRollback %v, a part was stored", noAsyncRollback)
 		}
@@ -91,9 +92,9 @@ func TestATransactionIsNotCommittedOverAHeaderThatTheBrokerRefuses(t *testing.T)
 		}
 		return testbroker.Action{Drop: bad}
 	})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 	tx := l.begin("good")
-	noError(t, l.producer("good").Send(l.ctx, driver.Transfer{Message: driver.Message{Header: driver.Header{"amq-msg-type": "odd"}}, Tx: tx}))
+	testkit.OK(t, l.producer("good").Send(l.ctx, driver.Transfer{Message: driver.Message{Header: driver.Header{"amq-msg-type": "odd"}}, Tx: tx}))
 	if wantFailure(t, tx.Commit(l.ctx), driver.ErrNotSent, "Unsupported"); b.Depth("good") > 0 {
 		t.Error("a part was stored")
 	}
@@ -118,13 +119,13 @@ func TestARefusalIsNotARejectionIfAQueueMayHaveTheMessage(t *testing.T) {
 			}
 			return testbroker.Action{Drop: f.Command == frame.SEND}
 		})
-		wantFailure(t, openLink(t, b.URL(), stompdriver.Config{}).send(c.to, text("x", driver.Durable)), c.want)
+		wantFailure(t, openClient(t, b.URL(), stompdriver.Config{}).send(c.to, text("x", driver.Durable)), c.want)
 	}
 }
 
 func TestACommitThatFailsInTheStoreIsNeitherRejectedNorSentAgain(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	l.prime(driver.Durable, "q")
 	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		if f.Command == frame.COMMIT {
@@ -138,13 +139,13 @@ func TestACommitThatFailsInTheStoreIsNeitherRejectedNorSentAgain(t *testing.T) {
 	wantFailure(t, l.begin("q").Commit(l.ctx), driver.ErrOutcomeUnknown, "STORE")
 }
 
-func TestARunIsNotRejectedAsAWholeForItsLastMessage(t *testing.T) {
+func TestABestEffortBatchIsNotRejectedAsAWholeForItsLastMessage(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "refused", testbroker.Action{Refuse: "no room"})
-	l, shared := openValved(t, b.URL()), make(result, 2)
+	l, shared := openHeld(t, b.URL()), make(result, 2)
 	release := l.hold()
 	for _, body := range []string{"stored", "refused"} {
-		noError(t, l.producer("q").Send(l.ctx, driver.Transfer{Message: text(body, driver.BestEffort), Outcome: shared}))
+		testkit.OK(t, l.producer("q").Send(l.ctx, driver.Transfer{Message: text(body, driver.BestEffort), Outcome: shared}))
 	}
 	release()
 	wantFailure(t, l.await(shared), driver.ErrOutcomeUnknown, "no room")

@@ -8,6 +8,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver/drivertest"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -45,11 +46,7 @@ func TestConformance(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b, err := testbroker.Start(c.broker)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer b.Close()
+			b := testkit.StartBroker(t, c.broker)
 			c.suite.NewConnector = conformanceConnector(b.URL(), stompdriver.Config{})
 			drivertest.Run(t, c.suite)
 		})

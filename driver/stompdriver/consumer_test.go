@@ -129,7 +129,7 @@ func TestMessageWithAnEmptyOrRepeatedHeaderNameIsReceived(t *testing.T) {
 	testkit.Equal(x.Rig, "message", d.Message, driver.Message{Body: []byte("body"), Header: driver.Header{"region": "eu"}, Text: true, Guarantee: driver.Confirmed})
 }
 
-func TestClaimOfAHugeBodyAllocatesNothingForIt(t *testing.T) {
+func TestAHugeContentLengthAllocatesNothing(t *testing.T) {
 	x, write := receivingRaw(t, stompdriver.Config{})
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -173,7 +173,7 @@ func TestMessageFromAWildcardQueueNamesItsOwnQueue(t *testing.T) {
 	testkit.Equal(r, "destination", d.Destination, "/queue/orders.eu")
 }
 
-func TestOnRabbitMQAMessageForACancelledWindowIsRequeued(t *testing.T) {
+func TestOnRabbitMQAMessageForACancelledSubscriptionIsRequeued(t *testing.T) {
 	r := testkit.Embedded(t, pool.Config{}, testbroker.Config{Server: asRabbitMQ4})
 	frames := make(chan *testbroker.Frame, 2)
 	r.Embedded.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {

@@ -16,16 +16,17 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // together sends the bodies in one write, each to the queue that its first
 // letter names.
-func together(l valvedLink, g driver.Guarantee, bodies string) map[string]result {
+func together(l heldClient, g driver.Guarantee, bodies string) map[string]result {
 	release := l.hold()
 	defer release()
 	results := make(map[string]result)
 	for _, body := range strings.Fields(bodies) {
-		results[body] = l.post(body[:1], text(body, g))
+		results[body] = l.pipeline(body[:1], text(body, g))
 	}
 	return results
 }
@@ -33,20 +34,20 @@ func together(l valvedLink, g driver.Guarantee, bodies string) map[string]result
 func TestLaterMessagesWaitForAGroupThatMayHaveToGoAgain(t *testing.T) {
 	b, refuse := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
 	onBody(b, "q2", testbroker.Action{Until: refuse, Refuse: "no room", StayOpen: true})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	burst(l, "q", driver.Durable, 3) // so that a group of two is not the largest
-	noError(t, l.session.Flush(l.ctx))
+	testkit.OK(t, l.session.Flush(l.ctx))
 	results := together(l, driver.Durable, "q1 q2")
 	l.awaitWritten("q2")
 	for range 64 { // a full group, which has no reason to wait for more
-		results["later"] = l.post("q", text("x", driver.Durable))
+		results["later"] = l.pipeline("q", text("x", driver.Durable))
 	}
-	l.post("other", text("o1", driver.Durable))
+	l.pipeline("other", text("o1", driver.Durable))
 	l.awaitWritten("o1")
 	close(refuse)
-	noError(t, l.await(results["q1"]))
+	testkit.OK(t, l.await(results["q1"]))
 	wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
-	if noError(t, l.await(results["later"])); stored(b, "q") != "0 1 2 q1"+strings.Repeat(" x", 64) {
+	if testkit.OK(t, l.await(results["later"])); stored(b, "q") != "0 1 2 q1"+strings.Repeat(" x", 64) {
 		t.Errorf("the broker has %q", stored(b, "q"))
 	}
 }
@@ -54,11 +55,11 @@ func TestLaterMessagesWaitForAGroupThatMayHaveToGoAgain(t *testing.T) {
 func TestAnErrorThatEndsTheConnectionLeavesNoSenderWaiting(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "q2", testbroker.Action{Refuse: "no room"})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	results := together(l, driver.Confirmed, "q1 q2 q3 q4")
-	noError(t, l.await(results["q1"]))
+	testkit.OK(t, l.await(results["q1"]))
 	wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
-	wantWords(t, l.conn.Err(), "no room")
+	testkit.Says(t, l.conn.Err(), "no room")
 	wantFailure(t, l.await(results["q3"]), driver.ErrOutcomeUnknown, "no room")
 	wantFailure(t, l.await(results["q4"]), driver.ErrOutcomeUnknown, "no room")
 }
@@ -71,24 +72,24 @@ func TestAnErrorThatNamesNoReceiptIsNeverGuessedAt(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	for _, r := range together(l, driver.Durable, "q1 q2") {
 		wantFailure(t, l.await(r), driver.ErrOutcomeUnknown, "not_found", "no exchange")
 	}
-	wantWords(t, l.awaitEnd(), "not_found")
+	testkit.Says(t, l.awaitEnd(), "not_found")
 }
 
-func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
+func TestARefusedBestEffortMessageIsReportedWithTheErrorsText(t *testing.T) {
 	for _, server := range []string{asActiveMQ, asRabbitMQ, "other"} {
 		for _, bad := range []string{"q1", "q3"} {
 			b := embedded(t, testbroker.Config{Server: server})
 			onBody(b, bad, testbroker.Action{Refuse: "no room", StayOpen: server == asActiveMQ, OmitReceiptID: server == asRabbitMQ})
-			l := openValved(t, b.URL())
+			l := openHeld(t, b.URL())
 			if server == asActiveMQ {
 				l.prime(driver.BestEffort, "q")
 			}
 			results := together(l, driver.BestEffort, "q1 q2 q3")
-			noError(t, l.session.Flush(l.ctx))
+			testkit.OK(t, l.session.Flush(l.ctx))
 			if len(results[bad]) == 0 {
 				t.Fatalf("%s: Flush returned before the refusal of %s was reported", server, bad)
 			}
@@ -103,25 +104,25 @@ func TestARefusedBestEffortMessageIsReportedWithTheBrokersWords(t *testing.T) {
 
 func TestOnActiveMQAnErrorBehindTheReceiptIsStillReported(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	l.prime(driver.BestEffort, "q")
 	results := together(l, driver.BestEffort, "q1 q2")
-	noError(t, l.session.Flush(l.ctx))
+	testkit.OK(t, l.session.Flush(l.ctx))
 	b.Conns()[0].WriteRaw([]byte("ERROR\nmessage:no room\n\n\x00"))
 	wantFailure(t, l.await(results["q1"]), driver.ErrOutcomeUnknown, "no room")
-	noError(t, l.conn.Ping(l.ctx))
+	testkit.OK(t, l.conn.Ping(l.ctx))
 }
 
 func TestOnActiveMQALateErrorReachesEveryRecentSenderThatItMayMean(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	l.prime(driver.BestEffort, "x", "y")
 	earlier := together(l, driver.BestEffort, "x1 x2")
-	noError(t, l.session.Flush(l.ctx))
+	testkit.OK(t, l.session.Flush(l.ctx))
 	later := together(l, driver.BestEffort, "x3 x4 y1 y2")
-	noError(t, l.session.Flush(l.ctx))
+	testkit.OK(t, l.session.Flush(l.ctx))
 	b.Conns()[0].WriteRaw([]byte("ERROR\nmessage:no room in queue://x\n\n\x00"))
-	noError(t, l.conn.Ping(l.ctx))
+	testkit.OK(t, l.conn.Ping(l.ctx))
 	if len(earlier["x1"]) != 1 || len(later["x3"]) != 1 || len(later["y1"]) != 0 {
 		t.Fatalf("x1, x3 and y1 heard of it %d, %d and %d times", len(earlier["x1"]), len(later["x3"]), len(later["y1"]))
 	}
@@ -131,12 +132,12 @@ func TestOnActiveMQALateErrorReachesEveryRecentSenderThatItMayMean(t *testing.T)
 func TestALostConnectionTellsWrittenFromUnwritten(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "written", testbroker.Action{DropReceipt: true})
-	l := openValved(t, b.URL())
-	written := l.post("q", text("written", driver.Durable))
-	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Received == 1 }))
+	l := openHeld(t, b.URL())
+	written := l.pipeline("q", text("written", driver.Durable))
+	testkit.OK(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.Received == 1 }))
 
 	release := l.hold()
-	confirmed, bestEffort := l.post("q", text("queued", driver.Durable)), l.post("q", text("queued", driver.BestEffort))
+	confirmed, bestEffort := l.pipeline("q", text("queued", driver.Durable)), l.pipeline("q", text("queued", driver.BestEffort))
 	b.CutConnections()
 	wantFailure(t, l.await(written), driver.ErrOutcomeUnknown)
 	wantFailure(t, l.await(confirmed), driver.ErrNotSent)
@@ -145,9 +146,9 @@ func TestALostConnectionTellsWrittenFromUnwritten(t *testing.T) {
 }
 
 func TestAWriteThatTakesNothingIsNotSent(t *testing.T) {
-	l := openValved(t, embedded(t, testbroker.Config{}).URL())
+	l := openHeld(t, embedded(t, testbroker.Config{}).URL())
 	broken := errors.New("broken pipe")
-	l.valve.fail(broken)
+	l.socket.fail(broken)
 	err := l.send("q", text("x", driver.Durable))
 	if wantFailure(t, err, driver.ErrNotSent); !errors.Is(err, broken) {
 		t.Errorf("%v does not wrap its cause", err)
@@ -157,9 +158,9 @@ func TestAWriteThatTakesNothingIsNotSent(t *testing.T) {
 func TestNoCallHangsWhenThePeerDiesUnderLoad(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ, Discard: true})
 	for round := range 50 {
-		l := openLink(t, b.URL(), stompdriver.Config{})
+		l := openClient(t, b.URL(), stompdriver.Config{})
 		p := l.producer("q")
-		noError(t, l.conn.Ping(l.ctx))
+		testkit.OK(t, l.conn.Ping(l.ctx))
 		conns := b.Conns()
 		conns[len(conns)-1].CutAfterReading(round * 97)
 		var senders sync.WaitGroup
@@ -185,9 +186,9 @@ func TestNoCallHangsWhenThePeerDiesUnderLoad(t *testing.T) {
 func TestAMissingReceiptCostsTheConnectionAfterConfirmTimeout(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	onBody(b, "x", testbroker.Action{DropReceipt: true})
-	l := openLink(t, b.URL(), stompdriver.Config{ConfirmTimeout: 200 * time.Millisecond})
+	l := openClient(t, b.URL(), stompdriver.Config{ConfirmTimeout: 200 * time.Millisecond})
 	wantFailure(t, l.send("q", text("x", driver.Durable)), driver.ErrOutcomeUnknown, "ConfirmTimeout")
-	wantWords(t, l.conn.Err(), "ConfirmTimeout")
+	testkit.Says(t, l.conn.Err(), "ConfirmTimeout")
 }
 
 func TestABadFrameCostsTheConnectionAndLittleMemory(t *testing.T) {
@@ -207,8 +208,8 @@ func TestABadFrameCostsTheConnectionAndLittleMemory(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
 			conn, err := connect(t, addr, stompdriver.Config{})
-			noError(t, err)
-			<-closed
+			testkit.OK(t, err)
+			testkit.Next(t, closed)
 			runtime.ReadMemStats(&after)
 			if spent := after.TotalAlloc - before.TotalAlloc; conn.Err() == nil || spent > 16<<20 {
 				t.Errorf("error %v, after allocating %d bytes", conn.Err(), spent)
@@ -222,26 +223,26 @@ func TestCloseFlushesAndThenEndsEvenIfDisconnectIsIgnored(t *testing.T) {
 	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 		return testbroker.Action{Drop: f.Command == frame.DISCONNECT}
 	})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 	for range 100 {
-		l.post("q", text("x", driver.BestEffort))
+		l.pipeline("q", text("x", driver.BestEffort))
 	}
-	noError(t, l.conn.Close(l.ctx))
+	testkit.OK(t, l.conn.Close(l.ctx))
 	if depth := b.Depth("/queue/q"); depth != 100 {
 		t.Errorf("the broker has %d of 100 messages", depth)
 	}
-	noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+	testkit.OK(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 }
 
 func TestCloseEndsWithItsContextAndReportsWhatItAbandons(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 	ctx, cancel := context.WithCancel(l.ctx)
 	b.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action {
 		cancel()
 		return testbroker.Action{Drop: true}
 	})
-	r := l.post("q", text("x", driver.BestEffort))
+	r := l.pipeline("q", text("x", driver.BestEffort))
 	if err := l.conn.Close(ctx); !errors.Is(err, context.Canceled) || len(r) != 1 {
 		t.Fatalf("Close returned %v with %d outcomes settled", err, len(r))
 	}
@@ -254,7 +255,7 @@ func TestClosingAFailedConnectionStillReadsTheReceiptsBehindTheError(t *testing.
 		go io.Copy(io.Discard, broker) //nolint:errcheck // it ends with the pipe
 		good, bad := make(result, 1), make(result, 1)
 		for _, r := range []result{good, bad} {
-			noError(t, l.producer("q").Send(l.ctx, driver.Transfer{Outcome: r}))
+			testkit.OK(t, l.producer("q").Send(l.ctx, driver.Transfer{Outcome: r}))
 		}
 		synctest.Wait()
 		say(t, broker, "ERROR\nreceipt-id:2\nmessage:no room\n\n\x00")
@@ -262,6 +263,6 @@ func TestClosingAFailedConnectionStillReadsTheReceiptsBehindTheError(t *testing.
 		go l.conn.Close(l.ctx) // as the pool does, once Done is closed
 		synctest.Wait()
 		say(t, broker, "RECEIPT\nreceipt-id:1\n\n\x00")
-		noError(t, l.await(good))
+		testkit.OK(t, l.await(good))
 	})
 }

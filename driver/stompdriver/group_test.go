@@ -19,22 +19,23 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // prime has the broker accept a message "0" for each queue, and has the connection find out how the
 // broker treats transactions. Later messages for those queues may then share a receipt.
-func (l *link) prime(g driver.Guarantee, queues ...string) {
+func (l *client) prime(g driver.Guarantee, queues ...string) {
 	l.t.Helper()
 	for _, q := range queues {
-		l.post(q, text("0", g))
+		l.pipeline(q, text("0", g))
 	}
-	noError(l.t, l.begin().Rollback(l.ctx))
-	noError(l.t, l.session.Flush(l.ctx))
+	testkit.OK(l.t, l.begin().Rollback(l.ctx))
+	testkit.OK(l.t, l.session.Flush(l.ctx))
 }
 
 // A pipedActiveMQ lets a test see each write, and answer it, on synctest's clock.
 type pipedActiveMQ struct {
-	*link
+	*client
 	broker net.Conn
 	writes chan string
 }
@@ -42,7 +43,7 @@ type pipedActiveMQ struct {
 func newPipedActiveMQ(t *testing.T) pipedActiveMQ {
 	l, broker := piped(t, asActiveMQ, "0,0")
 	p := pipedActiveMQ{l, broker, make(chan string, 100)}
-	p.ctx = t.Context()
+	p.ctx = t.Context() // a test may sleep for longer than testkit.Patience
 	go func() {
 		for buf := make([]byte, 1<<20); ; {
 			n, err := broker.Read(buf)
@@ -57,7 +58,7 @@ func newPipedActiveMQ(t *testing.T) pipedActiveMQ {
 	return p
 }
 
-func (p pipedActiveMQ) nextWrite() string { return <-p.writes }
+func (p pipedActiveMQ) nextWrite() string { return testkit.Next(p.t, p.writes) }
 
 // answer sends each receipt that a write asked for, but refuses the rollback check.
 func (p pipedActiveMQ) answer(write string) {
@@ -82,7 +83,7 @@ func (p pipedActiveMQ) reply(write, head string) {
 func primedPipe(t *testing.T) pipedActiveMQ {
 	p := newPipedActiveMQ(t)
 	for range 4 {
-		p.queue("q", text("0", driver.Durable))
+		p.enqueue("q", text("0", driver.Durable))
 	}
 	for range 3 { // the first message, the check and the group
 		p.answer(p.nextWrite())
@@ -97,7 +98,7 @@ func TestMessagesGatherWhileTheirDestinationHasACommitOutstanding(t *testing.T) 
 			p, start := primedPipe(t), time.Now()
 			gather := func(n int) {
 				for range n {
-					p.queue("q", text("x", driver.Durable))
+					p.enqueue("q", text("x", driver.Durable))
 					synctest.Wait()
 				}
 			}
@@ -124,7 +125,7 @@ func TestTheSendersOfAGroupShareTheNextOneUnlessTheyStayAway(t *testing.T) {
 			p := primedPipe(t)
 			send := func(n int) {
 				for range n {
-					p.queue("q", text("x", driver.Durable))
+					p.enqueue("q", text("x", driver.Durable))
 					synctest.Wait()
 				}
 			}
@@ -143,53 +144,53 @@ func TestTheSendersOfAGroupShareTheNextOneUnlessTheyStayAway(t *testing.T) {
 
 func TestConfirmedMessagesWhoseSendersWaitShareNoCommit(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	grouped, l := countGrouped(b), openValved(t, b.URL())
+	grouped, l := countGrouped(b), openHeld(t, b.URL())
 	l.prime(driver.Confirmed, "q")
 	release := l.hold()
 	var results []result
 	for range 64 {
-		results = append(results, l.queue("q", text("x", driver.Confirmed)))
+		results = append(results, l.enqueue("q", text("x", driver.Confirmed)))
 	}
 	release()
 	for _, r := range results {
-		noError(t, l.await(r))
+		testkit.OK(t, l.await(r))
 	}
 	if grouped.Load() > 0 {
 		t.Errorf("%d were grouped", grouped.Load())
 	}
 }
 
-func TestAParkedMessageHoldsBackGroupsForItsDestinationAndNothingElse(t *testing.T) {
+func TestAnUnansweredMessageHoldsBackGroupsForItsDestinationAndNothingElse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := primedPipe(t)
-		p.queue("q", text("parked", driver.Durable))
-		parked := p.nextWrite()
-		p.queue("q", text("x", driver.Durable))
-		p.queue("q", text("x", driver.Durable))
+		p.enqueue("q", text("unanswered", driver.Durable))
+		unanswered := p.nextWrite()
+		p.enqueue("q", text("x", driver.Durable))
+		p.enqueue("q", text("x", driver.Durable))
 		time.Sleep(900 * time.Millisecond)
 		start := time.Now()
 		for _, g := range []driver.Guarantee{driver.Durable, driver.Durable, driver.Confirmed, driver.Confirmed} {
-			p.queue("other", text("x", g))
+			p.enqueue("other", text("x", g))
 			write := p.nextWrite()
 			if !strings.HasPrefix(write, "SEND\nreceipt:") || strings.Count(write, "SEND") != 1 || time.Since(start) != 0 {
 				t.Fatalf("after %v came %q", time.Since(start), write)
 			}
 			p.answer(write)
 		}
-		p.answer(parked)
+		p.answer(unanswered)
 		if group := p.nextWrite(); strings.Count(group, "SEND") != 2 {
 			t.Errorf("then came %q", group)
 		}
 	})
 }
 
-func TestPipelinedMessagesFollowAParkedOneOnlyAfterASecondAndInNoTransaction(t *testing.T) {
+func TestPipelinedMessagesFollowAnUnansweredOneOnlyAfterASecondAndInNoTransaction(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, start := primedPipe(t), time.Now()
-		p.post("q", text("parked", driver.Durable))
+		p.pipeline("q", text("unanswered", driver.Durable))
 		p.nextWrite()
 		for range 100 {
-			p.post("q", text("x", driver.Durable))
+			p.pipeline("q", text("x", driver.Durable))
 		}
 		if write := p.nextWrite(); strings.Count(write, "SEND\nreceipt:") != 64 || strings.Contains(write, "BEGIN") || time.Since(start) != time.Second {
 			t.Errorf("after %v came %q", time.Since(start), write)
@@ -197,32 +198,34 @@ func TestPipelinedMessagesFollowAParkedOneOnlyAfterASecondAndInNoTransaction(t *
 	})
 }
 
-func TestNothingPassesAParkedBestEffortMessage(t *testing.T) {
-	b, unpark := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
-	onBody(b, "parked", testbroker.Action{ReceiptUntil: unpark})
-	l := openValved(t, b.URL())
+func TestNothingPassesAnUnansweredBestEffortMessage(t *testing.T) {
+	b, resume := embedded(t, testbroker.Config{Server: asActiveMQ}), make(chan struct{})
+	onBody(b, "unanswered", testbroker.Action{ReceiptUntil: resume})
+	l := openHeld(t, b.URL())
 	l.prime(driver.BestEffort, "q")
-	l.post("q", text("parked", driver.BestEffort))
-	l.awaitWritten("parked")
-	l.post("q", text("later", driver.BestEffort))
+	l.pipeline("q", text("unanswered", driver.BestEffort))
+	l.awaitWritten("unanswered")
+	l.pipeline("q", text("later", driver.BestEffort))
 	large := make(chan result)
-	go func() { large <- l.post("q", driver.Message{Body: make([]byte, 3<<20), Guarantee: driver.BestEffort}) }()
-	if noError(t, l.conn.Ping(l.ctx)); b.Depth("q") != 2 {
+	go func() {
+		large <- l.pipeline("q", driver.Message{Body: make([]byte, 3<<20), Guarantee: driver.BestEffort})
+	}()
+	if testkit.OK(t, l.conn.Ping(l.ctx)); b.Depth("q") != 2 {
 		t.Errorf("the broker has %.40q", stored(b, "q"))
 	}
-	close(unpark)
-	<-large
-	if noError(t, l.session.Flush(l.ctx)); !strings.HasPrefix(stored(b, "q"), "0 parked later \x00") {
+	close(resume)
+	testkit.Next(t, large)
+	if testkit.OK(t, l.session.Flush(l.ctx)); !strings.HasPrefix(stored(b, "q"), "0 unanswered later \x00") {
 		t.Errorf("the broker has %.40q", stored(b, "q"))
 	}
 }
 
 func TestAFullOutboxLeavesRoomForOtherDestinationsAndEndsAsNotSent(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	onBody(b, "parked", testbroker.Action{DropReceipt: true})
-	l := openValved(t, b.URL())
-	parked := l.post("full", text("parked", driver.BestEffort))
-	l.awaitWritten("parked")
+	onBody(b, "unanswered", testbroker.Action{DropReceipt: true})
+	l := openHeld(t, b.URL())
+	unanswered := l.pipeline("full", text("unanswered", driver.BestEffort))
+	l.awaitWritten("unanswered")
 	ended, cancel := context.WithCancel(l.ctx)
 	cancel() // it matters only to a send that has to wait
 	waiting, queued := make(result, 1000), 0
@@ -231,9 +234,9 @@ func TestAFullOutboxLeavesRoomForOtherDestinationsAndEndsAsNotSent(t *testing.T)
 			t.Fatal("there is no limit")
 		}
 	}
-	noError(t, l.sendAndWait("other", text("x", driver.Durable)))
+	testkit.OK(t, l.sendAndWait("other", text("x", driver.Durable)))
 	b.CutConnections()
-	wantFailure(t, l.await(parked), driver.ErrOutcomeUnknown)
+	wantFailure(t, l.await(unanswered), driver.ErrOutcomeUnknown)
 	for range queued {
 		wantFailure(t, l.await(waiting), driver.ErrNotSent)
 	}
@@ -258,14 +261,14 @@ func TestUncommittedGroupsStayBelowASmallQueuesMemoryLimit(t *testing.T) {
 			}
 			return testbroker.Action{}
 		})
-		l := openValved(t, b.URL())
+		l := openHeld(t, b.URL())
 		release := l.hold()
 		for i := range 300 {
-			l.post("q", driver.Message{Body: make([]byte, 10+i/295*32<<10), Guarantee: driver.Guarantee(i % guarantees)})
+			l.pipeline("q", driver.Message{Body: make([]byte, 10+i/295*32<<10), Guarantee: driver.Guarantee(i % guarantees)})
 		}
 		release()
-		noError(t, l.session.Flush(l.ctx))
-		noError(t, b.Close())
+		testkit.OK(t, l.session.Flush(l.ctx))
+		testkit.OK(t, b.Close())
 		if most >= 64<<10 || most < 32<<10 {
 			t.Errorf("with %d guarantees, a SEND came behind %d uncommitted bytes", guarantees, most)
 		}
@@ -304,9 +307,9 @@ func TestOnlyWhatIsKnownToBeSafeIsGrouped(t *testing.T) {
 		{broker: testbroker.Config{Server: "other"}},
 	} {
 		b := embedded(t, c.broker)
-		grouped, l := countGrouped(b), openValvedWith(t, b.URL(), c.cfg)
+		grouped, l := countGrouped(b), openHeldWith(t, b.URL(), c.cfg)
 		for _, r := range burst(l, "q", driver.Durable, 8) {
-			noError(t, l.await(r))
+			testkit.OK(t, l.await(r))
 		}
 		if grouped.Load() != c.want || stored(b, "q") != "0 1 2 3 4 5 6 7" {
 			t.Errorf("%+v: %d of %q were grouped", c, grouped.Load(), stored(b, "q"))
@@ -319,13 +322,13 @@ func TestAQueueThatStartsToRefuseGetsTheSameAnswersOnEveryBroker(t *testing.T) {
 		for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed} {
 			b := embedded(t, testbroker.Config{Server: asActiveMQ, NoAsyncRollback: noAsyncRollback})
 			onBody(b, "q2", testbroker.Action{Refuse: "no room", StayOpen: true})
-			l := openValved(t, b.URL())
+			l := openHeld(t, b.URL())
 			l.prime(g, "q")
 			results := together(l, g, "q1 q2 q3")
-			noError(t, l.await(results["q1"]))
+			testkit.OK(t, l.await(results["q1"]))
 			wantFailure(t, l.await(results["q2"]), driver.ErrRejected, "no room")
-			noError(t, l.await(results["q3"]))
-			noError(t, l.send("q", text("q4", g)))
+			testkit.OK(t, l.await(results["q3"]))
+			testkit.OK(t, l.send("q", text("q4", g)))
 			if got := stored(b, "q"); got != "0 q1 q3 q4" {
 				t.Errorf("%v: the broker has %q", g, got)
 			}
@@ -337,7 +340,7 @@ func TestGroupsShrinkToABrokersLimitAndEveryMessageArrivesInOrder(t *testing.T) 
 	for _, limit := range []int{1, 10} {
 		for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
 			b := embedded(t, testbroker.Config{Server: asActiveMQ, MaxUncommitted: limit})
-			l := openLink(t, b.URL(), stompdriver.Config{})
+			l := openClient(t, b.URL(), stompdriver.Config{})
 			if want := sendNumbers(l, "q", g, 640); stored(b, "q") != want {
 				t.Errorf("%v: the broker has %s", g, stored(b, "q"))
 			}
@@ -359,10 +362,10 @@ func TestABrokerIsAskedAboutRollbackOnceForEachOfItsProcesses(t *testing.T) {
 		return testbroker.Action{}
 	})
 	connector, err := stompdriver.New(b.URL(), stompdriver.Config{})
-	noError(t, err)
+	testkit.OK(t, err)
 	for i := range int64(4) {
 		process.Store(i / 2)
-		linkFrom(t, connector).prime(driver.Durable)
+		clientFrom(t, connector).prime(driver.Durable)
 		if checks := b.Stats().Frames[frame.COMMIT]; checks != 1+i/2 {
 			t.Errorf("%d checks after connection %d", checks, i+1)
 		}
@@ -371,14 +374,14 @@ func TestABrokerIsAskedAboutRollbackOnceForEachOfItsProcesses(t *testing.T) {
 
 func TestAConnectionForgetsDestinationsThatItHasNotUsedForLong(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ, Discard: true})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	l.prime(driver.Durable, "q")
 	for i := range 1024 {
-		noError(t, l.send(strconv.Itoa(i), text("x", driver.Durable)))
+		testkit.OK(t, l.send(strconv.Itoa(i), text("x", driver.Durable)))
 	}
 	grouped := countGrouped(b)
 	burst(l, "q", driver.Durable, 8)
-	if noError(t, l.session.Flush(l.ctx)); grouped.Load() != 7 {
+	if testkit.OK(t, l.session.Flush(l.ctx)); grouped.Load() != 7 {
 		t.Errorf("%d of 8 were grouped; want the first to go alone again", grouped.Load())
 	}
 }
@@ -388,7 +391,7 @@ func TestGroupsFormAgainSomeMinutesAfterTheFirstPairWasRefused(t *testing.T) {
 		p := newPipedActiveMQ(t)
 		send := func(n int) {
 			for range n {
-				p.queue("q", text("x", driver.Durable))
+				p.enqueue("q", text("x", driver.Durable))
 			}
 		}
 		send(3)
@@ -413,24 +416,24 @@ func TestGroupsFormAgainSomeMinutesAfterTheFirstPairWasRefused(t *testing.T) {
 func TestCloseFlushesAnOutboxThatWaitsBehindAStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPipedActiveMQ(t)
-		p.post("other", text("first", driver.Durable))
-		first, waiting := p.nextWrite(), p.post("other", text("waiting", driver.Durable))
-		body, feed := io.Pipe()
+		p.pipeline("other", text("first", driver.Durable))
+		first, waiting := p.nextWrite(), p.pipeline("other", text("waiting", driver.Durable))
+		body, bodyWriter := io.Pipe()
 		defer body.Close()
 		go p.stream(p.ctx, body, 256<<10+2) //nolint:errcheck // only the other message matters
-		_, _ = feed.Write(make([]byte, 256<<10))
+		_, _ = bodyWriter.Write(make([]byte, 256<<10))
 		synctest.Wait()
 		p.answer(first)
 
 		closed := make(chan error)
 		go func() { closed <- p.conn.Close(p.ctx) }()
 		synctest.Wait()
-		go io.Copy(feed, iotest.OneByteReader(strings.NewReader("xx"))) //nolint:errcheck // it ends with the pipe
+		go io.Copy(bodyWriter, iotest.OneByteReader(strings.NewReader("xx"))) //nolint:errcheck // it ends with the pipe
 		for synctest.Wait(); len(p.writes) > 0; {
 			if write := p.nextWrite(); strings.Contains(write, "waiting") {
 				p.answer(write)
 			}
 		}
-		noError(t, errors.Join(<-closed, p.await(waiting)))
+		testkit.OK(t, errors.Join(testkit.Next(t, closed), p.await(waiting)))
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestNewNamesABadSetting(t *testing.T) {
@@ -23,7 +24,7 @@ func TestNewNamesABadSetting(t *testing.T) {
 		"VirtualHost":    {VirtualHost: "a\nlogin:b"},
 	} {
 		_, err := stompdriver.New("localhost", cfg)
-		wantWords(t, err, want)
+		testkit.Says(t, err, want)
 		if !errors.Is(err, driver.ErrInvalid) {
 			t.Errorf("%v is not ErrInvalid", err)
 		}
@@ -39,7 +40,7 @@ func TestTheVirtualHostIsSetApartFromTheAddress(t *testing.T) {
 	} {
 		b := embedded(t, testbroker.Config{VirtualHosts: []string{c.want}})
 		_, err := connect(t, b.URL()+c.path, stompdriver.Config{VirtualHost: c.config})
-		noError(t, err)
+		testkit.OK(t, err)
 	}
 }
 
@@ -55,12 +56,12 @@ func TestPasswordsReachBrokersThatDoAndDoNotUnescapeConnect(t *testing.T) {
 				return testbroker.Action{}
 			})
 			c, err := stompdriver.New("stomp://"+url.UserPassword("u", password).String()+"@"+b.Addr(), stompdriver.Config{})
-			noError(t, err)
+			testkit.OK(t, err)
 			var dials [2]int64
 			for i := range dials {
-				conn, err := c.Connect(patient(t), driver.ConnectOptions{})
-				noError(t, err)
-				noError(t, conn.Close(patient(t)))
+				conn, err := c.Connect(testkit.Context(t), driver.ConnectOptions{})
+				testkit.OK(t, err)
+				testkit.OK(t, conn.Close(testkit.Context(t)))
 				dials[i] = b.Stats().ConnectionsOpened
 			}
 			if dials[1] != dials[0]+1 {
@@ -71,26 +72,26 @@ func TestPasswordsReachBrokersThatDoAndDoNotUnescapeConnect(t *testing.T) {
 }
 
 func TestARefusalSaysWhetherToTryAgainAndHidesThePassword(t *testing.T) {
-	for words, permanent := range map[string]bool{
+	for errorText, permanent := range map[string]bool{
 		"User name [busy] or password is invalid: s3cret": true,
 		"Virtual host 'x' access denied":                  true,
 		"no":                                              true,
 		"Client: a already connected from tcp://b":        false,
 		"Exceeded the maximum number of connections":      false,
 	} {
-		addr, closed := scripted(t, "ERROR\n\n"+words+"\x00")
+		addr, closed := scripted(t, "ERROR\n\n"+errorText+"\x00")
 		_, err := connect(t, "stomp://u:s3cret@"+addr, stompdriver.Config{})
-		wantWords(t, err, strings.TrimSuffix(words, "s3cret"))
+		testkit.Says(t, err, strings.TrimSuffix(errorText, "s3cret"))
 		if errors.Is(err, driver.ErrLoginRefused) != permanent || strings.Contains(err.Error(), "s3cret") {
-			t.Errorf("%q gave %v", words, err)
+			t.Errorf("%q gave %v", errorText, err)
 		}
-		<-closed
+		testkit.Next(t, closed)
 	}
 }
 
 func TestAConnectorNeverPrintsItsPassword(t *testing.T) {
 	c, err := stompdriver.New("failover:(stomp://u:s3cret@a,stomp://u:s3cret@b)", stompdriver.Config{})
-	noError(t, err)
+	testkit.OK(t, err)
 	if shown := fmt.Sprintf("%v %+v %#v %s", c, c, c, c); strings.Contains(shown, "s3cret") || !strings.Contains(shown, "b:61613") {
 		t.Error(shown)
 	}
@@ -100,11 +101,11 @@ func TestAPeerThatIsNoSTOMPBrokerIsNamedAtOnce(t *testing.T) {
 	for _, answer := range []string{"H", "AMQP\x00\x00\x09\x01", "\x15\x03\x01", "CONNECT\n\n\x00"} {
 		addr, closed := scripted(t, answer)
 		_, err := connect(t, addr, stompdriver.Config{ConnectTimeout: -1})
-		wantWords(t, err, "STOMP")
+		testkit.Says(t, err, "STOMP")
 		if !errors.Is(err, driver.ErrInvalid) {
 			t.Errorf("%q: %v is not ErrInvalid", answer, err)
 		}
-		<-closed
+		testkit.Next(t, closed)
 	}
 }
 
@@ -114,20 +115,20 @@ func TestASilentHandshakeEndsAndShutsItsSocket(t *testing.T) {
 	if err == nil || errors.Is(err, driver.ErrInvalid) {
 		t.Errorf("got %v; want an error that may pass", err)
 	}
-	<-closed
+	testkit.Next(t, closed)
 
 	b := embedded(t, testbroker.Config{})
-	ctx, cancel := context.WithCancel(patient(t))
+	ctx, cancel := context.WithCancel(testkit.Context(t))
 	b.SetInterceptor(func(*testbroker.Conn, *testbroker.Frame) testbroker.Action {
 		cancel()
 		return testbroker.Action{Drop: true}
 	})
 	c, err := stompdriver.New(b.URL(), stompdriver.Config{ConnectTimeout: -1})
-	noError(t, err)
+	testkit.OK(t, err)
 	if _, err := c.Connect(ctx, driver.ConnectOptions{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v; want the context's error", err)
 	}
-	noError(t, b.Wait(patient(t), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+	testkit.OK(t, b.Wait(testkit.Context(t), func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 }
 
 func TestOlderVersionsRefuseWhatTheyCannotEscape(t *testing.T) {
@@ -139,9 +140,9 @@ func TestOlderVersionsRefuseWhatTheyCannotEscape(t *testing.T) {
 			}
 			return testbroker.Action{}
 		})
-		l := openLink(t, b.URL(), stompdriver.Config{})
+		l := openClient(t, b.URL(), stompdriver.Config{})
 		wantFailure(t, l.send("q", driver.Message{Header: driver.Header{"k": "a\rb"}}), driver.ErrNotSent, `"k"`)
-		noError(t, l.send("q", driver.Message{Header: driver.Header{"k": carried}}))
+		testkit.OK(t, l.send("q", driver.Message{Header: driver.Header{"k": carried}}))
 		if got := b.Messages("/queue/q"); len(got) != 1 || got[0].Header["k"] != carried {
 			t.Errorf("STOMP %s: the broker has %q", version, got)
 		}

@@ -12,25 +12,26 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // piped connects, on synctest's clock, to a broker that answers with the given
 // heart-beat header. The test plays the broker from there on.
-func piped(t *testing.T, server, heartBeat string) (*link, net.Conn) {
-	client, broker := net.Pipe()
+func piped(t *testing.T, server, heartBeat string) (*client, net.Conn) {
+	socket, broker := net.Pipe()
 	t.Cleanup(func() { _ = broker.Close() })
 	go func() {
 		_, _ = bufio.NewReader(broker).ReadString(0)
 		_, _ = io.WriteString(broker, "CONNECTED\nversion:1.2\nserver:"+server+"\nheart-beat:"+heartBeat+"\n\n\x00")
 	}()
-	dial := func(context.Context, string, string) (net.Conn, error) { return client, nil }
-	return openLink(t, "localhost", stompdriver.Config{HeartBeat: time.Second, Dial: dial}), broker
+	dial := func(context.Context, string, string) (net.Conn, error) { return socket, nil }
+	return openClient(t, "localhost", stompdriver.Config{HeartBeat: time.Second, Dial: dial}), broker
 }
 
 func say(t *testing.T, broker net.Conn, s string) {
 	t.Helper()
 	_, err := io.WriteString(broker, s)
-	noError(t, err)
+	testkit.OK(t, err)
 }
 
 func TestLateBeatsAreToleratedAndSilenceIsNot(t *testing.T) {
@@ -43,7 +44,7 @@ func TestLateBeatsAreToleratedAndSilenceIsNot(t *testing.T) {
 			say(t, broker, "\n")
 		}
 		start := time.Now()
-		wantWords(t, l.awaitEnd(), "heart-beat")
+		testkit.Says(t, l.awaitEnd(), "heart-beat")
 		if silence := time.Since(start); silence != 6*time.Second {
 			t.Errorf("noticed after %v; want three intervals", silence)
 		}
@@ -53,7 +54,7 @@ func TestLateBeatsAreToleratedAndSilenceIsNot(t *testing.T) {
 func TestABrokerThatWantsNoBeatsIsLeftAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, broker := piped(t, "other", "0,0")
-		noError(t, broker.SetReadDeadline(time.Now().Add(time.Hour)))
+		testkit.OK(t, broker.SetReadDeadline(time.Now().Add(time.Hour)))
 		if n, _ := broker.Read(make([]byte, 1)); n != 0 || l.conn.Err() != nil {
 			t.Errorf("wrote %d bytes in an hour, and ended with %v", n, l.conn.Err())
 		}
@@ -78,18 +79,18 @@ func TestASlowFrameOrCommitIsNotSilence(t *testing.T) {
 		l, broker := piped(t, "other", "1000,1000")
 		go io.Copy(io.Discard, broker) //nolint:errcheck // it ends with the pipe
 		tx, err := l.session.(driver.Transactor).Begin(l.ctx, driver.TxOptions{})
-		noError(t, err)
+		testkit.OK(t, err)
 		committed := make(chan error)
 		go func() { committed <- tx.Commit(l.ctx) }()
 		for _, b := range []byte("\n\n\nRECEIPT\nreceipt-id:2\n\n\x00") {
 			time.Sleep(1500 * time.Millisecond)
 			say(t, broker, string(b))
 		}
-		noError(t, <-committed)
+		testkit.OK(t, testkit.Next(t, committed))
 	})
 }
 
-func TestWithoutQuickAckActiveMQIsNudgedWhileItOwesReceipts(t *testing.T) {
+func TestWithoutQuickAckActiveMQGetsHeartBeatsWhileItOwesReceipts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, broker := piped(t, asActiveMQ, "0,0")
 		var read atomic.Int64

@@ -8,6 +8,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -41,10 +42,10 @@ func TestABrokerWithNoServerHeaderIsArtemisOnlyIfItAnswersAsArtemisDoes(t *testi
 			return testbroker.Action{}
 		})
 		connector, err := stompdriver.New(b.URL(), stompdriver.Config{})
-		noError(t, err)
+		testkit.OK(t, err)
 		for range 2 {
-			noError(t, linkFrom(t, connector).send("/queue/q", text("x", driver.Durable)))
-			if got := <-sent; got != c.destination {
+			testkit.OK(t, clientFrom(t, connector).send("/queue/q", text("x", driver.Durable)))
+			if got := testkit.Next(t, sent); got != c.destination {
 				t.Errorf("%+v: the destination was %q", c, got)
 			}
 		}
@@ -57,13 +58,13 @@ func TestABrokerWithNoServerHeaderIsArtemisOnlyIfItAnswersAsArtemisDoes(t *testi
 func TestRealArtemisWithNoServerHeaderStoresWhatItConfirms(t *testing.T) {
 	t.Parallel()
 	b := realbroker.Start(t, realbroker.Artemis, realbroker.Options{NoServerHeader: true})
-	noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send("/queue/orders", text("first", driver.Durable)))
-	l := openLink(t, b.STOMPURL(), stompdriver.Config{Dialect: stompdriver.Artemis})
-	noError(t, l.send("/queue/orders", text("second", driver.Durable)))
+	testkit.OK(t, openClient(t, b.STOMPURL(), stompdriver.Config{}).send("/queue/orders", text("first", driver.Durable)))
+	l := openClient(t, b.STOMPURL(), stompdriver.Config{Dialect: stompdriver.Artemis})
+	testkit.OK(t, l.send("/queue/orders", text("second", driver.Durable)))
 	k, err := l.session.OpenConsumer(l.ctx, driver.Subscription{Destination: driver.Destination{Name: "orders"}, Prefetch: 1, PrefetchBytes: 1 << 20})
-	noError(t, err)
+	testkit.OK(t, err)
 	d, _, err := k.Receive(l.ctx)
-	if noError(t, err); string(d.Body) != "first" {
+	if testkit.OK(t, err); string(d.Body) != "first" {
 		t.Errorf("the queue began with %q", d.Body)
 	}
 }

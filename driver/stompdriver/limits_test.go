@@ -12,6 +12,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func headers(n int) driver.Header {
@@ -28,7 +29,7 @@ func TestALimitOfOneVersionAppliesToThatVersionAndCanBeLifted(t *testing.T) {
 		m             driver.Message
 		refuse, allow []string
 		cause         error
-		words         string
+		says          string
 		lifted        *stompdriver.Config
 	}{
 		{
@@ -45,18 +46,18 @@ func TestALimitOfOneVersionAppliesToThatVersionAndCanBeLifted(t *testing.T) {
 	} {
 		for _, server := range c.refuse {
 			b := embedded(t, testbroker.Config{Server: server, Discard: true})
-			l := openLink(t, b.URL(), stompdriver.Config{})
+			l := openClient(t, b.URL(), stompdriver.Config{})
 			err := l.send("q", c.m)
-			wantFailure(t, err, driver.ErrNotSent, c.words)
-			if noError(t, l.conn.Ping(l.ctx)); !errors.Is(err, c.cause) || b.Stats().Frames[frame.SEND] > 0 {
+			wantFailure(t, err, driver.ErrNotSent, c.says)
+			if testkit.OK(t, l.conn.Ping(l.ctx)); !errors.Is(err, c.cause) || b.Stats().Frames[frame.SEND] > 0 {
 				t.Errorf("%s: got %v; want %v, and nothing written", server, err, c.cause)
 			}
 			if c.lifted != nil {
-				noError(t, openLink(t, b.URL(), *c.lifted).send("q", c.m))
+				testkit.OK(t, openClient(t, b.URL(), *c.lifted).send("q", c.m))
 			}
 		}
 		for _, server := range c.allow {
-			noError(t, openLink(t, embedded(t, testbroker.Config{Server: server, Discard: true}).URL(), stompdriver.Config{}).send("q", c.m))
+			testkit.OK(t, openClient(t, embedded(t, testbroker.Config{Server: server, Discard: true}).URL(), stompdriver.Config{}).send("q", c.m))
 		}
 	}
 }
@@ -68,15 +69,15 @@ func TestTheDriversOwnHeadersCountTowardsRabbitMQsLimit(t *testing.T) {
 			most = max(most, f.Header.Len())
 			return testbroker.Action{}
 		})
-		l := openLink(t, b.URL(), stompdriver.Config{})
+		l := openClient(t, b.URL(), stompdriver.Config{})
 		for n := 90; n <= 100; n++ {
-			l.post("q", driver.Message{Header: headers(n), Type: "a\nb", Guarantee: g})
-			noError(t, l.session.Flush(l.ctx))
+			l.pipeline("q", driver.Message{Header: headers(n), Type: "a\nb", Guarantee: g})
+			testkit.OK(t, l.session.Flush(l.ctx))
 		}
 		arguments := headers(99)
 		_, err := l.session.OpenConsumer(l.ctx, driver.Subscription{Destination: driver.Destination{Name: "q"}, Prefetch: 1, Arguments: &arguments})
-		wantWords(t, err, "MaxHeaders")
-		if noError(t, b.Close()); most != 100 {
+		testkit.Says(t, err, "MaxHeaders")
+		if testkit.OK(t, b.Close()); most != 100 {
 			t.Errorf("%v: the largest frame had %d headers", g, most)
 		}
 	}
@@ -93,5 +94,5 @@ func TestLongConfigTextGetsAShortError(t *testing.T) {
 
 func TestTheLongestHeartBeatConnects(t *testing.T) {
 	_, err := connect(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{HeartBeat: math.MaxInt64})
-	noError(t, err)
+	testkit.OK(t, err)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -17,7 +18,7 @@ func TestRealActiveMQThatCommitsOverARefusalConfirmsNoRefusedMessage(t *testing.
 	b := realbroker.Start(t, realbroker.ActiveMQ, realbroker.Options{NoAsyncRollback: true})
 
 	t.Run("32 senders", func(t *testing.T) {
-		l := openLink(t, limitedURL(b), stompdriver.Config{})
+		l := openClient(t, limitedURL(b), stompdriver.Config{})
 		var senders sync.WaitGroup
 		for range 32 {
 			senders.Go(func() {
@@ -33,13 +34,13 @@ func TestRealActiveMQThatCommitsOverARefusalConfirmsNoRefusedMessage(t *testing.
 	})
 
 	t.Run("BestEffort", func(t *testing.T) {
-		l := openValved(t, limitedURL(b))
+		l := openHeld(t, limitedURL(b))
 		for i := range 30 {
 			release := l.hold()
-			l.post("forbidden."+strconv.Itoa(i), text("x", driver.BestEffort))
-			last := l.post("forbidden."+strconv.Itoa(i), text("x", driver.BestEffort))
+			l.pipeline("forbidden."+strconv.Itoa(i), text("x", driver.BestEffort))
+			last := l.pipeline("forbidden."+strconv.Itoa(i), text("x", driver.BestEffort))
 			release()
-			if noError(t, l.session.Flush(l.ctx)); len(last) == 0 {
+			if testkit.OK(t, l.session.Flush(l.ctx)); len(last) == 0 {
 				t.Fatal("Flush returned before the refusal was reported")
 			}
 		}
@@ -47,24 +48,23 @@ func TestRealActiveMQThatCommitsOverARefusalConfirmsNoRefusedMessage(t *testing.
 
 	// The broker refuses a message for a temporary queue once its owner has left.
 	t.Run("a queue that starts to refuse", func(t *testing.T) {
-		owner, l := openLink(t, b.STOMPURL(), stompdriver.Config{}), openValved(t, b.STOMPURL())
+		owner, l := openClient(t, b.STOMPURL(), stompdriver.Config{}), openHeld(t, b.STOMPURL())
 		queue := temporaryQueue(t, b, owner)
-		noError(t, l.sendAndWait(queue, text("x", driver.Durable)))
-		noError(t, owner.conn.Close(owner.ctx))
-		for other := openLink(t, b.STOMPURL(), stompdriver.Config{}); other.sendAndWait(queue, text("x", driver.Durable)) == nil; {
-			continue
-		}
+		testkit.OK(t, l.sendAndWait(queue, text("x", driver.Durable)))
+		testkit.OK(t, owner.conn.Close(owner.ctx))
+		other := openClient(t, b.STOMPURL(), stompdriver.Config{})
+		testkit.Until(t, "the broker refuses the queue", func() bool { return other.sendAndWait(queue, text("x", driver.Durable)) != nil })
 		for _, r := range burst(l, queue, driver.Durable, 8) {
 			wantFailure(t, l.await(r), driver.ErrRejected)
 		}
 	})
 
 	t.Run("a transaction", func(t *testing.T) {
-		allowed, l := realbroker.AllowedPrefix+"tx", openLink(t, limitedURL(b), stompdriver.Config{})
+		allowed, l := realbroker.AllowedPrefix+"tx", openClient(t, limitedURL(b), stompdriver.Config{})
 		for range 30 {
 			wantFailure(t, l.begin(allowed, "forbidden").Commit(l.ctx), driver.ErrRejected, "forbidden")
 		}
-		noError(t, l.begin(allowed).Commit(l.ctx))
+		testkit.OK(t, l.begin(allowed).Commit(l.ctx))
 		if got := drainUntil(t, b, allowed); len(got) != 1 {
 			t.Errorf("%d messages of failed transactions were stored", len(got)-1)
 		}
@@ -72,10 +72,10 @@ func TestRealActiveMQThatCommitsOverARefusalConfirmsNoRefusedMessage(t *testing.
 }
 
 // temporaryQueue returns the name under which other connections reach a temporary queue of owner's.
-func temporaryQueue(t *testing.T, b *realbroker.Broker, owner *link) string {
+func temporaryQueue(t *testing.T, b *realbroker.Broker, owner *client) string {
 	t.Helper()
 	requests := realbroker.Name(t)
-	noError(t, owner.send(requests, driver.Message{ReplyTo: "/temp-queue/replies"}))
+	testkit.OK(t, owner.send(requests, driver.Message{ReplyTo: "/temp-queue/replies"}))
 	return drainUntil(t, b, requests)[0].Header.Get("reply-to")
 }
 
@@ -84,14 +84,14 @@ func TestRealActiveMQWithLimits(t *testing.T) {
 	b := realbroker.Start(t, realbroker.ActiveMQ6, realbroker.Options{MaxUncommitted: 10, MaxFrameSize: 10 << 20})
 
 	t.Run("takes the largest frame that the driver lets through", func(t *testing.T) {
-		l, body := openLink(t, b.STOMPURL(), stompdriver.Config{}), make([]byte, 11<<20)
+		l, body := openClient(t, b.STOMPURL(), stompdriver.Config{}), make([]byte, 11<<20)
 		err := l.send("/topic/large", driver.Message{Body: body})
 		wantFailure(t, err, driver.ErrNotSent, "MaxMessageSize")
-		for body = body[:10<<20+1]; errors.Is(err, driver.ErrTooLarge); {
+		for body = body[:10<<20+1]; errors.Is(err, driver.ErrTooLarge) && len(body) >= 10<<20-1024; {
 			body = body[:len(body)-1]
 			err = l.send("/topic/large", driver.Message{Body: body})
 		}
-		if noError(t, err); len(body) < 10<<20-1024 {
+		if testkit.OK(t, err); len(body) < 10<<20-1024 {
 			t.Errorf("the largest body had %d bytes", len(body))
 		}
 	})
@@ -99,7 +99,7 @@ func TestRealActiveMQWithLimits(t *testing.T) {
 	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
 		t.Run("takes every pipelined "+g.String()+" message, in order", func(t *testing.T) {
 			queue := realbroker.Name(t)
-			want := sendNumbers(openLink(t, b.STOMPURL(), stompdriver.Config{}), queue, g, 640)
+			want := sendNumbers(openClient(t, b.STOMPURL(), stompdriver.Config{}), queue, g, 640)
 			var got []string
 			for _, m := range drainAs(t, b, queue, g) {
 				got = append(got, string(m.Body))
@@ -115,11 +115,11 @@ func TestRealARefusedBatchDoesNotFailAnotherSessionsTransaction(t *testing.T) {
 	b := realbroker.Get(t, realbroker.ActiveMQ)
 	for _, g := range []driver.Guarantee{driver.Durable, driver.BestEffort} {
 		denied := realbroker.Name(t)
-		allowed, l := realbroker.AllowedPrefix+denied, openValved(t, limitedURL(b))
+		allowed, l := realbroker.AllowedPrefix+denied, openHeld(t, limitedURL(b))
 		tx := l.begin(allowed)
 		results := burst(l, denied, g, 8)
 		wantFailure(t, l.await(results[7]), driver.ErrRejected)
-		noError(t, tx.Commit(l.ctx))
+		testkit.OK(t, tx.Commit(l.ctx))
 		if got := drainUntil(t, b, allowed); len(got) != 1 {
 			t.Errorf("%v: the transaction stored %d messages", g, len(got))
 		}
@@ -129,13 +129,13 @@ func TestRealARefusedBatchDoesNotFailAnotherSessionsTransaction(t *testing.T) {
 func TestRealAFullQueueDoesNotStopALoneSenderToAnother(t *testing.T) {
 	b := realbroker.Get(t, realbroker.ActiveMQ)
 	full, other := realbroker.FlowPrefix+realbroker.Name(t), realbroker.Name(t)
-	noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send(full, driver.Message{Body: make([]byte, 80<<10)}))
-	l := openValved(t, b.STOMPURL())
-	parked := burst(l, full, driver.Durable, 8)
+	testkit.OK(t, openClient(t, b.STOMPURL(), stompdriver.Config{}).send(full, driver.Message{Body: make([]byte, 80<<10)}))
+	l := openHeld(t, b.STOMPURL())
+	unanswered := burst(l, full, driver.Durable, 8)
 	for range 20 {
-		noError(t, l.sendAndWait(other, text("x", driver.Durable)))
+		testkit.OK(t, l.sendAndWait(other, text("x", driver.Durable)))
 	}
-	if len(parked[0]) > 0 {
-		t.Errorf("the queue was not full: %v", <-parked[0])
+	if len(unanswered[0]) > 0 {
+		t.Errorf("the queue was not full: %v", <-unanswered[0])
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -32,19 +33,19 @@ func drainAs(t *testing.T, b *realbroker.Broker, queue string, g driver.Guarante
 	if g == driver.BestEffort {
 		g = driver.Confirmed
 	}
-	noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send(queue, text("end", g)))
+	testkit.OK(t, openClient(t, b.STOMPURL(), stompdriver.Config{}).send(queue, text("end", g)))
 	conn, err := stomp.Dial("tcp", b.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"))
-	noError(t, err)
+	testkit.OK(t, err)
 	defer conn.Disconnect() //nolint:errcheck // the messages have been read
 	if b.Kind != realbroker.Artemis {
 		queue = "/queue/" + queue
 	}
 	sub, err := conn.Subscribe(queue, stomp.AckAuto)
-	noError(t, err)
-	for ctx := patient(t); ; {
+	testkit.OK(t, err)
+	for ctx := testkit.Context(t); ; {
 		select {
 		case m := <-sub.C:
-			if noError(t, m.Err); string(m.Body) == "end" {
+			if testkit.OK(t, m.Err); string(m.Body) == "end" {
 				return got
 			}
 			got = append(got, m)
@@ -57,8 +58,8 @@ func drainAs(t *testing.T, b *realbroker.Broker, queue string, g driver.Guarante
 func TestRealGoStompReadsWhatWeSend(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		const awkward = "a:b\\c\nd\re "
-		queue, l := realbroker.Name(t), openLink(t, b.STOMPURL(), stompdriver.Config{})
-		noError(t, l.send(queue, driver.Message{
+		queue, l := realbroker.Name(t), openClient(t, b.STOMPURL(), stompdriver.Config{})
+		testkit.OK(t, l.send(queue, driver.Message{
 			Body: []byte("a\x00b"), Header: driver.Header{"k": awkward}, ContentType: "a/b", CorrelationID: "c:d", Priority: new(4), TTL: time.Hour,
 		}))
 		got := drainUntil(t, b, queue)
@@ -93,25 +94,25 @@ func TestRealAnUnknownVirtualHostIsARefusedLogin(t *testing.T) {
 func TestRealAnotherProtocolsPortIsNamed(t *testing.T) {
 	url := realbroker.Get(t, realbroker.RabbitMQ).AMQP091URL()
 	_, err := connect(t, strings.Replace(url, "amqp://", "stomp://", 1), stompdriver.Config{})
-	wantWords(t, err, "does not speak STOMP")
+	testkit.Says(t, err, "does not speak STOMP")
 }
 
 func TestRealActiveMQRefusesOneMessageOfAGroupAlone(t *testing.T) {
 	b := realbroker.Get(t, realbroker.ActiveMQ)
 	allowed, denied := realbroker.AllowedPrefix+realbroker.Name(t), realbroker.Name(t)
-	l := openValved(t, limitedURL(b))
+	l := openHeld(t, limitedURL(b))
 	var good, bad []result
 	release := l.hold()
 	for i := range 10 {
-		good = append(good, l.post(allowed, text(strconv.Itoa(i), driver.Durable)))
-		bad = append(bad, l.post(denied, text("denied", driver.Durable)))
+		good = append(good, l.pipeline(allowed, text(strconv.Itoa(i), driver.Durable)))
+		bad = append(bad, l.pipeline(denied, text("denied", driver.Durable)))
 		if i == 4 {
-			bad = append(bad, l.post(allowed, driver.Message{Header: driver.Header{"amq-msg-type": "unheard-of"}}))
+			bad = append(bad, l.pipeline(allowed, driver.Message{Header: driver.Header{"amq-msg-type": "unheard-of"}}))
 		}
 	}
 	release()
 	for _, r := range good {
-		noError(t, l.await(r))
+		testkit.OK(t, l.await(r))
 	}
 	for _, r := range bad {
 		wantFailure(t, l.await(r), driver.ErrRejected)
@@ -131,12 +132,12 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 		if b.AMQP091URL() != "" {
 			url, bad = b.STOMPURL(), "/exchange/"+bad+"/key"
 		}
-		l := openValved(t, url)
+		l := openHeld(t, url)
 		release := l.hold()
-		refused := []result{l.post(bad, text("1", driver.BestEffort)), l.post(bad, text("2", driver.BestEffort))}
-		l.post(good, text("3", driver.BestEffort))
+		refused := []result{l.pipeline(bad, text("1", driver.BestEffort)), l.pipeline(bad, text("2", driver.BestEffort))}
+		l.pipeline(good, text("3", driver.BestEffort))
 		release()
-		noError(t, l.session.Flush(l.ctx))
+		testkit.OK(t, l.session.Flush(l.ctx))
 		reason := strings.Trim(strings.TrimSuffix(strings.TrimPrefix(bad, "/exchange"), "key"), "/")
 		// Now and then RabbitMQ's plugin ends the connection with this in place of the reason.
 		if _, first, _ := strings.Cut(l.bytesRead(), "ERROR\n"); strings.HasPrefix(first, "message:Processing error") {
@@ -149,7 +150,7 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 			if err := <-r; !errors.Is(err, driver.ErrRejected) && !errors.Is(err, driver.ErrOutcomeUnknown) {
 				t.Error(err)
 			} else {
-				wantWords(t, err, reason)
+				testkit.Says(t, err, reason)
 			}
 		}
 	})
@@ -158,8 +159,8 @@ func TestRealARefusedBestEffortMessageIsKnownByFlush(t *testing.T) {
 func TestRealARefusedSendVoidsItsTransaction(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		allowed := realbroker.AllowedPrefix + realbroker.Name(t)
-		noError(t, openLink(t, b.STOMPURL(), stompdriver.Config{}).send(allowed, text("first", driver.Durable)))
-		l := openLink(t, limitedURL(b), stompdriver.Config{})
+		testkit.OK(t, openClient(t, b.STOMPURL(), stompdriver.Config{}).send(allowed, text("first", driver.Durable)))
+		l := openClient(t, limitedURL(b), stompdriver.Config{})
 		if err := l.begin(allowed, realbroker.Name(t), allowed).Commit(l.ctx); err == nil {
 			t.Error("the commit succeeded")
 		}
@@ -172,11 +173,11 @@ func TestRealARefusedSendVoidsItsTransaction(t *testing.T) {
 func TestRealHeartBeatsKeepAnIdleConnectionUp(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		t.Parallel()
-		l := openLink(t, b.STOMPURL(), stompdriver.Config{HeartBeat: time.Second})
+		l := openClient(t, b.STOMPURL(), stompdriver.Config{HeartBeat: time.Second})
 		select {
 		case <-l.conn.Done():
 		case <-time.After(5 * time.Second): // by when each side would have given up on a silent peer
 		}
-		noError(t, l.conn.Ping(l.ctx))
+		testkit.OK(t, l.conn.Ping(l.ctx))
 	})
 }

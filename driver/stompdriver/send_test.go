@@ -14,19 +14,20 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 func TestWaitingSendsShareOneWrite(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	release := l.hold()
-	before := l.valve.writes.Load()
+	before := l.socket.writes.Load()
 	for i := range 1000 {
-		l.post("q", text("x", driver.Guarantee(i%3)))
+		l.pipeline("q", text("x", driver.Guarantee(i%3)))
 	}
 	release()
-	noError(t, l.session.Flush(l.ctx))
-	if writes, depth := l.valve.writes.Load()-before, b.Depth("/queue/q"); writes != 2 || depth != 1000 {
+	testkit.OK(t, l.session.Flush(l.ctx))
+	if writes, depth := l.socket.writes.Load()-before, b.Depth("/queue/q"); writes != 2 || depth != 1000 {
 		t.Errorf("%d writes delivered %d messages; want the one that was held and one more, and 1000", writes, depth)
 	}
 }
@@ -35,18 +36,18 @@ func TestReceiptsArePipelinedAndMatchedByID(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
 	late := make(chan struct{})
 	onBody(b, "slow", testbroker.Action{ReceiptUntil: late})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 
-	slow := l.post("q", text("slow", driver.Confirmed))
+	slow := l.pipeline("q", text("slow", driver.Confirmed))
 	for range 32 {
-		noError(t, l.send("q", text("quick", driver.Confirmed)))
+		testkit.OK(t, l.send("q", text("quick", driver.Confirmed)))
 	}
 	if len(slow) != 0 {
 		t.Fatal("another message's receipt settled the slow one")
 	}
 	close(late)
-	noError(t, l.await(slow))
-	noError(t, l.send("q", text("after", driver.Confirmed)))
+	testkit.OK(t, l.await(slow))
+	testkit.OK(t, l.send("q", text("after", driver.Confirmed)))
 }
 
 func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
@@ -58,14 +59,14 @@ func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	release := l.hold()
 	for _, body := range strings.Fields("a1 b1 b2 a2 b3 a3") {
-		l.post(body[:1], text(body, driver.BestEffort))
+		l.pipeline(body[:1], text(body, driver.BestEffort))
 	}
 	release()
-	noError(t, l.session.Flush(l.ctx))
-	if got := fmt.Sprint(len(receipted), " ", <-receipted, " ", <-receipted); got != "2 b3 a3" {
+	testkit.OK(t, l.session.Flush(l.ctx))
+	if got := fmt.Sprint(len(receipted), " ", testkit.Next(t, receipted), " ", testkit.Next(t, receipted)); got != "2 b3 a3" {
 		t.Errorf("receipts: %s", got)
 	}
 	if got := stored(b, "/queue/a") + " " + stored(b, "/queue/b"); got != "a1 a2 a3 b1 b2 b3" {
@@ -76,7 +77,7 @@ func TestBestEffortAsksForOneReceiptForEachDestinationInAWrite(t *testing.T) {
 func TestAGroupIsConfirmedByItsCommit(t *testing.T) {
 	for _, action := range []testbroker.Action{{CutBefore: true}, {CutAfter: true}} {
 		b := embedded(t, testbroker.Config{Server: asActiveMQ})
-		l := openValved(t, b.URL())
+		l := openHeld(t, b.URL())
 		l.prime(driver.Durable, "q")
 		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == frame.COMMIT {
@@ -85,7 +86,7 @@ func TestAGroupIsConfirmedByItsCommit(t *testing.T) {
 			return testbroker.Action{}
 		})
 		release := l.hold()
-		first, second := l.post("q", text("1", driver.Durable)), l.post("q", text("2", driver.Durable))
+		first, second := l.pipeline("q", text("1", driver.Durable)), l.pipeline("q", text("2", driver.Durable))
 		release()
 		wantFailure(t, l.await(first), driver.ErrOutcomeUnknown)
 		wantFailure(t, l.await(second), driver.ErrOutcomeUnknown)
@@ -128,7 +129,7 @@ func TestPropertiesAreTranslatedOrRefused(t *testing.T) {
 			return testbroker.Action{}
 		})
 		start := time.Now()
-		err := openLink(t, b.URL(), c.cfg).send("q", c.m)
+		err := openClient(t, b.URL(), c.cfg).send("q", c.m)
 		if c.refused != "" {
 			wantFailure(t, err, driver.ErrNotSent, c.refused)
 			if !errors.Is(err, driver.ErrUnsupported) {
@@ -136,8 +137,8 @@ func TestPropertiesAreTranslatedOrRefused(t *testing.T) {
 			}
 			continue
 		}
-		noError(t, err)
-		header := <-sent
+		testkit.OK(t, err)
+		header := testkit.Next(t, sent)
 		for name, want := range c.want {
 			if got := header.Get(name); got != want {
 				t.Errorf("%s, %+v: %s is %q; want %q", c.server, c.m, name, got, want)
@@ -179,10 +180,10 @@ func TestABadMessageIsNamedBeforeAnythingIsWritten(t *testing.T) {
 		{asRabbitMQ4, driver.Message{Body: make([]byte, 4<<20)}, driver.ErrTooLarge, "MaxMessageSize"},
 	} {
 		b := embedded(t, testbroker.Config{Server: c.server})
-		l := openLink(t, b.URL(), stompdriver.Config{})
+		l := openClient(t, b.URL(), stompdriver.Config{})
 		err := l.send("q", c.m)
 		wantFailure(t, err, driver.ErrNotSent, c.want)
-		noError(t, l.send("q", text("good", driver.Durable)))
+		testkit.OK(t, l.send("q", text("good", driver.Durable)))
 		if sends := b.Stats().Frames[frame.SEND]; !errors.Is(err, c.cause) || sends != 1 {
 			t.Errorf("%v: the broker saw %d sends; want 1, and %v", err, sends, c.cause)
 		}
@@ -195,12 +196,12 @@ func TestAPathThatTheBrokerWouldMisreadIsRefused(t *testing.T) {
 		asArtemis:  {"/queu/x"},
 		asRabbitMQ: {"/queu/x", "/temp-queue/x", "/exchange/", "amq.x", strings.Repeat("q", 256)},
 	} {
-		l := openLink(t, embedded(t, testbroker.Config{Server: server}).URL(), stompdriver.Config{})
+		l := openClient(t, embedded(t, testbroker.Config{Server: server}).URL(), stompdriver.Config{})
 		for _, path := range paths {
 			to, err := driver.ParseDestination(path)
-			noError(t, err)
+			testkit.OK(t, err)
 			_, err = l.session.OpenProducer(l.ctx, to)
-			if wantWords(t, err, path[:min(len(path), 20)]); !errors.Is(err, driver.ErrInvalid) {
+			if testkit.Says(t, err, path[:min(len(path), 20)]); !errors.Is(err, driver.ErrInvalid) {
 				t.Errorf("%s: %v", server, err)
 			}
 		}
@@ -209,7 +210,7 @@ func TestAPathThatTheBrokerWouldMisreadIsRefused(t *testing.T) {
 
 func TestTheBufferIsBoundedAndAWaitForRoomEndsWithItsContext(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	release := l.hold()
 	p, lost := l.producer("q"), make(result, 1)
 	transfer := driver.Transfer{Message: driver.Message{Body: make([]byte, 1000), Guarantee: driver.BestEffort}, Outcome: lost}
@@ -230,8 +231,8 @@ func TestTheBufferIsBoundedAndAWaitForRoomEndsWithItsContext(t *testing.T) {
 	waiting := make(chan error)
 	go func() { waiting <- p.Send(l.ctx, transfer) }()
 	release()
-	noError(t, <-waiting)
-	noError(t, l.session.Flush(l.ctx))
+	testkit.OK(t, testkit.Next(t, waiting))
+	testkit.OK(t, l.session.Flush(l.ctx))
 	if depth := b.Depth("/queue/q"); depth != queued+1 || len(lost) > 0 {
 		t.Errorf("the broker has %d of %d messages", depth, queued+1)
 	}
@@ -239,16 +240,16 @@ func TestTheBufferIsBoundedAndAWaitForRoomEndsWithItsContext(t *testing.T) {
 
 func TestDeclareRefusesAQueueThatASendWouldNotCreate(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asRabbitMQ4})
-	l := openValved(t, b.URL())
-	writes := l.valve.writes.Load()
+	l := openHeld(t, b.URL())
+	writes := l.socket.writes.Load()
 	for destination, want := range map[string]error{"/queue/q": nil, "/amq/queue/q": driver.ErrUnsupported} {
 		to, err := driver.ParseDestination(destination)
-		noError(t, err)
+		testkit.OK(t, err)
 		if err := l.session.(driver.Declarer).Declare(l.ctx, to); !errors.Is(err, want) {
 			t.Errorf("%s: got %v; want %v", destination, err, want)
 		}
 	}
-	if l.valve.writes.Load() != writes {
+	if l.socket.writes.Load() != writes {
 		t.Error("Declare wrote to the broker")
 	}
 }

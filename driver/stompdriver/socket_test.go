@@ -4,16 +4,16 @@ import (
 	"bytes"
 	"context"
 	"net"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
-// A valve is a socket whose writes a test can count, hold and fail.
-type valve struct {
+// A heldSocket is a socket whose writes a test can count, hold and fail.
+type heldSocket struct {
 	net.Conn
 	writes atomic.Int64
 
@@ -31,104 +31,103 @@ const maxRecorded = 4 << 10
 
 func record(seen, p []byte) []byte { return append(seen, p[:min(len(p), maxRecorded-len(seen))]...) }
 
-func (v *valve) Read(p []byte) (int, error) {
-	n, err := v.Conn.Read(p)
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.read = record(v.read, p[:n])
+func (s *heldSocket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.read = record(s.read, p[:n])
 	return n, err
 }
 
-func (v *valve) Write(p []byte) (int, error) {
-	v.mu.Lock()
-	held, reached := v.held, v.reached
-	v.mu.Unlock()
+func (s *heldSocket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	held, reached := s.held, s.reached
+	s.mu.Unlock()
 	if held != nil {
 		reached <- struct{}{}
 		select {
 		case <-held:
-		case <-v.closed:
+		case <-s.closed:
 		}
 	}
-	v.mu.Lock()
-	fault := v.fault
-	v.written = record(v.written, p)
-	v.mu.Unlock()
+	s.mu.Lock()
+	fault := s.fault
+	s.written = record(s.written, p)
+	s.mu.Unlock()
 	if fault != nil {
 		return 0, fault
 	}
-	v.writes.Add(1)
-	return v.Conn.Write(p)
+	s.writes.Add(1)
+	return s.Conn.Write(p)
 }
 
-func (v *valve) Close() error {
-	v.once.Do(func() { close(v.closed) })
-	return v.Conn.Close()
+func (s *heldSocket) Close() error {
+	s.once.Do(func() { close(s.closed) })
+	return s.Conn.Close()
 }
 
-func (v *valve) fail(err error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.fault = err
+func (s *heldSocket) fail(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fault = err
 }
 
-// A valvedLink has no heart-beats, so that only its frames are written.
-type valvedLink struct {
-	*link
-	valve *valve
+// A heldClient is a client on a heldSocket. It has no heart-beats, so that only its frames are written.
+type heldClient struct {
+	*client
+	socket *heldSocket
 }
 
-func openValved(t *testing.T, url string) valvedLink {
+func openHeld(t *testing.T, url string) heldClient {
 	t.Helper()
-	return openValvedWith(t, url, stompdriver.Config{})
+	return openHeldWith(t, url, stompdriver.Config{})
 }
 
-func openValvedWith(t *testing.T, url string, cfg stompdriver.Config) valvedLink {
+func openHeldWith(t *testing.T, url string, cfg stompdriver.Config) heldClient {
 	t.Helper()
-	v := &valve{closed: make(chan struct{})}
+	s := &heldSocket{closed: make(chan struct{})}
 	cfg.HeartBeat = -1
 	cfg.Dial = func(ctx context.Context, network, address string) (_ net.Conn, err error) {
-		v.Conn, err = new(net.Dialer).DialContext(ctx, network, address)
-		return v, err
+		s.Conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		return s, err
 	}
-	return valvedLink{openLink(t, url, cfg), v}
+	return heldClient{openClient(t, url, cfg), s}
 }
 
 // hold blocks the connection's writer in a write, so that all that is sent
-// until release gathers into one batch.
-func (l valvedLink) hold() (release func()) {
-	v, held := l.valve, make(chan struct{})
-	v.mu.Lock()
-	v.held, v.reached = held, make(chan struct{}, 1)
-	v.mu.Unlock()
+// until release gathers into one write.
+func (l heldClient) hold() (release func()) {
+	s, held := l.socket, make(chan struct{})
+	s.mu.Lock()
+	s.held, s.reached = held, make(chan struct{}, 1)
+	s.mu.Unlock()
 	var ping sync.WaitGroup
 	ping.Go(func() { _ = l.conn.Ping(l.ctx) })
 	l.t.Cleanup(ping.Wait)
-	<-v.reached
+	testkit.Next(l.t, s.reached)
 	return func() {
-		v.mu.Lock()
-		v.held = nil
-		v.mu.Unlock()
+		s.mu.Lock()
+		s.held = nil
+		s.mu.Unlock()
 		close(held)
 	}
 }
 
 // bytesRead returns the start of what the broker has sent.
-func (l valvedLink) bytesRead() string {
-	l.valve.mu.Lock()
-	defer l.valve.mu.Unlock()
-	return string(l.valve.read)
+func (l heldClient) bytesRead() string {
+	l.socket.mu.Lock()
+	defer l.socket.mu.Unlock()
+	return string(l.socket.read)
 }
 
 // awaitWritten waits until the driver has given text to the socket.
-func (l valvedLink) awaitWritten(text string) {
+func (l heldClient) awaitWritten(text string) {
 	l.t.Helper()
-	for found := false; !found; runtime.Gosched() {
-		noError(l.t, l.ctx.Err())
-		l.valve.mu.Lock()
-		found = bytes.Contains(l.valve.written, []byte(text))
-		l.valve.mu.Unlock()
-	}
+	testkit.Until(l.t, "the driver writes "+text, func() bool {
+		l.socket.mu.Lock()
+		defer l.socket.mu.Unlock()
+		return bytes.Contains(l.socket.written, []byte(text))
+	})
 }
 
 // scripted serves each connection by writing the answer, and keeps it open
@@ -136,7 +135,7 @@ func (l valvedLink) awaitWritten(text string) {
 func scripted(t *testing.T, answer string) (url string, closed <-chan struct{}) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	noError(t, err)
+	testkit.OK(t, err)
 	ended := make(chan struct{}, 8)
 	var server sync.WaitGroup
 	server.Go(func() {

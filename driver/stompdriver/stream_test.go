@@ -17,6 +17,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 )
 
@@ -25,7 +26,7 @@ type readFunc func([]byte) (int, error)
 
 func (f readFunc) Read(p []byte) (int, error) { return f(p) }
 
-func (l *link) stream(ctx context.Context, body io.Reader, size int64) error {
+func (l *client) stream(ctx context.Context, body io.Reader, size int64) error {
 	l.t.Helper()
 	r := make(result, 1)
 	if err := l.producer("q").(driver.Streamer).SendStream(ctx, driver.Transfer{Outcome: r}, body, size); err != nil {
@@ -37,17 +38,17 @@ func (l *link) stream(ctx context.Context, body io.Reader, size int64) error {
 func TestAStreamGoesInBlocksAndConstantMemory(t *testing.T) {
 	const size = 64 << 20
 	b := embedded(t, testbroker.Config{Discard: true})
-	l := openValved(t, b.URL())
+	l := openHeld(t, b.URL())
 	reads := 0
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	noError(t, l.stream(l.ctx, readFunc(func(p []byte) (int, error) {
+	testkit.OK(t, l.stream(l.ctx, readFunc(func(p []byte) (int, error) {
 		reads++
 		return len(p), nil
 	}), size))
 	runtime.ReadMemStats(&after)
 	const blocks = size / (128 << 10)
-	if spent, writes := after.TotalAlloc-before.TotalAlloc, l.valve.writes.Load(); spent > 2<<20 || reads > blocks || writes > blocks {
+	if spent, writes := after.TotalAlloc-before.TotalAlloc, l.socket.writes.Load(); spent > 2<<20 || reads > blocks || writes > blocks {
 		t.Errorf("%d bytes allocated, %d reads and %d writes", spent, reads, writes)
 	}
 	if got := b.Stats().ReceivedBytes; got != size {
@@ -57,13 +58,13 @@ func TestAStreamGoesInBlocksAndConstantMemory(t *testing.T) {
 
 func TestLargeAndSmallMessagesKeepTheirOrder(t *testing.T) {
 	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 	for _, g := range []driver.Guarantee{driver.Durable, driver.BestEffort} {
 		queue, sizes := g.String(), []int{1, 2, 3 << 20, 4, 600_000, 5 << 20, 6}
 		for _, size := range sizes {
-			l.post(queue, driver.Message{Body: bytes.Repeat([]byte{byte(size)}, size), Guarantee: g})
+			l.pipeline(queue, driver.Message{Body: bytes.Repeat([]byte{byte(size)}, size), Guarantee: g})
 		}
-		noError(t, l.session.Flush(l.ctx))
+		testkit.OK(t, l.session.Flush(l.ctx))
 		got := b.Messages(queue)
 		for i, size := range sizes {
 			if len(got) != len(sizes) || !bytes.Equal(got[i].Body, bytes.Repeat([]byte{byte(size)}, size)) {
@@ -73,7 +74,7 @@ func TestLargeAndSmallMessagesKeepTheirOrder(t *testing.T) {
 	}
 }
 
-func TestAStreamThatFailsDeliversNothingAndSparesEarlierMessages(t *testing.T) {
+func TestAStreamThatFailsDeliversNothingAndKeepsEarlierMessages(t *testing.T) {
 	broken := errors.New("disk error")
 	for cause, rest := range map[error]func(cancel func()) io.Reader{
 		broken:              func(func()) io.Reader { return iotest.ErrReader(broken) },
@@ -89,15 +90,15 @@ func TestAStreamThatFailsDeliversNothingAndSparesEarlierMessages(t *testing.T) {
 		},
 	} {
 		b := embedded(t, testbroker.Config{})
-		l := openLink(t, b.URL(), stompdriver.Config{})
+		l := openClient(t, b.URL(), stompdriver.Config{})
 		ctx, cancel := context.WithCancel(l.ctx)
-		noError(t, l.send("q", text("earlier", driver.Durable)))
+		testkit.OK(t, l.send("q", text("earlier", driver.Durable)))
 		err := l.stream(ctx, io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), rest(cancel)), 2<<20)
 		cancel()
 		if wantFailure(t, err, driver.ErrNotSent); !errors.Is(err, cause) {
 			t.Errorf("%v does not wrap %v", err, cause)
 		}
-		noError(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
+		testkit.OK(t, b.Wait(l.ctx, func(s testbroker.Stats) bool { return s.ConnectionsOpen == 0 }))
 		if got := stored(b, "q"); got != "earlier" {
 			t.Errorf("the broker has %.20q", got)
 		}
@@ -106,15 +107,15 @@ func TestAStreamThatFailsDeliversNothingAndSparesEarlierMessages(t *testing.T) {
 
 func TestAStreamMayEndWithItsLastBytes(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openLink(t, b.URL(), stompdriver.Config{})
-	noError(t, l.stream(l.ctx, iotest.DataErrReader(strings.NewReader("whole")), 5))
+	l := openClient(t, b.URL(), stompdriver.Config{})
+	testkit.OK(t, l.stream(l.ctx, iotest.DataErrReader(strings.NewReader("whole")), 5))
 	if got := stored(b, "q"); got != "whole" {
 		t.Errorf("the broker has %q", got)
 	}
 }
 
 func TestAStreamThatYieldsNothingEndsWithItsContext(t *testing.T) {
-	l := openLink(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
+	l := openClient(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
 	err := l.stream(ctx, readFunc(func([]byte) (int, error) {
@@ -149,7 +150,7 @@ func TestAStreamWhoseReaderBlocksEndsWithItsContext(t *testing.T) {
 			defer cancel()
 			start, streamed := time.Now(), make(chan error, 1)
 			go func() { streamed <- l.stream(ctx, body, 2<<20) }()
-			<-blocked
+			testkit.Next(t, blocked)
 			switch other := l.send("other", text("x", driver.Durable)); {
 			case !survives:
 				wantFailure(t, other, driver.ErrNotSent)
@@ -170,19 +171,19 @@ func TestAStreamWhoseReaderBlocksEndsWithItsContext(t *testing.T) {
 
 func TestAStreamWhoseReaderBlocksEndsWithItsConnection(t *testing.T) {
 	b := embedded(t, testbroker.Config{})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 	body, blocked, release, _ := blockAfter(1 << 20)
 	defer release()
 	streamed := make(result, 1)
 	go func() { streamed <- l.stream(context.WithoutCancel(l.ctx), body, 2<<20) }()
-	<-blocked
+	testkit.Next(t, blocked)
 	b.CutConnections()
 	wantFailure(t, l.await(streamed), driver.ErrNotSent)
 }
 
 func TestAPanicInAStreamsReaderReachesTheCaller(t *testing.T) {
 	for given, survives := range map[int]bool{0: true, 1 << 20: false} {
-		l := openLink(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
+		l := openClient(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})
 		func() {
 			defer func() {
 				if got := recover(); got != "broken" || (l.conn.Err() == nil) != survives {
@@ -195,7 +196,7 @@ func TestAPanicInAStreamsReaderReachesTheCaller(t *testing.T) {
 }
 
 func TestARefusedStreamIsNotRead(t *testing.T) {
-	l := openLink(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{MaxMessageSize: 4})
+	l := openClient(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{MaxMessageSize: 4})
 	body := strings.NewReader("large")
 	if err := l.stream(l.ctx, body, 5); !errors.Is(err, driver.ErrTooLarge) || body.Len() != 5 {
 		t.Errorf("got %v, with %d bytes left", err, body.Len())
@@ -204,13 +205,13 @@ func TestARefusedStreamIsNotRead(t *testing.T) {
 
 func TestRealAStreamThatIsAbandonedMidwayDeliversNothing(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
-		queue, l := realbroker.Name(t), openLink(t, b.STOMPURL(), stompdriver.Config{})
+		queue, l := realbroker.Name(t), openClient(t, b.STOMPURL(), stompdriver.Config{})
 		body, blocked, release, _ := blockAfter(300 << 10)
 		defer release()
 		ctx, cancel := context.WithCancel(l.ctx)
 		streamer, streamed := l.producer(queue).(driver.Streamer), make(result, 1)
 		go func() { streamed <- streamer.SendStream(ctx, driver.Transfer{Outcome: streamed}, body, 1<<20) }()
-		<-blocked
+		testkit.Next(t, blocked)
 		cancel()
 		wantFailure(t, l.await(streamed), driver.ErrNotSent, "canceled")
 		if got := drainUntil(t, b, queue); len(got) > 0 {

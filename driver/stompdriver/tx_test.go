@@ -9,19 +9,20 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // begin starts a transaction, and sends each body in it to the queue of that name.
-func (l *link) begin(queues ...string) driver.Tx {
+func (l *client) begin(queues ...string) driver.Tx {
 	l.t.Helper()
 	tx, err := l.session.(driver.Transactor).Begin(l.ctx, driver.TxOptions{})
-	noError(l.t, err)
+	testkit.OK(l.t, err)
 	var producers []driver.Producer
 	for _, q := range queues {
 		producers = append(producers, l.producer(q))
 	}
 	for i, p := range producers {
-		_ = p.Send(l.ctx, driver.Transfer{Message: text(queues[i], driver.Durable), Tx: tx}) // Commit tells
+		_ = p.Send(l.ctx, driver.Transfer{Message: text(queues[i], driver.Durable), Tx: tx}) // Commit reports a failure
 	}
 	return tx
 }
@@ -34,9 +35,9 @@ func TestSendsInATransactionAskForNoReceipt(t *testing.T) {
 		}
 		return testbroker.Action{}
 	})
-	l := openLink(t, b.URL(), stompdriver.Config{})
+	l := openClient(t, b.URL(), stompdriver.Config{})
 	kept, dropped := l.begin("a", "a"), l.begin("b")
-	noError(t, errors.Join(dropped.Rollback(l.ctx), kept.Commit(l.ctx)))
+	testkit.OK(t, errors.Join(dropped.Rollback(l.ctx), kept.Commit(l.ctx)))
 	if a, other := stored(b, "a"), stored(b, "b"); a != "a a" || other != "" {
 		t.Errorf("the broker has %q and %q", a, other)
 	}
@@ -48,13 +49,13 @@ func TestACommitNeverSucceedsOverARefusedSend(t *testing.T) {
 		for _, known := range []bool{false, true} {
 			b := embedded(t, testbroker.Config{Server: server})
 			onBody(b, "bad", testbroker.Action{Refuse: "no room", StayOpen: server != "other"})
-			l := openLink(t, b.URL(), stompdriver.Config{})
+			l := openClient(t, b.URL(), stompdriver.Config{})
 			tx := l.begin("good", "bad")
 			if known {
 				_ = l.conn.Ping(l.ctx) // the ERROR is ahead of its answer
 			}
 			err := tx.Commit(l.ctx)
-			wantWords(t, err, "no room")
+			testkit.Says(t, err, "no room")
 			if partial := b.Depth("good") > 0; partial && (known || server == asArtemis || !errors.Is(err, driver.ErrOutcomeUnknown)) {
 				t.Errorf("%s: part of the transaction is stored, after %v", server, err)
 			}
@@ -64,7 +65,7 @@ func TestACommitNeverSucceedsOverARefusedSend(t *testing.T) {
 
 func TestTransactionsThatAreNotAtomicAreUnsupported(t *testing.T) {
 	for server, opts := range map[string]driver.TxOptions{asRabbitMQ: {}, asArtemis: {Acks: true}} {
-		l := openLink(t, embedded(t, testbroker.Config{Server: server}).URL(), stompdriver.Config{})
+		l := openClient(t, embedded(t, testbroker.Config{Server: server}).URL(), stompdriver.Config{})
 		if _, err := l.session.(driver.Transactor).Begin(l.ctx, opts); !errors.Is(err, driver.ErrUnsupported) {
 			t.Errorf("%s: %v", server, err)
 		}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
 // A heldWriter is a running Writer, each of whose writes blocks until the test finishes it.
@@ -71,17 +72,9 @@ func (w *heldWriter) add(frames string) {
 	synctest.Wait()
 }
 
-// start calls f on a goroutine of its own, and returns when that is finished or blocked.
-func start(f func() error) <-chan error {
-	result := make(chan error, 1)
-	go func() { result <- f() }()
-	synctest.Wait()
-	return result
-}
-
 // send appends frames once there is room.
 func (w *heldWriter) send(ctx context.Context, frames string) <-chan error {
-	return start(func() error {
+	return testkit.Go(func() error {
 		err := w.LockWithRoom(ctx)
 		if err == nil {
 			w.Buf = append(w.Buf, frames...)
@@ -93,7 +86,7 @@ func (w *heldWriter) send(ctx context.Context, frames string) <-chan error {
 
 // write appends frames with UnlockAndWrite.
 func (w *heldWriter) write(frames string) <-chan error {
-	return start(func() error {
+	return testkit.Go(func() error {
 		w.Lock()
 		w.Buf = append(w.Buf, frames...)
 		w.UnlockAndWrite()
@@ -129,10 +122,8 @@ func (w *heldWriter) wantWrites(want ...string) {
 
 func (w *heldWriter) wantBlocked(calls ...<-chan error) {
 	w.t.Helper()
-	for i, call := range calls {
-		if len(call) > 0 {
-			w.t.Fatalf("call %d returned %v; want it to wait", i, <-call)
-		}
+	for _, call := range calls {
+		testkit.Pending(w.t, call)
 	}
 }
 
@@ -264,7 +255,7 @@ func TestASuspendedWriterLeavesTheSocketAloneUntilResume(t *testing.T) {
 	withWriter(t, keepAliveEvery(time.Second), func(w *heldWriter) {
 		w.add("a")
 		w.add("b")
-		suspend := start(func() error {
+		suspend := testkit.Go(func() error {
 			err := w.LockIdle(w.t.Context())
 			if err == nil {
 				w.SuspendLocked()
@@ -384,7 +375,7 @@ func TestKeepAliveFillsEachSilenceAndNothingElse(t *testing.T) {
 		for range 5 {
 			w.finish(nil)
 			last := time.Now()
-			if got, gap := <-w.writes, time.Since(last); got != "\n" || gap > time.Second || gap < time.Second/2 {
+			if got, gap := testkit.Next(w.t, w.writes), time.Since(last); got != "\n" || gap > time.Second || gap < time.Second/2 {
 				w.t.Fatalf("%q came after %v", got, gap)
 			}
 		}
