@@ -33,7 +33,7 @@ func Example_errors() {
 	case errors.Is(err, pool.ErrNotSent):
 		// It never got there. Sending it again cannot duplicate it.
 	case errors.Is(err, pool.ErrRejected):
-		// The broker refused it, and err has its words.
+		// The broker refused it, and err has its text.
 	case errors.Is(err, pool.ErrOutcomeUnknown):
 		// It may be there. Send it again only if a duplicate does no harm.
 	}
