@@ -8,10 +8,66 @@ import (
 )
 
 var standardPropertyChecks = []check{
-	{"StandardPropertyArrivesOrIsUnsupported", standardPropertyArrivesOrIsUnsupported},
-	{"StandardPropertiesArriveTogether", standardPropertiesArriveTogether},
-	{"WholeDeliveryCanBeSentOn", wholeDeliveryCanBeSentOn},
-	{"ChangeToADeliveryIsSentOn", changeToADeliveryIsSentOn},
+	{"StandardPropertyArrivesOrIsUnsupported", func(h *harness) {
+		for _, p := range standardProperties {
+			h.run(p.name, func(h *harness) {
+				s, r := h.pair()
+				m := message("alone", driver.Durable)
+				p.set(&m, p.value)
+				h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
+				h.mustHaveStandardProperties(r.take(), m)
+			})
+		}
+	}},
+
+	{"StandardPropertiesArriveTogether", func(h *harness) {
+		h.eachGuarantee(func(h *harness, g driver.Guarantee) {
+			s, r := h.pair()
+			m := message("together", g)
+			if s.addStandardProperties(&m, r) {
+				all := m
+				for _, p := range standardProperties {
+					p.set(&all, p.value)
+				}
+				h.mustFail("a property that is refused alone, among the others", s.sendOrRefused(all, r, driver.ErrUnsupported))
+			}
+			// A driver may use a property to mark a body as text.
+			for _, m.Text = range []bool{false, true} {
+				s.send(m)
+				h.mustHaveStandardProperties(r.take(), m)
+			}
+			plain := message("plain", g)
+			s.send(plain)
+			h.mustHaveStandardProperties(r.take(), plain)
+		})
+	}},
+
+	{"WholeDeliveryCanBeSentOn", func(h *harness) {
+		first := h.wholeDelivery()
+		d := first
+		for range 2 {
+			s, r := h.pair()
+			s.send(d.Message)
+			d = r.take()
+			h.mustBeCopy(d, first.Message)
+		}
+	}},
+
+	// A property that the application sets or clears in a delivery must override the one in Message.Original.
+	{"ChangeToADeliveryIsSentOn", func(h *harness) {
+		d := h.wholeDelivery()
+		for _, p := range standardProperties {
+			h.run(p.name, func(h *harness) {
+				s, r := h.pair()
+				for _, value := range []string{p.another, ""} {
+					m := d.Message
+					p.set(&m, value)
+					h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
+					h.mustHaveStandardProperties(r.take(), m)
+				}
+			})
+		}
+	}},
 }
 
 // A standardProperty is a field of a message, read and written as text.
@@ -110,65 +166,4 @@ func (h *harness) mustBeCopy(d *driver.Delivery, m driver.Message) {
 		h.Errorf("received %+v, want %+v", d.Message, m)
 	}
 	h.mustHaveHeader(d.Header, m.Header)
-}
-
-func standardPropertyArrivesOrIsUnsupported(h *harness) {
-	for _, p := range standardProperties {
-		h.run(p.name, func(h *harness) {
-			s, r := h.pair()
-			m := message("alone", driver.Durable)
-			p.set(&m, p.value)
-			h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
-			h.mustHaveStandardProperties(r.take(), m)
-		})
-	}
-}
-
-func standardPropertiesArriveTogether(h *harness) {
-	h.eachGuarantee(func(h *harness, g driver.Guarantee) {
-		s, r := h.pair()
-		m := message("together", g)
-		if s.addStandardProperties(&m, r) {
-			all := m
-			for _, p := range standardProperties {
-				p.set(&all, p.value)
-			}
-			h.mustFail("a property that is refused alone, among the others", s.sendOrRefused(all, r, driver.ErrUnsupported))
-		}
-		// A driver may use a property to mark a body as text.
-		for _, m.Text = range []bool{false, true} {
-			s.send(m)
-			h.mustHaveStandardProperties(r.take(), m)
-		}
-		plain := message("plain", g)
-		s.send(plain)
-		h.mustHaveStandardProperties(r.take(), plain)
-	})
-}
-
-func wholeDeliveryCanBeSentOn(h *harness) {
-	first := h.wholeDelivery()
-	d := first
-	for range 2 {
-		s, r := h.pair()
-		s.send(d.Message)
-		d = r.take()
-		h.mustBeCopy(d, first.Message)
-	}
-}
-
-// A property that the application sets or clears in a delivery must override the one in Message.Original.
-func changeToADeliveryIsSentOn(h *harness) {
-	d := h.wholeDelivery()
-	for _, p := range standardProperties {
-		h.run(p.name, func(h *harness) {
-			s, r := h.pair()
-			for _, value := range []string{p.another, ""} {
-				m := d.Message
-				p.set(&m, value)
-				h.skipIfUnsupported(s.sendOrRefused(m, r, driver.ErrUnsupported))
-				h.mustHaveStandardProperties(r.take(), m)
-			}
-		})
-	}
 }
