@@ -24,6 +24,10 @@ type consumer struct {
 	conn  *conn
 	sub   driver.Subscription
 	from  string // sub.Destination, spelled out
+	queue string // if set, names the queue that RabbitMQ makes for a topic
+	// manyOrigins says that a message's destination may be other than from.
+	manyOrigins bool
+
 	inbox *base.Inbox[*message]
 	free  freeList
 
@@ -32,14 +36,10 @@ type consumer struct {
 	// never changed once it is stored.
 	windows atomic.Pointer[[]*prefetch.Window]
 	adding  atomic.Bool // a SUBSCRIBE beside the first awaits its receipt
+
 	// Guarded by conn.w.
 	live    []*prefetch.Window // those that have had no UNSUBSCRIBE
 	answers []answer           // to the resizer's frames
-	// queue, if set, names the queue that RabbitMQ makes for a topic.
-	queue string
-
-	// manyOrigins says that a message's destination may be other than from.
-	manyOrigins bool
 
 	// The reader's own.
 	oversized int   // the bytes of the messages that were too large, which stay unacknowledged
@@ -208,7 +208,6 @@ func (k *consumer) end(ctx context.Context, deletion [][]field) (err error) {
 		}
 	}
 	c.consumer.CompareAndSwap(k, nil)
-
 	if err == nil && reusable && !exhausted {
 		return nil
 	}

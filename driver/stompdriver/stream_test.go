@@ -181,6 +181,36 @@ func TestAStreamWhoseReaderBlocksEndsWithItsConnection(t *testing.T) {
 	wantFailure(t, l.await(streamed), driver.ErrNotSent)
 }
 
+func TestConfirmTimeoutRunsDuringAStreamOnlyForWhatWasWrittenBeforeIt(t *testing.T) {
+	for _, earlier := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			l, broker := beatingPipe(t, asRabbitMQ)
+			if earlier {
+				l.pipeline("q", text("x", driver.Durable))
+			}
+			body, blocked, release, _ := blockAfter(1 << 20)
+			streamer := l.producer("q").(driver.Streamer)
+			streamed := testkit.Go(func() error {
+				return streamer.SendStream(t.Context(), driver.Transfer{Outcome: make(result, 1)}, body, 1<<20+1)
+			})
+			if !earlier {
+				testkit.Pass(time.Second) // a write that stalls has the driver queue a ping behind the stream
+			}
+			go io.Copy(io.Discard, broker) //nolint:errcheck // it ends with the pipe
+			testkit.Next(t, blocked)
+			testkit.Pass(2 * time.Minute)
+			if err := l.conn.Err(); (err != nil) != earlier {
+				t.Errorf("with an earlier message %v, the connection has the error %v", earlier, err)
+			}
+			release()
+			if err := testkit.Next(t, streamed); (err != nil) != earlier {
+				t.Errorf("with an earlier message %v, the stream returned %v", earlier, err)
+			}
+			testkit.Says(t, l.awaitEnd(), "ConfirmTimeout")
+		})
+	}
+}
+
 func TestAPanicInAStreamsReaderReachesTheCaller(t *testing.T) {
 	for given, survives := range map[int]bool{0: true, 1 << 20: false} {
 		l := openClient(t, embedded(t, testbroker.Config{}).URL(), stompdriver.Config{})

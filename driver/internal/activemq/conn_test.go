@@ -144,9 +144,9 @@ func (c *fakeConn) want(written string) {
 // wantAfter checks that nothing is written until just d has passed.
 func (c *fakeConn) wantAfter(d time.Duration, written string) {
 	c.t.Helper()
-	time.Sleep(d - 1)
+	time.Sleep(d - time.Nanosecond)
 	c.want("")
-	time.Sleep(1)
+	time.Sleep(time.Nanosecond)
 	c.want(written)
 }
 
