@@ -58,7 +58,7 @@ func connectFrame(fields []field, escape bool, cfg Config) []byte {
 	if d := dialects[cfg.Dialect]; d == nil || d.blocksSilently {
 		receive = min(receive, alarmBeat)
 	}
-	b = stomp.AppendField(b, stomp.NoEscaping, frame.HeartBeat, stomp.Offer(cfg.HeartBeat, receive))
+	b = stomp.AppendField(b, stomp.NoEscaping, frame.HeartBeat, stomp.OfferHeartBeats(cfg.HeartBeat, receive))
 	for _, f := range fields {
 		if escape {
 			f.value = strings.ReplaceAll(f.value, `\`, `\\`)
@@ -145,7 +145,7 @@ func (c *Connector) logIn(ctx context.Context, a *dial.Attempt, connect []byte) 
 
 	l.server, l.session = string(head.Get(frame.Server)), string(head.Get(frame.Session))
 	l.escaping = stomp.EscapingFor(string(head.Get(frame.Version)))
-	l.beats, err = stomp.Negotiate(c.cfg.HeartBeat, c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
+	l.beats, err = stomp.NegotiateHeartBeats(c.cfg.HeartBeat, c.cfg.HeartBeat, string(head.Get(frame.HeartBeat)))
 	return l, err
 }
 

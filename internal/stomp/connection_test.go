@@ -35,7 +35,7 @@ func TestABrokerIsKnownByItsServerHeader(t *testing.T) {
 
 func TestAnOfferIsRoundedUpToMilliseconds(t *testing.T) {
 	for interval, want := range map[time.Duration]string{0: "0,0", 1: "1,1", time.Second: "1000,1000"} {
-		if got := stomp.Offer(interval, interval); got != want {
+		if got := stomp.OfferHeartBeats(interval, interval); got != want {
 			t.Errorf("%v: got %q; want %q", interval, got, want)
 		}
 	}
@@ -50,27 +50,27 @@ func TestTheSlowerSideSetsEachHeartBeat(t *testing.T) {
 		"0,4000":       {Send: 2 * time.Second},
 		"9000000000,0": {Silence: 72 * time.Hour},
 	} {
-		if got, err := stomp.Negotiate(time.Second, time.Second, answer); got != want || err != nil {
+		if got, err := stomp.NegotiateHeartBeats(time.Second, time.Second, answer); got != want || err != nil {
 			t.Errorf("%q: got %+v, %v; want %+v", answer, got, err, want)
 		}
 	}
-	if got, err := stomp.Negotiate(0, 0, "1000,1000"); got != (stomp.HeartBeats{}) || err != nil {
+	if got, err := stomp.NegotiateHeartBeats(0, 0, "1000,1000"); got != (stomp.HeartBeats{}) || err != nil {
 		t.Errorf("with no offer: got %+v, %v", got, err)
 	}
 }
 
 func TestEachDirectionOfHeartBeatsIsNegotiatedByItself(t *testing.T) {
-	if got, err := stomp.Negotiate(2*time.Second, 0, "1000,1000"); got != (stomp.HeartBeats{Send: time.Second}) || err != nil {
+	if got, err := stomp.NegotiateHeartBeats(2*time.Second, 0, "1000,1000"); got != (stomp.HeartBeats{Send: time.Second}) || err != nil {
 		t.Errorf("sending only: got %+v, %v", got, err)
 	}
-	if got, err := stomp.Negotiate(0, 2*time.Second, "1000,1000"); got != (stomp.HeartBeats{Silence: 6 * time.Second}) || err != nil {
+	if got, err := stomp.NegotiateHeartBeats(0, 2*time.Second, "1000,1000"); got != (stomp.HeartBeats{Silence: 6 * time.Second}) || err != nil {
 		t.Errorf("receiving only: got %+v, %v", got, err)
 	}
 }
 
 func TestABadHeartBeatHeaderIsAnError(t *testing.T) {
 	for _, answer := range []string{"1", "1,2,3", "-1,1", "a,b", "1,9223372036854775807", "99999999999999999999,1"} {
-		if got, err := stomp.Negotiate(time.Second, time.Second, answer); err == nil {
+		if got, err := stomp.NegotiateHeartBeats(time.Second, time.Second, answer); err == nil {
 			t.Errorf("%q: got %+v", answer, got)
 		}
 	}

@@ -18,16 +18,16 @@ type HeartBeats struct {
 	Silence time.Duration
 }
 
-// Offer returns CONNECT's heart-beat header for the intervals at which the
-// client can send and wants to receive. Zero offers none.
-func Offer(send, receive time.Duration) string {
+// OfferHeartBeats returns CONNECT's heart-beat header for the intervals at which
+// the client can send and wants to receive. Zero offers none.
+func OfferHeartBeats(send, receive time.Duration) string {
 	roundUp := func(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 	return fmt.Sprintf("%d,%d", roundUp(send), roundUp(receive))
 }
 
-// Negotiate combines the intervals that the client offered with CONNECTED's heart-beat
-// header, which may be empty.
-func Negotiate(send, receive time.Duration, answer string) (HeartBeats, error) {
+// NegotiateHeartBeats combines the intervals that the client offered with CONNECTED's
+// heart-beat header, which may be empty.
+func NegotiateHeartBeats(send, receive time.Duration, answer string) (HeartBeats, error) {
 	var beats HeartBeats
 	if answer == "" || send == 0 && receive == 0 {
 		return beats, nil

@@ -73,9 +73,6 @@ func newConn(b *Broker, socket net.Conn, id int64) *Conn {
 // ID returns the connection's number. The first that a Broker accepts is 1.
 func (c *Conn) ID() int64 { return c.id }
 
-// RemoteAddr returns the client's address.
-func (c *Conn) RemoteAddr() net.Addr { return c.socket.RemoteAddr() }
-
 // Done is closed once the broker has closed the socket.
 func (c *Conn) Done() <-chan struct{} { return c.done }
 

@@ -109,7 +109,7 @@ func (c *connector) connectFrame(peer net.Addr) []byte {
 func (c *connector) heartBeats(answer string) (stomp.HeartBeats, error) {
 	// A header that does not parse offers no heart-beats: it is for the broker to refuse it.
 	sends, wants, _ := frame.ParseHeartBeat(strings.ReplaceAll(string(c.connect().get(frame.HeartBeat)), " ", ""))
-	beats, err := stomp.Negotiate(sends, wants, answer)
+	beats, err := stomp.NegotiateHeartBeats(sends, wants, answer)
 	if beats.Silence > 0 {
 		beats.Silence = max(beats.Silence, minSilence)
 	}
