@@ -11,24 +11,24 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// verdictTB records how a test would have ended.
-type verdictTB struct {
+// recordingTB records how a test would have ended.
+type recordingTB struct {
 	testing.TB
-	verdict string
+	result string
 }
 
-func (v *verdictTB) Fatalf(string, ...any) { v.verdict = "fail"; runtime.Goexit() }
-func (v *verdictTB) Skipf(string, ...any)  { v.verdict = "skip"; runtime.Goexit() }
+func (v *recordingTB) Fatalf(string, ...any) { v.result = "fail"; runtime.Goexit() }
+func (v *recordingTB) Skipf(string, ...any)  { v.result = "skip"; runtime.Goexit() }
 
-func verdictOf(t *testing.T, test func(testing.TB)) string {
-	tb := &verdictTB{TB: t, verdict: "run"}
+func resultOf(t *testing.T, test func(testing.TB)) string {
+	tb := &recordingTB{TB: t, result: "run"}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		test(tb)
 	}()
 	<-done
-	return tb.verdict
+	return tb.result
 }
 
 func TestEnvironmentDecidesWhetherATestRuns(t *testing.T) {
@@ -44,7 +44,7 @@ func TestEnvironmentDecidesWhetherATestRuns(t *testing.T) {
 	} {
 		t.Setenv(brokersVar, c.brokers)
 		t.Setenv(requireVar, c.require)
-		if got := verdictOf(t, func(tb testing.TB) { Get(tb, Artemis) }); got != c.want {
+		if got := resultOf(t, func(tb testing.TB) { Get(tb, Artemis) }); got != c.want {
 			t.Errorf("brokers %q, require %q: got %s, want %s", c.brokers, c.require, got, c.want)
 		}
 	}
@@ -52,7 +52,7 @@ func TestEnvironmentDecidesWhetherATestRuns(t *testing.T) {
 
 func TestSharedBrokerCannotBeKilled(t *testing.T) {
 	b := &Broker{Kind: ActiveMQ}
-	if got := verdictOf(t, b.Kill); got != "fail" {
+	if got := resultOf(t, b.Kill); got != "fail" {
 		t.Errorf("got %s, want fail", got)
 	}
 }
@@ -60,7 +60,7 @@ func TestSharedBrokerCannotBeKilled(t *testing.T) {
 func TestQpidIsNeverRequired(t *testing.T) {
 	t.Setenv(brokersVar, "activemq=21000")
 	t.Setenv(requireVar, "1")
-	if got := verdictOf(t, func(tb testing.TB) { Get(tb, Qpid) }); got != "skip" {
+	if got := resultOf(t, func(tb testing.TB) { Get(tb, Qpid) }); got != "skip" {
 		t.Errorf("got %s, want skip", got)
 	}
 }
