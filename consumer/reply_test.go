@@ -2,8 +2,6 @@ package consumer_test
 
 import (
 	"context"
-	"path"
-	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -53,12 +51,7 @@ func TestRealReply(t *testing.T) {
 			testkit.Is(r, testkit.Next(r, failed), context.Canceled)
 			testkit.OK(r, requester.Close(r.Ctx))
 			testkit.OK(r, c.Close(r.Ctx))
-			if r.IsRabbitMQ() { // over STOMP it drops a connection whose message meets a queue as that goes
-				testkit.Until(r, "the queue has gone", func() bool {
-					_, err := r.Channel().QueueDeclarePassive(path.Base(replyTo), false, false, false, false, nil)
-					return err != nil && strings.Contains(err.Error(), "NOT_FOUND")
-				})
-			}
+			r.AwaitReplyQueueDeleted(replyTo)
 			testkit.OK(r, replyOnce(r, r.Factory))
 		},
 		"to a queue that has been deleted declares it again": func(r *testkit.Rig) {

@@ -27,14 +27,15 @@ func TestRealRequest(t *testing.T) { requesting.RunReal(t) }
 // until its gate is closed.
 type echoServer struct {
 	*testkit.Listener
-	holding, gate chan struct{}
+	holding chan string // the ReplyTo of each request that it holds
+	gate    chan struct{}
 }
 
 func startEchoServer(r *testkit.Rig) echoServer {
-	e := echoServer{holding: make(chan struct{}, 10), gate: make(chan struct{})}
+	e := echoServer{holding: make(chan string, 10), gate: make(chan struct{})}
 	e.Listener = r.Listen(r.Factory, consumer.Config{Concurrency: 8, MaxAttempts: 1}, func(ctx context.Context, d *consumer.Delivery) error {
 		if string(d.Body) == "slow" {
-			e.holding <- struct{}{}
+			e.holding <- d.ReplyTo
 			r.Block(e.gate)
 		}
 		return d.Reply(ctx, pool.Message{Body: d.Body})
@@ -43,14 +44,13 @@ func startEchoServer(r *testkit.Rig) echoServer {
 }
 
 // slow makes the request "slow", and returns once the server is holding it.
-func (e echoServer) slow(ctx context.Context, r *testkit.Rig, t *producer.Template) <-chan error {
+func (e echoServer) slow(ctx context.Context, r *testkit.Rig, t *producer.Template) (_ <-chan error, replyTo string) {
 	result := make(chan error, 1)
 	go func() {
 		_, err := t.Request(ctx, r.Queue, pool.Message{Body: []byte("slow")})
 		result <- err
 	}()
-	testkit.Next(r, e.holding)
-	return result
+	return result, testkit.Next(r, e.holding)
 }
 
 func assertEcho(r *testkit.Rig, t *producer.Template, body string) {
@@ -83,7 +83,7 @@ var requesting = testkit.Table{
 		echo := startEchoServer(r)
 		ctx, cancel := context.WithCancel(r.Ctx)
 		defer cancel()
-		slow := echo.slow(ctx, r, r.Template)
+		slow, _ := echo.slow(ctx, r, r.Template)
 		assertEcho(r, r.Template, "overtakes")
 		cancel()
 		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown, context.Canceled)
@@ -95,11 +95,12 @@ var requesting = testkit.Table{
 	"a requester that has gone is no failure of the handler": func(r *testkit.Rig) {
 		echo := startEchoServer(r)
 		leaver := r.NewTemplate(r.Factory)
-		slow := echo.slow(r.Ctx, r, leaver)
+		slow, replyTo := echo.slow(r.Ctx, r, leaver)
 		testkit.OK(r, leaver.Close(r.Ctx))
 		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		_, err := leaver.Request(r.Ctx, r.Queue, pool.Message{})
 		testkit.Is(r, err, pool.ErrNotSent, pool.ErrClosed)
+		r.AwaitReplyQueueDeleted(replyTo)
 		close(echo.gate)
 		assertEcho(r, r.Template, "next")
 		echo.Stop()
@@ -110,7 +111,7 @@ var requesting = testkit.Table{
 		echo := startEchoServer(r)
 		f, tap := r.Tapped(stompdriver.Config{})
 		template := r.NewTemplate(f)
-		slow := echo.slow(r.Ctx, r, template)
+		slow, _ := echo.slow(r.Ctx, r, template)
 		tap.Cut()
 		testkit.Is(r, testkit.Next(r, slow), pool.ErrOutcomeUnknown)
 		close(echo.gate)

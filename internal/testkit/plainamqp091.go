@@ -1,6 +1,9 @@
 package testkit
 
 import (
+	"path"
+	"strings"
+
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
@@ -71,4 +74,18 @@ func (r *Rig) GetAMQP091(queue string) (d amqp.Delivery) {
 		return ok
 	})
 	return d
+}
+
+// AwaitReplyQueueDeleted waits until RabbitMQ has deleted the reply queue of a
+// requester that has left. It drops a STOMP connection whose message reaches a queue
+// during its deletion. On other brokers this returns at once.
+func (r *Rig) AwaitReplyQueueDeleted(replyTo string) {
+	r.Helper()
+	if !r.IsRabbitMQ() {
+		return
+	}
+	Until(r, "the reply queue is deleted", func() bool {
+		_, err := r.Channel().QueueDeclarePassive(path.Base(replyTo), false, false, false, false, nil)
+		return err != nil && strings.Contains(err.Error(), "NOT_FOUND")
+	})
 }
