@@ -87,7 +87,7 @@ func brokersDeadLetters(r *testkit.Rig) *pool.Consumer {
 func TestRealDeadLettersByJMSBrokers(t *testing.T) {
 	testkit.Table{
 		"go to the broker's queue": func(r *testkit.Rig) {
-			if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
+			if r.IsArtemis() && r.Protocol == realbroker.STOMP {
 				testkit.Is(r, r.Start(r.Factory, consumer.Config{DeadLetter: pool.ByBroker}, reject).Wait(), pool.ErrUnsupported)
 				return
 			}

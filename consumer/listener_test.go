@@ -89,7 +89,7 @@ func foreignAckHeader(r *testkit.Rig) {
 	addr, to := "", r.Queue
 	if r.Real == nil {
 		addr = r.Embedded.Addr()
-	} else if addr = r.Real.STOMPAddr(); r.Is(realbroker.Artemis) {
+	} else if addr = r.Real.STOMPAddr(); r.IsArtemis() {
 		to = strings.TrimPrefix(to, "/queue/")
 	}
 	other, err := stomp.Dial("tcp", addr, stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"))
@@ -163,7 +163,7 @@ func topicDeliversOnce(r *testkit.Rig) {
 func selectorFilters(r *testkit.Rig) {
 	handler, bodies := collect()
 	l := r.Start(r.Factory, consumer.Config{Selector: "region = 'eu' AND total > 10"}, handler)
-	if !r.Is(realbroker.ActiveMQ, realbroker.Artemis) {
+	if !r.Is(realbroker.ActiveMQ) && !r.IsArtemis() {
 		testkit.Is(r, l.Wait(), pool.ErrUnsupported)
 		testkit.Is(r, l.Ready(r.Ctx), pool.ErrUnsupported)
 		return

@@ -148,7 +148,7 @@ func TestRealDeadLetterNames(t *testing.T) {
 				r.Skip("only topics have wildcards")
 			}
 			name, wildcard := testkit.QueueName(r.Queue), ">"
-			if r.Is(realbroker.Artemis) {
+			if r.IsArtemis() {
 				wildcard = "#"
 			}
 			l := r.Listen(r.Factory, consumer.Config{Destination: r.Queue + "." + wildcard}, reject)
@@ -165,7 +165,7 @@ func TestRealDeadLetterNames(t *testing.T) {
 			testkit.Equal(r, "received", l.Stats().Received, 1)
 		},
 		"a queue on an Artemis address keeps all of its traffic": func(r *testkit.Rig) {
-			if !r.Is(realbroker.Artemis) {
+			if !r.IsArtemis() {
 				r.Skip("only Artemis has addresses")
 			}
 			address, name := r.Queue, testkit.QueueName(r.NewQueue())
@@ -191,7 +191,7 @@ func refusedDeadLetterQueues(r *testkit.Rig) {
 	switch {
 	case r.IsRabbitMQ():
 		pairs = [][2]string{{name, "/amq/queue/" + name}, {name, "/exchange/amq.direct/k"}, {name, "/reply-queue/x"}}
-	case r.Is(realbroker.Artemis):
+	case r.IsArtemis():
 		pairs = [][2]string{{name + ".#", name + ".dead"}, {name, name + ".*"}, {name + "::q", name + "::dead"}, {name + "::q", name}}
 	}
 	for _, pair := range pairs {

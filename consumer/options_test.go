@@ -56,7 +56,7 @@ func exclusiveListener(r *testkit.Rig) {
 
 func higherPriorityListener(r *testkit.Rig) {
 	cfg := consumer.Config{Priority: 5, FixedPrefetch: true}
-	if r.Protocol == realbroker.STOMP && r.Is(realbroker.RabbitMQ, realbroker.Artemis) {
+	if r.Protocol == realbroker.STOMP && (r.Is(realbroker.RabbitMQ) || r.IsArtemis()) {
 		testkit.Is(r, r.Start(r.Factory, cfg, reject).Wait(), pool.ErrUnsupported)
 		return
 	}

@@ -202,7 +202,7 @@ func TestRealPrefetchFollowsTheHandlers(t *testing.T) {
 			l := r.Listen(r.Factory, consumer.Config{Concurrency: workers, Prefetch: workers}, handler)
 			// Artemis counts in bytes over STOMP, and a message takes more than one unit.
 			busy := workers
-			if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
+			if r.IsArtemis() && r.Protocol == realbroker.STOMP {
 				busy = workers / 2
 			}
 			testkit.NextN(r, started, busy)

@@ -66,7 +66,7 @@ func useCountingQueue(r *testkit.Rig) int {
 	case r.IsRabbitMQ():
 		r.Declare(testkit.OfType("quorum"))
 		return 15
-	case r.Is(realbroker.Artemis) && r.Protocol == realbroker.AMQP10:
+	case r.IsArtemis() && r.Protocol == realbroker.AMQP10:
 		return 7
 	}
 	return 0
@@ -155,7 +155,7 @@ func TestRealCallerCanPullManyBeforeItAcknowledges(t *testing.T) {
 		r.Fill(r.Queue, all...)
 		// Over STOMP, Artemis counts a message as more than one unit of Prefetch.
 		cfg := pool.ConsumerConfig{Destination: r.Queue}
-		if r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP {
+		if r.IsArtemis() && r.Protocol == realbroker.STOMP {
 			cfg.Prefetch = 1000
 		}
 		c := r.Pull(cfg)

@@ -37,7 +37,7 @@ func drainAs(t *testing.T, b *realbroker.Broker, queue string, g driver.Guarante
 	conn, err := stomp.Dial("tcp", b.STOMPAddr(), stomp.ConnOpt.Login(realbroker.User, realbroker.Password), stomp.ConnOpt.Host("/"))
 	testkit.OK(t, err)
 	defer conn.Disconnect() //nolint:errcheck // the messages have been read
-	if b.Kind != realbroker.Artemis {
+	if b.Product() != realbroker.Artemis {
 		queue = "/queue/" + queue
 	}
 	sub, err := conn.Subscribe(queue, stomp.AckAuto)

@@ -132,7 +132,7 @@ func TestRealLedgerBalancesAcrossListenerRestarts(t *testing.T) {
 		}
 		// If a STOMP client dies as its SUBSCRIBE is read, Artemis can hold back a message until
 		// it is restarted. A bare socket does that once in some thousands of tries.
-		holdsBack := r.Is(realbroker.Artemis) && r.Protocol == realbroker.STOMP
+		holdsBack := r.IsArtemis() && r.Protocol == realbroker.STOMP
 		if holdsBack {
 			r = testkit.Real(r.TB, realbroker.Start(r.TB, realbroker.Artemis, realbroker.Options{}), realbroker.STOMP)
 		}
@@ -249,7 +249,7 @@ func TestRealArtemisDeadLettersWhatEndsAProcessOverSTOMP(t *testing.T) {
 		}
 		origin := "_AMQ_ORIG_QUEUE = '" + strings.TrimPrefix(r.Queue, "/queue/") + "'"
 		testkit.Equal(r, "dead letter", string(r.Receive(r.Pull(pool.ConsumerConfig{Destination: "/queue/DLQ", Selector: origin})).Body), poison)
-	}}.RunReal(t, realbroker.Artemis)
+	}}.RunReal(t, realbroker.Artemis257)
 }
 
 func TestRealQueueWithNoCountKeepsWhatEndsAProcessUntilItIsRejected(t *testing.T) {

@@ -163,6 +163,9 @@ func (r *Rig) Is(kinds ...realbroker.Kind) bool {
 // IsRabbitMQ reports whether the broker is any version of RabbitMQ.
 func (r *Rig) IsRabbitMQ() bool { return r.Is(realbroker.RabbitMQ, realbroker.RabbitMQ4) }
 
+// IsArtemis reports whether the broker is any version of Artemis.
+func (r *Rig) IsArtemis() bool { return r.Is(realbroker.Artemis, realbroker.Artemis257) }
+
 // HasTransactions reports whether acknowledgements can be atomic with sends.
 func (r *Rig) HasTransactions() bool { return r.Real == nil || r.Is(realbroker.ActiveMQ) }
 

@@ -15,8 +15,9 @@ const (
 )
 
 // defaultKinds are those of a test that names none. Every kind added here slows
-// all such tests.
-var defaultKinds = []Kind{ActiveMQ, RabbitMQ, RabbitMQ4, Artemis}
+// all such tests. Artemis is the current version, because 2.40 sometimes holds a message
+// back for good when its STOMP consumer is cut off, which many of these tests do.
+var defaultKinds = []Kind{ActiveMQ, RabbitMQ, RabbitMQ4, Artemis257}
 
 var traits = map[Kind]struct {
 	product   Kind

@@ -38,7 +38,7 @@ func Get(tb testing.TB, kind Kind) *Broker {
 }
 
 // Each runs test as a subtest on the shared broker of each kind, or on ActiveMQ,
-// RabbitMQ, RabbitMQ4 and Artemis if none is given.
+// RabbitMQ, RabbitMQ4 and Artemis257 if none is given.
 func Each(t *testing.T, test func(*testing.T, *Broker), kinds ...Kind) {
 	t.Helper()
 	if len(kinds) == 0 {

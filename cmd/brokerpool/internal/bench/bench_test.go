@@ -212,7 +212,7 @@ func TestRealBrokersRunEveryScenario(t *testing.T) {
 			urls = append(urls, b.AMQP091URL())
 		case realbroker.RabbitMQ4:
 			urls = []string{amqp10}
-		case realbroker.Artemis:
+		case realbroker.Artemis257:
 			urls = append(urls, amqp10)
 		}
 		for _, url := range urls {
