@@ -21,7 +21,7 @@ type Delivery struct {
 	// Destination is where the message came from.
 	Destination string
 	// Exchange and RoutingKey say how RabbitMQ routed the message. Exchange is
-	// empty for the default exchange, and both are on other brokers.
+	// empty for the default exchange, and both are empty on other brokers.
 	Exchange, RoutingKey string
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string

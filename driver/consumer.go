@@ -96,7 +96,7 @@ type Delivery struct {
 	Destination string
 
 	// Exchange and RoutingKey say how RabbitMQ routed the message. Exchange is
-	// empty for the default exchange, and both are on other brokers.
+	// empty for the default exchange, and both are empty on other brokers.
 	Exchange, RoutingKey string
 
 	// ID is the message's identifier at the broker, if it has a lasting one.
@@ -157,16 +157,16 @@ type ReplyConsumer interface {
 // A DeliveryLimiter is a [Consumer] whose broker reports a DeliveryCount, and
 // takes a message away once that is too high.
 type DeliveryLimiter interface {
-	// DeliveryLimit returns the count at which it does, with its stock settings,
-	// or 0 if that does not apply to this subscription.
+	// DeliveryLimit returns the count at which the broker drops or moves a message,
+	// with its stock settings, or 0 if that does not apply to this subscription.
 	DeliveryLimit() int
 }
 
 // A Releaser is a [DeliveryLimiter] that can return prefetched messages to the
 // broker without raising their DeliveryCount.
 type Releaser interface {
-	// ReleasesPrefetched reports whether Close does so for every message that
-	// Receive has not returned.
+	// ReleasesPrefetched reports whether Close leaves the DeliveryCount unchanged
+	// for every message that Receive has not returned.
 	ReleasesPrefetched() bool
 }
 

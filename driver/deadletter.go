@@ -32,7 +32,7 @@ type Rejecter interface {
 	Reject(ctx context.Context) error
 }
 
-// A DeadLetterer is a [Session] that knows its broker's forms of names, and how to keep
+// A DeadLetterer is a [Session] that knows how its broker reads destination names, and how to keep
 // a dead letter safe there. With any other session, the default dead-letter queue is the
 // source's name and ".DLQ", and a [Declarer] is asked to create it.
 type DeadLetterer interface {

@@ -12,7 +12,8 @@
 //   - It is safe for concurrent use.
 //   - It returns when its context ends, whatever the broker does. The context
 //     governs that call only, not the thing that the call opened.
-//   - It never reconnects or resends. The pool owns recovery.
+//   - It never reconnects, and never resends what the broker may have stored. The
+//     pool owns recovery.
 //
 // Package drivertest checks an implementation against these contracts.
 package driver

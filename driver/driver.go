@@ -21,7 +21,8 @@ type ConnectOptions struct {
 	ClientID string
 
 	// Silent, if set, is a connection of this connector that has stopped
-	// answering. A connector with several brokers tries that one's last.
+	// answering. A connector with several brokers tries that connection's
+	// broker last.
 	Silent Conn
 }
 
@@ -108,8 +109,8 @@ type Transfer struct {
 type Outcome interface {
 	// Settle is called exactly once for a Durable or Confirmed message. For
 	// BestEffort messages it is called only on failure, and one call may
-	// stand for all messages in flight that share the Outcome; Outcomes are
-	// comparable to that end.
+	// stand for all messages in flight that share the Outcome; a driver may
+	// compare Outcomes with == to find those.
 	//
 	// A non-nil err matches exactly one of [ErrNotSent], [ErrRejected] and
 	// [ErrOutcomeUnknown]. Settle does not block and may be called from any

@@ -25,9 +25,9 @@ type Config struct {
 	// factory's first use on. The default is 0, and the limit is 4,096.
 	MinConnections int
 
-	// MaxSessionsPerConnection bounds the sessions that are on loan or cached
-	// for one. Templates share sessions of their own, one for each of
-	// MaxConnections at most. The default is 64.
+	// MaxSessionsPerConnection bounds each connection's sessions that are on
+	// loan or idle. Templates use one more on each connection, which does not
+	// count. The default is 64.
 	MaxSessionsPerConnection int
 
 	// MaxProducersPerSession bounds a session's cached producers; the least

@@ -57,7 +57,8 @@ type ConsumerConfig struct {
 	// message that comes once more goes to the dead-letter queue. The default is
 	// three quarters of the broker's stock limit: 15 on RabbitMQ and 7 on Artemis.
 	// A negative value leaves such a message to the broker, which may drop it.
-	// By default, a dead letter stays in a queue that has no limit.
+	// If this is unset, a message that is already a dead letter is not moved again
+	// from a queue with no delivery limit.
 	MaxDeliveries int
 
 	// DeadLetter says who stores a rejected message. The default is [ByCopy].

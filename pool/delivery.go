@@ -17,7 +17,8 @@ const (
 	DeadLetterReason = "dlq-reason"
 	// DeadLetterOrigin holds the destination that the message came from.
 	DeadLetterOrigin = "dlq-origin"
-	// DeadLetterAttempts holds how often a handler was tried.
+	// DeadLetterAttempts holds how often a handler was tried: 1 after [Delivery.Reject],
+	// and the number of deliveries for a message above MaxDeliveries.
 	DeadLetterAttempts = "dlq-attempts"
 	// DeadLetterExchange and DeadLetterRoutingKey hold how the message was routed, if
 	// that was through a RabbitMQ exchange other than the default one.
@@ -64,7 +65,7 @@ type Delivery struct {
 	// Destination is where the message came from.
 	Destination string
 	// Exchange and RoutingKey say how RabbitMQ routed the message. Exchange is
-	// empty for the default exchange, and both are on other brokers.
+	// empty for the default exchange, and both are empty on other brokers.
 	Exchange, RoutingKey string
 	// ID is the message's identifier at the broker, if it has a lasting one.
 	ID string

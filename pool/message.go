@@ -29,7 +29,8 @@ import "github.com/brokerpool/brokerpool/driver"
 type Message = driver.Message
 
 // Header holds a message's application headers by name, as a map[string]any: strings,
-// booleans and numbers, and over AMQP also bytes, times, lists and tables.
+// booleans and numbers, and over AMQP also bytes, times, lists and tables. Its method
+// [driver.Header.Get] returns any of those as text.
 type Header = driver.Header
 
 // A Guarantee is what a nil error from a send promises.

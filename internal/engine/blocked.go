@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
 const (
@@ -84,7 +85,7 @@ func gaveUp(err error) bool {
 func (p *Pool) explainBlock(err error) error {
 	if gaveUp(err) && !errors.Is(err, driver.ErrBlocked) {
 		if reason := p.blockReason(); reason != nil {
-			return fmt.Errorf("%w; %w", err, reason)
+			return fault.Explain(err, reason)
 		}
 	}
 	return err
@@ -110,5 +111,5 @@ func (p *Pool) ExplainWait(err error, destination string) error {
 	if r == nil || r.rank != rankStalled {
 		return err
 	}
-	return fmt.Errorf("%w; the broker has confirmed nothing for %v in %v, and may be applying flow control", err, r.to, time.Duration(r.silentTicks)*tick)
+	return fault.Explain(err, fmt.Errorf("the broker has confirmed nothing for %v in %v, and may be applying flow control", r.to, time.Duration(r.silentTicks)*tick))
 }

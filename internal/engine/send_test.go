@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -159,4 +160,25 @@ func TestASendersRepeatsAreBoundedAndCounted(t *testing.T) {
 func breakConn(_ context.Context, c *memdriver.Conn) error {
 	c.Break(memdriver.ErrBroken)
 	return nil
+}
+
+func TestAnExplainedErrorStillUnwrapsToItsCause(t *testing.T) {
+	for name, blocked := range map[string]error{"a stall": nil, "a block": driver.ErrBlocked} {
+		t.Run(name, func(t *testing.T) {
+			withPool(t, Config{}, func(t *testing.T, p *Pool, b *memdriver.Broker) {
+				b.Set(memdriver.Deliver, func(ctx context.Context, c *memdriver.Conn) error {
+					c.SetBlocked(blocked)
+					return memdriver.Delay(time.Minute/2)(ctx, c)
+				})
+				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+				defer cancel()
+				err := p.NewSender().Send(ctx, queue, &driver.Message{})
+				cause := errors.Unwrap(err)
+				if !errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, driver.ErrOutcomeUnknown) || !strings.Contains(err.Error(), "; the broker") {
+					t.Errorf("%q unwraps to %q", err, cause)
+				}
+				wantError(t, err, driver.ErrOutcomeUnknown)
+			})
+		})
+	}
 }

@@ -6,6 +6,7 @@ package fault
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -28,6 +29,14 @@ func Unsent(cause error) error {
 		return Rejected(cause)
 	}
 	return NotSent(cause)
+}
+
+// Explain returns err with detail added to its cause. A class stays outermost.
+func Explain(err, detail error) error {
+	if f, ok := err.(*failure); ok { //nolint:errorlint // as in classify
+		return classify(f.class, Explain(f.cause, detail))
+	}
+	return fmt.Errorf("%w; %w", err, detail)
 }
 
 func classify(class, cause error) error {
