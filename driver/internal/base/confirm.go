@@ -13,9 +13,8 @@ const ticksPerTimeout = 4
 // confirmations by the tick in which they were asked for, so a send takes no lock and
 // does not read the time.
 type ConfirmTimer struct {
-	tick   atomic.Uint32
-	paused atomic.Bool
-	owed   [2 * ticksPerTimeout]atomic.Int32 // by tick, modulo the length
+	tick atomic.Uint32
+	owed [2 * ticksPerTimeout]atomic.Int32 // by tick, modulo the length
 
 	mu      sync.Mutex
 	timer   *time.Timer
@@ -39,9 +38,6 @@ func (t *ConfirmTimer) Confirm(s Stamp) {
 	}
 }
 
-// SetPaused stops or restarts all clocks, for a time in which the broker cannot be expected to answer.
-func (t *ConfirmTimer) SetPaused(paused bool) { t.paused.Store(paused) }
-
 func (t *ConfirmTimer) start(timeout time.Duration, expired func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -64,9 +60,6 @@ func (t *ConfirmTimer) start(timeout time.Duration, expired func()) {
 
 // advance begins the next tick, and reports whether a confirmation is overdue.
 func (t *ConfirmTimer) advance() bool {
-	if t.paused.Load() {
-		return false
-	}
 	oldest := t.tick.Add(1) - 1 - ticksPerTimeout
 	return t.owed[oldest%uint32(len(t.owed))].Load() > 0
 }

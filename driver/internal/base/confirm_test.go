@@ -62,19 +62,6 @@ func TestLaterConfirmationsDoNotExcuseAnOverdueOne(t *testing.T) {
 	})
 }
 
-func TestPausedTimeDoesNotCountTowardsConfirmTimeout(t *testing.T) {
-	withTimeout(t, timeout, func(t *testing.T, c *base.Conn) {
-		c.Confirms.Expect()
-		c.Confirms.SetPaused(true)
-		testkit.Pass(time.Hour)
-		c.Confirms.SetPaused(false)
-		testkit.Pass(timeout - 1)
-		testkit.OK(t, c.Err())
-		testkit.Pass(timeout/4 + 1)
-		testkit.Says(t, c.Err(), "ConfirmTimeout")
-	})
-}
-
 func TestConfirmTimeoutThatIsNotPositiveIsOff(t *testing.T) {
 	for _, off := range []time.Duration{0, -1} {
 		withTimeout(t, off, func(t *testing.T, c *base.Conn) {
