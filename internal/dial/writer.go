@@ -65,6 +65,7 @@ type Writer struct {
 	suspended bool
 	stopped   bool
 	waiters   int
+	tick      *time.Timer // calls keepAlive
 }
 
 // NewWriter returns a writer whose senders stop waiting when state ends. Its owner must call Run.
@@ -75,24 +76,15 @@ func NewWriter(state *ConnState, cfg WriterConfig) *Writer {
 // Run writes until StopLocked is called or a write fails. Frames that were queued
 // before the connection's state ended are still written.
 func (w *Writer) Run() {
-	var tick <-chan time.Time
 	if w.cfg.KeepAliveInterval > 0 {
+		// Not a Ticker, since a select on its channel would set and stop a timer at every wake.
 		// Two ticks to an interval, since one that finds a recent write skips its turn.
-		ticker := time.NewTicker(w.cfg.KeepAliveInterval / 2)
-		defer ticker.Stop()
-		tick = ticker.C
+		w.Lock()
+		w.tick = time.AfterFunc(w.cfg.KeepAliveInterval/2, w.keepAlive)
+		w.Unlock()
+		defer w.tick.Stop()
 	}
-	for {
-		if tick == nil {
-			<-w.wake
-		} else {
-			select {
-			case <-w.wake:
-			case <-tick:
-				w.keepAlive()
-				continue
-			}
-		}
+	for range w.wake {
 		if stopped := w.drain(); stopped {
 			return
 		}
@@ -101,7 +93,10 @@ func (w *Writer) Run() {
 
 func (w *Writer) keepAlive() {
 	w.Lock()
-	if w.wrote || w.writing || w.suspended {
+	if !w.stopped {
+		w.tick.Reset(w.cfg.KeepAliveInterval / 2)
+	}
+	if w.wrote || w.writing || w.suspended || w.stopped {
 		w.wrote = false
 		w.Unlock()
 		return
