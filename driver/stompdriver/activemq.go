@@ -70,9 +70,9 @@ var activeMQ = dialect{
 	// A message that bears a job's id bypasses the scheduler.
 	hidden: []string{"scheduledJobId", "AMQ_SCHEDULED_PERIOD", "AMQ_SCHEDULED_REPEAT", "AMQ_SCHEDULED_CRON"},
 
-	errors:       &activeMQErrors,
-	usesOutboxes: true,
-	interpreted:  []string{"JMS", "AMQ_", "amq-", "transformation"},
+	survivesErrors: true,
+	usesOutboxes:   true,
+	interpreted:    []string{"JMS", "AMQ_", "amq-", "transformation"},
 
 	applyOptions: activeMQOptions,
 	checkOptions: activeMQCheckOptions,

@@ -7,32 +7,8 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// errorRules read the ERRORs of a broker that goes on after one, and that ties one to its
-// frame whenever that frame asked for a receipt. STOMP has no error codes.
-type errorRules struct {
-	// mentions reports whether an ERROR's text has the name of a destination.
-	mentions func(text string, to driver.Destination) bool
-	// aboutTransaction reports whether it is about a frame within a transaction.
-	aboutTransaction func(text string) bool
-	// mayHaveStored reports whether a queue may have a message although this ERROR answered its
-	// SEND or its COMMIT. to is the destination of such a SEND, or nil.
-	mayHaveStored func(text string, body []byte, to *driver.Destination) bool
-}
-
-var activeMQErrors = errorRules{
-	mentions: activeMQMentions,
-	aboutTransaction: func(text string) bool {
-		return !strings.Contains(text, "://") && activeMQTransaction.MatchString(text)
-	},
-	mayHaveStored: func(text string, body []byte, to *driver.Destination) bool {
-		if activeMQStoreFailure.Match(body) {
-			return true
-		}
-		// A composite destination or a virtual topic fills its queues one by one, and stops at a full one.
-		return to != nil && activeMQFull.MatchString(text) && to.Kind != driver.Native && (strings.Contains(to.Name, ",") || !activeMQMentions(text, *to))
-	},
-}
-
+// ActiveMQ goes on after an ERROR, and names a receipt in it whenever the refused frame asked for
+// one. All else has to be read from its text, since STOMP has no error codes.
 var (
 	// Version 6 fails with a NullPointerException as it refuses a SEND above maxUncommittedCount.
 	activeMQTransaction = regexp.MustCompile(`(?i)\btransaction\b|getRegionDestination\(\)`)
@@ -41,6 +17,22 @@ var (
 	activeMQFull         = regexp.MustCompile(`(?:Limit reached|is Full).* (?:queue|topic)://`)
 )
 
+// activeMQAboutTransaction reports whether an ERROR is about a frame within a transaction.
+func activeMQAboutTransaction(text string) bool {
+	return !strings.Contains(text, "://") && activeMQTransaction.MatchString(text)
+}
+
+// activeMQMayHaveStored reports whether a queue may have a message although this ERROR answered its
+// SEND or its COMMIT. to is the destination of such a SEND, or nil.
+func activeMQMayHaveStored(text string, body []byte, to *driver.Destination) bool {
+	if activeMQStoreFailure.Match(body) {
+		return true
+	}
+	// A composite destination or a virtual topic fills its queues one by one, and stops at a full one.
+	return to != nil && activeMQFull.MatchString(text) && to.Kind != driver.Native && (strings.Contains(to.Name, ",") || !activeMQMentions(text, *to))
+}
+
+// activeMQMentions reports whether an ERROR's text has the name of a destination.
 func activeMQMentions(text string, to driver.Destination) bool {
 	if to.Kind == driver.Native { // a temporary one, which the broker knows by another name
 		return strings.Contains(text, "temp-queue://") || strings.Contains(text, "temp-topic://")

@@ -3,6 +3,7 @@ package stompdriver
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,7 +25,7 @@ const (
 // names no receipt, which is never guessed at: every send that it might mean gets an unknown
 // outcome. conn.w guards it.
 type attribution struct {
-	rules    *errorRules // nil if every ERROR ends the connection
+	dialect  *dialect
 	receipts *receiptTable
 
 	transactions map[*tx]struct{} // the open ones
@@ -61,7 +62,7 @@ func (a *attribution) refuse(r *receipt, refusal error, body []byte) {
 	if m := r.pending.Method; m == activemq.Single || m == activemq.Batch {
 		to = new(r.pending.Destination())
 	}
-	mayBeStored := a.rules != nil && !r.forSubscribe && a.rules.mayHaveStored(refusal.Error(), body, to)
+	mayBeStored := a.dialect.survivesErrors && !r.forSubscribe && activeMQMayHaveStored(refusal.Error(), body, to)
 	a.noteFailure(r)
 	if resent := r.pending.RefusedLocked(mayBeStored); !resent {
 		for i, send := range r.sends {
@@ -89,13 +90,6 @@ func (a *attribution) noteFailure(r *receipt) {
 // ending the connection.
 func (a *attribution) expectLateErrors() { a.lateSince = time.Now() }
 
-func (a *attribution) beginTx(t *tx) {
-	if a.transactions == nil {
-		a.transactions = make(map[*tx]struct{})
-	}
-	a.transactions[t] = struct{}{}
-}
-
 func (a *attribution) endTx(t *tx, committed bool) {
 	delete(a.transactions, t)
 	if !committed {
@@ -117,20 +111,19 @@ func (a *attribution) attribute(brokerErr error, checkingRollback bool) (explain
 		return true
 	}
 	a.lastError, a.lastErrorAt = brokerErr, time.Now()
-	explained = checkingRollback || len(a.transactions) > 0 || time.Since(a.lateSince) < lateError
+	recent := a.recent.all()
+	candidates := a.candidates(recent)
+	explained = len(candidates) > 0 || checkingRollback || len(a.transactions) > 0 || time.Since(a.lateSince) < lateError
 
 	// An ERROR that has none of these names may mean any of them, since the broker
 	// can forward a message to other destinations.
-	named := false
-	for to := range a.candidates {
-		explained, named = true, named || a.rules.mentions(text, to)
-	}
-	mayMean := func(to driver.Destination) bool { return !named || a.rules.mentions(text, to) }
+	named := slices.ContainsFunc(candidates, func(to driver.Destination) bool { return activeMQMentions(text, to) })
+	mayMean := func(to driver.Destination) bool { return !named || activeMQMentions(text, to) }
 
 	for t := range a.transactions {
 		t.noteErrorLocked(brokerErr, named, mayMean)
 	}
-	if a.rules.aboutTransaction(text) {
+	if activeMQAboutTransaction(text) {
 		return explained
 	}
 	for r := range a.receipts.allWritten {
@@ -138,7 +131,7 @@ func (a *attribution) attribute(brokerErr error, checkingRollback bool) (explain
 			r.doubt = brokerErr
 		}
 	}
-	for s := range maps.Collect(a.recent.all) { // a copy, since the loop changes it
+	for _, s := range recent {
 		if s.outcome != nil && mayMean(s.to) {
 			a.receipts.settleSends(fault.Unknown(brokerErr), base.Request(s.outcome))
 			a.recent.remove(s)
@@ -148,26 +141,21 @@ func (a *attribution) attribute(brokerErr error, checkingRollback bool) (explain
 	return explained
 }
 
-// candidates yields the destinations of the SENDs that asked for no receipt, and that the
+// candidates returns the destinations of the SENDs that asked for no receipt, and that the
 // broker may yet report.
-func (a *attribution) candidates(yield func(driver.Destination) bool) {
+func (a *attribution) candidates(recent []sender) (all []driver.Destination) {
 	for r := range a.receipts.allWritten {
-		if r.pending.Indirect() && !yield(r.pending.Destination()) {
-			return
+		if r.pending.Indirect() {
+			all = append(all, r.pending.Destination())
 		}
 	}
 	for t := range a.transactions {
-		for to := range t.destinations {
-			if !yield(to) {
-				return
-			}
-		}
+		all = slices.AppendSeq(all, maps.Keys(t.destinations))
 	}
-	for s := range a.recent.all {
-		if !yield(s.to) {
-			return
-		}
+	for _, s := range recent {
+		all = append(all, s.to)
 	}
+	return all
 }
 
 // failAll settles all that was written, when an ERROR that names no receipt ends the
@@ -220,13 +208,14 @@ func (r *recentSenders) remove(s sender) {
 	delete(r.old, s)
 }
 
-// all yields the entries of the last lateError.
-func (r *recentSenders) all(yield func(sender, time.Time) bool) {
+// all returns the entries of the last lateError.
+func (r *recentSenders) all() (senders []sender) {
 	for _, generation := range [...]map[sender]time.Time{r.old, r.young} {
 		for s, at := range generation {
-			if time.Since(at) < lateError && !yield(s, at) {
-				return
+			if time.Since(at) < lateError {
+				senders = append(senders, s)
 			}
 		}
 	}
+	return senders
 }

@@ -61,7 +61,7 @@ func (c *Connector) startConn(a *dial.Attempt, l *login, d *dialect, version sto
 	conn.receipts.init(&conn.Confirms)
 	conn.outboxes = activemq.NewOutboxes(outboxConn{conn, conn.w.Writer}, conn.enc.groupCommit && !c.cfg.NoGroupCommit,
 		c.rollbackCache.NewCheck(a.Endpoint.Host, activeMQProcess(l.session)))
-	conn.attribution = attribution{rules: d.errors, receipts: &conn.receipts}
+	conn.attribution = attribution{dialect: d, receipts: &conn.receipts, transactions: make(map[*tx]struct{})}
 	conn.alarm.conn = conn
 	conn.StartConfirmTimeout(c.cfg.ConfirmTimeout)
 	go conn.run(newReader(conn, l))

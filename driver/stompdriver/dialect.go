@@ -85,8 +85,8 @@ type dialect struct {
 	// the next consumer would take them for the broker's.
 	unsent []string
 
-	// errors is set if the broker goes on after an ERROR.
-	errors *errorRules
+	// survivesErrors says that the broker goes on after an ERROR, as activemq_errors.go describes.
+	survivesErrors bool
 	// usesOutboxes says that package activemq decides when a message is written, and whether a
 	// COMMIT answers for its SENDs.
 	usesOutboxes bool

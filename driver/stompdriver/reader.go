@@ -142,7 +142,7 @@ func (r *reader) onError(head *stomp.Head) error {
 func (r *reader) settleError(head *stomp.Head, refusal error, body []byte) {
 	c := r.conn
 	brokerErr := fault.BrokerError(fmt.Errorf("the broker said: %w", refusal))
-	survives, grace := c.dialect.errors != nil, readGrace
+	survives, grace := c.dialect.survivesErrors, readGrace
 	if !survives {
 		c.refuseWork(brokerErr) // before any sender hears of it and tries again
 	}

@@ -65,7 +65,7 @@ func (s *session) Begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, 
 		return nil, err
 	}
 	t.id = c.receipts.nextID()
-	c.attribution.beginTx(t)
+	c.attribution.transactions[t] = struct{}{}
 	c.w.Buf = appendTxFrame(c.w.Buf, frame.BEGIN, t.id, 0)
 	c.w.UnlockAndWake()
 	return t, nil
@@ -85,7 +85,7 @@ func (t *tx) noteSendLocked(to driver.Destination, m *driver.Message, receipt ui
 	switch c := t.conn; {
 	case receipt != 0:
 		c.receipts.expect(receipt, base.Request(txSend{t, t.unanswered.Begin()}))
-	case c.dialect.errors != nil:
+	case c.dialect.survivesErrors:
 		if t.destinations == nil {
 			t.destinations = make(map[driver.Destination]struct{})
 		}
