@@ -5,11 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/activemq"
@@ -163,7 +162,7 @@ func (c *conn) disconnect(ctx context.Context) error {
 		return c.failure
 	}
 	answer := c.w.requestLocked(func(b []byte, receipt uint64) []byte {
-		return endFrame(stomp.AppendCommand(b, frame.DISCONNECT), receipt)
+		return stomp.AppendDisconnect(b, strconv.FormatUint(receipt, 10))
 	})
 	c.w.UnlockAndWake()
 	return answer.wait(ctx)

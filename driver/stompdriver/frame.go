@@ -2,6 +2,7 @@ package stompdriver
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
@@ -49,9 +50,9 @@ func appendTxFrame(b []byte, command string, id, receipt uint64) []byte {
 	return endFrame(appendID(stomp.AppendCommand(b, command), frame.Transaction, id), receipt)
 }
 
-// appendPing appends an empty transaction, the one round trip that needs no destination.
+// appendPing is stomp.AppendPing as a requestFunc.
 func appendPing(b []byte, receipt uint64) []byte {
-	return appendTxFrame(appendTxFrame(b, frame.BEGIN, receipt, 0), frame.ABORT, receipt, receipt)
+	return stomp.AppendPing(b, strconv.FormatUint(receipt, 10))
 }
 
 // appendTxSend appends BEGIN, and in that transaction a SEND with no body.
