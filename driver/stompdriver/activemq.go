@@ -186,10 +186,19 @@ func activeMQCheckOptions(sub driver.Subscription, _ int) error {
 	if sub.Priority < math.MinInt8 || sub.Priority > math.MaxInt8 {
 		return invalid("a consumer's Priority %d is not between -128 and 127 on ActiveMQ", sub.Priority)
 	}
-	return refuseArguments(sub, map[string]string{
-		activeMQExclusive: "use the field Exclusive", activeMQPriority: "use the field Priority", "activemq.selector": "use the field Selector",
-		"browser": "a browser acknowledges nothing", "activemq.browser": "a browser acknowledges nothing",
-	})
+	if sub.Arguments != nil {
+		for name := range *sub.Arguments {
+			if reason, ok := activeMQRefusedArguments[name]; ok {
+				return invalid("Arguments has %s: %s", name, reason)
+			}
+		}
+	}
+	return nil
+}
+
+var activeMQRefusedArguments = map[string]string{
+	activeMQExclusive: "use the field Exclusive", activeMQPriority: "use the field Priority", "activemq.selector": "use the field Selector",
+	"browser": "a browser acknowledges nothing", "activemq.browser": "a browser acknowledges nothing",
 }
 
 var errMaybeNoText = errors.New("ActiveMQ shows a MapMessage, ObjectMessage or StreamMessage over STOMP as an empty or converted text, and this may be one")

@@ -90,16 +90,6 @@ func (a *attribution) noteFailure(r *receipt) {
 // ending the connection.
 func (a *attribution) expectLateErrors() { a.lateSince = time.Now() }
 
-func (a *attribution) endTx(t *tx, committed bool) {
-	delete(a.transactions, t)
-	if !committed {
-		a.expectLateErrors()
-		for to := range t.destinations {
-			a.recent.add(sender{to: to}, a.lateSince)
-		}
-	}
-}
-
 // attribute handles an ERROR that names no receipt, from a broker that would have named one if
 // it could. So the refused frame asked for none, and is in a batch, a group, a transaction or
 // the rollback check. attribute reports whether there was any such frame.

@@ -57,7 +57,7 @@ func (c *Connector) startConn(a *dial.Attempt, l *login, d *dialect, version sto
 	}
 	conn.Conn = base.NewConn(func(reason error) { conn.shutDown(reason, 0) })
 	conn.w.init(conn, l.beats.Send)
-	conn.receipts.init(&conn.Confirms)
+	conn.receipts = receiptTable{byID: make(map[uint64]*receipt), timer: &conn.Confirms, firstOwed: make(chan struct{}, 1)}
 	conn.outboxes = activemq.NewOutboxes(outboxConn{conn, conn.w.Writer}, conn.enc.groupCommit && !c.cfg.NoGroupCommit,
 		c.rollbackCache.NewCheck(a.Endpoint.Host, activeMQProcess(l.session)))
 	conn.attribution = attribution{dialect: d, receipts: &conn.receipts, transactions: make(map[*tx]struct{})}
@@ -110,13 +110,6 @@ func (c *conn) shutDown(reason error, grace time.Duration) {
 	if finished {
 		_ = c.socket.Close()
 	}
-}
-
-func (c *conn) OpenSession(context.Context) (driver.Session, error) {
-	if err := c.Err(); err != nil {
-		return nil, err
-	}
-	return &session{Session: c.NewSession(), conn: c}, nil
 }
 
 func (c *conn) Ping(ctx context.Context) error {
@@ -173,4 +166,30 @@ func (c *conn) stopResizing() {
 	if k := c.consumer.Load(); k != nil {
 		k.resizer.Close()
 	}
+}
+
+// A session is a scope on a shared connection. STOMP has none of its own, so
+// opening one is free, and closing one costs the wait for its messages.
+type session struct {
+	*base.Session
+	conn        *conn
+	deadLetters deadLetterQueues
+}
+
+func (c *conn) OpenSession(context.Context) (driver.Session, error) {
+	if err := c.Err(); err != nil {
+		return nil, err
+	}
+	return &session{Session: c.NewSession(), conn: c}, nil
+}
+
+// Declare implements driver.Declarer. A confirmed SEND creates its queue on all
+// of these brokers, except where it only refers to one.
+func (s *session) Declare(_ context.Context, d driver.Destination) error {
+	if check := s.conn.dialect.checkDeclare; check != nil {
+		if err := check(d); err != nil {
+			return err
+		}
+	}
+	return s.Err()
 }

@@ -252,11 +252,5 @@ func checkNative(d driver.Destination, broker string, prefixes ...string) error 
 	return invalid("destination %q means nothing to %s; want /queue/X, /topic/X or a name under %s", d.Name, broker, strings.Join(prefixes, ", "))
 }
 
-// millis rounds up, so that a short duration does not become none.
-func millis(d time.Duration) int64 {
-	ms := d.Milliseconds()
-	if d%time.Millisecond > 0 {
-		ms++
-	}
-	return ms
-}
+// millis rounds a positive d up, so that a short one does not become none.
+func millis(d time.Duration) int64 { return (d - 1).Milliseconds() + 1 }

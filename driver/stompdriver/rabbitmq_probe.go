@@ -53,7 +53,7 @@ func isProcessingError(err error) bool {
 // A prober finds out about RabbitMQ's queues and exchanges from what it refuses. Each request
 // has a new connection to the same broker, since a refusal ends that.
 type prober struct {
-	dial func(context.Context) (*conn, error)
+	dial func(context.Context) (*conn, error) // a call of Connector.connect would be an initialization cycle with dialects
 }
 
 func (c *Connector) newProber(d *dial.Dialer) prober {

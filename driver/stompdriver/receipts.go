@@ -52,10 +52,6 @@ type result struct {
 	err  error
 }
 
-func (t *receiptTable) init(timer *base.ConfirmTimer) {
-	t.byID, t.timer, t.firstOwed = make(map[uint64]*receipt), timer, make(chan struct{}, 1)
-}
-
 func (t *receiptTable) nextID() uint64 {
 	t.lastID++
 	return t.lastID

@@ -210,8 +210,16 @@ func (t *tx) appendAbortLocked(b []byte, receipt uint64) []byte {
 	return appendTxFrame(b, frame.ABORT, t.id, receipt)
 }
 
+// forget takes t out of the attribution. ERRORs for its SENDs may still follow unless it was committed.
 func (t *tx) forget(committed bool) {
 	t.conn.w.Lock()
 	defer t.conn.w.Unlock()
-	t.conn.attribution.endTx(t, committed)
+	a := &t.conn.attribution
+	delete(a.transactions, t)
+	if !committed {
+		a.expectLateErrors()
+		for to := range t.destinations {
+			a.recent.add(sender{to: to}, a.lateSince)
+		}
+	}
 }
