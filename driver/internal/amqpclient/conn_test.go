@@ -159,3 +159,51 @@ func TestTransferThatIsTurnedAwayLeavesNothingBehind(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseReleasesASessionBeforeItReturnsOnceEveryResultIsReported(t *testing.T) {
+	withConn(t, 0, func(t *testing.T, c *Conn) {
+		s := c.NewSession()
+		reported, resume := make(chan struct{}), make(chan struct{})
+		defer close(resume)
+		send, _ := s.NewWindow().Reserve(t.Context(), &driver.Transfer{Outcome: outcomeFunc(func(error) {
+			close(reported)
+			<-resume
+		})}, 0)
+		c.Go(func() { send.Settle(nil) })
+		<-reported
+		wantReleasedByClose(t, s)
+	})
+}
+
+func TestCloseThatFlushesASessionReleasesItBeforeItReturns(t *testing.T) {
+	withConn(t, 0, func(t *testing.T, c *Conn) {
+		for i := 0; i < 20000 && !t.Failed(); i++ {
+			s := c.NewSession()
+			send, _ := s.NewWindow().Reserve(t.Context(), &driver.Transfer{Pipelined: true}, 0)
+			c.Go(func() { send.Settle(nil) })
+			wantReleasedByClose(t, s)
+		}
+	})
+}
+
+func wantReleasedByClose(t *testing.T, s *Session) {
+	t.Helper()
+	released := make(chan struct{}, 1)
+	if err := s.Close(t.Context(), func() { released <- struct{}{} }); err != nil || len(released) == 0 {
+		t.Errorf("Close returned %v, with the session not yet released", err)
+	}
+}
+
+func TestCloseOfAConnectionWaitsForAnOutcomeThatIsBeingReported(t *testing.T) {
+	withConn(t, 0, func(t *testing.T, c *Conn) {
+		reported := false
+		send, _ := c.NewSession().NewWindow().Reserve(t.Context(), &driver.Transfer{Outcome: outcomeFunc(func(error) {
+			time.Sleep(time.Minute)
+			reported = true
+		})}, 0)
+		time.AfterFunc(time.Minute, func() { c.Go(func() { send.Settle(nil) }) })
+		if err := c.Close(t.Context(), func() error { return nil }); err != nil || !reported {
+			t.Errorf("Close returned %v, reported %v", err, reported)
+		}
+	})
+}

@@ -63,9 +63,8 @@ func (w *Window) Reserve(ctx context.Context, t *driver.Transfer, size int) (Sen
 	send := Send{window: w, bytes: bytes, ticket: s.unsettled.Begin(), send: s.Begin(t)}
 	// Checked after Begin, so that a concurrent Close either is seen here or waits for the send.
 	if err := s.Err(); err != nil {
-		send.releaseRoom()
+		send.release()
 		send.send.Cancel()
-		s.unsettled.End(send.ticket)
 		return Send{}, err
 	}
 	return send, nil
@@ -77,18 +76,18 @@ func (s *Send) FillsWindow() bool { return s.bytes == windowBytes }
 // StartConfirmTimeout must be called at most once, when the message's turn has come.
 func (s *Send) StartConfirmTimeout() { s.stamp = s.window.session.conn.Confirms.Expect() }
 
-// Settle frees the send's room and reports its result.
+// Settle reports the send's result. It must run on one of the connection's goroutines, so that
+// Conn.Close waits for the outcome.
 func (s *Send) Settle(err error) {
-	session := s.window.session
-	session.conn.Confirms.Confirm(s.stamp)
-	s.releaseRoom()
+	s.release() // first, so that a Session.Close that follows the result finds nothing unsettled
 	s.send.Settle(err)
-	session.unsettled.End(s.ticket)
 }
 
-func (s *Send) releaseRoom() {
-	c := s.window.session.conn
-	c.inFlight.Add(-1)
-	c.bytes.Release(s.bytes)
+func (s *Send) release() {
+	session := s.window.session
+	session.conn.Confirms.Confirm(s.stamp)
+	session.conn.inFlight.Add(-1)
+	session.conn.bytes.Release(s.bytes)
 	s.window.bytes.Release(s.bytes)
+	session.unsettled.End(s.ticket)
 }
