@@ -98,10 +98,7 @@ func (ch *channel) closeReason(c *conn) (sole bool, reason error) {
 		ch.mu.Lock()
 		ch.sole = len(ch.unsettled) == 1
 		ch.mu.Unlock()
-		cause := <-ch.closes
-		if cause == nil {
-			cause = amqp.ErrClosed
-		}
+		cause := awaitClose(ch.closes)
 		// Once the connection has ended, transfers are removed without a call to closeReason.
 		ch.sole = ch.sole && refusesMessage(cause) && c.Err() == nil
 		ch.reason = c.translate(cause)

@@ -1,6 +1,7 @@
 package amqp091driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,10 +34,7 @@ func newConn(client *amqp.Connection, state *amqpclient.Conn, cfg *amqpclient.Co
 	c.extraChannels = make(chan struct{}, client.Config.ChannelMax/extraChannelShare)
 	closes := client.NotifyClose(make(chan *amqp.Error, 1))
 	c.Go(func() {
-		reason := <-closes
-		if reason == nil {
-			reason = amqp.ErrClosed
-		}
+		reason := awaitClose(closes)
 		err := fmt.Errorf("connection lost: %w", reason)
 		if reason.Server {
 			err = fault.BrokerError(err)
@@ -47,6 +45,9 @@ func newConn(client *amqp.Connection, state *amqpclient.Conn, cfg *amqpclient.Co
 	})
 	return c
 }
+
+// awaitClose returns what a NotifyClose channel reports. After a clean close that is amqp.ErrClosed.
+func awaitClose(closes <-chan *amqp.Error) *amqp.Error { return cmp.Or(<-closes, amqp.ErrClosed) }
 
 func (c *conn) Ping(ctx context.Context) error {
 	return c.Do(ctx, func() error {

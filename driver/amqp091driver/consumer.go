@@ -86,11 +86,9 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 
 func (c *consumer) open() (_ *amqp.Channel, err error) {
 	if !c.sub.Replies && c.route.Kind == rabbitmq.Queue && c.conn.cfg.DeclareQueues {
-		if err := c.conn.declareQueue(c.route.Key, nil); err != nil {
-			return nil, err
-		}
+		err = c.conn.declareRoute(c.route)
 	}
-	if c.sub.Exclusive {
+	if err == nil && c.sub.Exclusive {
 		err = c.checkExclusive()
 	}
 	if err == nil && c.sub.DeadLetter == driver.ByBroker {
@@ -111,11 +109,7 @@ func (c *consumer) open() (_ *amqp.Channel, err error) {
 		return nil, c.conn.translate(err)
 	}
 	c.conn.Go(func() {
-		reason := <-closes
-		if reason == nil {
-			reason = amqp.ErrClosed
-		}
-		c.inbox.Close(c.conn.translate(reason))
+		c.inbox.Close(c.conn.translate(awaitClose(closes)))
 		c.resizer.Close()
 	})
 	return c.channel, nil

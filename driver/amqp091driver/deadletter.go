@@ -48,12 +48,7 @@ func (c *consumer) checkDeadLetterExchange() error {
 		return rabbitmq.ErrOwnQueue
 	}
 	args, err := c.conn.inspect(c.route.Key)
-	return rabbitmq.CheckDeadLetterExchange(c.route.Key, args, err, func(to rabbitmq.Route) error {
-		if to.Kind == rabbitmq.Exchange {
-			return c.conn.findExchange(to.Exchange)
-		}
-		return c.conn.findQueue(to.Key)
-	})
+	return rabbitmq.CheckDeadLetterExchange(c.route.Key, args, err, c.conn.declareRoute)
 }
 
 // Reject implements driver.Rejecter.

@@ -34,13 +34,7 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 	}
 	p := &producer{session: s, route: route}
 	if cache, key := p.existenceCache(); cache != nil && !cache.Has(key) {
-		err := s.conn.Do(ctx, func() error {
-			if route.Kind == rabbitmq.Exchange {
-				return s.conn.findExchange(route.Exchange)
-			}
-			return s.conn.declareQueue(route.Key, nil)
-		})
-		if err != nil {
+		if err := s.Declare(ctx, to); err != nil {
 			return nil, err
 		}
 		cache.Add(key)
@@ -80,10 +74,10 @@ func (p *producer) noteAccepted() {
 // queue is declared again, and a deleted exchange closes no more channels.
 func (p *producer) invalidate(refusal error) {
 	if c := p.session.conn; p.route.Kind == rabbitmq.Exchange {
-		c.exchanges.Forget(p.route.Exchange)
-		c.writable.Forget(p.route.Exchange)
+		c.exchanges.Remove(p.route.Exchange)
+		c.writable.Remove(p.route.Exchange)
 	} else {
-		c.queues.Forget(p.route.Key)
+		c.queues.Remove(p.route.Key)
 	}
 	if cache, _ := p.existenceCache(); cache != nil {
 		p.stale.Store(new(fault.NotSent(refusal)))

@@ -62,16 +62,7 @@ func (s *session) Declare(ctx context.Context, d driver.Destination) error {
 	if err != nil {
 		return err
 	}
-	return s.conn.Do(ctx, func() error {
-		switch r.Kind {
-		case rabbitmq.Queue:
-			return s.conn.declareQueue(r.Key, nil)
-		case rabbitmq.Exchange:
-			return s.conn.findExchange(r.Exchange)
-		default:
-			return s.conn.findQueue(r.Key)
-		}
-	})
+	return s.conn.Do(ctx, func() error { return s.conn.declareRoute(r) })
 }
 
 // WithChannel lends f a new channel on the connection of s, which is usually a
@@ -89,9 +80,6 @@ func WithChannel(ctx context.Context, s interface {
 		if !ok {
 			return fmt.Errorf("%w: the session is not one of amqp091driver", driver.ErrUnsupported)
 		}
-		if err := own.Err(); err != nil {
-			return err
-		}
-		return amqpclient.Lend(ctx, own.conn.Conn, own.conn.openChannel, closeChannel, f)
+		return amqpclient.Lend(ctx, own.Session, own.conn.openChannel, closeChannel, f)
 	})
 }

@@ -6,6 +6,17 @@ import (
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 )
 
+// declareRoute returns nil if r's queue or exchange exists. It creates a missing rabbitmq.Queue.
+func (c *conn) declareRoute(r rabbitmq.Route) error {
+	switch r.Kind {
+	case rabbitmq.Queue:
+		return c.declareQueue(r.Key, nil)
+	case rabbitmq.Exchange:
+		return c.findExchange(r.Exchange)
+	}
+	return c.findQueue(r.Key)
+}
+
 // findQueue returns nil if the queue exists.
 func (c *conn) findQueue(name string) error {
 	err := c.withTempChannel(func(ch *amqp.Channel) error {

@@ -49,7 +49,7 @@ type conn struct {
 
 // start finds out which broker the client has reached, and closes the connection if it is
 // of no use. A channelMax of zero leaves maxSessions as the limit.
-func (c *conn) start(ctx context.Context, channelMax uint16) (err error) {
+func (c *conn) start(ctx context.Context, channelMax uint16) (_ driver.Conn, err error) {
 	limit := int(min(cmp.Or(channelMax, maxSessions), maxSessions))
 	c.sessions, c.longLived = make(chan struct{}, limit), make(chan struct{}, limit-2)
 	c.Go(func() {
@@ -65,12 +65,12 @@ func (c *conn) start(ctx context.Context, channelMax uint16) (err error) {
 	if err != nil {
 		_ = c.Fail(err)
 		_ = c.Close(ctx)
-		return err
+		return nil, err
 	}
 	if b, ok := c.dialect.(*rabbitMQ); ok {
 		c.Go(b.watchAlarms)
 	}
-	return nil
+	return c, nil
 }
 
 // awaitRefusal handles a broker that opens a connection only to close it with its

@@ -23,14 +23,17 @@ func (s *session) OpenDeadLetters(ctx context.Context, from, queue driver.Destin
 	if err != nil {
 		return nil, err
 	}
-	return deadLetters{p}, nil
+	return deadLetters{p, s.conn}, nil
 }
 
 // deadLetters is a producer whose Close does not wait for the broker.
-type deadLetters struct{ *producer }
+type deadLetters struct {
+	driver.Producer
+	conn *conn
+}
 
 func (d deadLetters) Close(context.Context) error {
-	d.session.conn.Go(func() { _ = d.producer.Close(forever) })
+	d.conn.Go(func() { _ = d.Producer.Close(forever) })
 	return nil
 }
 

@@ -42,10 +42,7 @@ func (l *library) Handshake(ctx context.Context, a *dial.Attempt, cfg *amqpclien
 
 func (*library) Adopt(ctx context.Context, client *amqp.Conn, state *amqpclient.Conn, cfg *amqpclient.Config, opts driver.ConnectOptions) (driver.Conn, error) {
 	c := &conn{Conn: state, client: client, cfg: cfg, clientID: opts.ClientID}
-	if err := c.start(ctx, 0); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return c.start(ctx, 0)
 }
 
 // handshake dials once. forQpid says how to write the virtual host; see withHostname.
@@ -71,7 +68,7 @@ func handshake(ctx context.Context, a *dial.Attempt, m dial.Mechanism, forQpid b
 		return nil, errOtherHostname
 	}
 	c := &conn{Conn: socket.NewConn(cfg.ConfirmTimeout), client: client, cfg: cfg, clientID: opts.ClientID, hasContainerID: opts.ClientID != ""}
-	if err := c.start(ctx, e.AMQP.ChannelMax); err != nil {
+	if _, err := c.start(ctx, e.AMQP.ChannelMax); err != nil {
 		return nil, err
 	}
 	if b, ok := c.dialect.(*rabbitMQ); ok {

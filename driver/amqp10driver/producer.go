@@ -1,9 +1,7 @@
 package amqp10driver
 
 import (
-	"cmp"
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver/internal/amqpclient"
 	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
 // A producer is a link. It stays attached after Close until its transfers are settled.
@@ -28,10 +27,8 @@ type producer struct {
 	probed  time.Time
 	missing error // what the latest probe found
 
-	mu       sync.Mutex
-	inFlight int
-	closed   bool
-	stale    error // set if the target was deleted while its link stays attached
+	transfers inflight.Gate         // those that are unsettled; Close closes it
+	stale     atomic.Pointer[error] // set if the target was deleted while its link stays attached
 }
 
 func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driver.Producer, error) {
@@ -39,15 +36,11 @@ func (s *session) OpenProducer(ctx context.Context, to driver.Destination) (driv
 	if s.conn.cfg.DeclareQueues {
 		declare = func() error { return s.conn.dialect.declare(to) }
 	}
-	p, err := s.openProducer(ctx, to, declare)
-	if err != nil {
-		return nil, err
-	}
-	return p, nil
+	return s.openProducer(ctx, to, declare)
 }
 
 // openProducer calls declare, unless that is nil, for a missing queue that a client may create.
-func (s *session) openProducer(ctx context.Context, to driver.Destination, declare func() error) (*producer, error) {
+func (s *session) openProducer(ctx context.Context, to driver.Destination, declare func() error) (driver.Producer, error) {
 	t, err := s.conn.dialect.target(to)
 	if err != nil {
 		return nil, err
@@ -115,17 +108,12 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	if err != nil {
 		return fault.NotSent(err)
 	}
-	p.mu.Lock()
-	if p.closed {
-		p.mu.Unlock()
+	if !p.transfers.Enter() {
 		return fault.NotSent(base.ErrProducerClosed)
 	}
-	p.inFlight++
-	p.mu.Unlock()
-
 	send, err := p.queue.window.Reserve(ctx, &t, size)
 	if err != nil {
-		p.release()
+		p.transfers.Leave()
 		return fault.NotSent(err)
 	}
 	message.copyBody(t.Message.Body)
@@ -133,37 +121,28 @@ func (p *producer) Send(ctx context.Context, t driver.Transfer) error {
 	return nil
 }
 
-// release notes that a transfer is over.
-func (p *producer) release() {
-	p.mu.Lock()
-	p.inFlight--
-	last := p.closed && p.inFlight == 0
-	p.mu.Unlock()
-	if last {
-		p.session.conn.Go(p.detach)
-	}
-}
-
 func (p *producer) Close(ctx context.Context) error {
-	p.mu.Lock()
-	last := !p.closed && p.inFlight == 0
-	p.closed = true
-	p.mu.Unlock()
-	if !last {
-		return nil
+	switch settled, first := p.transfers.Close(); {
+	case settled != nil:
+		p.session.conn.Go(func() {
+			<-settled
+			p.detach()
+		})
+	case first:
+		return p.session.conn.Cleanup(ctx, p.detach)
 	}
-	return p.session.conn.Cleanup(ctx, p.detach)
+	return nil
 }
 
 func (p *producer) Err() error {
-	p.mu.Lock()
-	closed, stale := p.closed, p.stale
-	p.mu.Unlock()
-	if closed {
+	if p.transfers.Closed() {
 		return base.ErrProducerClosed
 	}
-	if err := cmp.Or(p.session.Err(), stale); err != nil {
+	if err := p.session.Err(); err != nil {
 		return err
+	}
+	if err := p.stale.Load(); err != nil {
+		return *err
 	}
 	if err := p.linkErr(); err != nil {
 		return fault.NotSent(err)
@@ -175,7 +154,8 @@ func (p *producer) Err() error {
 var unsendable = &amqp.Message{DeliveryTag: make([]byte, 33)}
 
 // linkErr returns why the link has ended, or nil. The client has no method for that,
-// but a send checks the link before it checks the message.
+// but a send checks the link before it checks the message. On a live link that costs two
+// allocations. Nothing else shows that the broker has detached an idle link.
 func (p *producer) linkErr() error {
 	if p.sender == nil {
 		return nil

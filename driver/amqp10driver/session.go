@@ -3,8 +3,6 @@ package amqp10driver
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/Azure/go-amqp"
@@ -18,10 +16,10 @@ type session struct {
 	*amqpclient.Session
 	conn          *conn
 	senderSession *senderSession
+	producers     amqpclient.Set[*producer] // those that are attached
 
-	mu        sync.Mutex
-	queues    map[driver.Destination]*destinationQueue
-	producers map[*producer]struct{} // those that are attached
+	mu     sync.Mutex
+	queues map[driver.Destination]*destinationQueue
 }
 
 // A destinationQueue keeps a session's transfers to one destination in order, whichever links
@@ -50,20 +48,14 @@ func (c *conn) OpenSession(ctx context.Context) (driver.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &session{
-		Session: c.NewSession(), conn: c, senderSession: ss,
-		queues: make(map[driver.Destination]*destinationQueue), producers: make(map[*producer]struct{}),
-	}, nil
+	return &session{Session: c.NewSession(), conn: c, senderSession: ss, queues: make(map[driver.Destination]*destinationQueue)}, nil
 }
 
 func (s *session) Close(ctx context.Context) error {
 	return s.Session.Close(ctx, func() {
 		s.senderSession.leave()
 		// This takes round trips only if the senderSession lives on for another session.
-		s.mu.Lock()
-		producers := slices.Collect(maps.Keys(s.producers))
-		s.mu.Unlock()
-		for _, p := range producers {
+		for _, p := range s.producers.All() {
 			p.detach()
 		}
 	})
@@ -77,7 +69,7 @@ func (s *session) Declare(ctx context.Context, d driver.Destination) error {
 func (s *session) add(p *producer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.producers[p] = struct{}{}
+	s.producers.Add(p)
 	if p.queue = s.queues[p.destination]; p.queue == nil {
 		p.queue = &destinationQueue{window: s.NewWindow(), toSend: amqpclient.NewQueue(s.conn.Conn, (*transfer).transmit)}
 		s.queues[p.destination] = p.queue
@@ -89,10 +81,9 @@ func (s *session) add(p *producer) {
 func (s *session) remove(p *producer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ok := s.producers[p]; !ok {
+	if !s.producers.Remove(p) {
 		return false
 	}
-	delete(s.producers, p)
 	if p.queue.links--; p.queue.links == 0 {
 		delete(s.queues, p.destination)
 	}
@@ -125,9 +116,6 @@ func WithSession(ctx context.Context, s interface {
 		if !ok {
 			return fmt.Errorf("%w: the session is not one of amqp10driver", driver.ErrUnsupported)
 		}
-		if err := own.Err(); err != nil {
-			return err
-		}
-		return amqpclient.Lend(ctx, own.conn.Conn, own.conn.beginLongLived, own.conn.discardLongLived, f)
+		return amqpclient.Lend(ctx, own.Session, own.conn.beginLongLived, own.conn.discardLongLived, f)
 	})
 }

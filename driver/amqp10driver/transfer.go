@@ -116,9 +116,7 @@ func (p *producer) noQueue() error {
 
 // refuse returns reason as a refusal, and has the pool replace the producer.
 func (p *producer) refuse(reason error) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.stale = fault.NotSent(reason)
+	p.stale.Store(new(fault.NotSent(reason)))
 	return fault.Rejected(reason)
 }
 
@@ -145,6 +143,6 @@ func (t *transfer) finish(err error) {
 	if t.inConn != 0 {
 		t.producer.session.conn.unconfirmed.End(t.inConn)
 	}
-	t.producer.release()
+	t.producer.transfers.Leave()
 	t.Settle(err)
 }

@@ -2,8 +2,6 @@ package amqpclient
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +23,7 @@ type Conn struct {
 	bytes    *semaphore.Weighted // the room that all Windows share
 	inFlight atomic.Int64        // unsettled sends, over all Windows
 
-	sessions set[*Session]
+	sessions Set[*Session]
 }
 
 // NewConn returns the state of a new connection. abort shuts its socket without blocking,
@@ -59,43 +57,16 @@ func (c *Conn) Close(ctx context.Context, closeClient func() error) error {
 		if c.Err() != nil {
 			return
 		}
-		for _, s := range c.sessions.all() {
+		for _, s := range c.sessions.All() {
 			s.closeConsumers(ctx)
 			_ = s.unsettled.Wait(ctx)
 		}
 		c.End(base.ErrConnClosed)
 		_ = c.Cleanup(ctx, func() { _ = closeClient() })
 	})
-	for _, s := range c.sessions.all() {
+	for _, s := range c.sessions.All() {
 		_ = s.unsettled.Wait(context.Background())
 	}
 	c.wait()
 	return err
-}
-
-// A set is safe for concurrent use, and its zero value is empty.
-type set[T comparable] struct {
-	mu      sync.Mutex
-	members map[T]struct{}
-}
-
-func (s *set[T]) add(member T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.members == nil {
-		s.members = make(map[T]struct{})
-	}
-	s.members[member] = struct{}{}
-}
-
-func (s *set[T]) remove(member T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.members, member)
-}
-
-func (s *set[T]) all() []T {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.members))
 }

@@ -132,7 +132,7 @@ func TestSessionIsReleasedOnlyAfterItsTransfers(t *testing.T) {
 func TestNativeCallThatCannotBeInterruptedFailsTheConnection(t *testing.T) {
 	withConn(t, 0, func(t *testing.T, c *Conn) {
 		stuck := func(int) error { <-c.Done(); return c.Err() }
-		err := Lend(forASecond(t), c, func() (int, error) { return 0, nil }, func(n int) { _ = stuck(n) }, stuck)
+		err := Lend(forASecond(t), c.NewSession(), func() (int, error) { return 0, nil }, func(n int) { _ = stuck(n) }, stuck)
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Error(err)
 		}

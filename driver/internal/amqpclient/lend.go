@@ -7,9 +7,13 @@ import (
 )
 
 // Lend opens a native channel or session, runs an application's f on it, and
-// releases it. The end of ctx releases it under f, and fails the connection if
-// that is not enough to interrupt f.
-func Lend[T any](ctx context.Context, c *Conn, open func() (T, error), release func(T), f func(T) error) (err error) {
+// releases it. If ctx ends while f runs, it releases it at once to interrupt f, and
+// fails the connection if that is not enough.
+func Lend[T any](ctx context.Context, s *Session, open func() (T, error), release func(T), f func(T) error) (err error) {
+	if err := s.Err(); err != nil {
+		return err
+	}
+	c := s.conn
 	native, err := Call(ctx, c, open, release)
 	if err != nil {
 		return err

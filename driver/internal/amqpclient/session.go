@@ -16,20 +16,20 @@ type Session struct {
 	conn      *Conn
 	closed    atomic.Bool
 	unsettled inflight.Barrier // every send, also those that Flush ignores
-	consumers set[driver.Consumer]
+	consumers Set[driver.Consumer]
 }
 
 // NewSession returns the state of an open session.
 func (c *Conn) NewSession() *Session {
 	s := &Session{Session: c.Conn.NewSession(), conn: c}
-	c.sessions.add(s)
+	c.sessions.Add(s)
 	return s
 }
 
 // AddConsumer has c closed along with the session or the connection. If the session was
 // closed while c was being opened, it closes c and fails.
 func (s *Session) AddConsumer(ctx context.Context, c driver.Consumer) (driver.Consumer, error) {
-	s.consumers.add(c)
+	s.consumers.Add(c)
 	if s.closed.Load() {
 		_ = c.Close(ctx) // it goes on closing if ctx ends
 		return nil, base.ErrSessionClosed
@@ -38,10 +38,10 @@ func (s *Session) AddConsumer(ctx context.Context, c driver.Consumer) (driver.Co
 }
 
 // RemoveConsumer undoes AddConsumer.
-func (s *Session) RemoveConsumer(c driver.Consumer) { s.consumers.remove(c) }
+func (s *Session) RemoveConsumer(c driver.Consumer) { s.consumers.Remove(c) }
 
 func (s *Session) closeConsumers(ctx context.Context) {
-	for _, c := range s.consumers.all() {
+	for _, c := range s.consumers.All() {
 		_ = c.Close(ctx) // its own Close returns the same error
 	}
 }
@@ -58,7 +58,7 @@ func (s *Session) Close(ctx context.Context, release func()) error {
 	finish := func() {
 		_ = s.unsettled.Wait(context.Background())
 		release()
-		s.conn.sessions.remove(s)
+		s.conn.sessions.Remove(s)
 	}
 	noWait, cancel := context.WithCancel(context.Background())
 	cancel()

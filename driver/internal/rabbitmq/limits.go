@@ -74,18 +74,13 @@ func checkField(name string, v reflect.Value) error {
 	case v.CanFloat() && (math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0)):
 		return fmt.Errorf("%w: header %q holds %v, which RabbitMQ cannot", driver.ErrUnsupported, name, v.Float())
 	case v.Kind() == reflect.Map, v.Kind() == reflect.Slice && v.Type().Elem().Kind() != reflect.Uint8:
-		return checkElements(name, v)
-	}
-	return nil
-}
-
-func checkElements(name string, container reflect.Value) error {
-	for key, element := range container.Seq2() {
-		if key.Kind() == reflect.String {
-			name = key.String()
-		}
-		if err := checkField(name, element); err != nil {
-			return err
+		for key, element := range v.Seq2() {
+			if key.Kind() == reflect.String {
+				name = key.String()
+			}
+			if err := checkField(name, element); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
