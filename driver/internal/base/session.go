@@ -2,9 +2,11 @@ package base
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
@@ -83,4 +85,18 @@ func (s *Send) Cancel() {
 		s.session.unflushed.End(s.inSession)
 		s.session.conn.unflushed.End(s.inConn)
 	}
+}
+
+// Unattributed returns the result of a message that cause left unconfirmed, where cause may be
+// about another destination. It matches driver.ErrOutcomeUnknown, and never
+// driver.ErrDestinationGone.
+func Unattributed(cause error) error { return fault.Unknown(notGone{cause}) }
+
+type notGone struct{ cause error }
+
+func (e notGone) Error() string      { return e.cause.Error() }
+func (e notGone) As(target any) bool { return errors.As(e.cause, target) }
+
+func (e notGone) Is(target error) bool {
+	return target != driver.ErrDestinationGone && errors.Is(e.cause, target)
 }
