@@ -85,3 +85,19 @@ func TestRealTextIsAStringForJMSUnlessItCannotBe(t *testing.T) {
 		}
 	}
 }
+
+func TestRealProducerThatIsClosedWithATransferInFlightFreesItsLink(t *testing.T) {
+	eachBroker(t, func(t *testing.T, c *amqptest.Client) {
+		ctx, queue := testkit.Context(t), realbroker.Name(t)
+		outcomes := make(amqptest.Outcome, 300) // more than a session has links
+		for range cap(outcomes) {
+			p := c.Producer(queue)
+			testkit.OK(t, p.Send(ctx, driver.Transfer{Message: driver.Message{Guarantee: driver.Confirmed}, Outcome: outcomes, Pipelined: true}))
+			testkit.OK(t, errors.Join(p.Close(ctx), p.Close(ctx)))
+			testkit.Is(t, p.Err(), driver.ErrClosed)
+		}
+		for range cap(outcomes) {
+			testkit.OK(t, testkit.Next(t, outcomes))
+		}
+	})
+}
