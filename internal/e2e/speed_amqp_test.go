@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,21 +66,27 @@ func (r *rabbitQueue) plain091(senders int, g pool.Guarantee) (held, perMessage 
 		}
 		return s, err
 	}
-	perMessage = perMessageSending(r.b, senders, func(context.Context) (loadgen.Sender, error) { return open() })
+	perMessage = sending(r.b, "per-message", senders, func(ctx context.Context, _ int) error {
+		s, err := open()
+		if err != nil {
+			return err
+		}
+		return errors.Join(s.Send(ctx, tenBytes), s.Close(ctx))
+	}, nil)
 	shared := testkit.Must(open())
 	if g != pool.BestEffort {
 		return plainSending(r.b, "held", senders, shared, nil), perMessage
 	}
 
 	var unflushed []*amqp091.DeferredConfirmation // BestEffort has one sender
-	return sending(r.b, "held", senders, func(ctx context.Context, _ int) error {
-		c, err := shared.Publish(ctx, tenBytes)
+	return sending(r.b, "held", senders, func(context.Context, int) error {
+		c, err := shared.Publish(tenBytes)
 		unflushed = append(unflushed, c)
 		return err
-	}, func(ctx context.Context) error {
+	}, func(context.Context) error {
 		for _, c := range unflushed {
-			if acked, err := c.WaitContext(ctx); !acked {
-				return cmp.Or(err, errors.New("nack"))
+			if !c.Wait() {
+				return errors.New("nack")
 			}
 		}
 		unflushed = unflushed[:0]
@@ -97,25 +102,22 @@ func (r *rabbitQueue) plain10(senders int, g pool.Guarantee) (held, perMessage c
 	r.b.Cleanup(func() { _ = conn.Close() })
 	session := testkit.Must(conn.NewSession(ctx, nil))
 
-	link := testkit.Must(session.NewSender(ctx, address, nil))
-	unsettled := loadgen.AMQP10Sender(link, min(g, pool.Confirmed))
-	flush := func(ctx context.Context) error { return unsettled.Send(ctx, tenBytes) }
-	return plainSending(r.b, "held", senders, loadgen.AMQP10Sender(link, g), flush),
-		perMessageSending(r.b, senders, func(ctx context.Context) (loadgen.Sender, error) {
-			link, err := session.NewSender(ctx, address, nil)
-			return loadgen.AMQP10Sender(link, g), err
-		})
-}
+	// One message serves every send, which is the cheapest way to use go-amqp.
+	m := &amqp10.Message{Header: &amqp10.MessageHeader{Durable: g == pool.Durable, Priority: 4}, Data: [][]byte{tenBytes}}
+	options := &amqp10.SendOptions{Settled: g == pool.BestEffort}
 
-// perMessageSending is a contender that opens and closes a sender for each message.
-func perMessageSending(b *testing.B, goroutines int, open func(context.Context) (loadgen.Sender, error)) contender {
-	return sending(b, "per-message", goroutines, func(ctx context.Context, _ int) error {
-		s, err := open(ctx)
+	shared := testkit.Must(session.NewSender(ctx, address, nil))
+	held = sending(r.b, "held", senders,
+		func(ctx context.Context, _ int) error { return shared.Send(ctx, m, options) },
+		func(ctx context.Context) error { return shared.Send(ctx, m, nil) })
+	perMessage = sending(r.b, "per-message", senders, func(ctx context.Context, _ int) error {
+		link, err := session.NewSender(ctx, address, nil)
 		if err != nil {
 			return err
 		}
-		return errors.Join(s.Send(ctx, tenBytes), s.Close(ctx))
+		return errors.Join(link.Send(ctx, m, options), link.Close(ctx))
 	}, nil)
+	return held, perMessage
 }
 
 func BenchmarkAMQP(b *testing.B) {

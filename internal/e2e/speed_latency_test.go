@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-stomp/stomp/v3"
 	"golang.org/x/sync/errgroup"
 
 	loadgen "github.com/brokerpool/brokerpool/internal/load"
@@ -122,8 +123,8 @@ func goStompDurable(b *testing.B, addr string) durableSend {
 	// The socket closes with b's context, since Disconnect would wait for a full queue.
 	conn, err := stompBroker(addr).DialSTOMP(b.Context())
 	testkit.OK(b, err)
-	return func(ctx context.Context, to string, body []byte) error {
-		return loadgen.STOMPSender(conn, to, pool.Durable).Send(ctx, body)
+	return func(_ context.Context, to string, body []byte) error {
+		return conn.Send(to, "", body, stomp.SendOpt.Receipt, stomp.SendOpt.Header("persistent", "true"))
 	}
 }
 

@@ -52,19 +52,15 @@ func OpenAMQP091Sender(conn *amqp.Connection, destination string, g driver.Guara
 }
 
 // Publish is Send without the wait. The confirmation is nil for BestEffort.
-func (s *AMQP091Sender) Publish(ctx context.Context, body []byte) (*amqp.DeferredConfirmation, error) {
-	return s.channel.PublishWithDeferredConfirmWithContext(ctx, s.exchange, s.key, s.Mandatory, false,
-		amqp.Publishing{Body: body, DeliveryMode: s.deliveryMode})
+func (s *AMQP091Sender) Publish(body []byte) (*amqp.DeferredConfirmation, error) {
+	return s.channel.PublishWithDeferredConfirm(s.exchange, s.key, s.Mandatory, false, amqp.Publishing{Body: body, DeliveryMode: s.deliveryMode})
 }
 
-// Send implements [Sender].
-func (s *AMQP091Sender) Send(ctx context.Context, body []byte) error {
-	confirmation, err := s.Publish(ctx, body)
-	if err != nil || confirmation == nil {
-		return err
-	}
-	accepted, err := confirmation.WaitContext(ctx)
-	if err == nil && !accepted {
+// Send implements [Sender]. Its wait ends with the connection. To wait for a
+// context too, all senders would contend for that context's channel.
+func (s *AMQP091Sender) Send(_ context.Context, body []byte) error {
+	confirmation, err := s.Publish(body)
+	if err == nil && confirmation != nil && !confirmation.Wait() {
 		err = errors.New("the broker did not confirm a message")
 	}
 	return err

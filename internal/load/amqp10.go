@@ -35,28 +35,17 @@ func (c *amqp10Conn) Sender(ctx context.Context, destination string, g driver.Gu
 		mode = amqp.SenderSettleModeSettled
 	}
 	link, err := c.session.NewSender(ctx, address, &amqp.SenderOptions{TargetCapabilities: capabilities, SettlementMode: &mode})
-	return AMQP10Sender(link, g), err
-}
-
-// AMQP10Sender returns link as a Sender. BestEffort messages go settled, so
-// nothing tells of their refusal.
-func AMQP10Sender(link *amqp.Sender, g driver.Guarantee) Sender {
-	return &amqp10Sender{
-		link: link,
-		// RabbitMQ takes a message without a header for a durable one.
-		header:  amqp.MessageHeader{Durable: g == driver.Durable, Priority: 4},
-		options: amqp.SendOptions{Settled: g == driver.BestEffort},
-	}
+	// RabbitMQ takes a message without a header for a durable one.
+	return &amqp10Sender{link, amqp.MessageHeader{Durable: g == driver.Durable, Priority: 4}}, err
 }
 
 type amqp10Sender struct {
-	link    *amqp.Sender
-	header  amqp.MessageHeader
-	options amqp.SendOptions
+	link   *amqp.Sender
+	header amqp.MessageHeader
 }
 
 func (s *amqp10Sender) Send(ctx context.Context, body []byte) error {
-	return s.link.Send(ctx, &amqp.Message{Header: &s.header, Data: [][]byte{body}}, &s.options)
+	return s.link.Send(ctx, &amqp.Message{Header: &s.header, Data: [][]byte{body}}, nil)
 }
 
 func (s *amqp10Sender) Close(ctx context.Context) error { return s.link.Close(ctx) }

@@ -31,15 +31,21 @@ type Receiver func(ctx context.Context, handle func(body []byte) error) error
 // receiveAll calls process for each message, until ctx ends.
 func receiveAll[M any](ctx context.Context, messages <-chan M, process func(M) error) error {
 	for ctx.Err() == nil {
+		var m M
+		var open bool
 		select {
-		case <-ctx.Done():
-		case m, open := <-messages:
-			if !open {
-				return unlessEnded(ctx, errors.New("the subscription ended"))
+		case m, open = <-messages: // a message that is ready costs what a plain receive does
+		default:
+			select {
+			case m, open = <-messages:
+			case <-ctx.Done():
 			}
-			if err := process(m); err != nil {
-				return err
-			}
+		}
+		if !open {
+			return unlessEnded(ctx, errors.New("the subscription ended"))
+		}
+		if err := process(m); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -14,14 +14,13 @@ import (
 
 // STOMPConn returns conn, which is connected to b, as a Conn.
 func (b Broker) STOMPConn(conn *stomp.Conn) Conn {
-	return &stompConn{conn: conn, closing: make(chan struct{}), artemis: b.Product == wire.Artemis}
+	return &stompConn{conn: conn, artemis: b.Product == wire.Artemis}
 }
 
 type stompConn struct {
 	conn    *stomp.Conn
-	closing chan struct{}
-	reading sync.WaitGroup
-	artemis bool // which takes bare names, and a header for their kind
+	inbox   chan *stomp.Message // nil without a Receiver
+	artemis bool                // which takes bare names, and a header for their kind
 }
 
 func (c *stompConn) Sender(_ context.Context, destination string, g driver.Guarantee) (Sender, error) {
@@ -74,18 +73,15 @@ func (c *stompConn) Receiver(_ context.Context, queue string, prefetch int) (Rec
 	if err != nil {
 		return nil, err
 	}
-	inbox := make(chan *stomp.Message, prefetch)
-	c.reading.Go(func() {
-		defer close(inbox)
+	c.inbox = make(chan *stomp.Message, prefetch)
+	go func() {
+		defer close(c.inbox)
 		for m := range sub.C {
-			select {
-			case inbox <- m:
-			case <-c.closing:
-			}
+			c.inbox <- m
 		}
-	})
+	}()
 	return func(ctx context.Context, handle func([]byte) error) error {
-		return receiveAll(ctx, inbox, func(m *stomp.Message) error {
+		return receiveAll(ctx, c.inbox, func(m *stomp.Message) error {
 			if m.Err != nil {
 				return unlessEnded(ctx, m.Err)
 			}
@@ -100,8 +96,14 @@ func (c *stompConn) Receiver(_ context.Context, queue string, prefetch int) (Rec
 // Close does not unsubscribe, which hangs with a backlog. The broker takes back
 // what was prefetched.
 func (c *stompConn) Close(context.Context) error {
-	close(c.closing)
-	defer c.reading.Wait()
+	if c.inbox != nil {
+		var discarding sync.WaitGroup
+		defer discarding.Wait()
+		discarding.Go(func() {
+			for range c.inbox { // a full inbox would hold up DISCONNECT's receipt
+			}
+		})
+	}
 	return c.conn.Disconnect()
 }
 
