@@ -45,7 +45,8 @@ type Scenario struct {
 	Name, Summary string
 
 	cellTime time.Duration
-	measure  func(context.Context, *run) (report.Report, error)
+	// The report that measure returns is void if the run has failed.
+	measure func(context.Context, *run) report.Report
 }
 
 // Scenarios lists them all, the default first.
@@ -96,9 +97,9 @@ func Run(ctx context.Context, name string, o Options) (reports []report.Report, 
 
 	for _, s := range scenarios {
 		r := &run{Options: o, name: s.Name, broker: t, cellTime: cmp.Or(o.Duration, s.cellTime)}
-		result, err := s.measure(ctx, r)
-		if err != nil {
-			return reports, fmt.Errorf("%s: %w", s.Name, err)
+		result := s.measure(ctx, r)
+		if r.err != nil {
+			return reports, fmt.Errorf("%s: %w", s.Name, r.err)
 		}
 		result.Scenario, result.Title, result.Hardware = s.Name, s.Summary, report.ThisMachine()
 		result.Settings = r.settings(result.Settings)

@@ -163,6 +163,20 @@ func TestALostOrDamagedMessageFailsTheRun(t *testing.T) {
 	}
 }
 
+func TestAFailedRunMeasuresNothingMore(t *testing.T) {
+	failure, standIn := errors.New("failed"), testkit.StartBroker(t, testbroker.Config{})
+	for _, url := range []string{"", standIn.URL()} {
+		broker := testkit.Must(target.Open(t.Context(), target.Options{URL: url}))
+		for _, s := range Scenarios() {
+			r := &run{Options: small(url), broker: broker, err: failure}
+			s.measure(t.Context(), r)
+			testkit.Is(t, r.err, failure)
+			testkit.Equal(t, s.Name+": messages sent", r.brokerStats().Received+standIn.Stats().Received, 0)
+		}
+		testkit.OK(t, broker.Close(t.Context()))
+	}
+}
+
 func TestASequenceNoticesRepeatedAndUnknownMessages(t *testing.T) {
 	var s sequence
 	body := s.stamp(make([]byte, stampSize))

@@ -28,50 +28,63 @@ var (
 // maxRequests bounds the latencies that a cell keeps in memory.
 const maxRequests = 1_000_000
 
-// An echoGrid holds one round trip's samples, by payload and then by senders.
-type echoGrid struct {
-	latency time.Duration
-	samples [][]sample
-}
-
-func concurrency(ctx context.Context, r *run) (report.Report, error) {
-	latencies := []time.Duration{0, time.Millisecond, 5 * time.Millisecond}
+func concurrency(ctx context.Context, r *run) report.Report {
+	out := report.Report{
+		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf(
+			"each sender makes one request after another to a listener with %d workers, which echoes it; both messages are confirmed", manySenders)}},
+		Columns: columns([]report.Column{
+			{Key: "added_latency_ms", Heading: "added ms", Decimals: 1}, {Key: "payload_bytes", Heading: "payload B"}, {Key: "senders", Heading: "senders"},
+		}, latencyColumns...),
+		Notes: []string{"A request and its reply count as one message, and take two round trips. " +
+			"Received is what the listener saw. Every reply matched its request."},
+	}
+	gridSteps := len(payloadSizes) * len(requesters)
 	if !r.embedded() {
-		latencies = latencies[:1]
-	} else if r.Target.Latency > 0 {
+		r.Progress.Start(gridSteps)
+		r.echoGrid(ctx, &out, 0, "On this broker")
+		return out
+	}
+
+	latencies := []time.Duration{0, time.Millisecond, 5 * time.Millisecond}
+	if r.Target.Latency > 0 {
 		latencies = []time.Duration{0, r.Target.Latency}
 	}
-	r.Progress.Start(len(latencies) * len(payloadSizes) * len(requesters))
-	grids := make([]echoGrid, len(latencies))
-	for i, latency := range latencies {
-		grids[i].latency = latency
-		var err error
-		if r.embedded() {
-			err = r.onEmbedded(ctx, testbroker.Config{Latency: latency}, func(r *run) error { return grids[i].measure(ctx, r) })
-		} else {
-			err = grids[i].measure(ctx, r)
-		}
-		if err != nil {
-			return report.Report{}, err
-		}
+	r.Progress.Start(len(latencies) * gridSteps)
+	var added []string
+	for _, latency := range latencies {
+		added = append(added, latency.String())
+		r.onEmbedded(ctx, testbroker.Config{Latency: latency}, func(r *run) {
+			r.echoGrid(ctx, &out, latency, fmt.Sprintf("With %v added to the round trip", latency))
+		})
 	}
-	return concurrencyReport(r, grids), nil
+	out.Settings = slices.Insert(out.Settings, 0, report.Setting{Key: "added_latency", Value: report.List(added)})
+	return out
 }
 
-func (g *echoGrid) measure(ctx context.Context, r *run) error {
-	for _, size := range payloadSizes {
-		var row []sample
-		for _, senders := range requesters {
-			label := fmt.Sprintf("%s, %d sending, +%v", payloadName(size), senders, g.latency)
-			s, err := cell(ctx, r, label, func(ctx context.Context) (sample, error) { return r.echo(ctx, senders, size) })
-			if err != nil {
-				return err
-			}
-			row = append(row, s)
-		}
-		g.samples = append(g.samples, row)
+// echoGrid measures each payload with each number of senders, and adds the rows and a
+// chart to out. Its conclusion, which begins with where, replaces any earlier one.
+func (r *run) echoGrid(ctx context.Context, out *report.Report, latency time.Duration, where string) {
+	chart := report.Chart{
+		Title: fmt.Sprintf("Requests a second, with %v added to the round trip", latency),
+		X:     report.Axis{Label: "senders", Log: true}, Y: report.Axis{Label: "requests/s", Log: true},
 	}
-	return nil
+	if latency == 0 {
+		chart.Title = "Requests a second, with no added latency"
+	}
+	rates := map[int][]float64{} // by senders, then in the order of payloadSizes
+	for _, size := range payloadSizes {
+		for _, senders := range requesters {
+			label := fmt.Sprintf("%s, %d sending, +%v", payloadName(size), senders, latency)
+			s := cell(ctx, r, label, func(ctx context.Context) (sample, error) { return r.echo(ctx, senders, size) })
+			rates[senders] = append(rates[senders], s.Rate())
+			out.Rows = append(out.Rows, s.row(report.Row{"added_latency_ms": report.Milliseconds(latency), "payload_bytes": size, "senders": senders}))
+			chart.Add(payloadName(size), report.Point{X: float64(senders), Y: s.Rate()})
+		}
+	}
+	many := rates[manySenders]
+	out.Charts = append(out.Charts, chart)
+	out.Conclusion = fmt.Sprintf("%s, %d senders of %s make %s, %s one sender. %s",
+		where, manySenders, payloadName(payloadSizes[0]), report.Rate(many[0]), versus(many[0], rates[1][0]), sizeConclusion(many))
 }
 
 // echo measures requests to a responder that has a factory of its own.
@@ -120,58 +133,14 @@ func payloadName(size int) string {
 	return strconv.Itoa(size>>10) + " KiB"
 }
 
-func concurrencyReport(r *run, grids []echoGrid) report.Report {
-	out := report.Report{
-		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf(
-			"each sender makes one request after another to a listener with %d workers, which echoes it; both messages are confirmed", manySenders)}},
-		Columns: columns([]report.Column{
-			{Key: "added_latency_ms", Heading: "added ms", Decimals: 1}, {Key: "payload_bytes", Heading: "payload B"}, {Key: "senders", Heading: "senders"},
-		}, latencyColumns...),
-		Notes: []string{"A request and its reply count as one message, and take two round trips. " +
-			"Received is what the listener saw. Every reply matched its request."},
-	}
-	var added []string
-	for _, g := range grids {
-		added = append(added, g.latency.String())
-		chart := report.Chart{
-			Title: fmt.Sprintf("Requests a second, with %v added to the round trip", g.latency),
-			X:     report.Axis{Label: "senders", Log: true}, Y: report.Axis{Label: "requests/s", Log: true},
-		}
-		if g.latency == 0 {
-			chart.Title = "Requests a second, with no added latency"
-		}
-		for i, size := range payloadSizes {
-			for j, senders := range requesters {
-				s := g.samples[i][j]
-				out.Rows = append(out.Rows, s.row(report.Row{"added_latency_ms": report.Milliseconds(g.latency), "payload_bytes": size, "senders": senders}))
-				chart.Add(payloadName(size), report.Point{X: float64(senders), Y: s.Rate()})
-			}
-		}
-		out.Charts = append(out.Charts, chart)
-	}
-
-	most, farthest := len(requesters)-1, grids[len(grids)-1]
-	where := "On this broker"
-	if r.embedded() {
-		out.Settings = slices.Insert(out.Settings, 0, report.Setting{Key: "added_latency", Value: report.List(added)})
-		where = fmt.Sprintf("With %v added to the round trip", farthest.latency)
-	}
-	small := farthest.samples[0]
-	out.Conclusion = fmt.Sprintf("%s, %d senders of %s make %s, %s one sender. ",
-		where, manySenders, payloadName(payloadSizes[0]), report.Rate(small[most].Rate()), versus(small[most].Rate(), small[0].Rate()))
-	out.Conclusion += farthest.sizeConclusion()
-	return out
-}
-
 // sizeConclusion says at which payload the rate falls below that of the smallest, and stays there.
-func (g echoGrid) sizeConclusion() string {
-	rate := func(size int) float64 { return g.samples[size][len(requesters)-1].Rate() }
+func sizeConclusion(rates []float64) string {
 	first := len(payloadSizes)
-	for first > 1 && rate(first-1) < rate(0) && !tied(rate(first-1), rate(0)) {
+	for first > 1 && rates[first-1] < rates[0] && !tied(rates[first-1], rates[0]) {
 		first--
 	}
 	if first == len(payloadSizes) {
 		return fmt.Sprintf("For them, size costs nothing measurable up to %s.", payloadName(payloadSizes[first-1]))
 	}
-	return fmt.Sprintf("For them, size begins to cost at %s, which makes %s that rate.", payloadName(payloadSizes[first]), times(rate(first)/rate(0)))
+	return fmt.Sprintf("For them, size begins to cost at %s, which makes %s that rate.", payloadName(payloadSizes[first]), times(rates[first]/rates[0]))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
@@ -38,165 +37,33 @@ func (c durabilityCase) String() string {
 
 // A durabilityStudy gathers the rows, from one broker or several.
 type durabilityStudy struct {
-	cases   []durabilityCase
-	samples []sample
+	out   *report.Report
+	rates map[durabilityCase]float64
 }
 
 func (d *durabilityStudy) add(c durabilityCase, s sample) {
-	d.cases, d.samples = append(d.cases, c), append(d.samples, s)
-}
-
-func (d *durabilityStudy) rate(c durabilityCase) float64 {
-	return d.samples[slices.Index(d.cases, c)].Rate()
-}
-
-func durability(ctx context.Context, r *run) (report.Report, error) {
-	const gridSteps, extraSteps = 6, 3
-	d := new(durabilityStudy)
-	if !r.embedded() {
-		r.Progress.Start(gridSteps + extraSteps)
-		base := durabilityCase{store: brokersStore, client: poolClient, groupCommit: r.broker.Plain().Product == stomp.ActiveMQ}
-		if err := d.grid(ctx, r, base); err != nil {
-			return report.Report{}, err
-		}
-		if err := d.extras(ctx, r, base); err != nil {
-			return report.Report{}, err
-		}
-		return d.report(r, base), nil
+	d.rates[c] = s.Rate()
+	grouped := c.groupCommit && c.guarantee == pool.Durable && c.senders > 1
+	d.out.Rows = append(d.out.Rows, s.row(report.Row{
+		"store": c.store, "client": c.client, "guarantee": c.guarantee.String(), "senders": c.senders,
+		"group_commit": grouped, "shared_factory": c.shared,
+	}))
+	series := "store " + c.store
+	switch {
+	case c.shared:
+		return
+	case c.client != poolClient:
+		series += ", " + c.client
+	case grouped && c.store != brokersStore:
+		series += ", grouped"
 	}
-
-	stores := []struct {
-		name string
-		sync testbroker.SyncMode
-	}{{syncingStore, testbroker.SyncEach}, {"nosync", testbroker.NoSync}, {"none", testbroker.NoJournal}}
-	r.Progress.Start(len(stores)*gridSteps + 1 + extraSteps)
-	for _, store := range stores {
-		cfg := testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{Sync: store.sync}}
-		if err := r.onEmbedded(ctx, cfg, func(r *run) error { return d.grid(ctx, r, durabilityCase{store: store.name, client: poolClient}) }); err != nil {
-			return report.Report{}, err
-		}
-	}
-	// The driver groups commits for a broker that calls itself ActiveMQ.
-	cfg := testbroker.Config{Server: "ActiveMQ/5", Latency: r.Target.Latency, Store: testbroker.Store{Sync: testbroker.SyncEach}}
-	base := durabilityCase{store: syncingStore, client: poolClient, groupCommit: true, senders: manySenders}
-	err := r.onEmbedded(ctx, cfg, func(r *run) error {
-		if err := d.pooled(ctx, r, base); err != nil {
-			return err
-		}
-		return d.extras(ctx, r, base)
-	})
-	if err != nil {
-		return report.Report{}, err
-	}
-	return d.report(r, base), nil
+	d.out.Charts[0].Add(series, report.Point{Label: fmt.Sprintf("%v, %d", c.guarantee, c.senders), Y: s.Rate()})
 }
 
-// grid measures each guarantee, with one sender and with many.
-func (d *durabilityStudy) grid(ctx context.Context, r *run, c durabilityCase) error {
-	for _, c.guarantee = range []pool.Guarantee{pool.Durable, pool.Confirmed, pool.BestEffort} {
-		for _, c.senders = range []int{1, manySenders} {
-			if err := d.pooled(ctx, r, c); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
+// The steps of the progress bar that grid and extras take.
+const gridSteps, extraSteps = 6, 3
 
-func durabilityBacklog(r *run) int64 { return r.backlog(100_000, 10_000) }
-
-func (c durabilityCase) load(r *run) load.Load { return r.timedLoad(c.senders, durabilityBacklog(r)) }
-
-// pooled measures a case on a factory of its own.
-func (d *durabilityStudy) pooled(ctx context.Context, r *run, c durabilityCase) error {
-	return d.measure(ctx, r, c, func(ctx context.Context, queue string, numbers *sequence) (s sample, err error) {
-		err = r.withTemplate(ctx, r.Pool, func(t *producer.Template) error {
-			s, err = sendThrough(ctx, c.load(r), durabilitySize, numbers, t, queue, c.guarantee)
-			return err
-		})
-		return s, err
-	})
-}
-
-func (d *durabilityStudy) measure(ctx context.Context, r *run, c durabilityCase, send func(context.Context, string, *sequence) (sample, error)) error {
-	s, err := cell(ctx, r, c.String(), func(ctx context.Context) (s sample, err error) {
-		queue, numbers := r.broker.Queue("a"), new(sequence)
-		if s, err = send(ctx, queue, numbers); err == nil {
-			s.received, err = r.audit(ctx, queue, numbers)
-		}
-		return s, err
-	})
-	d.add(c, s)
-	return err
-}
-
-// extras measures the plain client's durable sends, and the shared factory.
-func (d *durabilityStudy) extras(ctx context.Context, r *run, base durabilityCase) error {
-	for _, n := range []int{1, manySenders} {
-		c := durabilityCase{store: base.store, client: r.plainClient(), senders: n}
-		err := d.measure(ctx, r, c, func(ctx context.Context, queue string, numbers *sequence) (s sample, err error) {
-			err = r.withPlainConns(ctx, n, func(conns []load.Conn) error {
-				senders, err := sendersOn(ctx, conns, queue, pool.Durable)
-				if err != nil {
-					return err
-				}
-				send := func(ctx context.Context, i int, body []byte) error { return senders[i].Send(ctx, body) }
-				s, err = sendNumbered(ctx, c.load(r), durabilitySize, numbers, send)
-				return err
-			})
-			return s, err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return d.sharing(ctx, r, base)
-}
-
-func sharingCases(base durabilityCase) [2]durabilityCase {
-	base.shared = true
-	cases := [2]durabilityCase{base, base}
-	cases[0].guarantee, cases[0].senders = pool.Durable, manySenders
-	cases[1].guarantee, cases[1].senders = pool.BestEffort, 1
-	return cases
-}
-
-// sharing runs durable and best-effort senders through one factory, until either
-// kind has finished.
-func (d *durabilityStudy) sharing(ctx context.Context, r *run, base durabilityCase) error {
-	cases := sharingCases(base)
-	samples, err := cell(ctx, r, "sharing one factory", func(ctx context.Context) (samples [2]sample, err error) {
-		queues := [2]string{r.broker.Queue("a"), r.broker.Queue("b")}
-		var numbers [2]sequence
-		err = r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
-			if err := f.Ping(ctx); err != nil {
-				return err
-			}
-			var stop atomic.Bool
-			return load.Parallel(ctx, len(cases), func(_ context.Context, i int) error {
-				t, err := producer.New(f, producer.Config{})
-				if err != nil {
-					return err
-				}
-				work := cases[i].load(r)
-				work.Stop = &stop
-				samples[i], err = sendThrough(ctx, work, durabilitySize, &numbers[i], t, queues[i], cases[i].guarantee)
-				return cmp.Or(err, finish(ctx, t.Close))
-			})
-		})
-		for i := 0; err == nil && i < len(cases); i++ {
-			samples[i].received, err = r.audit(ctx, queues[i], &numbers[i])
-		}
-		return samples, err
-	})
-	for i, c := range cases {
-		d.add(c, samples[i])
-	}
-	return err
-}
-
-// report takes the base that was given to extras.
-func (d *durabilityStudy) report(r *run, base durabilityCase) report.Report {
+func durability(ctx context.Context, r *run) report.Report {
 	client := r.plainClient()
 	out := report.Report{
 		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf("senders queue %d-byte messages through one Template, up to %s a cell",
@@ -210,55 +77,125 @@ func (d *durabilityStudy) report(r *run, base durabilityCase) report.Report {
 			"A best-effort latency is that of the call alone; its rate includes the wait until the broker has everything.",
 			client + " has a connection for each sender. After each cell the queue was drained, and every message found exactly once.",
 		},
+		Charts: []report.Chart{{Title: "Messages a second, by guarantee and senders", Kind: report.Bar, Y: report.Axis{Label: "msg/s", Log: true}}},
 	}
+	d := &durabilityStudy{out: &out, rates: map[durabilityCase]float64{}}
 	if r.embedded() {
-		out.Notes = append(out.Notes, "The stores are a test broker's: a journal in the temporary directory with an fsync for each message "+
-			"or transaction, the same with no fsync, and memory alone.")
+		d.onEmbeddedBrokers(ctx, r)
 	} else {
-		out.Notes = append(out.Notes, "The store is whatever this broker is set up with. Run again on another to compare stores.")
+		d.onRealBroker(ctx, r)
 	}
-	chart := report.Chart{Title: "Messages a second, by guarantee and senders", Kind: report.Bar, Y: report.Axis{Label: "msg/s", Log: true}}
-	for i, c := range d.cases {
-		grouped := c.groupCommit && c.guarantee == pool.Durable && c.senders > 1
-		out.Rows = append(out.Rows, d.samples[i].row(report.Row{
-			"store": c.store, "client": c.client, "guarantee": c.guarantee.String(), "senders": c.senders,
-			"group_commit": grouped, "shared_factory": c.shared,
-		}))
-		series := "store " + c.store
-		switch {
-		case c.shared:
-			continue
-		case c.client != poolClient:
-			series += ", " + c.client
-		case grouped && r.embedded():
-			series += ", grouped"
-		}
-		chart.Add(series, report.Point{Label: fmt.Sprintf("%v, %d", c.guarantee, c.senders), Y: d.samples[i].Rate()})
-	}
-	out.Charts, out.Conclusion = []report.Chart{chart}, d.conclusion(r, base)
 	return out
 }
 
-func (d *durabilityStudy) conclusion(r *run, base durabilityCase) string {
-	client := r.plainClient()
-	base.senders = manySenders
-	many := d.rate(base)
-	plain := d.rate(durabilityCase{store: base.store, client: client, senders: manySenders})
-	var text string
-	if r.embedded() {
-		single := func(store string, senders int) float64 {
-			return d.rate(durabilityCase{store: store, client: poolClient, senders: senders})
-		}
-		text = fmt.Sprintf("One durable sender makes %s on a store that syncs, %s on one that does not, and %s with none. "+
-			"With %d senders on the first, group commit makes %s: %s a sync for each message",
-			report.Rate(single(syncingStore, 1)), report.Rate(single("nosync", 1)), report.Rate(single("none", 1)),
-			manySenders, report.Rate(many), versus(many, single(syncingStore, manySenders)))
-	} else {
-		one := base
-		one.senders = 1
-		text = fmt.Sprintf("%d durable senders make %s: %s one sender", manySenders, report.Rate(many), versus(many, d.rate(one)))
+func (d *durabilityStudy) onRealBroker(ctx context.Context, r *run) {
+	d.out.Notes = append(d.out.Notes, "The store is whatever this broker is set up with. Run again on another to compare stores.")
+	r.Progress.Start(gridSteps + extraSteps)
+	many := durabilityCase{store: brokersStore, client: poolClient, senders: manySenders, groupCommit: r.broker.Plain().Product == stomp.ActiveMQ}
+	d.grid(ctx, r, many)
+	one := many
+	one.senders = 1
+	d.out.Conclusion = fmt.Sprintf("%d durable senders make %s: %s one sender", manySenders, report.Rate(d.rates[many]), versus(d.rates[many], d.rates[one]))
+	d.extras(ctx, r, many)
+}
+
+func (d *durabilityStudy) onEmbeddedBrokers(ctx context.Context, r *run) {
+	d.out.Notes = append(d.out.Notes, "The stores are a test broker's: a journal in the temporary directory with an fsync for each message "+
+		"or transaction, the same with no fsync, and memory alone.")
+	stores := []struct {
+		name string
+		sync testbroker.SyncMode
+	}{{syncingStore, testbroker.SyncEach}, {"nosync", testbroker.NoSync}, {"none", testbroker.NoJournal}}
+	r.Progress.Start(len(stores)*gridSteps + 1 + extraSteps)
+	for _, store := range stores {
+		cfg := testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{Sync: store.sync}}
+		r.onEmbedded(ctx, cfg, func(r *run) { d.grid(ctx, r, durabilityCase{store: store.name, client: poolClient}) })
 	}
-	shared := sharingCases(base)
-	return text + fmt.Sprintf(", and %s %s on %d connections. One factory carried %s durable and %s best-effort at once.",
-		versus(many, plain), client, manySenders, report.Rate(d.rate(shared[0])), report.Rate(d.rate(shared[1])))
+	ungrouped := func(store string, senders int) float64 {
+		return d.rates[durabilityCase{store: store, client: poolClient, senders: senders}]
+	}
+	// The driver groups commits for a broker that calls itself ActiveMQ.
+	cfg := testbroker.Config{Server: "ActiveMQ/5", Latency: r.Target.Latency, Store: testbroker.Store{Sync: testbroker.SyncEach}}
+	r.onEmbedded(ctx, cfg, func(r *run) {
+		many := durabilityCase{store: syncingStore, client: poolClient, groupCommit: true, senders: manySenders}
+		d.measure(ctx, r, many)
+		d.out.Conclusion = fmt.Sprintf("One durable sender makes %s on a store that syncs, %s on one that does not, and %s with none. "+
+			"With %d senders on the first, group commit makes %s: %s a sync for each message",
+			report.Rate(ungrouped(syncingStore, 1)), report.Rate(ungrouped("nosync", 1)), report.Rate(ungrouped("none", 1)),
+			manySenders, report.Rate(d.rates[many]), versus(d.rates[many], ungrouped(syncingStore, manySenders)))
+		d.extras(ctx, r, many)
+	})
+}
+
+// grid measures each guarantee, with one sender and with many.
+func (d *durabilityStudy) grid(ctx context.Context, r *run, c durabilityCase) {
+	for _, c.guarantee = range []pool.Guarantee{pool.Durable, pool.Confirmed, pool.BestEffort} {
+		for _, c.senders = range []int{1, manySenders} {
+			d.measure(ctx, r, c)
+		}
+	}
+}
+
+func durabilityBacklog(r *run) int64 { return r.backlog(100_000, 10_000) }
+
+func (c durabilityCase) load(r *run) load.Load { return r.timedLoad(c.senders, durabilityBacklog(r)) }
+
+func (d *durabilityStudy) measure(ctx context.Context, r *run, c durabilityCase) {
+	send := r.sendPlain
+	if c.client == poolClient {
+		send = r.sendPooled
+	}
+	d.add(c, cell(ctx, r, c.String(), func(ctx context.Context) (s sample, err error) {
+		queue, numbers := r.broker.Queue("a"), new(sequence)
+		if s, err = send(ctx, c.load(r), durabilitySize, numbers, queue, c.guarantee); err == nil {
+			s.received, err = r.audit(ctx, queue, numbers)
+		}
+		return s, err
+	}))
+}
+
+// extras measures the plain client's durable sends and a shared factory, and ends
+// the conclusion with them. many is the case of the pool's many durable senders.
+func (d *durabilityStudy) extras(ctx context.Context, r *run, many durabilityCase) {
+	plain := durabilityCase{store: many.store, client: r.plainClient()}
+	for _, plain.senders = range []int{1, manySenders} {
+		d.measure(ctx, r, plain)
+	}
+	durable := many
+	durable.shared = true
+	bestEffort := durable
+	bestEffort.guarantee, bestEffort.senders = pool.BestEffort, 1
+	samples := cell(ctx, r, "sharing one factory", func(ctx context.Context) ([2]sample, error) {
+		return r.share(ctx, [2]durabilityCase{durable, bestEffort})
+	})
+	d.add(durable, samples[0])
+	d.add(bestEffort, samples[1])
+	d.out.Conclusion += fmt.Sprintf(", and %s %s on %d connections. One factory carried %s durable and %s best-effort at once.",
+		versus(d.rates[many], d.rates[plain]), plain.client, manySenders, report.Rate(d.rates[durable]), report.Rate(d.rates[bestEffort]))
+}
+
+// share runs two cases through one factory, until either has finished.
+func (r *run) share(ctx context.Context, cases [2]durabilityCase) (samples [2]sample, err error) {
+	queues := [2]string{r.broker.Queue("a"), r.broker.Queue("b")}
+	var numbers [2]sequence
+	err = r.withFactory(ctx, r.Pool, func(f *pool.Factory) error {
+		if err := f.Ping(ctx); err != nil {
+			return err
+		}
+		var stop atomic.Bool
+		return load.Parallel(ctx, len(cases), func(_ context.Context, i int) error {
+			t, err := producer.New(f, producer.Config{})
+			if err != nil {
+				return err
+			}
+			work := cases[i].load(r)
+			work.Stop = &stop
+			samples[i], err = sendThrough(ctx, work, durabilitySize, &numbers[i], t, queues[i], cases[i].guarantee)
+			return cmp.Or(err, finish(ctx, t.Close))
+		})
+	})
+	for i := 0; err == nil && i < len(cases); i++ {
+		samples[i].received, err = r.audit(ctx, queues[i], &numbers[i])
+	}
+	return samples, err
 }

@@ -35,7 +35,7 @@ type pipe struct {
 	numbers  sequence
 }
 
-func flow(ctx context.Context, r *run) (report.Report, error) {
+func flow(ctx context.Context, r *run) report.Report {
 	p := &pipe{run: r, in: r.broker.Queue("a"), out: r.broker.Queue("b"), messages: r.backlog(flowMessages, flowMessages)}
 	p.workers = int(min(manySenders, p.messages))
 	client := r.plainClient()
@@ -55,42 +55,31 @@ func flow(ctx context.Context, r *run) (report.Report, error) {
 				"It dials them off the clock.",
 			"Sent is what the workers passed on, and received what the second queue held. Every message was found exactly once.",
 		},
-	}
-	chart := report.Chart{
-		Title: "Messages a second, by the listener's level", Kind: report.Bar,
-		X: report.Axis{Label: "listener level"}, Y: report.Axis{Label: "msg/s", Log: true},
+		Charts: []report.Chart{{Title: "Messages a second, by the listener's level", Kind: report.Bar, Y: report.Axis{Label: "msg/s", Log: true}}},
 	}
 	r.Progress.Start(len(factoryLevels)*len(listenerLevels) + 2)
 
 	var rates []float64
-	measure := func(label string, move mover, row report.Row, series, group string) error {
-		s, err := cell(ctx, r, label, func(ctx context.Context) (sample, error) { return p.measure(ctx, move) })
+	measure := func(label string, move mover, row report.Row, series, group string) {
+		s := cell(ctx, r, label, func(ctx context.Context) (sample, error) { return p.measure(ctx, move) })
 		row["cut_off"] = s.Sent < p.messages
 		out.Rows, rates = append(out.Rows, s.row(row)), append(rates, s.Rate())
-		chart.Add(series, report.Point{Label: group, Y: s.Rate()})
-		return err
+		out.Charts[0].Add(series, report.Point{Label: group, Y: s.Rate()})
 	}
 	for _, factory := range factoryLevels {
 		for _, listener := range listenerLevels {
 			row := report.Row{"client": poolClient, "factory_level": factory.String(), "listener_level": listener.String()}
 			label := fmt.Sprintf("factory %v, listener %v", factory, listener)
-			if err := measure(label, p.pooled(factory, listener), row, "factory "+factory.String(), listener.String()); err != nil {
-				return out, err
-			}
+			measure(label, p.pooled(factory, listener), row, "factory "+factory.String(), listener.String())
 		}
 	}
-	if err := measure(client, p.plain, report.Row{"client": client}, client, cachelevel.Consumer.String()); err != nil {
-		return out, err
-	}
-	if _, err := cell(ctx, r, "checking", func(ctx context.Context) (int64, error) { return r.audit(ctx, p.in, &p.numbers) }); err != nil {
-		return out, err
-	}
+	measure(client, p.plain, report.Row{"client": client}, client, cachelevel.Consumer.String())
+	cell(ctx, r, "checking", func(ctx context.Context) (int64, error) { return r.audit(ctx, p.in, &p.numbers) })
 
 	nothing, everything, plain := rates[0], rates[len(rates)-2], rates[len(rates)-1]
-	out.Charts = []report.Chart{chart}
 	out.Conclusion = fmt.Sprintf("With everything cached the flow makes %s: %s nothing cached (%s), and %s %s held open (%s).",
 		report.Rate(everything), versus(everything, nothing), report.Rate(nothing), versus(everything, plain), client, report.Rate(plain))
-	return out, nil
+	return out
 }
 
 func (p *pipe) measure(ctx context.Context, move mover) (s sample, err error) {

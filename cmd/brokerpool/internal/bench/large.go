@@ -12,7 +12,6 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/metrics"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,20 +38,18 @@ type largeSample struct {
 	peakHeap int64
 }
 
-func large(ctx context.Context, r *run) (out report.Report, err error) {
+func large(ctx context.Context, r *run) (out report.Report) {
 	if !r.embedded() {
 		return largeOn(ctx, r)
 	}
 	// The backlog goes to a file, or it would hide the consumers' memory.
-	err = r.onEmbedded(ctx, testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{MemoryLimit: largeSize}}, func(r *run) error {
-		out, err = largeOn(ctx, r)
-		return err
-	})
+	cfg := testbroker.Config{Latency: r.Target.Latency, Store: testbroker.Store{MemoryLimit: largeSize}}
+	r.onEmbedded(ctx, cfg, func(r *run) { out = largeOn(ctx, r) })
 	out.Notes = append(out.Notes, "The embedded broker keeps the backlog in a file, but its messages in flight count toward the heap.")
-	return out, err
+	return out
 }
 
-func largeOn(ctx context.Context, r *run) (report.Report, error) {
+func largeOn(ctx context.Context, r *run) report.Report {
 	client, batch := r.plainClient(), min(r.backlog(largeBatch, largeBatch), largeBatch)
 	out := report.Report{
 		Settings: []report.Setting{{Key: "workload", Value: fmt.Sprintf("%d consumers, each with a connection and a prefetch of %d, "+
@@ -80,10 +77,7 @@ func largeOn(ctx context.Context, r *run) (report.Report, error) {
 	var speeds []float64
 	for _, row := range rows {
 		label := row.client + ", " + row.copy
-		s, err := cell(ctx, r, label, func(ctx context.Context) (largeSample, error) { return r.readBatches(ctx, batch, row.read) })
-		if err != nil {
-			return out, err
-		}
+		s := cell(ctx, r, label, func(ctx context.Context) (largeSample, error) { return r.readBatches(ctx, batch, row.read) })
 		speed, heap := s.Rate()*largeSize/1e6, float64(s.peakHeap)/1e6
 		speeds = append(speeds, speed)
 		out.Rows = append(out.Rows, s.row(report.Row{"client": row.client, "copy": row.copy, "mb_per_sec": speed, "peak_heap_mb": heap}))
@@ -92,7 +86,7 @@ func largeOn(ctx context.Context, r *run) (report.Report, error) {
 	}
 	out.Conclusion = fmt.Sprintf("Copying in bulk makes %s MB/s: %s copying a byte at a time, and %s %s.",
 		report.Number(speeds[0], 0), versus(speeds[0], speeds[1]), versus(speeds[0], speeds[2]), client)
-	return out, nil
+	return out
 }
 
 func (r *run) readBatches(ctx context.Context, batch int64, read reader) (s largeSample, err error) {
@@ -187,28 +181,21 @@ func (r *run) plainReaders(ctx, receiving context.Context, queue string, take fu
 // watchHeap collects the garbage, and then samples the heap until peak is called.
 func watchHeap() (peak func() int64) {
 	runtime.GC()
-	var (
-		most     uint64
-		watching sync.WaitGroup
-		done     = make(chan struct{})
-	)
-	watching.Go(func() {
-		heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
-		tick := time.NewTicker(time.Millisecond)
-		defer tick.Stop()
-		for last := false; !last; {
-			select {
-			case <-tick.C:
-			case <-done:
-				last = true
-			}
-			metrics.Read(heap)
-			most = max(most, heap[0].Value.Uint64())
-		}
-	})
-	return func() int64 {
-		close(done)
-		watching.Wait()
-		return int64(most)
+	result := make(chan int64)
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	size := func() int64 {
+		metrics.Read(heap)
+		return int64(heap[0].Value.Uint64())
 	}
+	go func() {
+		for most, tick := int64(0), time.Tick(time.Millisecond); ; {
+			select {
+			case <-tick:
+				most = max(most, size())
+			case result <- most:
+				return
+			}
+		}
+	}()
+	return func() int64 { return max(<-result, size()) }
 }

@@ -36,9 +36,19 @@ type run struct {
 	name     string
 	broker   *target.Target
 	cellTime time.Duration
+	// err is the first failure. After it, cell and onEmbedded do nothing.
+	err error
 }
 
 func (r *run) embedded() bool { return r.broker.Embedded() != nil }
+
+// brokerStats returns the embedded broker's counts. A real broker's are zero.
+func (r *run) brokerStats() testbroker.Stats {
+	if !r.embedded() {
+		return testbroker.Stats{}
+	}
+	return r.broker.Embedded().Stats()
+}
 
 // backlog returns the most messages that a cell may queue, given the scenario's
 // own limits for the embedded broker and for someone's real one.
@@ -50,14 +60,15 @@ func (r *run) backlog(embedded, elsewhere int) int64 {
 }
 
 // onEmbedded calls f with a run on a new embedded broker, which adds cfg's latency.
-func (r *run) onEmbedded(ctx context.Context, cfg testbroker.Config, f func(*run) error) error {
-	t, err := target.Open(ctx, target.Options{Embedded: cfg, Latency: cfg.Latency})
-	if err != nil {
-		return err
+func (r *run) onEmbedded(ctx context.Context, cfg testbroker.Config, f func(*run)) {
+	if r.err != nil {
+		return
 	}
 	other := *r
-	other.broker = t
-	return errors.Join(f(&other), t.Close(ctx))
+	if other.broker, r.err = target.Open(ctx, target.Options{Embedded: cfg, Latency: cfg.Latency}); r.err == nil {
+		f(&other)
+		r.err = errors.Join(other.err, other.broker.Close(ctx))
+	}
 }
 
 // atLevel returns the base configuration at another cache level.
@@ -69,10 +80,13 @@ func (r *run) atLevel(level cachelevel.Level) pool.Config {
 	return cfg
 }
 
-// cell runs one step of the progress bar, and names it in any error. It does not
-// wait for ever on a step whose context has ended, since go-stomp may hang when
-// its socket is closed.
-func cell[T any](ctx context.Context, r *run, label string, f func(context.Context) (T, error)) (T, error) {
+// cell runs one step of the progress bar. If f fails, so does the run, with an error
+// that names the step. It does not wait for ever on a step whose context has ended,
+// since go-stomp may hang when its socket is closed.
+func cell[T any](ctx context.Context, r *run, label string, f func(context.Context) (T, error)) (zero T) {
+	if r.err != nil {
+		return zero
+	}
 	r.Progress.Step(r.name + ": " + label)
 	limit := maxOverrun + 10*r.cellTime + 30*r.Target.Latency + time.Duration(r.Messages)*time.Millisecond
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the broker did not finish in %v", limit))
@@ -95,9 +109,9 @@ func cell[T any](ctx context.Context, r *run, label string, f func(context.Conte
 	case <-abandoned.Done():
 	}
 	if err := cmp.Or(context.Cause(ctx), res.err); err != nil {
-		return res.value, fmt.Errorf("%s: %w", label, err)
+		r.err = fmt.Errorf("%s: %w", label, err)
 	}
-	return res.value, nil
+	return res.value
 }
 
 // finish calls a Close method, and gives it the grace period even if ctx ends.

@@ -65,3 +65,24 @@ func sendThrough(ctx context.Context, l load.Load, size int, numbers *sequence, 
 		return t.Send(ctx, queue, pool.Message{Body: body, Guarantee: g})
 	})
 }
+
+// sendPooled is sendThrough on a factory of its own.
+func (r *run) sendPooled(ctx context.Context, l load.Load, size int, numbers *sequence, queue string, g pool.Guarantee) (s sample, err error) {
+	err = r.withTemplate(ctx, r.Pool, func(t *producer.Template) error {
+		s, err = sendThrough(ctx, l, size, numbers, t, queue, g)
+		return err
+	})
+	return s, err
+}
+
+// sendPlain is sendPooled for the plain client, with a connection for each sender.
+func (r *run) sendPlain(ctx context.Context, l load.Load, size int, numbers *sequence, queue string, g pool.Guarantee) (s sample, err error) {
+	err = r.withPlainConns(ctx, l.Senders, func(conns []load.Conn) error {
+		senders, err := sendersOn(ctx, conns, queue, g)
+		if err == nil {
+			s, err = sendNumbered(ctx, l, size, numbers, func(ctx context.Context, i int, body []byte) error { return senders[i].Send(ctx, body) })
+		}
+		return err
+	})
+	return s, err
+}

@@ -51,7 +51,7 @@ type sessionRound struct {
 	sessions int64
 }
 
-func sessions(ctx context.Context, r *run) (report.Report, error) {
+func sessions(ctx context.Context, r *run) report.Report {
 	var grid [][]*sessionCell // by variant, then by length
 	for _, c := range variants(r) {
 		var row []*sessionCell
@@ -64,10 +64,7 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 
 	// A round ends with a round trip or two, which must stay a small part of it.
 	roundTime := min(max(r.cellTime/sessionRounds, 30*r.Target.Latency), r.cellTime)
-	pace, err := cell(ctx, r, "warming up", func(ctx context.Context) (float64, error) { return r.warmUp(ctx, roundTime) })
-	if err != nil {
-		return report.Report{}, err
-	}
+	pace := cell(ctx, r, "warming up", func(ctx context.Context) (float64, error) { return r.warmUp(ctx, roundTime) })
 	for round := range sessionRounds {
 		for i := range sessionLengths {
 			for _, row := range grid {
@@ -77,17 +74,13 @@ func sessions(ctx context.Context, r *run) (report.Report, error) {
 					r.Progress.Step(r.name + ": " + label)
 					continue
 				}
-				result, err := cell(ctx, r, label, func(ctx context.Context) (sessionRound, error) {
+				c.add(cell(ctx, r, label, func(ctx context.Context) (sessionRound, error) {
 					return r.publish(ctx, c.variant, c.every, roundTime, pace)
-				})
-				if err != nil {
-					return report.Report{}, err
-				}
-				c.add(result)
+				}))
 			}
 		}
 	}
-	return sessionsReport(r, grid), nil
+	return sessionsReport(r, grid)
 }
 
 // warmUp returns how many messages a second a real broker can read. A sender's
@@ -130,7 +123,7 @@ func (r *run) publish(ctx context.Context, c variant, every int64, d time.Durati
 	if err := p.end(ctx); err != nil {
 		return round, err
 	}
-	before := r.brokerCount()
+	before := r.brokerStats().Received
 
 	var overdue atomic.Bool // which costs the fastest rows less than reading the clock would
 	defer time.AfterFunc(overrun, func() { overdue.Store(true) }).Stop()
@@ -154,16 +147,8 @@ func (r *run) publish(ctx context.Context, c variant, every int64, d time.Durati
 	})
 	round.sessions, round.Elapsed = result.Sent, result.Elapsed
 	if err == nil && r.embedded() {
-		round.received = r.brokerCount() - before
+		round.received = r.brokerStats().Received - before
 		err = checkCounts(round.Sent, round.received)
 	}
 	return round, err
-}
-
-// brokerCount returns how many messages the embedded broker has accepted.
-func (r *run) brokerCount() int64 {
-	if !r.embedded() {
-		return 0
-	}
-	return r.broker.Embedded().Stats().Received
 }
