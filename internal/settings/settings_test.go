@@ -35,7 +35,9 @@ func TestEveryFieldHasASettingThatSetsIt(t *testing.T) {
 		if field.Name == "Logger" {
 			continue
 		}
-		i := slices.IndexFunc(settings.All, func(s *settings.Setting) bool { return s.GoName() == field.Name })
+		i := slices.IndexFunc(settings.All, func(s *settings.Setting) bool {
+			return strings.EqualFold(strings.ReplaceAll(s.Name, "-", ""), field.Name)
+		})
 		if i < 0 {
 			t.Errorf("Config.%s is missing from settings.All", field.Name)
 			continue

@@ -2,7 +2,6 @@ package settings
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/brokerpool/brokerpool/internal/engine"
@@ -82,15 +81,6 @@ var All = []*Setting{
 	},
 }
 
-// GoName returns the name of the setting's field in pool.Config.
-func (s *Setting) GoName() string {
-	var b strings.Builder
-	for word := range strings.SplitSeq(s.Name, "-") {
-		b.WriteString(strings.ToUpper(word[:1]) + word[1:])
-	}
-	return b.String()
-}
-
 // EnvName returns the name of the setting's environment variable.
 func (s *Setting) EnvName() string {
 	return envPrefix + strings.ToUpper(strings.ReplaceAll(s.Name, "-", "_"))
@@ -102,12 +92,11 @@ func (s *Setting) Text(c engine.Config) string { return s.field(&c).text() }
 
 // Format returns a settings file with the fields of c that are set.
 func Format(c engine.Config) string {
-	var b strings.Builder
-	b.WriteString("version=" + strconv.Itoa(version) + "\n")
+	file := fmt.Sprintf("version=%d\n", version)
 	for _, s := range All {
 		if text := s.Text(c); text != "" {
-			fmt.Fprintf(&b, "%s=%s\n", s.Name, text)
+			file += s.Name + "=" + text + "\n"
 		}
 	}
-	return b.String()
+	return file
 }

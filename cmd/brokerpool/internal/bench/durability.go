@@ -77,7 +77,7 @@ func durability(ctx context.Context, r *run) report.Report {
 			"A best-effort latency is that of the call alone; its rate includes the wait until the broker has everything.",
 			client + " has a connection for each sender. After each cell the queue was drained, and every message found exactly once.",
 		},
-		Charts: []report.Chart{{Title: "Messages a second, by guarantee and senders", Kind: report.Bar, Y: report.Axis{Label: "msg/s", Log: true}}},
+		Charts: []report.Chart{{Title: "Messages a second, by guarantee and senders", Bars: true, Y: report.Axis{Label: "msg/s", Log: true}}},
 	}
 	d := &durabilityStudy{out: &out, rates: map[durabilityCase]float64{}}
 	if r.embedded() {
@@ -91,7 +91,7 @@ func durability(ctx context.Context, r *run) report.Report {
 func (d *durabilityStudy) onRealBroker(ctx context.Context, r *run) {
 	d.out.Notes = append(d.out.Notes, "The store is whatever this broker is set up with. Run again on another to compare stores.")
 	r.Progress.Start(gridSteps + extraSteps)
-	many := durabilityCase{store: brokersStore, client: poolClient, senders: manySenders, groupCommit: r.broker.Plain().Product == stomp.ActiveMQ}
+	many := durabilityCase{store: brokersStore, client: poolClient, senders: manySenders, groupCommit: r.broker.Plain.Product == stomp.ActiveMQ}
 	d.grid(ctx, r, many)
 	one := many
 	one.senders = 1

@@ -55,7 +55,7 @@ func flow(ctx context.Context, r *run) report.Report {
 				"It dials them off the clock.",
 			"Sent is what the workers passed on, and received what the second queue held. Every message was found exactly once.",
 		},
-		Charts: []report.Chart{{Title: "Messages a second, by the listener's level", Kind: report.Bar, Y: report.Axis{Label: "msg/s", Log: true}}},
+		Charts: []report.Chart{{Title: "Messages a second, by the listener's level", Bars: true, Y: report.Axis{Label: "msg/s", Log: true}}},
 	}
 	r.Progress.Start(len(factoryLevels)*len(listenerLevels) + 2)
 

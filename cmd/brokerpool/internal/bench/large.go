@@ -61,8 +61,8 @@ func largeOn(ctx context.Context, r *run) report.Report {
 			"Peak heap is that of the whole process, garbage included. A MB is a million bytes.",
 		},
 		Charts: []report.Chart{
-			{Title: "Throughput", Kind: report.Bar, Y: report.Axis{Label: "MB/s"}},
-			{Title: "Peak heap", Kind: report.Bar, Y: report.Axis{Label: "MB"}},
+			{Title: "Throughput", Bars: true, Y: report.Axis{Label: "MB/s"}},
+			{Title: "Peak heap", Bars: true, Y: report.Axis{Label: "MB"}},
 		},
 	}
 	rows := []struct {

@@ -40,7 +40,7 @@ func paging(ctx context.Context, r *run) report.Report {
 			{Key: "page_sync", Heading: "page sync"}, {Key: "phase", Heading: "phase"}, {Key: "backlog", Heading: "backlog after"},
 		}, latencyColumns...),
 		Notes:  []string{"The drain found every message exactly once; a phase's received is how many of its own it found."},
-		Charts: []report.Chart{{Title: "Messages a second, as the backlog grows", Kind: report.Bar, Y: report.Axis{Label: "msg/s"}}},
+		Charts: []report.Chart{{Title: "Messages a second, as the backlog grows", Bars: true, Y: report.Axis{Label: "msg/s"}}},
 	}
 	if r.embedded() {
 		pagingOnEmbeddedBroker(ctx, r, &out, messages)

@@ -10,7 +10,7 @@ import (
 )
 
 // plainClient names the protocol's usual Go client, which with no pool is the baseline.
-func (r *run) plainClient() string { return r.broker.Plain().Client() }
+func (r *run) plainClient() string { return r.broker.Plain.Client() }
 
 // withPlainConns lends f that many of the plain client's connections.
 func (r *run) withPlainConns(ctx context.Context, n int, f func([]load.Conn) error) error {
@@ -18,7 +18,7 @@ func (r *run) withPlainConns(ctx context.Context, n int, f func([]load.Conn) err
 	defer cancel()
 	conns := make([]load.Conn, n)
 	err := load.Parallel(ctx, n, func(_ context.Context, i int) (err error) {
-		conns[i], err = r.broker.Plain().Connect(ctx) // which outlasts the dials
+		conns[i], err = r.broker.Plain.Connect(ctx) // which outlasts the dials
 		return err
 	})
 	if err == nil {

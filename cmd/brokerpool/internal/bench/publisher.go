@@ -39,7 +39,7 @@ func variants(r *run) []variant {
 	for _, level := range factoryLevels {
 		all = append(all, variant{level.String(), func() (publisher, error) { return newPooled(r, level, topic) }})
 	}
-	broker := r.broker.Plain()
+	broker := r.broker.Plain
 	plain := func(suffix string, keeps cachelevel.Level) variant {
 		return variant{broker.Client() + "-" + suffix, func() (publisher, error) {
 			return &plainPublisher{connect: broker.Connect, topic: topic, keeps: keeps}, nil
@@ -61,7 +61,7 @@ type pooledPublisher struct {
 }
 
 func newPooled(r *run, level cachelevel.Level, topic string) (publisher, error) {
-	f, err := pool.New(r.broker.Connector(), r.atLevel(level))
+	f, err := pool.New(r.broker.Connector, r.atLevel(level))
 	return &pooledPublisher{factory: f, topic: topic}, err
 }
 
@@ -100,7 +100,7 @@ type plainPublisher struct {
 
 // newDropIn is the redialling go-stomp program with only its dial changed.
 func newDropIn(r *run, topic string) (publisher, error) {
-	broker := r.broker.Plain()
+	broker := r.broker.Plain
 	f, err := stomppool.New(stomppool.Config{
 		Pool: r.atLevel(cachelevel.Auto),
 		Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return broker.Dial(ctx) },

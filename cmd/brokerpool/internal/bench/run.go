@@ -40,14 +40,14 @@ type run struct {
 	err error
 }
 
-func (r *run) embedded() bool { return r.broker.Embedded() != nil }
+func (r *run) embedded() bool { return r.broker.Embedded != nil }
 
 // brokerStats returns the embedded broker's counts. A real broker's are zero.
 func (r *run) brokerStats() testbroker.Stats {
 	if !r.embedded() {
 		return testbroker.Stats{}
 	}
-	return r.broker.Embedded().Stats()
+	return r.broker.Embedded.Stats()
 }
 
 // backlog returns the most messages that a cell may queue, given the scenario's
@@ -123,7 +123,7 @@ func finish(ctx context.Context, closeFunc func(context.Context) error) error {
 
 // withFactory lends f a new factory.
 func (r *run) withFactory(ctx context.Context, cfg pool.Config, f func(*pool.Factory) error) error {
-	factory, err := pool.New(r.broker.Connector(), cfg)
+	factory, err := pool.New(r.broker.Connector, cfg)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (r *run) withTemplate(ctx context.Context, cfg pool.Config, f func(*produce
 
 // fill queues n messages, before a measurement begins. next returns each body, and may reuse it.
 func (r *run) fill(ctx context.Context, queue string, n int64, next func() []byte) error {
-	if b := r.broker.Embedded(); b != nil { // which skips its added latency
+	if b := r.broker.Embedded; b != nil { // which skips its added latency
 		for range n {
 			if err := cmp.Or(ctx.Err(), b.Put(queue, next())); err != nil {
 				return err

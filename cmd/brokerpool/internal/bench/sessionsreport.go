@@ -88,7 +88,7 @@ func observations(row []*sessionCell) (seen []observation) {
 }
 
 func plainRowsNote(r *run) string {
-	client, sender := r.plainClient(), senderNames[r.broker.Plain().Protocol]
+	client, sender := r.plainClient(), senderNames[r.broker.Plain.Protocol]
 	if sender == "" {
 		return fmt.Sprintf("%[1]s-redial dials and disconnects every N messages, and %[1]s-held keeps one connection throughout. "+
 			"%s is the redialling program with only its dial changed.", client, dropInLevel)

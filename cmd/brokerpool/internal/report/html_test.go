@@ -24,8 +24,8 @@ func everywhere(text string) Report {
 		Columns: columns, Rows: rows, Tables: []Table{{Title: text, Columns: columns, Rows: rows}},
 		Settings: []Setting{{Key: text, Value: text}}, Hardware: Hardware{CPU: text, Cores: 2},
 	}
-	for _, kind := range []ChartKind{Line, Bar} {
-		c := Chart{Title: text, Kind: kind, X: Axis{Label: text}, Y: Axis{Label: text, Log: true}}
+	for _, bars := range []bool{false, true} {
+		c := Chart{Title: text, Bars: bars, X: Axis{Label: text}, Y: Axis{Label: text, Log: true}}
 		c.Add(text, Point{X: 1, Y: 20, Label: text})
 		c.Add(text, Point{X: 2, Y: 30000, Label: "b"})
 		c.Add("other", Point{X: 2, Y: math.NaN()})

@@ -69,7 +69,7 @@ func newPlot(c Chart) *plot {
 	}
 	c.Series = drawn
 
-	p := &plot{Title: Printable(c.Title), Bars: c.Kind == Bar}
+	p := &plot{Title: Printable(c.Title), Bars: c.Bars}
 	for i, s := range c.Series {
 		p.Series = append(p.Series, plotSeries{Name: Printable(s.Name), Colour: colours[i%len(colours)], Dashes: dashes[i%len(dashes)]})
 	}

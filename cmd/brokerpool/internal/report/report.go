@@ -67,21 +67,13 @@ type Setting struct{ Key, Value string }
 
 // A Chart describes a picture of some of the rows.
 type Chart struct {
-	Title  string
-	Kind   ChartKind
+	Title string
+	// Bars groups the series' points by Point.Label, in order of first appearance.
+	// Without it, a line joins each series' points, placed by Point.X.
+	Bars   bool
 	X, Y   Axis
 	Series []Series
 }
-
-// A ChartKind is how a chart's series are drawn.
-type ChartKind uint8
-
-const (
-	// Line joins each series' points, placed by Point.X.
-	Line ChartKind = iota
-	// Bar groups the series' points by Point.Label, in order of first appearance.
-	Bar
-)
 
 // An Axis is one of a chart's two scales.
 type Axis struct {
@@ -95,7 +87,7 @@ type Series struct {
 	Points []Point
 }
 
-// A Point has an X in a Line chart, and a Label in a Bar chart.
+// A Point has an X on a line, and a Label as a bar.
 type Point struct {
 	X, Y  float64
 	Label string

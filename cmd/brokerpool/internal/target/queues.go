@@ -43,7 +43,7 @@ func (t *Target) Queue(purpose string) string {
 // Drain empties a queue that nobody else is using any more. It calls each, if
 // not nil, with every body, and returns how many there were.
 func (t *Target) Drain(ctx context.Context, queue string, each func(body []byte)) (n int64, err error) {
-	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
+	f, err := pool.New(t.Connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
 	if err != nil {
 		return 0, err
 	}
@@ -125,8 +125,8 @@ func (e *CleanUpError) Unwrap() error { return e.cause }
 // drains them where the protocol cannot delete. It takes up to a minute for that
 // even if ctx has ended, so that an interrupted run leaves no backlog either.
 func (t *Target) Close(ctx context.Context) error {
-	if t.embedded != nil {
-		return t.embedded.Close()
+	if t.Embedded != nil {
+		return t.Embedded.Close()
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanTimeout)
 	defer cancel()
@@ -153,13 +153,13 @@ func (t *Target) Close(ctx context.Context) error {
 func (t *Target) delete(ctx context.Context, queue string) error {
 	name := strings.TrimPrefix(queue, "/queue/")
 	switch {
-	case t.plain.Product != stomp.RabbitMQ:
+	case t.Plain.Product != stomp.RabbitMQ:
 		return errors.ErrUnsupported
-	case t.plain.Protocol == dial.STOMP:
+	case t.Plain.Protocol == dial.STOMP:
 		return t.deleteAsSubscription(ctx, name)
 	}
 	// RabbitMQ speaks 0-9-1 wherever it speaks AMQP 1.0.
-	conn, err := t.plain.DialAMQP091(ctx)
+	conn, err := t.Plain.DialAMQP091(ctx)
 	if err != nil {
 		return err
 	}
@@ -174,7 +174,7 @@ func (t *Target) delete(ctx context.Context, queue string) error {
 // deleteAsSubscription uses the one way that RabbitMQ has to delete a queue over
 // STOMP: a durable subscription is a queue of its name, and can be removed.
 func (t *Target) deleteAsSubscription(ctx context.Context, name string) error {
-	f, err := pool.New(t.connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
+	f, err := pool.New(t.Connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
 	if err != nil {
 		return err
 	}

@@ -44,12 +44,15 @@ type Options struct {
 
 // A Target is a broker that has accepted a login. It is safe for concurrent use.
 type Target struct {
-	plain     load.Broker
-	connector driver.Connector
-	server    string // what the broker calls itself
+	// Connector is for a pool. On AMQP it declares its queues.
+	Connector driver.Connector
+	// Plain gives the broker's protocol and product, and how the plain clients reach it.
+	Plain load.Broker
+	// Embedded is nil if the broker is a real one.
+	Embedded *testbroker.Broker
 
-	embedded *testbroker.Broker
-	latency  time.Duration
+	server  string // what the broker calls itself
+	latency time.Duration
 
 	prefix string
 	mu     sync.Mutex
@@ -71,7 +74,7 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 		if err != nil {
 			return nil, fmt.Errorf("start the embedded broker: %w", err)
 		}
-		t.embedded, o.URL = b, b.URL()
+		t.Embedded, o.URL = b, b.URL()
 	}
 	if err := t.find(ctx, o); err != nil {
 		return nil, errors.Join(err, t.Close(ctx))
@@ -80,10 +83,10 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 }
 
 func (t *Target) find(ctx context.Context, o Options) (err error) {
-	if t.plain.Protocol, err = dial.DetectProtocol(o.URL); err != nil {
+	if t.Plain.Protocol, err = dial.DetectProtocol(o.URL); err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
-	address, err := dial.ParseAddress(o.URL, t.plain.Protocol)
+	address, err := dial.ParseAddress(o.URL, t.Plain.Protocol)
 	if err != nil {
 		return fmt.Errorf("--url: %w", err)
 	}
@@ -93,11 +96,11 @@ func (t *Target) find(ctx context.Context, o Options) (err error) {
 		}
 	}
 	var failures []error
-	for _, t.plain.Endpoint = range inOrder(address) {
-		if t.plain.TLS, err = o.TLS.config(t.plain.Endpoint); err != nil {
+	for _, t.Plain.Endpoint = range inOrder(address) {
+		if t.Plain.TLS, err = o.TLS.config(t.Plain.Endpoint); err != nil {
 			return err
 		}
-		if t.connector, err = t.newConnector(t.url() + reconnectQuery(address)); err != nil {
+		if t.Connector, err = t.newConnector(t.url() + reconnectQuery(address)); err != nil {
 			return err
 		}
 		if err = t.check(ctx); err == nil {
@@ -110,30 +113,30 @@ func (t *Target) find(ctx context.Context, o Options) (err error) {
 
 func (t *Target) newConnector(addr string) (driver.Connector, error) {
 	var login func(context.Context) (driver.Credentials, error)
-	if c := t.plain.Endpoint.Credentials; c != (driver.Credentials{}) {
+	if c := t.Plain.Endpoint.Credentials; c != (driver.Credentials{}) {
 		login = func(context.Context) (driver.Credentials, error) { return c, nil }
 	}
-	switch t.plain.Protocol {
+	switch t.Plain.Protocol {
 	case dial.AMQP091:
-		return amqp091driver.New(addr, amqp091driver.Config{TLS: t.plain.TLS, Credentials: login, DeclareQueues: true})
+		return amqp091driver.New(addr, amqp091driver.Config{TLS: t.Plain.TLS, Credentials: login, DeclareQueues: true})
 	case dial.AMQP10:
-		return amqp10driver.New(addr, amqp10driver.Config{TLS: t.plain.TLS, Credentials: login, DeclareQueues: true})
+		return amqp10driver.New(addr, amqp10driver.Config{TLS: t.Plain.TLS, Credentials: login, DeclareQueues: true})
 	default:
-		return stompdriver.New(addr, stompdriver.Config{TLS: t.plain.TLS, Credentials: login})
+		return stompdriver.New(addr, stompdriver.Config{TLS: t.Plain.TLS, Credentials: login})
 	}
 }
 
 // url returns the address without its login.
 func (t *Target) url() string {
-	scheme := [...]string{dial.STOMP: "stomp", dial.AMQP091: "amqp", dial.AMQP10: "amqp10"}[t.plain.Protocol]
+	scheme := [...]string{dial.STOMP: "stomp", dial.AMQP091: "amqp", dial.AMQP10: "amqp10"}[t.Plain.Protocol]
 	switch {
-	case t.plain.Endpoint.TLS && t.plain.Protocol == dial.STOMP:
+	case t.Plain.Endpoint.TLS && t.Plain.Protocol == dial.STOMP:
 		scheme += "+ssl"
-	case t.plain.Endpoint.TLS:
+	case t.Plain.Endpoint.TLS:
 		scheme += "s"
 	}
-	s := scheme + "://" + t.plain.Endpoint.Host
-	if vhost := t.plain.Endpoint.VirtualHost; vhost != "" {
+	s := scheme + "://" + t.Plain.Endpoint.Host
+	if vhost := t.Plain.Endpoint.VirtualHost; vhost != "" {
 		s += "/" + strings.ReplaceAll(url.QueryEscape(vhost), "+", "%20")
 	}
 	return s
@@ -141,7 +144,7 @@ func (t *Target) url() string {
 
 // check logs in with the driver itself, since a pool would wait for a broker that is down.
 func (t *Target) check(ctx context.Context) error {
-	conn, err := t.connector.Connect(ctx, driver.ConnectOptions{})
+	conn, err := t.Connector.Connect(ctx, driver.ConnectOptions{})
 	if err != nil {
 		return err
 	}
@@ -150,32 +153,23 @@ func (t *Target) check(ctx context.Context) error {
 	if err := conn.Close(ctx); err != nil {
 		return err
 	}
-	t.server = t.plain.Identify(ctx)
-	t.plain.Product, _ = stomp.Identify(t.server)
+	t.server = t.Plain.Identify(ctx)
+	t.Plain.Product, _ = stomp.Identify(t.server)
 	return ctx.Err()
 }
 
-// Connector returns the connector for a pool. On AMQP it declares its queues.
-func (t *Target) Connector() driver.Connector { return t.connector }
-
-// Plain returns the broker's protocol and make, and how the plain clients reach it.
-func (t *Target) Plain() load.Broker { return t.plain }
-
-// Embedded returns the embedded broker, or nil if the broker is a real one.
-func (t *Target) Embedded() *testbroker.Broker { return t.embedded }
-
 // String describes the broker, without its login.
 func (t *Target) String() string {
-	if t.embedded != nil {
+	if t.Embedded != nil {
 		return "the embedded STOMP test broker, in this process"
 	}
-	return fmt.Sprintf("%.80s at %s (%v)", cmp.Or(t.server, "a broker"), t.url(), t.plain.Protocol)
+	return fmt.Sprintf("%.80s at %s (%v)", cmp.Or(t.server, "a broker"), t.url(), t.Plain.Protocol)
 }
 
 // Settings describes the broker for a report.
 func (t *Target) Settings() []report.Setting {
 	settings := []report.Setting{{Key: "broker", Value: t.String()}}
-	if t.embedded != nil {
+	if t.Embedded != nil {
 		settings = append(settings, report.Setting{Key: "added_latency", Value: t.latency.String()})
 	}
 	return settings

@@ -27,7 +27,7 @@ func open(t *testing.T, o Options) *Target {
 
 // fill queues three persistent messages and three others.
 func fill(t *testing.T, target *Target, queue string) {
-	f := testkit.Must(pool.New(target.Connector(), pool.Config{}))
+	f := testkit.Must(pool.New(target.Connector, pool.Config{}))
 	template := testkit.Must(producer.New(f, producer.Config{}))
 	batch := make([]pool.Message, 6)
 	for i := range 3 {
@@ -99,7 +99,7 @@ func TestReconnectDelaysReachTheConnector(t *testing.T) {
 		"?initialReconnectDelay=500us&maxReconnectDelay=90000": {500 * time.Microsecond, 90 * time.Second},
 	} {
 		target := open(t, Options{URL: "failover:(" + b.URL() + ")" + query})
-		if first, longest := target.Connector().(driver.Pacer).ReconnectDelays(); first != want[0] || longest != want[1] {
+		if first, longest := target.Connector.(driver.Pacer).ReconnectDelays(); first != want[0] || longest != want[1] {
 			t.Errorf("%q: the delays are %v and %v, want %v", query, first, longest, want)
 		}
 	}
@@ -109,7 +109,7 @@ func TestRandomizeMayChooseAnyBroker(t *testing.T) {
 	first, second := testkit.StartBroker(t, testbroker.Config{}), testkit.StartBroker(t, testbroker.Config{})
 	url := "failover:(" + first.URL() + "," + second.URL() + ")?randomize=true"
 	for range 100 { // a fair choice fails once in 2^100 runs
-		if open(t, Options{URL: url}).Plain().Endpoint.Host == second.Addr() {
+		if open(t, Options{URL: url}).Plain.Endpoint.Host == second.Addr() {
 			return
 		}
 	}
@@ -152,7 +152,7 @@ func TestRealCloseEmptiesItsOwnQueues(t *testing.T) {
 func TestRealRabbitMQQueuesAreDeleted(t *testing.T) {
 	b := realbroker.Get(t, realbroker.RabbitMQ4)
 	observer := open(t, Options{URL: b.AMQP091URL()})
-	conn, err := observer.Plain().DialAMQP091(t.Context())
+	conn, err := observer.Plain.DialAMQP091(t.Context())
 	testkit.OK(t, err)
 	defer conn.Close()
 	for _, url := range []string{b.STOMPURL(), b.AMQP091URL(), strings.Replace(b.AMQP10URL(), "amqp:", "amqp10:", 1)} {

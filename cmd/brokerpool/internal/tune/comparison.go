@@ -64,7 +64,7 @@ func (s *search) compare(ctx context.Context, st stage, cs []candidate, due time
 				break
 			}
 			if m.err = err; err == nil {
-				m.samples = append(m.samples, got)
+				m.add(got)
 			}
 		}
 		perTrial := time.Since(began) / time.Duration(len(running))
@@ -91,7 +91,7 @@ func ended(ctx context.Context) bool {
 // clearlyBehind reports whether m's time is better spent on the others. It needs more
 // evidence than judge does, since it is asked after every round.
 func (s *search) clearlyBehind(m, best *measurement) bool {
-	return len(m.samples) >= minRounds && s.acceptable(best) && m.ratios(best).mean() < 1-maxTieGap && m.against(best).high < 1-maxTieGap
+	return len(m.rates) >= minRounds && s.acceptable(best) && m.ratios(best).mean() < 1-maxTieGap && m.against(best).high < 1-maxTieGap
 }
 
 // rank sets the comparison's best and pick.
@@ -110,10 +110,10 @@ func (s *search) rank(comp *comparison) {
 
 	// Those that were not dropped come first, so that the best is judged on
 	// the most rounds.
-	byRounds := slices.SortedStableFunc(slices.Values(eligible), func(a, b *measurement) int { return len(b.samples) - len(a.samples) })
+	byRounds := slices.SortedStableFunc(slices.Values(eligible), func(a, b *measurement) int { return len(b.rates) - len(a.rates) })
 	comp.best = byRounds[0]
 	for _, m := range byRounds {
-		if len(m.samples) >= len(byRounds[0].samples)-1 && m.ratios(comp.best).mean() > 1 {
+		if len(m.rates) >= len(byRounds[0].rates)-1 && m.ratios(comp.best).mean() > 1 {
 			comp.best = m
 		}
 	}
@@ -132,7 +132,7 @@ func (o Options) sessionWait(m *measurement) (seconds float64) {
 	if o.Template {
 		return 0
 	}
-	return float64(max(o.Senders-m.capacity(), 0)) * float64(o.PerSession) / m.rates().mean()
+	return float64(max(o.Senders-m.capacity(), 0)) * float64(o.PerSession) / m.rates.mean()
 }
 
 // waitsTooLong reports whether that wait comes near AcquireTimeout. A trial is too

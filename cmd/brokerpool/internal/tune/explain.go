@@ -98,7 +98,7 @@ func (o *outcome) checked() string {
 			against = append(against, describeRatio(pick.against(m), o.role(c)))
 		}
 	}
-	s := fmt.Sprintf("In a fresh run it sent %s with a p99 of %s", report.Rate(pick.rates().mean()), brief(pick.p99()))
+	s := fmt.Sprintf("In a fresh run it sent %s with a p99 of %s", report.Rate(pick.rates.mean()), brief(pick.p99()))
 	if !o.meetsP99(pick) {
 		s += ", which is above the limit"
 	}

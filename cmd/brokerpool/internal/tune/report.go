@@ -49,8 +49,8 @@ func (o *outcome) report() report.Report {
 			if !m.measured() {
 				continue
 			}
-			row, rate := m.row(), m.rates().estimate()
-			row["stage"], row["repeats"], row["verdict"] = string(comp.stage), len(m.samples), o.verdict(comp, m)
+			row, rate := m.row(), m.rates.estimate()
+			row["stage"], row["repeats"], row["verdict"] = string(comp.stage), len(m.rates), o.verdict(comp, m)
 			row["msgs_per_sec"], row["p50_ms"], row["p99_ms"] = rate.mid, report.Milliseconds(m.p50()), report.Milliseconds(m.p99())
 			if !math.IsInf(rate.high, 0) {
 				row["msgs_per_sec_low"], row["msgs_per_sec_high"] = rate.low, rate.high
@@ -99,14 +99,14 @@ var chartTitles = map[stage]string{
 }
 
 func (o *outcome) chart(comp *comparison) report.Chart {
-	c := report.Chart{Title: chartTitles[comp.stage], Kind: report.Bar, Y: report.Axis{Label: "messages a second", Log: true}}
+	c := report.Chart{Title: chartTitles[comp.stage], Bars: true, Y: report.Axis{Label: "messages a second", Log: true}}
 	for _, m := range comp.measurements {
 		if !m.measured() {
 			continue
 		}
 		size := m.effective()
 		label := fmt.Sprintf("%d × %s, %v: %s", size.connections, count(size.sessions, "session"), size.level, o.verdict(comp, m))
-		c.Add("rate", report.Point{Label: label, Y: m.rates().mean()})
+		c.Add("rate", report.Point{Label: label, Y: m.rates.mean()})
 	}
 	return c
 }

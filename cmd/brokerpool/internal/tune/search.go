@@ -132,7 +132,7 @@ func (s *search) narrow(ctx context.Context, out *outcome) error {
 		if comp.best == nil {
 			return comp.measurements[0].err
 		}
-		out.shortOfTime = out.shortOfTime || len(comp.best.samples) < minRounds
+		out.shortOfTime = out.shortOfTime || len(comp.best.rates) < minRounds
 		out.comparisons = append(out.comparisons, comp)
 		pick, best = comp.pick.candidate, comp.best.candidate
 	}

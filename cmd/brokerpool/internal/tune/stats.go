@@ -14,11 +14,16 @@ type sample struct {
 	p50, p99 time.Duration
 }
 
-// A measurement is a candidate's samples in one comparison. Its i-th sample is from round i.
+// A measurement is a candidate's samples in one comparison, with an element for each round.
 type measurement struct {
 	candidate
-	samples []sample
-	err     error // of the trial that failed, which rules the candidate out
+	rates      logs
+	p50s, p99s []time.Duration
+	err        error // of the trial that failed, which rules the candidate out
+}
+
+func (m *measurement) add(s sample) {
+	m.rates, m.p50s, m.p99s = append(m.rates, math.Log(s.rate)), append(m.p50s, s.p50), append(m.p99s, s.p99)
 }
 
 // An estimate is a geometric mean with its 95% confidence interval, which is
@@ -44,43 +49,24 @@ func (l logs) estimate() estimate {
 	return estimate{l.mean(), math.Exp(s.Lo), math.Exp(s.Hi)}
 }
 
-func (m *measurement) measured() bool { return m.err == nil && len(m.samples) > 0 }
-
-func (m *measurement) rates() logs {
-	l := make(logs, len(m.samples))
-	for i, s := range m.samples {
-		l[i] = math.Log(s.rate)
-	}
-	return l
-}
+func (m *measurement) measured() bool { return m.err == nil && len(m.rates) > 0 }
 
 // ratios are m's rates as shares of other's. Pairing their trials by round
 // cancels what slowed a whole round.
 func (m *measurement) ratios(other *measurement) logs {
-	l := make(logs, min(len(m.samples), len(other.samples)))
+	l := make(logs, min(len(m.rates), len(other.rates)))
 	for i := range l {
-		l[i] = math.Log(m.samples[i].rate / other.samples[i].rate)
+		l[i] = m.rates[i] - other.rates[i]
 	}
 	return l
 }
 
 func (m *measurement) against(other *measurement) estimate { return m.ratios(other).estimate() }
 
-func (m *measurement) p50() time.Duration {
-	return m.median(func(s sample) time.Duration { return s.p50 })
-}
-func (m *measurement) p99() time.Duration {
-	return m.median(func(s sample) time.Duration { return s.p99 })
-}
+func (m *measurement) p50() time.Duration { return median(m.p50s) }
+func (m *measurement) p99() time.Duration { return median(m.p99s) }
 
-func (m *measurement) median(of func(sample) time.Duration) time.Duration {
-	values := make([]time.Duration, len(m.samples))
-	for i, s := range m.samples {
-		values[i] = of(s)
-	}
-	slices.Sort(values)
-	return values[len(values)/2]
-}
+func median(ds []time.Duration) time.Duration { return slices.Sorted(slices.Values(ds))[len(ds)/2] }
 
 // A verdict is how a candidate's rate compares with another's.
 type verdict string

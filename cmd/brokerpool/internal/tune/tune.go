@@ -98,15 +98,15 @@ func Run(ctx context.Context, where target.Options, o Options) (res *Result, err
 	defer func() { err = errors.Join(err, t.Close(ctx)) }()
 	defer o.Progress.Clear()
 
-	b := broker{connector: t.Connector(), queue: t.Queue}
-	if t.Embedded() == nil {
+	b := broker{connector: t.Connector, queue: t.Queue}
+	if t.Embedded == nil {
 		b.drain = t.Drain
 	}
 	if res, err = o.searchOn(ctx, b, start); err != nil {
 		return nil, err
 	}
 	res.Report.Settings = append(t.Settings(), res.Report.Settings...)
-	if t.Embedded() != nil {
+	if t.Embedded != nil {
 		res.Report.Notes = append(res.Report.Notes, "The embedded test broker stores nothing and shares this machine. Use --url for an answer that holds on yours.")
 	}
 	return res, nil
