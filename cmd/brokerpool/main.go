@@ -3,12 +3,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -81,4 +84,14 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newBenchCommand(), newBrokerCommand(), newTuneCommand())
 	return root
+}
+
+// version returns the module's version, which for a build from a checkout the go
+// command derives from the tag or commit.
+func version() string {
+	v := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		v = cmp.Or(info.Main.Version, v)
+	}
+	return fmt.Sprintf("%s %s %s/%s", v, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

@@ -1,5 +1,51 @@
 package stomp
 
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Product is a kind of broker.
+type Product string
+
+// The brokers whose quirks are known.
+const (
+	Unknown  Product = ""
+	ActiveMQ Product = "activemq"
+	Artemis  Product = "artemis"
+	RabbitMQ Product = "rabbitmq"
+)
+
+// A Version is a broker's version. A number that it does not state is 0.
+type Version struct{ Major, Minor, Patch int }
+
+// AtLeast reports whether v is the given version or a later one.
+func (v Version) AtLeast(major, minor, patch int) bool {
+	return slices.Compare([]int{v.Major, v.Minor, v.Patch}, []int{major, minor, patch}) >= 0
+}
+
+var versionNumbers = regexp.MustCompile(`^(\d*)(?:\.(\d+))?(?:\.(\d+))?`)
+
+// Identify reads CONNECTED's server header. It ignores what follows the third
+// number of the version, such as a vendor's suffix.
+func Identify(server string) (Product, Version) {
+	name, rest, _ := strings.Cut(strings.ToLower(server), "/")
+	var v Version
+	numbers := versionNumbers.FindStringSubmatch(rest)
+	for i, n := range []*int{&v.Major, &v.Minor, &v.Patch} {
+		*n, _ = strconv.Atoi(numbers[1+i])
+	}
+	// Artemis calls itself ActiveMQ-Artemis, so it has to come first.
+	for _, p := range []Product{Artemis, ActiveMQ, RabbitMQ} {
+		if strings.Contains(name, string(p)) {
+			return p, v
+		}
+	}
+	return Unknown, v
+}
+
 // ClientIDHeader is the header of CONNECT that names a client, on the brokers that have one.
 const ClientIDHeader = "client-id"
 

@@ -1,6 +1,8 @@
 package target
 
 import (
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/url"
@@ -9,10 +11,8 @@ import (
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
-// This file honours or refuses each option in the query of --url.
-
-// refuseAMQPOptions refuses them all. The commands compare the pool with plain clients, whose
-// connections would not have them.
+// refuseAMQPOptions refuses every AMQP option in the query of --url. The commands compare
+// the pool with plain clients, whose connections would not have them.
 func refuseAMQPOptions(o dial.AMQPOptions) error {
 	const remove = "leave it out"
 	for _, option := range []struct {
@@ -56,4 +56,29 @@ func reconnectQuery(address dial.Address) string {
 		return ""
 	}
 	return "?" + query.Encode()
+}
+
+// TLSFiles are the paths of PEM files. Each may be empty.
+type TLSFiles struct {
+	// CA is trusted instead of the system's roots.
+	CA string
+	// Cert and Key identify the client.
+	Cert, Key string
+}
+
+// config returns nil for an endpoint without TLS.
+func (f TLSFiles) config(e dial.Endpoint) (*tls.Config, error) {
+	switch {
+	case !e.TLS && f != TLSFiles{}:
+		return nil, errors.New("--tls-ca, --tls-cert and --tls-key need a --url with TLS: stomp+ssl://, amqps:// or amqp10s://")
+	case !e.TLS:
+		return nil, nil
+	case (f.Cert == "") != (f.Key == ""):
+		return nil, errors.New("--tls-cert and --tls-key go together")
+	}
+	cfg := new(tls.Config)
+	return cfg, dial.LoadTLSFiles(cfg,
+		dial.PEMFile{Setting: "--tls-ca", Path: f.CA},
+		dial.PEMFile{Setting: "--tls-cert", Path: f.Cert},
+		dial.PEMFile{Setting: "--tls-key", Path: f.Key})
 }
