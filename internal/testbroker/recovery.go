@@ -1,6 +1,7 @@
 package testbroker
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"os"
@@ -64,24 +65,14 @@ func (b *Broker) recoverMessages() error {
 
 // replay visits a file's records up to any torn batch, which is what a crash leaves at the end.
 func replay(path string, visit func(record)) error {
-	file, err := os.Open(path)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	data, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	for at := int64(0); at < info.Size(); {
+	for at, size := int64(0), int64(len(data)); at < size; {
 		var records []record
-		if records, at, err = readBatch(file, at, info.Size()); errors.Is(err, errTornBatch) {
-			return nil
-		} else if err != nil {
-			return err
+		if records, at, err = readBatch(bytes.NewReader(data), at, size); err != nil {
+			break // in memory, only a torn batch fails
 		}
 		for _, r := range records {
 			visit(r)

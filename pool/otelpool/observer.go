@@ -1,6 +1,7 @@
 package otelpool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,12 +45,9 @@ func newObserver[S any](cfg Config, nameKey attribute.Key, more ...attribute.Key
 	if cfg.MeterProvider == nil {
 		cfg.MeterProvider = otel.GetMeterProvider()
 	}
-	if cfg.Name == "" {
-		cfg.Name = "default"
-	}
 	return &observer[S]{
 		meter:  cfg.MeterProvider.Meter(scope),
-		common: slices.Concat(more, []attribute.KeyValue{nameKey.String(cfg.Name)}, cfg.Attributes),
+		common: slices.Concat(more, []attribute.KeyValue{nameKey.String(cmp.Or(cfg.Name, "default"))}, cfg.Attributes),
 	}
 }
 

@@ -74,15 +74,3 @@ func (r *run) sendPooled(ctx context.Context, l load.Load, size int, numbers *se
 	})
 	return s, err
 }
-
-// sendPlain is sendPooled for the plain client, with a connection for each sender.
-func (r *run) sendPlain(ctx context.Context, l load.Load, size int, numbers *sequence, queue string, g pool.Guarantee) (s sample, err error) {
-	err = r.withPlainConns(ctx, l.Senders, func(conns []load.Conn) error {
-		senders, err := sendersOn(ctx, conns, queue, g)
-		if err == nil {
-			s, err = sendNumbered(ctx, l, size, numbers, func(ctx context.Context, i int, body []byte) error { return senders[i].Send(ctx, body) })
-		}
-		return err
-	})
-	return s, err
-}
