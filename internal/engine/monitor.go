@@ -92,9 +92,11 @@ func (p *Pool) monitorLocked() {
 	})
 }
 
+// activeLocked reports whether another tick could change anything. A route that was silent at the
+// last one needs it even if its answer has come since, or it would stay ranked as stalled.
 func (t *routeTable) activeLocked() bool {
 	for _, r := range t.byDestination {
-		if r.history != (history{}) || r.pendingLocked() {
+		if r.history != (history{}) || r.silentTicks > 0 || r.pendingLocked() {
 			return true
 		}
 	}
