@@ -182,3 +182,21 @@ func TestAnExplainedErrorStillUnwrapsToItsCause(t *testing.T) {
 		})
 	}
 }
+
+type panicsInFlush struct{ driver.Session }
+
+func (panicsInFlush) Flush(context.Context) error { panic("boom") }
+
+func TestAPanicInABackgroundFlushCostsOnlyItsSession(t *testing.T) {
+	withPool(t, Config{}, func(t *testing.T, p *Pool, b *memdriver.Broker) {
+		s := p.NewSender()
+		wantError(t, s.Send(t.Context(), queue, &driver.Message{Body: []byte("before"), Guarantee: driver.BestEffort}), nil)
+		p.mu.Lock()
+		shared := p.routes.last.Load().shared
+		shared.driver = panicsInFlush{shared.driver}
+		p.mu.Unlock()
+		pass(time.Second)
+		wantError(t, s.Send(t.Context(), queue, &driver.Message{Body: []byte("after")}), nil)
+		wantReceived(t, b, "before", "after")
+	})
+}

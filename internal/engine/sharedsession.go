@@ -71,7 +71,7 @@ func (s *sharedSession) retire() {
 		if busy != nil {
 			<-busy
 		}
-		_ = s.driver.Flush(p.aborting) // it fails only if the connection is being aborted
+		_ = catchPanic(func() error { return s.driver.Flush(p.aborting) }) // failed messages are reported to their senders
 		s.releaseRoutes()
 
 		if busy, _ := s.waiting.Close(); busy != nil {
