@@ -81,15 +81,11 @@ func (r *run) move(ctx context.Context, m engine.Received, why failure) bool {
 		if ctx.Err() != nil && !m.Sub.NonDurable() {
 			return true
 		}
-		if n, ok := r.logs.move.Allow(); ok {
-			r.log.Error("cannot move a message to the dead-letter queue; it stays unacknowledged",
-				zap.String("id", m.ID), zap.Error(err), zap.Int64("times", n))
-		}
+		r.logs.move.Error(r.log, "cannot move a message to the dead-letter queue; it stays unacknowledged",
+			zap.String("id", m.ID), zap.Error(err))
 		return errors.Is(err, engine.ErrNoWholeCopy) && m.Sub.Err() != nil
 	}
-	if n, ok := r.logs.deadLetter.Allow(); ok {
-		r.log.Warn("message moved to the dead-letter queue", zap.String("dead_letters", move.To), zap.Error(why.err), zap.Int64("times", n))
-	}
+	r.logs.deadLetter.Warn(r.log, "message moved to the dead-letter queue", zap.String("dead_letters", move.To), zap.Error(why.err))
 	r.failedCommits.Remove(m.ID)
 	if move.Settled {
 		r.counts.deadLettered.Add(1)

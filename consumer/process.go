@@ -45,9 +45,7 @@ func (w *worker) process(m engine.Received) {
 		}
 		original.restore(&m.Message)
 		w.counts.failures.Add(1)
-		if n, ok := w.logs.handler.Allow(); ok {
-			w.log.Warn("handler failed", zap.Error(last.err), zap.Int("attempt", last.attempts), zap.Int64("times", n), stackOf(last.err))
-		}
+		w.logs.handler.Warn(w.log, "handler failed", zap.Error(last.err), zap.Int("attempt", last.attempts), stackOf(last.err))
 		if w.work.Err() != nil {
 			return // the shutdown caused the failure, so it does not count against the message
 		}

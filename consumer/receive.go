@@ -85,8 +85,8 @@ func (r *run) subscribeFailed(err error) {
 	refused := engine.Permanent(err) || errors.Is(err, pool.ErrRejected)
 	if refused && !r.everLive.Load() {
 		r.fail(err)
-	} else if n, ok := r.logs.refused.Allow(); ok {
-		r.log.Warn("cannot subscribe; still trying", zap.Error(err), zap.Int64("times", n))
+	} else {
+		r.logs.refused.Warn(r.log, "cannot subscribe; still trying", zap.Error(err))
 	}
 }
 

@@ -106,9 +106,7 @@ func (w *worker) attemptInTx(m engine.Received, d *Delivery, refused bool) error
 	w.counts.handled.Add(1)
 	for _, r := range replies {
 		if err := unlessGone(w.sender.Send(w.work, r.to, &r.message)); err != nil {
-			if n, ok := w.logs.reply.Allow(); ok {
-				w.log.Warn("cannot send a reply after its commit", zap.Error(err), zap.Int64("times", n))
-			}
+			w.logs.reply.Warn(w.log, "cannot send a reply after its commit", zap.Error(err))
 		}
 	}
 	return nil

@@ -102,7 +102,8 @@ func (w *worker) serveOne(ctx context.Context) {
 	w.markBusy()
 	defer w.markFree()
 	if m.Err != nil {
-		w.leaveTooLarge(m)
+		w.counts.tooLarge.Add(1) // it stays unacknowledged
+		w.logs.tooLarge.Error(w.log, "message left with the broker", zap.Error(m.Err))
 	} else {
 		w.process(m)
 	}
@@ -136,13 +137,5 @@ func (r *run) markFree() {
 		r.workerCount.mu.Lock()
 		r.workerCount.busy--
 		r.workerCount.mu.Unlock()
-	}
-}
-
-// leaveTooLarge leaves a message that is too large unacknowledged.
-func (r *run) leaveTooLarge(m engine.Received) {
-	r.counts.tooLarge.Add(1)
-	if n, ok := r.logs.tooLarge.Allow(); ok {
-		r.log.Error("message left with the broker", zap.Error(m.Err), zap.Int64("times", n))
 	}
 }

@@ -205,9 +205,7 @@ func (p *Pool) noSlot(gaveUp error) error {
 	err = fmt.Errorf("%w: %d of %d sessions are on loan (MaxConnections %d, MaxSessionsPerConnection %d), callers waiting: %d; close sessions sooner or raise %s: %w",
 		ErrExhausted, loans, p.capacity(), p.cfg.MaxConnections, p.cfg.MaxSessionsPerConnection, p.waitingForSlots(), raise, gaveUp)
 	p.counts.exhausted.Add(1)
-	if n, ok := p.fullLog.Allow(); ok {
-		p.cfg.Logger.Warn("pool exhausted", zap.Error(err), zap.Int64("times", n))
-	}
+	p.fullLog.Warn(p.cfg.Logger, "pool exhausted", zap.Error(err))
 	return err
 }
 

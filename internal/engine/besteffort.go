@@ -50,9 +50,7 @@ func (e *bestEffortErrors) Settle(err error) {
 	u.mu.Unlock()
 
 	p.counts.bestEffortFailures.Add(1)
-	if n, ok := u.log.Allow(); ok {
-		p.cfg.Logger.Warn("best-effort messages failed", zap.Error(err), zap.Int64("times", n))
-	}
+	u.log.Warn(p.cfg.Logger, "best-effort messages failed", zap.Error(err))
 }
 
 // take returns one error for all failures since the last call.

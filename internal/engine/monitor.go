@@ -83,10 +83,8 @@ func (p *Pool) monitorLocked() {
 			t.monitoring, t.lastTick = active, time.Now()
 			p.mu.Unlock()
 			for _, r := range stalled {
-				if n, ok := p.stallLog.Allow(); ok {
-					p.cfg.Logger.Warn("the broker confirms nothing for a destination; it may be applying flow control",
-						zap.Stringer("destination", r.to), zap.Int64("times", n))
-				}
+				p.stallLog.Warn(p.cfg.Logger, "the broker confirms nothing for a destination; it may be applying flow control",
+					zap.Stringer("destination", r.to))
 			}
 		}
 	})

@@ -50,10 +50,8 @@ func (r *Receiver) admit(ctx context.Context, m Received) bool {
 		}
 	}
 	if m.Delivery.Suspect() {
-		if n, ok := r.logs.suspect.Allow(); ok {
-			r.log.Warn("a message keeps coming back, and the broker may drop it at its delivery limit",
-				zap.String("id", m.ID), zap.Int("delivery_count", m.DeliveryCount), zap.Int64("times", n))
-		}
+		r.logs.suspect.Warn(r.log, "a message keeps coming back, and the broker may drop it at its delivery limit",
+			zap.String("id", m.ID), zap.Int("delivery_count", m.DeliveryCount))
 	}
 	return true
 }
@@ -117,22 +115,16 @@ func (r *Receiver) move(ctx context.Context, m Received) bool {
 	move, err := m.DeadLetter(ctx, reason, earlier)
 	if errors.Is(err, ErrNoWholeCopy) && m.storePartial(ctx, reason, earlier, err) == nil {
 		Postpone(m.Ack)
-		if n, ok := r.logs.move.Allow(); ok {
-			r.log.Error("stored a partial copy of a message that the broker may drop at its delivery limit; it stays unacknowledged",
-				zap.Int("delivery_count", m.DeliveryCount), zap.Error(err), zap.Int64("times", n))
-		}
+		r.logs.move.Error(r.log, "stored a partial copy of a message that the broker may drop at its delivery limit; it stays unacknowledged",
+			zap.Int("delivery_count", m.DeliveryCount), zap.Error(err))
 		return true
 	}
 	if err != nil {
-		if n, ok := r.logs.move.Allow(); ok {
-			r.log.Error("cannot move a message to the dead-letter queue, and the broker may drop it at its delivery limit",
-				zap.Int("delivery_count", m.DeliveryCount), zap.Error(err), zap.Int64("times", n))
-		}
+		r.logs.move.Error(r.log, "cannot move a message to the dead-letter queue, and the broker may drop it at its delivery limit",
+			zap.Int("delivery_count", m.DeliveryCount), zap.Error(err))
 		return false
 	}
-	if n, ok := r.logs.moved.Allow(); ok {
-		r.log.Warn("message moved to the dead-letter queue", zap.String("dead_letters", move.To), zap.Error(reason), zap.Int64("times", n))
-	}
+	r.logs.moved.Warn(r.log, "message moved to the dead-letter queue", zap.String("dead_letters", move.To), zap.Error(reason))
 	if !move.Settled {
 		err = r.discard(ctx, m)
 	} else if r.source.Once {

@@ -90,12 +90,12 @@ func (p *Pool) retireLost(c *conn) {
 	p.mu.Unlock()
 	if errors.Is(err, driver.ErrClosed) {
 		why = byLevel // its borrower closed it, since it was not fit for another
-	} else if n, ok := p.lossLog.Allow(); ok {
+	} else {
 		sendingTo := zap.Skip()
 		if to.Name != "" {
 			sendingTo = zap.Stringer("sending_to", to)
 		}
-		p.cfg.Logger.Warn("connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.opened)), zap.Int64("times", n))
+		p.lossLog.Warn(p.cfg.Logger, "connection lost", zap.Error(err), sendingTo, zap.Duration("age", time.Since(c.opened)))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -224,9 +224,7 @@ func (p *Pool) pingForCallers(c *conn) {
 		return // watch deals with that next
 	}
 	if err != nil {
-		if n, ok := p.pingLog.Allow(); ok {
-			p.cfg.Logger.Warn("connection did not answer a ping; replacing it", zap.Error(err), zap.Int64("times", n))
-		}
+		p.pingLog.Warn(p.cfg.Logger, "connection did not answer a ping; replacing it", zap.Error(err))
 	}
 
 	p.mu.Lock()

@@ -148,8 +148,6 @@ func (f *Factory) noteFailure(addr endpoint, cause error, unconfirmed int) {
 	if unconfirmed > 0 {
 		f.unconfirmed.Add(1)
 	}
-	if n, ok := f.failureLog.Allow(); ok {
-		f.cfg.Pool.Logger.Warn("connection failed while on loan",
-			zap.Stringer("address", addr), zap.Error(cause), zap.Int("unconfirmed", unconfirmed), zap.Int64("times", n))
-	}
+	f.failureLog.Warn(f.cfg.Pool.Logger, "connection failed while on loan",
+		zap.Stringer("address", addr), zap.Error(cause), zap.Int("unconfirmed", unconfirmed))
 }
