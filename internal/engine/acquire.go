@@ -94,14 +94,10 @@ func (p *Pool) acquireSession(ctx context.Context, limit *waitLimit, slot *slot)
 func (p *Pool) acquireConn(ctx context.Context, limit *waitLimit, slot *slot) (c *conn, cached *session, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	choose := func() *conn { return p.connForLoanLocked(slot) }
-	if c = choose(); c == nil || c.needsPing.Load() || p.closing.begun() {
-		defer p.beginWaitLocked(&p.reconnect.waitingLoans)()
-		if c, err = p.awaitConnLocked(ctx, limit, choose); err != nil {
-			return nil, nil, err
-		}
+	c, err = p.attachLocked(ctx, limit, &p.reconnect.waitingLoans, func() *conn { return p.connForLoanLocked(slot) })
+	if err != nil {
+		return nil, nil, err
 	}
-	p.attachLocked(c)
 	c.loans++
 	p.loans++
 	if cached = slot.takeLocked(); cached != nil {
@@ -113,6 +109,23 @@ func (p *Pool) acquireConn(ctx context.Context, limit *waitLimit, slot *slot) (c
 	}
 	p.countUseLocked(c)
 	return c, nil, nil
+}
+
+// attachLocked makes the caller a user of the connection that choose picks, which stays open
+// until detachLocked. If it has to wait for one, it counts the caller in waiters.
+func (p *Pool) attachLocked(ctx context.Context, limit *waitLimit, waiters *int, choose func() *conn) (c *conn, err error) {
+	if c = choose(); c == nil || c.needsPing.Load() || p.closing.begun() {
+		defer p.beginWaitLocked(waiters)()
+		if c, err = p.awaitConnLocked(ctx, limit, choose); err != nil {
+			return nil, err
+		}
+	}
+	c.touch()
+	c.users++
+	if c.worstLocked(nil) >= rankBulk {
+		p.growLocked()
+	}
+	return c, nil
 }
 
 // awaitConnLocked dials and waits, releasing p.mu, until choose picks a connection that needs no

@@ -89,15 +89,6 @@ func (c *conn) pingIfTimedOut(err error) {
 	}
 }
 
-// attachLocked makes the caller a user of c, which stays open until detachLocked.
-func (p *Pool) attachLocked(c *conn) {
-	c.touch()
-	c.users++
-	if c.worstLocked(nil) >= rankBulk {
-		p.growLocked()
-	}
-}
-
 // countUseLocked counts, for Stats, a use of c that no cached session served.
 func (p *Pool) countUseLocked(c *conn) {
 	if c.served {

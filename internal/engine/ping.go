@@ -8,14 +8,10 @@ func (p *Pool) Ping(ctx context.Context) error {
 	if err := p.blockReason(); err != nil {
 		return err
 	}
-	return p.explainBlock(p.ping(ctx))
-}
-
-func (p *Pool) ping(ctx context.Context) error {
 	for tries := 1; ; tries++ {
 		c, err := p.attachHealthiest(ctx)
 		if err != nil {
-			return err
+			return p.explainBlock(err)
 		}
 		err = c.driver.Ping(ctx)
 		c.pingIfTimedOut(err)
@@ -24,24 +20,20 @@ func (p *Pool) ping(ctx context.Context) error {
 		p.detachLocked(c)
 		p.mu.Unlock()
 		if err == nil || !lost || ctx.Err() != nil || tries > p.maxRepeats() {
-			return err
+			return p.explainBlock(err)
 		}
 	}
 }
 
 // attachHealthiest returns a connection that the caller is now a user of.
-func (p *Pool) attachHealthiest(ctx context.Context) (c *conn, err error) {
+func (p *Pool) attachHealthiest(ctx context.Context) (*conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c = p.healthiestLocked(); c == nil || c.needsPing.Load() || p.closing.begun() {
-		defer p.beginWaitLocked(&p.reconnect.waitingOther)()
-		if c, err = p.awaitConnLocked(ctx, new(p.newWaitLimit()), p.healthiestLocked); err != nil {
-			return nil, err
-		}
+	c, err := p.attachLocked(ctx, new(p.newWaitLimit()), &p.reconnect.waitingOther, p.healthiestLocked)
+	if err == nil {
+		p.countUseLocked(c)
 	}
-	p.attachLocked(c)
-	p.countUseLocked(c)
-	return c, nil
+	return c, err
 }
 
 // healthiestLocked returns the connection whose destinations delay others least, or nil.
