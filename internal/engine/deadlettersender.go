@@ -147,7 +147,7 @@ func (c *deadLetterConn) store(ctx context.Context, s *Subscription, m *driver.M
 type uncachedProducer struct{ driver.Producer }
 
 func (u uncachedProducer) lease(context.Context, string, int64) (lease, bool, error) {
-	pr := &producer{driver: u.Producer}
+	pr := &producer{session: &session{conn: new(conn)}, driver: u.Producer}
 	pr.holders.Store(2) // the caller and the lease, so that the lease's end does not close it
 	return lease{producer: pr}, false, nil
 }

@@ -97,7 +97,7 @@ func (lp *LoanProducer) lease(ctx context.Context, _ string, _ int64) (lease, bo
 		}
 		lp.producer = pr
 	}
-	return lease{producer: lp.producer, failures: &lp.loan.failures, conn: s.conn}, false, nil
+	return lease{producer: lp.producer, failures: &lp.loan.failures}, false, nil
 }
 
 // Begin starts a transaction that holds the loan's sends until Commit.
@@ -221,7 +221,7 @@ func (l *Loan) reset(ctx context.Context) bool {
 	if l.rollBackOpenTx(ctx) != nil || l.txFailed {
 		return false
 	}
-	if !l.pool.keepsProducers() && l.session.producers.closeAll(ctx) != nil {
+	if !l.pool.keepsProducers() && l.session.closeProducers(ctx) != nil {
 		return false
 	}
 	return l.session.driver.Err() == nil

@@ -51,12 +51,11 @@ func (p *Pool) findPath(ctx context.Context, destination string, large int64) (_
 	}
 	s := path.shared
 	if path.destination = destination; p.keepsProducers() {
-		path.producer, err = s.producers.get(ctx, to)
+		path.producer, err = s.producer(ctx, to)
 	} else {
-		path.producer, err = s.producers.openUncached(ctx, to)
+		path.producer, err = s.openUncached(ctx, to)
 	}
 	if err != nil {
-		s.conn.pingIfTimedOut(err)
 		path.route.end()
 		s.queueing.Leave()
 		return nil, s.driver.Err() != nil, err

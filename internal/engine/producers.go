@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,22 +13,10 @@ import (
 	"github.com/brokerpool/brokerpool/internal/fault"
 )
 
-// producers is one session's cache of its most recently used producers. It is
-// safe for concurrent use, because a shared session has one too.
-type producers struct {
-	pool    *Pool
-	session driver.Session
-	open    *atomic.Int64 // the connection's count
-
-	mu      sync.Mutex
-	cache   *simplelru.LRU[driver.Destination, *producer] // made on first use
-	opening map[driver.Destination]chan struct{}
-}
-
 // A producer is a driver producer that is closed when its last holder lets go.
 // The cache is one holder.
 type producer struct {
-	owner   *producers
+	session *session
 	to      driver.Destination
 	driver  driver.Producer
 	holders atomic.Int32
@@ -37,70 +24,67 @@ type producer struct {
 	latest  atomic.Pointer[routePath] // on a shared session: the path that last led here
 }
 
-func (ps *producers) init(p *Pool, session driver.Session, open *atomic.Int64) {
-	ps.pool, ps.session, ps.open = p, session, open
-}
-
-// get returns a producer that the caller must release.
-func (ps *producers) get(ctx context.Context, to driver.Destination) (*producer, error) {
+// producer returns a producer that the caller must release.
+func (s *session) producer(ctx context.Context, to driver.Destination) (*producer, error) {
 	for {
-		ps.mu.Lock()
-		if ps.cache == nil {
-			ps.cache, _ = simplelru.NewLRU[driver.Destination, *producer](ps.pool.cfg.MaxProducersPerSession, nil) // the size is positive
-			ps.opening = make(map[driver.Destination]chan struct{})
+		s.mu.Lock()
+		if s.producers == nil {
+			s.producers, _ = simplelru.NewLRU[driver.Destination, *producer](s.pool.cfg.MaxProducersPerSession, nil) // the size is positive
+			s.opening = make(map[driver.Destination]chan struct{})
 		}
-		if pr, ok := ps.cache.Get(to); ok && pr.usable() && pr.hold() {
-			ps.mu.Unlock()
-			ps.pool.counts.producers.hits.Add(1)
+		if pr, ok := s.producers.Get(to); ok && pr.usable() && pr.hold() {
+			s.mu.Unlock()
+			s.pool.counts.producers.hits.Add(1)
 			return pr, nil
 		}
-		opened, busy := ps.opening[to]
+		opened, busy := s.opening[to]
 		if !busy {
-			ps.opening[to] = nil // the first to wait makes the channel
-			ps.mu.Unlock()
-			return ps.add(ctx, to)
+			s.opening[to] = nil // the first to wait makes the channel
+			s.mu.Unlock()
+			return s.addProducer(ctx, to)
 		}
 		if opened == nil {
 			opened = make(chan struct{})
-			ps.opening[to] = opened
+			s.opening[to] = opened
 		}
-		ps.mu.Unlock()
+		s.mu.Unlock()
 
 		start := time.Now()
 		select {
 		case <-opened:
-			ps.pool.counts.producers.waitSince(start)
+			s.pool.counts.producers.waitSince(start)
 		case <-ctx.Done():
+			s.conn.pingIfTimedOut(ctx.Err())
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// add opens a producer and caches it in place of a dead one, or of the least
+// addProducer opens a producer and caches it in place of a dead one, or of the least
 // recently used.
-func (ps *producers) add(ctx context.Context, to driver.Destination) (*producer, error) {
-	pr, err := ps.openUncached(ctx, to)
+func (s *session) addProducer(ctx context.Context, to driver.Destination) (*producer, error) {
+	pr, err := s.openUncached(ctx, to)
 
-	ps.mu.Lock()
-	if opened := ps.opening[to]; opened != nil {
+	s.mu.Lock()
+	if opened := s.opening[to]; opened != nil {
 		close(opened)
 	}
-	delete(ps.opening, to)
-	old, _ := ps.cache.Peek(to)
+	delete(s.opening, to)
+	old, _ := s.producers.Peek(to)
 	switch {
 	case old != nil:
-		ps.cache.Remove(to)
-	case err == nil && ps.cache.Len() >= ps.pool.cfg.MaxProducersPerSession:
-		_, old, _ = ps.cache.RemoveOldest()
+		s.producers.Remove(to)
+	case err == nil && s.producers.Len() >= s.pool.cfg.MaxProducersPerSession:
+		_, old, _ = s.producers.RemoveOldest()
 	}
 	if err == nil {
 		pr.holders.Add(1)
-		ps.cache.Add(to, pr)
+		s.producers.Add(to, pr)
 	}
-	ps.mu.Unlock()
+	s.mu.Unlock()
 
 	if old != nil {
-		ps.pool.counts.producers.evictions.Add(1)
+		s.pool.counts.producers.evictions.Add(1)
 		old.evicted.Store(true)
 		old.release(ctx)
 	}
@@ -108,33 +92,34 @@ func (ps *producers) add(ctx context.Context, to driver.Destination) (*producer,
 }
 
 // openUncached returns a producer that closes when the caller releases it.
-func (ps *producers) openUncached(ctx context.Context, to driver.Destination) (*producer, error) {
-	if err := ps.session.Err(); err != nil {
+func (s *session) openUncached(ctx context.Context, to driver.Destination) (*producer, error) {
+	if err := s.driver.Err(); err != nil {
 		return nil, fault.NotSent(err) // even if another message's refusal ended the session
 	}
-	pr := &producer{owner: ps, to: to}
+	pr := &producer{session: s, to: to}
 	err := catchPanic(func() (err error) {
-		pr.driver, err = ps.session.OpenProducer(ctx, to)
+		pr.driver, err = s.driver.OpenProducer(ctx, to)
 		return err
 	})
 	if err != nil {
+		s.conn.pingIfTimedOut(err)
 		return nil, fmt.Errorf("open producer for %v: %w", to, err)
 	}
-	ps.pool.counts.producers.opens.Add(1)
-	ps.open.Add(1)
+	s.pool.counts.producers.opens.Add(1)
+	s.conn.producers.Add(1)
 	pr.holders.Store(1)
 	return pr, nil
 }
 
-// drain empties the cache, calling each for every producer that was in it.
-func (ps *producers) drain(each func(*producer)) {
+// drainProducers empties the cache, calling each for every producer that was in it.
+func (s *session) drainProducers(each func(*producer)) {
 	for {
 		var pr *producer
-		ps.mu.Lock()
-		if ps.cache != nil {
-			_, pr, _ = ps.cache.RemoveOldest()
+		s.mu.Lock()
+		if s.producers != nil {
+			_, pr, _ = s.producers.RemoveOldest()
 		}
-		ps.mu.Unlock()
+		s.mu.Unlock()
 		if pr == nil {
 			return
 		}
@@ -143,17 +128,17 @@ func (ps *producers) drain(each func(*producer)) {
 	}
 }
 
-// closeAll closes the cached producers, none of which may be in use.
-func (ps *producers) closeAll(ctx context.Context) (err error) {
-	ps.drain(func(pr *producer) { err = errors.Join(err, pr.close(ctx)) })
+// closeProducers closes the cached producers, none of which may be in use.
+func (s *session) closeProducers(ctx context.Context) (err error) {
+	s.drainProducers(func(pr *producer) { err = errors.Join(err, pr.close(ctx)) })
 	return err
 }
 
-// forget empties the cache of a session whose Close will free its producers,
+// forgetProducers empties the cache of a session whose Close will free its producers,
 // and returns how many there were.
-func (ps *producers) forget() (n int64) {
-	ps.drain(func(*producer) { n++ })
-	ps.open.Add(-n)
+func (s *session) forgetProducers() (n int64) {
+	s.drainProducers(func(*producer) { n++ })
+	s.conn.producers.Add(-n)
 	return n
 }
 
@@ -176,6 +161,6 @@ func (pr *producer) release(ctx context.Context) {
 }
 
 func (pr *producer) close(ctx context.Context) error {
-	pr.owner.open.Add(-1)
+	pr.session.conn.producers.Add(-1)
 	return catchPanic(func() error { return pr.driver.Close(ctx) })
 }

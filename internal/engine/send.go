@@ -21,7 +21,6 @@ type producerSource interface {
 type lease struct {
 	producer *producer
 	failures *bestEffortErrors // gets the error of a BestEffort message
-	conn     *conn             // nil on a dedicated connection
 
 	// A Sender's message is either counted in a route and admitted to a shared session, or else
 	// has a loan of its own.
@@ -90,9 +89,7 @@ func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (retry bo
 	if w != nil {
 		if err = p.await(ctx, w); err != nil {
 			died = l.producer.driver.Err() != nil
-			if l.conn != nil {
-				l.conn.pingIfTimedOut(err)
-			}
+			l.producer.session.conn.pingIfTimedOut(err)
 		}
 		if l.shared != nil {
 			l.shared.waiting.Leave()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,8 +52,7 @@ func onEachSource(t *testing.T, test func(t *testing.T, b *memdriver.Broker, sen
 			return lp.Send
 		}},
 		"a subscription": {open: func(t *testing.T, p *Pool) sendFunc {
-			s := &Subscription{pool: p, failures: bestEffortErrors{pool: p}}
-			s.producers.init(p, dedicated(t, p), new(atomic.Int64))
+			s := &Subscription{pool: p, session: session{pool: p, conn: new(conn), driver: dedicated(t, p)}, failures: bestEffortErrors{pool: p}}
 			return func(ctx context.Context, m *driver.Message) error { return s.Send(ctx, nil, queue, m) }
 		}},
 		"a dead letter": {open: func(t *testing.T, p *Pool) sendFunc {

@@ -76,7 +76,7 @@ func (s *Sender) lease(ctx context.Context, destination string, large int64) (_ 
 			return lease{}, retry, err
 		}
 	}
-	return lease{producer: path.producer, failures: &s.failures, conn: path.shared.conn, route: path.route, shared: path.shared}, false, nil
+	return lease{producer: path.producer, failures: &s.failures, route: path.route, shared: path.shared}, false, nil
 }
 
 func (s *Sender) leaseFromLoan(ctx context.Context, destination string) (_ lease, retry bool, err error) {
@@ -94,7 +94,7 @@ func (s *Sender) leaseFromLoan(ctx context.Context, destination string) (_ lease
 		_ = l.Close(ctx) // nothing was sent on it
 		return lease{}, retry, err
 	}
-	return lease{producer: pr, failures: &s.failures, conn: l.session.conn, loan: l}, false, nil
+	return lease{producer: pr, failures: &s.failures, loan: l}, false, nil
 }
 
 // Flush waits until the result of every earlier BestEffort or pipelined message

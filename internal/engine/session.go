@@ -4,15 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// A session is a driver session with its cache of producers.
+// A session is a driver session with a cache of its most recently used producers. It is
+// safe for concurrent use, because senders and subscriptions share theirs.
 type session struct {
-	conn      *conn
-	driver    driver.Session
-	producers producers
+	pool   *Pool
+	conn   *conn // on a dedicated connection, a blank that is in no pool
+	driver driver.Session
+
+	mu        sync.Mutex
+	producers *simplelru.LRU[driver.Destination, *producer] // made on first use
+	opening   map[driver.Destination]chan struct{}
 }
 
 func (p *Pool) openSession(ctx context.Context, limit *waitLimit, c *conn) (*session, error) {
@@ -23,10 +31,8 @@ func (p *Pool) openSession(ctx context.Context, limit *waitLimit, c *conn) (*ses
 	if c.pingIfTimedOut(err); err != nil {
 		return nil, err
 	}
-	s := &session{conn: c, driver: ds}
 	p.counts.sessions.opens.Add(1)
-	s.producers.init(p, s.driver, &c.producers)
-	return s, nil
+	return &session{pool: p, conn: c, driver: ds}, nil
 }
 
 // openSession opens a session on dc within the limit.
@@ -46,22 +52,15 @@ func (w *waitLimit) openSession(ctx context.Context, dc driver.Conn) (ds driver.
 	return nil, fmt.Errorf("open session: %w", err)
 }
 
-// producer returns a producer that the caller must release.
-func (s *session) producer(ctx context.Context, to driver.Destination) (*producer, error) {
-	pr, err := s.producers.get(ctx, to)
-	s.conn.pingIfTimedOut(err)
-	return pr, err
-}
-
 // close flushes and frees s. The caller is a user of its connection.
 func (s *session) close(ctx context.Context) error {
-	s.producers.forget()
+	s.forgetProducers()
 	return catchPanic(func() error { return s.driver.Close(ctx) })
 }
 
 // countEviction empties the cache of a session that the level would have kept.
 func (p *Pool) countEviction(s *session) {
-	producers := s.producers.forget()
+	producers := s.forgetProducers()
 	if !p.closing.begun() {
 		p.counts.sessions.evictions.Add(1)
 		p.counts.producers.evictions.Add(producers)

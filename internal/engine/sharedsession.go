@@ -67,7 +67,7 @@ func (s *sharedSession) retire() {
 		return
 	}
 	go func() {
-		p, c := s.producers.pool, s.conn
+		p, c := s.pool, s.conn
 		if busy != nil {
 			<-busy
 		}
@@ -91,7 +91,7 @@ func (s *sharedSession) retire() {
 
 // releaseRoutes lets the routes on s go elsewhere, now that s has been flushed.
 func (s *sharedSession) releaseRoutes() {
-	p, c := s.producers.pool, s.conn
+	p, c := s.pool, s.conn
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.attributeIfLostLocked(c)
@@ -106,7 +106,7 @@ func (s *sharedSession) releaseRoutes() {
 // startFlushLocked finds out, in the background, when the broker has read the
 // BestEffort messages that are on s now. A driver reports only their failures.
 func (s *sharedSession) startFlushLocked() {
-	p, c := s.producers.pool, s.conn
+	p, c := s.pool, s.conn
 	if s.flushing || s.retired() || p.closing.begun() {
 		return
 	}

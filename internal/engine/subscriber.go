@@ -253,7 +253,7 @@ func (r *subscriber) closeDownTo(ctx context.Context, s *Subscription, level cac
 		s.end(nil, level)
 		r.current.Store(nil)
 		if err = s.Close(ctx); err == nil {
-			err = s.producers.closeAll(ctx)
+			err = s.session.closeProducers(ctx)
 		}
 		_ = s.tasks.Wait(context.Background()) // they end with s
 	}

@@ -22,7 +22,7 @@ type Subscription struct {
 	pool          *Pool
 	source        *Source
 	conn          driver.Conn
-	session       driver.Session
+	session       session
 	began         time.Time
 	maxDeliveries int // negative for no limit
 	deadLetters   driver.Destination
@@ -50,13 +50,13 @@ type Subscription struct {
 	keep    cachelevel.Level // of its connection
 	closed  chan struct{}    // closed once the broker has its messages back
 
-	producers producers
-	failures  bestEffortErrors
+	failures bestEffortErrors
 }
 
 func (r *subscriber) newSubscription(c driver.Consumer, made driver.Subscription) *Subscription {
 	s := &Subscription{
-		Consumer: c, pool: r.pool, source: &r.source, conn: r.conn, session: r.session, began: time.Now(), start: made.StreamStart,
+		Consumer: c, pool: r.pool, source: &r.source, conn: r.conn, began: time.Now(), start: made.StreamStart,
+		session: session{pool: r.pool, conn: new(conn), driver: r.session}, failures: bestEffortErrors{pool: r.pool},
 		maxDeliveries: cmp.Or(r.source.MaxDeliveries, defaultMaxDeliveries(c)),
 		turn:          make(chan struct{}, 1), ended: make(chan struct{}), closed: make(chan struct{}),
 	}
@@ -64,8 +64,6 @@ func (r *subscriber) newSubscription(c driver.Consumer, made driver.Subscription
 		s.maxDeliveries = -1
 	}
 	s.notStream.Store(r.source.position.sourceKind() == noStream)
-	s.producers.init(r.pool, r.session, new(atomic.Int64)) // Stats leaves out those on dedicated connections
-	s.failures.pool = r.pool
 	return s
 }
 
@@ -156,7 +154,7 @@ func (s *Subscription) Err() error {
 
 // Begin starts a transaction for acknowledgements and sends.
 func (s *Subscription) Begin(ctx context.Context) (driver.Tx, error) {
-	return begin(ctx, s.session, driver.TxOptions{Acks: true})
+	return begin(ctx, s.session.driver, driver.TxOptions{Acks: true})
 }
 
 // Send sends on the subscription's own session: within tx if that is not nil,
@@ -172,7 +170,7 @@ func (s *Subscription) lease(ctx context.Context, destination string, _ int64) (
 	if err != nil {
 		return lease{}, false, err
 	}
-	pr, err := s.producers.get(ctx, to)
+	pr, err := s.session.producer(ctx, to)
 	return lease{producer: pr, failures: &s.failures}, false, err
 }
 
