@@ -71,11 +71,7 @@ func (lp *LoanProducer) Send(ctx context.Context, m *driver.Message) error {
 
 // SendStream is Send with a body that is read from r.
 func (lp *LoanProducer) SendStream(ctx context.Context, m *driver.Message, r io.Reader, size int64) error {
-	req, err := newStreamRequest(ctx, m, r, size)
-	if err != nil {
-		return err
-	}
-	return lp.send(ctx, req)
+	return lp.send(ctx, newStreamRequest(m, r, size))
 }
 
 func (lp *LoanProducer) send(ctx context.Context, req *sendRequest) error {

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/fault"
 	"github.com/brokerpool/brokerpool/internal/inflight"
 )
 
@@ -41,24 +40,23 @@ func newRequest(m *driver.Message) *sendRequest {
 	return &sendRequest{Transfer: driver.Transfer{Message: *m}}
 }
 
-func newStreamRequest(ctx context.Context, m *driver.Message, r io.Reader, size int64) (*sendRequest, error) {
-	req := newRequest(m)
-	req.stream = &stream{body: r, size: size}
-	var err error
-	switch {
-	case r == nil:
-		err = Invalid("the body's reader is nil")
-	case size < 0:
-		err = Invalid("the body's size is %d", size)
-	case len(m.Body) > 0:
-		err = Invalid("the message has both a Body and a reader")
-	case size <= smallStream:
-		err = req.readBody(ctx)
+func newStreamRequest(m *driver.Message, r io.Reader, size int64) *sendRequest {
+	return &sendRequest{Transfer: driver.Transfer{Message: *m}, stream: &stream{body: r, size: size}}
+}
+
+// prepareStream checks a streamed body, and reads one that is small.
+func (req *sendRequest) prepareStream(ctx context.Context) error {
+	switch s := req.stream; {
+	case s.body == nil:
+		return Invalid("the body's reader is nil")
+	case s.size < 0:
+		return Invalid("the body's size is %d", s.size)
+	case len(req.Message.Body) > 0:
+		return Invalid("the message has both a Body and a reader")
+	case s.size <= smallStream:
+		return req.readBody(ctx)
 	}
-	if err != nil {
-		return nil, fault.NotSent(err)
-	}
-	return req, nil
+	return nil
 }
 
 func (req *sendRequest) readBody(ctx context.Context) error {

@@ -35,6 +35,11 @@ type lease struct {
 // Whatever is to see each message once, such as an application's hook, belongs at its top,
 // ahead of the checks and outside the repeats.
 func (p *Pool) send(ctx context.Context, source producerSource, destination string, req *sendRequest) error {
+	if req.stream != nil {
+		if err := req.prepareStream(ctx); err != nil {
+			return fault.NotSent(err)
+		}
+	}
 	if err := ctx.Err(); err != nil {
 		return fault.NotSent(err)
 	}
@@ -147,4 +152,35 @@ func (p *Pool) queue(ctx context.Context, l *lease, req *sendRequest) (w *waiter
 	}
 	queued = true
 	return waits, false, nil
+}
+
+// A waiter is the Outcome of a send whose caller blocks.
+type waiter struct {
+	route   *route // nil unless the message is on a shared session
+	settled chan error
+}
+
+func (w *waiter) Settle(err error) {
+	w.route.settle(err)
+	w.settled <- err
+}
+
+// await returns w's result, and recycles w unless ctx ends first.
+func (p *Pool) await(ctx context.Context, w *waiter) error {
+	var err error
+	if done := ctx.Done(); done == nil {
+		err = <-w.settled
+	} else {
+		select {
+		case err = <-w.settled:
+		case <-done:
+			if len(w.settled) == 0 {
+				// The driver will still settle w, so it cannot be reused.
+				return fault.Unknown(fmt.Errorf("waiting for the broker's confirmation: %w", ctx.Err()))
+			}
+			err = <-w.settled
+		}
+	}
+	p.waiters.Put(w)
+	return err
 }

@@ -50,11 +50,7 @@ func (s *Sender) SendPipelined(ctx context.Context, destination string, m *drive
 
 // SendStream is Send with a body that is read from r.
 func (s *Sender) SendStream(ctx context.Context, destination string, m *driver.Message, r io.Reader, size int64) error {
-	req, err := newStreamRequest(ctx, m, r, size)
-	if err != nil {
-		return err
-	}
-	return s.send(ctx, destination, req)
+	return s.send(ctx, destination, newStreamRequest(m, r, size))
 }
 
 func (s *Sender) send(ctx context.Context, destination string, req *sendRequest) error {
