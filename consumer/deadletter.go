@@ -22,11 +22,6 @@ type permanentError struct{ error }
 
 func (p permanentError) Unwrap() error { return p.error }
 
-func isPermanent(err error) bool {
-	_, ok := errors.AsType[permanentError](err)
-	return ok
-}
-
 // deadLetter moves m to the dead-letter queue. If that fails, m stays
 // unacknowledged and the move is tried again: in the background, so that other
 // messages pass it, unless too much is waiting there already.

@@ -21,7 +21,8 @@ type failure struct {
 }
 
 func (w *worker) gaveUp(f failure) bool {
-	return f.attempts >= w.cfg.MaxAttempts || isPermanent(f.err)
+	_, permanent := errors.AsType[permanentError](f.err)
+	return permanent || f.attempts >= w.cfg.MaxAttempts
 }
 
 // process tries the handler until it succeeds or the message is given up on.

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"io"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
@@ -51,3 +52,21 @@ func (s *Session) Raw(use func(driver.Session) error) error { return s.loan.Raw(
 //
 // The loan ends even if ctx has ended. Closing again is harmless.
 func (s *Session) Close(ctx context.Context) error { return s.loan.Close(ctx) }
+
+// A Producer sends to one destination, for as long as its [Session] is on loan.
+// It needs no closing.
+type Producer struct{ producer engine.LoanProducer }
+
+// Send returns nil once m's Guarantee is met. It never repeats a message.
+func (p *Producer) Send(ctx context.Context, m Message) error {
+	return p.producer.Send(ctx, &m)
+}
+
+// SendStream is Send with the next size bytes of body in place of m.Body. If
+// body fails or ends early, nothing is delivered.
+//
+// Over STOMP it takes constant memory, and has the connection to itself
+// meanwhile. The AMQP clients need the whole body in memory.
+func (p *Producer) SendStream(ctx context.Context, m Message, body io.Reader, size int64) error {
+	return p.producer.SendStream(ctx, &m, body, size)
+}

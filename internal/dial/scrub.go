@@ -33,8 +33,7 @@ func ScrubText(s, password string) string {
 }
 
 // Scrub returns err with password hidden. If there was anything to hide, the
-// result still serves errors.Is,
-// but errors.As and errors.Unwrap cannot reach the original.
+// result still serves errors.Is, but errors.As and errors.Unwrap cannot reach the original.
 func Scrub(err error, password string) error {
 	if err == nil {
 		return nil

@@ -1,8 +1,6 @@
 package dial
 
-import (
-	"sync/atomic"
-)
+import "sync/atomic"
 
 // A ConnState says whether a connection still takes work, and if not, why.
 // Embedding it gives a type the Done and Err methods of driver.Conn.

@@ -122,8 +122,8 @@ func (p *Pool) retireLocked(c *conn, why retirement) {
 }
 
 func (c *conn) retireSharedLocked() {
-	for _, l := range c.shared {
-		l.retire()
+	for _, s := range c.shared {
+		s.retire()
 	}
 }
 

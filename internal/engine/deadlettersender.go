@@ -13,9 +13,8 @@ import (
 )
 
 // A deadLetterSender has the connection on which a source's dead letters are sent. It is
-// dialled for the first, and closed when it has no user left.
-// It is not a subscription's own, which a
-// broker that blocks publishers would then stop reading.
+// dialled for the first, and closed when it has no user left. It is not a subscription's own,
+// which a broker that blocks publishers would then stop reading.
 type deadLetterSender struct {
 	dialing chan struct{} // holds a token while current is being replaced
 
@@ -100,13 +99,11 @@ func (d *deadLetterSender) swap(c *deadLetterConn) (old *deadLetterConn) {
 func (d *deadLetterSender) store(ctx context.Context, s *Subscription, m *driver.Message) (refused bool, err error) {
 	d.retain()
 	defer d.release(ctx)
-	if refused, err = d.send(ctx, s, m); err != nil {
-		err = fmt.Errorf("move to %v: %w", s.deadLetters, err)
-	}
-	return refused, err
-}
-
-func (d *deadLetterSender) send(ctx context.Context, s *Subscription, m *driver.Message) (refused bool, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("move to %v: %w", s.deadLetters, err)
+		}
+	}()
 	limit := s.pool.newWaitLimit()
 	if at := d.lostAt.Load(); at != nil && time.Since(*at) < aloneFor {
 		if err := limit.take(ctx, d.alone); err != nil {

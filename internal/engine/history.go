@@ -73,8 +73,9 @@ func (p *Pool) attributeIfLostLocked(c *conn) {
 }
 
 // attributeLossLocked notes the end of c, once, in the history of the destinations that had
-// messages in flight on it. A broker that closes the connection over a message does not say which. But its destination is
-// in flight at every such loss, whereas a restart or a network fault hits each destination once.
+// messages in flight on it. A broker that closes the connection over a message does not say which.
+// But that message's destination is in flight at every such loss, whereas a restart or a network
+// fault hits each destination once.
 func (p *Pool) attributeLossLocked(c *conn) {
 	if c.lossAttributed {
 		return

@@ -267,7 +267,7 @@ func (p *Pool) abortLocked(c *conn) {
 	var names []string
 	for r := range c.routes {
 		if r.rank == rankStalled {
-			r.aborted, r.lost = harmTicks, harmTicks // attributeLossLocked then makes it a suspect
+			r.aborted, r.lost = harmTicks, harmTicks // so attributeLossLocked counts this as a second loss
 			names = append(names, r.to.String())
 		}
 	}

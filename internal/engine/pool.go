@@ -120,7 +120,8 @@ func New(connector driver.Connector, cfg Config, opts Options) (*Pool, error) {
 // Config returns the pool's settings, with defaults filled in.
 func (p *Pool) Config() Config { return p.cfg }
 
-// The two compare for equality, which is cheaper than Level.Keeps, since WithDefaults has left no level above Producer.
+// keepsProducers and keepsSessions are Level.Keeps by a cheaper comparison, which is enough
+// because WithDefaults leaves no level above Producer.
 func (p *Pool) keepsProducers() bool { return p.cfg.CacheLevel == cachelevel.Producer }
 func (p *Pool) keepsSessions() bool {
 	return p.keepsProducers() || p.cfg.CacheLevel == cachelevel.Session
@@ -212,3 +213,15 @@ func catchPanic(call func() error) (err error) {
 	}()
 	return call()
 }
+
+// A Handle is a Pool in a form that pool.Factory can embed without exporting anything.
+// Packages producer and consumer get the Pool back with [Of].
+type Handle struct{ pool *Pool }
+
+// Handle returns a handle of p.
+func (p *Pool) Handle() Handle { return Handle{p} }
+
+func (h Handle) enginePool() *Pool { return h.pool }
+
+// Of returns the Pool of a value that embeds a Handle, or nil for the zero Handle.
+func Of(h interface{ enginePool() *Pool }) *Pool { return h.enginePool() }

@@ -191,9 +191,9 @@ func (r *route) leaveSessionLocked() {
 	r.unflushed.Store(false)
 }
 
-// releaseLocked takes r off a session that has been flushed. If senders still wait there, their
+// releaseRouteLocked takes r off a session that has been flushed. If senders still wait there, their
 // messages stay behind with r, and a new route takes over the destination and its history.
-func (p *Pool) releaseLocked(r *route) {
+func (p *Pool) releaseRouteLocked(r *route) {
 	if r.leaveSessionLocked(); r.inFlight.Load() > 0 {
 		next := &route{to: r.to, history: r.history}
 		r.bindLocked(nil)

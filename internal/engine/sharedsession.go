@@ -97,7 +97,7 @@ func (s *sharedSession) releaseRoutes() {
 	p.attributeIfLostLocked(c)
 	for r := range c.routes {
 		if r.shared == s {
-			p.releaseLocked(r)
+			p.releaseRouteLocked(r)
 		}
 	}
 	p.wakeLocked()
@@ -136,8 +136,4 @@ func (s *sharedSession) startFlushLocked() {
 			r.idle.notify() // a waiter whose messages this flush did not cover starts the next
 		}
 	})
-}
-
-func (c *conn) awaitsConfirmationLocked() bool {
-	return slices.ContainsFunc(c.shared, func(s *sharedSession) bool { return s.waiting.Busy() })
 }

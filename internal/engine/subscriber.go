@@ -182,8 +182,9 @@ func (r *subscriber) connect() (err error) {
 	if r.conn != nil {
 		return nil
 	}
-	ctx, cancel := until(r.values, r.stopped)
+	ctx, cancel := context.WithCancel(r.values)
 	defer cancel()
+	defer context.AfterFunc(r.stopped, cancel)()
 	r.conn, err = r.pool.dialDedicated(ctx, new(r.pool.newWaitLimit()), driver.ConnectOptions{ClientID: r.source.ClientID}, func(err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -270,14 +271,4 @@ func (r *subscriber) closeDownTo(ctx context.Context, s *Subscription, level cac
 		r.conn, r.session = nil, nil
 	}
 	return err
-}
-
-// until returns a context that also ends when s begins.
-func until(ctx context.Context, s phase) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(s, cancel)
-	return ctx, func() {
-		unhook()
-		cancel()
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -183,7 +184,8 @@ func (p *Pool) checkIdle(c *conn, idle *idleness, now time.Time) {
 	if touched {
 		idle.touched = now
 	}
-	if touched || c.users > len(c.shared) || c.awaitsConfirmationLocked() {
+	awaitsConfirmation := slices.ContainsFunc(c.shared, func(s *sharedSession) bool { return s.waiting.Busy() })
+	if touched || c.users > len(c.shared) || awaitsConfirmation {
 		idle.used, idle.checked = now, now
 		return
 	}
