@@ -29,27 +29,6 @@ type Tier struct {
 	WaitTime  time.Duration
 }
 
-// Add returns the sum of two pools' figures.
-func (s Stats) Add(o Stats) Stats {
-	return Stats{
-		Connections:         s.Connections.add(o.Connections),
-		Sessions:            s.Sessions.add(o.Sessions),
-		Producers:           s.Producers.add(o.Producers),
-		Loans:               s.Loans + o.Loans,
-		Waiting:             s.Waiting + o.Waiting,
-		ConsumerConnections: s.ConsumerConnections + o.ConsumerConnections,
-		BlockedConnections:  s.BlockedConnections + o.BlockedConnections,
-		StalledDestinations: s.StalledDestinations + o.StalledDestinations,
-		Exhausted:           s.Exhausted + o.Exhausted,
-		DialFailures:        s.DialFailures + o.DialFailures,
-		BestEffortFailures:  s.BestEffortFailures + o.BestEffortFailures,
-	}
-}
-
-func (t Tier) add(o Tier) Tier {
-	return Tier{t.Open + o.Open, t.Opens + o.Opens, t.Hits + o.Hits, t.Evictions + o.Evictions, t.Waits + o.Waits, t.WaitTime + o.WaitTime}
-}
-
 type counters struct {
 	connections, sessions, producers tierCounters
 

@@ -27,15 +27,6 @@ const idleReceipt = addedReceiptPrefix + "idle"
 // errNotReused closes a connection without a warning in the pool's log.
 var errNotReused = fmt.Errorf("connection is %w", driver.ErrClosed)
 
-// A borrower takes what the broker sends on a connection. The connection's reader calls it.
-type borrower interface {
-	// receive takes a RECEIPT or a MESSAGE, and reports whether more frames are
-	// expected. It may wait for the client, until c is done.
-	receive(c *brokerConn, h *stomp.Head, body []byte) (more bool)
-	// lost is the last call, made when the connection has ended.
-	lost(cause error)
-}
-
 // A brokerConn is a connection to a broker. It is the pool's [driver.Conn], and
 // keeps up the heart-beats, on loan or not.
 type brokerConn struct {
@@ -60,7 +51,7 @@ type brokerConn struct {
 	idleAnswered  signal      // idleReceipt has come
 
 	mu       sync.Mutex
-	borrower borrower
+	borrower *transport // the reader passes it what the broker sends
 }
 
 func newBrokerConn(from *connector, socket *dial.Socket) *brokerConn {
@@ -103,13 +94,13 @@ func (c *brokerConn) start(beats stomp.HeartBeats) {
 	c.loops.Go(c.writeLoop)
 }
 
-// attach has b receive the broker's frames, unless the connection has ended.
-func (c *brokerConn) attach(b borrower) error {
+// attach has t receive the broker's frames, unless the connection has ended.
+func (c *brokerConn) attach(t *transport) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	err := c.Err()
 	if err == nil {
-		c.borrower = b
+		c.borrower = t
 	}
 	return err
 }
@@ -121,7 +112,7 @@ func (c *brokerConn) detach() {
 }
 
 // attached returns the borrower, or nil between loans.
-func (c *brokerConn) attached() borrower {
+func (c *brokerConn) attached() *transport {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.borrower

@@ -29,11 +29,6 @@ type connector struct {
 	connect func() *rawHead
 }
 
-func newConnector(cfg *Config, addr endpoint, connect *rawHead, reusable bool) *connector {
-	kept := &rawHead{text: bytes.Clone(connect.text)}
-	return &connector{cfg: cfg, addr: addr, reusable: reusable, connect: func() *rawHead { return kept }}
-}
-
 // Connect implements [driver.Connector].
 func (c *connector) Connect(ctx context.Context, _ driver.ConnectOptions) (driver.Conn, error) {
 	if timeout := c.cfg.ConnectTimeout; timeout > 0 {

@@ -1,8 +1,8 @@
 package stomppool
 
 import (
+	"bytes"
 	"context"
-	"errors"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -99,37 +99,8 @@ func (f *Factory) Close(ctx context.Context) error { return f.pools.close(ctx) }
 // had confirmed the frames for which the client asked no receipt.
 func (f *Factory) Stats() pool.Stats {
 	s := f.pools.stats()
-	return pool.Stats{
-		Connections:        pool.TierStats(s.Connections),
-		Sessions:           pool.TierStats(s.Sessions),
-		Loans:              s.Loans,
-		Waiting:            s.Waiting,
-		Exhausted:          s.Exhausted,
-		DialFailures:       s.DialFailures,
-		BestEffortFailures: f.unconfirmed.Load(),
-	}
-}
-
-// lend attaches b to a connection that was opened with the given CONNECT frame.
-func (f *Factory) lend(ctx context.Context, addr endpoint, connect *rawHead, b borrower) (lease, error) {
-	p, err := f.pools.use(keyOf(addr, connect), func() (*engine.Pool, error) { return f.newPool(addr, connect) })
-	if err != nil {
-		return lease{}, err
-	}
-	l, err := newLease(ctx, p, b)
-	if err != nil {
-		// Dropping the pool keeps wrong passwords from piling up and from being tried
-		// again for MinConnections, and ends a dial that nobody waits for.
-		_, refused := errors.AsType[*brokerError](err)
-		f.pools.release(p, refused || ctx.Err() != nil)
-	}
-	return l, err
-}
-
-// takeBack undoes lend.
-func (f *Factory) takeBack(l lease) {
-	l.end()
-	f.pools.release(l.from, false)
+	s.BestEffortFailures = f.unconfirmed.Load()
+	return s
 }
 
 func (f *Factory) newPool(addr endpoint, connect *rawHead) (*engine.Pool, error) {
@@ -139,7 +110,8 @@ func (f *Factory) newPool(addr endpoint, connect *rawHead) (*engine.Pool, error)
 		// An idle connection would keep the id from everyone else.
 		cfg.CacheLevel, cfg.MinConnections = cachelevel.None, 0
 	}
-	c := newConnector(&f.cfg, addr, connect, cfg.CacheLevel != cachelevel.None)
+	kept := &rawHead{text: bytes.Clone(connect.text)}
+	c := &connector{cfg: &f.cfg, addr: addr, reusable: cfg.CacheLevel != cachelevel.None, connect: func() *rawHead { return kept }}
 	return engine.New(c, cfg, engine.Options{FailFast: true})
 }
 

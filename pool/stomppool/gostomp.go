@@ -46,12 +46,6 @@ type goStompClient struct {
 	handover chan struct{} // closed once go-stomp has forgotten Disconnect's receipt
 }
 
-func (g *goStompClient) takeContext() context.Context {
-	ctx := g.dial
-	g.dial = nil
-	return ctx
-}
-
 var (
 	defaultHost      = stomp.ConnOpt.Host(peerHost)
 	noHeartBeatCheck = []func(*stomp.Conn) error{stomp.ConnOpt.HeartBeatError(never), stomp.ConnOpt.HeartBeatGracePeriodMultiplier(1)}

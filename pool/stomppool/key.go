@@ -12,6 +12,10 @@ type endpoint struct{ network, address string }
 func (e endpoint) Network() string { return e.network }
 func (e endpoint) String() string  { return e.address }
 
+// A key is the same for two dials that may use the same connection. It is a
+// digest, so that it holds no password.
+type key [sha256.Size]byte
+
 // keyOf digests an endpoint and a CONNECT frame. The order of the headers
 // counts only among those of one name, where the first wins.
 func keyOf(addr endpoint, connect *rawHead) key {

@@ -2,6 +2,7 @@ package stomppool
 
 import (
 	"context"
+	"errors"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
@@ -17,30 +18,38 @@ type lease struct {
 	conn *brokerConn
 }
 
-// newLease borrows a connection from p and attaches b to it.
-func newLease(ctx context.Context, p *keyedPool, b borrower) (l lease, err error) {
-	l.from = p
+// lend attaches t to a connection that was opened with the given CONNECT frame.
+func (f *Factory) lend(ctx context.Context, t *transport, connect *rawHead) (l lease, err error) {
+	l.from, err = f.pools.use(keyOf(t.addr, connect), func() (*engine.Pool, error) { return f.newPool(t.addr, connect) })
+	if err != nil {
+		return lease{}, err
+	}
 	for range maxLeaseTries {
 		l.loan = new(engine.Loan)
-		if err = p.pool.Acquire(ctx, l.loan); err != nil {
+		if err = l.from.pool.Acquire(ctx, l.loan); err != nil {
 			break
 		}
 		err = l.loan.Raw(func(s driver.Session) error {
 			l.conn = s.(session).conn
-			return l.conn.attach(b)
+			return l.conn.attach(t)
 		})
 		if err == nil {
 			return l, nil
 		}
 		_ = l.loan.Close(ctx)
 	}
+	// Dropping the pool keeps wrong passwords from piling up and from being tried
+	// again for MinConnections, and ends a dial that nobody waits for.
+	_, refused := errors.AsType[*brokerError](err)
+	f.pools.release(l.from, refused || ctx.Err() != nil)
 	return lease{}, err
 }
 
-// end hands the connection back. The pool keeps it if it is still alive.
-func (l lease) end() {
+// takeBack undoes lend. The pool keeps the connection if it is still alive.
+func (f *Factory) takeBack(l lease) {
 	l.conn.detach()
 	_ = l.loan.Close(context.Background()) // it waits for no broker, and has no sends of its own to report
+	f.pools.release(l.from, false)
 }
 
 // A session stands for a whole connection, since sessions are what the engine

@@ -2,7 +2,6 @@ package stomppool
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,10 +23,6 @@ const (
 
 var errFactoryClosed = fmt.Errorf("factory is %w", driver.ErrClosed)
 
-// A key is the same for two dials that may use the same connection. It is a
-// digest, so that it holds no password.
-type key [sha256.Size]byte
-
 // A keyedPool holds the connections of one key.
 type keyedPool struct {
 	key    key
@@ -41,6 +36,26 @@ type keyedPool struct {
 
 func (p *keyedPool) empty() bool { return p.pool.Stats().Connections.Open == 0 }
 
+// addStats adds the figures that apply to a drop-in pool, which has no producers or consumers.
+func (p *keyedPool) addStats(sum *pool.Stats) {
+	s := p.pool.Stats()
+	addTier(&sum.Connections, s.Connections)
+	addTier(&sum.Sessions, s.Sessions)
+	sum.Loans += s.Loans
+	sum.Waiting += s.Waiting
+	sum.Exhausted += s.Exhausted
+	sum.DialFailures += s.DialFailures
+}
+
+func addTier(sum *pool.TierStats, t engine.Tier) {
+	sum.Open += t.Open
+	sum.Opens += t.Opens
+	sum.Hits += t.Hits
+	sum.Evictions += t.Evictions
+	sum.Waits += t.Waits
+	sum.WaitTime += t.WaitTime
+}
+
 // A poolTable has a pool for each key that is in use, and drops those that no
 // longer are. It knows no protocol.
 type poolTable struct {
@@ -52,7 +67,7 @@ type poolTable struct {
 	closed  bool
 	byKey   map[key]*keyedPool
 	open    map[*keyedPool]struct{} // those of byKey, and those that are being dropped
-	dropped engine.Stats            // the sum for the pools that are gone
+	dropped pool.Stats              // the sum for the pools that are gone
 }
 
 // newPoolTable takes the settings of the table's pools, with the defaults filled in.
@@ -126,7 +141,7 @@ func (t *poolTable) dropLocked(p *keyedPool) {
 		_ = p.pool.Close(context.Background()) // with no loans, this waits for closeGrace at most
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.dropped = t.dropped.Add(p.pool.Stats())
+		p.addStats(&t.dropped)
 		t.dropped.Connections.Evictions += idle
 		delete(t.open, p)
 	})
@@ -157,12 +172,12 @@ func (t *poolTable) close(ctx context.Context) error {
 }
 
 // stats returns the sum for all pools, dropped ones included.
-func (t *poolTable) stats() engine.Stats {
+func (t *poolTable) stats() pool.Stats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.dropped
 	for p := range t.open {
-		s = s.Add(p.pool.Stats())
+		p.addStats(&s)
 	}
 	return s
 }

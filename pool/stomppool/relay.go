@@ -59,7 +59,8 @@ func (t *transport) relayBody(piece []byte) {
 // client may count on a read deadline, so its Write must not wait.
 func (t *transport) connect(r *rawHead) error {
 	if t.goStomp != nil {
-		return t.borrow(t.goStomp.takeContext(), r)
+		defer func() { t.goStomp.dial = nil }() // the Conn must not keep the context alive
+		return t.borrow(t.goStomp.dial, r)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	t.mu.Lock()
@@ -77,7 +78,7 @@ func (t *transport) connect(r *rawHead) error {
 
 // borrow answers CONNECT. It returns an error only if the broker gave no answer.
 func (t *transport) borrow(ctx context.Context, connect *rawHead) error {
-	lease, err := t.factory.lend(ctx, t.addr, connect, t)
+	lease, err := t.factory.lend(ctx, t, connect)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	defer t.writable.notify()
@@ -110,7 +111,8 @@ func (t *transport) borrow(ctx context.Context, connect *rawHead) error {
 	return nil
 }
 
-// receive implements borrower.
+// receive takes a RECEIPT or a MESSAGE from conn's reader, and reports whether more frames are
+// expected. It may wait for the client, until conn is done.
 func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more bool) {
 	pass := func(b []byte) []byte { return stomp.AppendBody(appendHead(b, h), body) }
 	t.mu.Lock()
@@ -143,7 +145,7 @@ func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more 
 	return more
 }
 
-// lost implements borrower.
+// lost is the last call from the reader, made when the connection has ended.
 func (t *transport) lost(cause error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -104,7 +104,9 @@ func (t *transport) Write(b []byte) (int, error) {
 	}
 	// go-stomp would only close on a failed write. Its reader gets the ERROR, which says why.
 	if _, err := t.in.state(); err != nil && t.goStomp == nil {
-		return 0, t.opError("write", errors.Join(io.ErrClosedPipe, t.cause()))
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return 0, t.opError("write", errors.Join(io.ErrClosedPipe, t.failure))
 	}
 	written := 0
 	var err error
@@ -121,12 +123,6 @@ func (t *transport) Write(b []byte) (int, error) {
 		conn.flush()
 	}
 	return written, err
-}
-
-func (t *transport) cause() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.failure
 }
 
 // writeSome consumes heart-beats, or a piece of a head, or a piece of a body.
