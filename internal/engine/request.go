@@ -19,9 +19,8 @@ const smallStream = 64 << 10
 // message to the heap.
 type sendRequest struct {
 	driver.Transfer
-	stream  *stream        // if set, it replaces Message.Body
-	done    driver.Outcome // the caller's, if the Transfer is Pipelined
-	repeats int64          // how often it was started over on another connection
+	stream *stream        // if set, it replaces Message.Body
+	done   driver.Outcome // the caller's, if the Transfer is Pipelined
 }
 
 // A stream is a body that can be read only once.

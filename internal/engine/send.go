@@ -12,9 +12,9 @@ import (
 // A producerSource finds the producer for a message. There is one for each way of sending:
 // a Sender, a LoanProducer, a Subscription, and the producer for a dead letter.
 type producerSource interface {
-	// lease returns the producer for one message; large is sendRequest.large. With an error, retry
-	// says that a session died under the search, and that another may serve.
-	lease(ctx context.Context, destination string, large int64) (l lease, retry bool, err error)
+	// lease returns the producer for one message; large is sendRequest.large. With an error, a
+	// Sender also says whether a session died under the search.
+	lease(ctx context.Context, destination string, large int64) (l lease, died bool, err error)
 }
 
 // A lease is a producer that is held for one message, with all else that the message occupies.
@@ -46,16 +46,18 @@ func (p *Pool) send(ctx context.Context, source producerSource, destination stri
 	if err := p.checkMessage(&req.Message); err != nil {
 		return fault.Unsent(err)
 	}
-	for ; ; req.repeats++ {
-		l, retry, err := source.lease(ctx, destination, req.large())
+	for tries := 1; ; tries++ {
+		l, died, err := source.lease(ctx, destination, req.large())
 		if err != nil {
 			err = fault.Unsent(err)
-		} else if retry, err = p.sendOn(ctx, &l, req); err == nil {
+		} else if died, err = p.sendOn(ctx, &l, req); err == nil {
 			return nil
 		}
-		if !retry || !errors.Is(err, driver.ErrNotSent) || !req.repeatable() || ctx.Err() != nil || req.repeats >= int64(p.maxRepeats()) {
+		sender, ok := source.(*Sender) // the other sources are tied to one session
+		if !ok || !died || !errors.Is(err, driver.ErrNotSent) || !req.repeatable() || ctx.Err() != nil || tries > p.maxRepeats() {
 			return p.ExplainWait(err, destination)
 		}
+		sender.repeats.Add(1)
 	}
 }
 
@@ -78,9 +80,9 @@ func (p *Pool) requireWholeCarrier(fields string) error {
 	return fmt.Errorf("%w: %T is no driver.WholeCarrier, so it may ignore %s", driver.ErrUnsupported, p.connector, fields)
 }
 
-// sendOn queues req, waits for its confirmation, and ends l. With an error, retry says that the
-// producer has died, and that a Sender would find another.
-func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (retry bool, err error) {
+// sendOn queues req, waits for its confirmation, and ends l. With an error, died says whether
+// the producer has.
+func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (died bool, err error) {
 	if l.loan != nil {
 		defer func() {
 			// Closing waits for a BestEffort message, and so keeps it ahead of the
@@ -100,7 +102,7 @@ func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (retry bo
 			l.shared.waiting.Leave()
 		}
 	}
-	return died && (l.shared != nil || l.loan != nil), err
+	return died, err
 }
 
 // queue gives req to the driver and releases the producer, even if a body's reader panics. It

@@ -198,3 +198,18 @@ func TestAPanicInABackgroundFlushCostsOnlyItsSession(t *testing.T) {
 		wantReceived(t, b, "before", "after")
 	})
 }
+
+func TestARepeatIsCountedWhileItsSendStillWaits(t *testing.T) {
+	withPool(t, Config{}, func(t *testing.T, p *Pool, b *memdriver.Broker) {
+		answer, sent, s := make(chan struct{}), make(chan error), p.NewSender()
+		b.Set(memdriver.Send, memdriver.Hook(breakConn).On(1))
+		b.Set(memdriver.Deliver, memdriver.Until(answer))
+		go func() { sent <- s.Send(t.Context(), queue, &driver.Message{}) }()
+		pass(time.Second)
+		if n := s.Repeats(); n != 1 {
+			t.Errorf("%d repeats are counted, want 1", n)
+		}
+		close(answer)
+		wantError(t, <-sent, nil)
+	})
+}

@@ -29,7 +29,7 @@ func (s *Sender) Repeats() int64 { return s.repeats.Load() }
 
 // Send sends m and waits for what its guarantee calls for.
 func (s *Sender) Send(ctx context.Context, destination string, m *driver.Message) error {
-	return s.send(ctx, destination, newRequest(m))
+	return s.pool.send(ctx, s, destination, newRequest(m))
 }
 
 // SendPipelined queues m, which is not BestEffort. If it returns nil, done
@@ -38,10 +38,10 @@ func (s *Sender) SendPipelined(ctx context.Context, destination string, m *drive
 	req := newRequest(m)
 	if s.pool.keepsSessions() {
 		req.done, req.Pipelined = done, true
-		return s.send(ctx, destination, req)
+		return s.pool.send(ctx, s, destination, req)
 	}
 	// The next message takes another session, so this one must be over first.
-	err := s.send(ctx, destination, req)
+	err := s.pool.send(ctx, s, destination, req)
 	if err == nil {
 		done.Settle(nil)
 	}
@@ -50,32 +50,24 @@ func (s *Sender) SendPipelined(ctx context.Context, destination string, m *drive
 
 // SendStream is Send with a body that is read from r.
 func (s *Sender) SendStream(ctx context.Context, destination string, m *driver.Message, r io.Reader, size int64) error {
-	return s.send(ctx, destination, newStreamRequest(m, r, size))
+	return s.pool.send(ctx, s, destination, newStreamRequest(m, r, size))
 }
 
-func (s *Sender) send(ctx context.Context, destination string, req *sendRequest) error {
-	err := s.pool.send(ctx, s, destination, req)
-	if req.repeats > 0 {
-		s.repeats.Add(req.repeats)
-	}
-	return err
-}
-
-func (s *Sender) lease(ctx context.Context, destination string, large int64) (_ lease, retry bool, err error) {
+func (s *Sender) lease(ctx context.Context, destination string, large int64) (_ lease, died bool, err error) {
 	p := s.pool
 	if !p.keepsSessions() {
 		return s.leaseFromLoan(ctx, destination)
 	}
 	path := p.cachedPath(destination, large)
 	if path == nil {
-		if path, retry, err = p.findPath(ctx, destination, large); err != nil {
-			return lease{}, retry, err
+		if path, died, err = p.findPath(ctx, destination, large); err != nil {
+			return lease{}, died, err
 		}
 	}
 	return lease{producer: path.producer, failures: &s.failures, route: path.route, shared: path.shared}, false, nil
 }
 
-func (s *Sender) leaseFromLoan(ctx context.Context, destination string) (_ lease, retry bool, err error) {
+func (s *Sender) leaseFromLoan(ctx context.Context, destination string) (_ lease, died bool, err error) {
 	to, err := driver.ParseDestination(destination)
 	if err != nil {
 		return lease{}, false, err
@@ -86,9 +78,9 @@ func (s *Sender) leaseFromLoan(ctx context.Context, destination string) (_ lease
 	}
 	pr, err := l.session.producer(ctx, to)
 	if err != nil {
-		retry = l.session.driver.Err() != nil
+		died = l.session.driver.Err() != nil
 		_ = l.Close(ctx) // nothing was sent on it
-		return lease{}, retry, err
+		return lease{}, died, err
 	}
 	return lease{producer: pr, failures: &s.failures, loan: l}, false, nil
 }
