@@ -14,18 +14,19 @@ import (
 // [*BatchError], and the others have been sent.
 func (t *Template) SendBatch(ctx context.Context, destination string, messages []pool.Message) error {
 	confirmations := make([]*Confirmation, len(messages))
-	var stuck error
+	var stuck *Confirmation
 	for i, m := range messages {
 		if stuck != nil {
-			confirmations[i] = t.failed(stuck)
+			confirmations[i] = stuck
+			_ = t.counts.note(stuck.err)
 			continue
 		}
-		confirmations[i] = t.SendAsync(ctx, destination, m)
+		c := t.SendAsync(ctx, destination, m)
+		confirmations[i] = c
 		select {
-		case <-confirmations[i].done:
-			// Each of the rest would wait just as long, for the same result.
-			if err := confirmations[i].err; engine.Unreachable(err) {
-				stuck = err
+		case <-c.done:
+			if engine.Unreachable(c.err) {
+				stuck = c // each of the rest would wait just as long, for the same result
 			}
 		default:
 		}
@@ -44,12 +45,6 @@ func (t *Template) SendBatch(ctx context.Context, destination string, messages [
 		return nil
 	}
 	return failed
-}
-
-func (t *Template) failed(err error) *Confirmation {
-	c := &Confirmation{template: t, done: make(chan struct{})}
-	(*outcome)(c).Settle(err)
-	return c
 }
 
 // A BatchError reports a batch in which some messages failed.

@@ -120,7 +120,7 @@ func (p *Pool) attachLocked(ctx context.Context, limit *waitLimit, waiters *int,
 			return nil, err
 		}
 	}
-	c.touch()
+	c.touched.set()
 	c.users++
 	if c.worstLocked(nil) >= rankBulk {
 		p.growLocked()

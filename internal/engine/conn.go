@@ -19,7 +19,7 @@ type conn struct {
 	wakeup chan struct{} // to the goroutine that runs Pool.watch
 	closed chan struct{} // closed once the conn has left the pool
 
-	touched   atomic.Bool // used since the watcher last looked
+	touched   flag        // used since the watcher last looked
 	needsPing atomic.Bool // must answer a ping before it is used again
 	producers atomic.Int64
 
@@ -75,12 +75,6 @@ func (c *conn) requestPingLocked() {
 	c.wake()
 }
 
-func (c *conn) touch() {
-	if !c.touched.Load() {
-		c.touched.Store(true)
-	}
-}
-
 // pingIfTimedOut has the connection pinged before its next use, if err says
 // that a caller's deadline passed while the broker owed it an answer.
 func (c *conn) pingIfTimedOut(err error) {
@@ -99,7 +93,7 @@ func (p *Pool) countUseLocked(c *conn) {
 
 func (p *Pool) detachLocked(c *conn) {
 	c.users--
-	c.touch()
+	c.touched.set()
 	if p.cfg.CacheLevel == cachelevel.None && c.loans == 0 {
 		p.retireLocked(c, byLevel)
 	}

@@ -26,7 +26,7 @@ func (s *sharedSession) enter() bool {
 	if s.conn.needsPing.Load() || !s.queueing.Enter() {
 		return false
 	}
-	s.conn.touch()
+	s.conn.touched.set()
 	return true
 }
 

@@ -31,7 +31,7 @@ type Subscription struct {
 	inspect   sync.Once
 	unlimited bool // the queue has no delivery limit; set by inspect
 
-	received atomic.Bool  // at least one message
+	received flag         // at least one message
 	tooLarge atomic.Int64 // messages that were too large, and stay unacknowledged
 
 	start     driver.StreamStart
@@ -92,9 +92,7 @@ func (s *Subscription) receive(ctx context.Context) (Received, error) {
 	if err != nil {
 		return Received{}, err
 	}
-	if !s.received.Load() {
-		s.received.Store(true)
-	}
+	s.received.set()
 	if d.Err != nil {
 		d.Err = fmt.Errorf("message %q on %s: %w", d.ID, d.Destination, d.Err)
 		Postpone(ack)
