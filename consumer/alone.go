@@ -41,7 +41,7 @@ func (w *worker) receiveAloneIfNeeded(ctx context.Context) (m engine.Received, a
 	if m, err = w.receive(ctx); err != nil {
 		return m, alone, err
 	}
-	suspect := m.Err == nil && m.Delivery.Suspect()
+	suspect := m.Err == nil && m.Suspect()
 	if g.open.Load() == suspect { // a store for each message would cost the workers a cache line
 		g.open.Store(!suspect)
 	}

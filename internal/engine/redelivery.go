@@ -49,7 +49,7 @@ func (r *Receiver) admit(ctx context.Context, m Received) bool {
 			return false
 		}
 	}
-	if m.Delivery.Suspect() {
+	if m.Suspect() {
 		r.logs.suspect.Warn(r.log, "a message keeps coming back, and the broker may drop it at its delivery limit",
 			zap.String("id", m.ID), zap.Int("delivery_count", m.DeliveryCount))
 	}
