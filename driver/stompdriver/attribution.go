@@ -26,7 +26,7 @@ const (
 // outcome. conn.w guards it.
 type attribution struct {
 	dialect  *dialect
-	receipts *receiptTable
+	receipts *base.Receipts[receiptExtra]
 
 	transactions map[*tx]struct{} // the open ones
 	recent       recentSenders
@@ -38,51 +38,51 @@ type attribution struct {
 
 // accept settles r, whose RECEIPT has come.
 func (a *attribution) accept(r *receipt) {
-	if r.doubt != nil {
+	if r.Doubt != nil {
 		a.noteFailure(r)
-		r.pending.RefusedLocked(true)
-		a.receipts.settle(r, fault.Unknown(r.doubt))
+		r.Extra.pending.RefusedLocked(true)
+		a.receipts.Settle(r, fault.Unknown(r.Doubt))
 		return
 	}
-	if r.pending.Method == activemq.Batch && r.pending.Indirect() {
+	if r.Extra.pending.Method == activemq.Batch && r.Extra.pending.Indirect() {
 		a.expectLateErrors()
-		for i := range len(r.sends) - 1 {
-			if outcome := r.sends[i].Outcome(); i == 0 || outcome != r.sends[i-1].Outcome() {
-				a.recent.add(sender{r.pending.Destination(), outcome}, a.lateSince)
+		for i := range len(r.Sends) - 1 {
+			if outcome := r.Sends[i].Outcome(); i == 0 || outcome != r.Sends[i-1].Outcome() {
+				a.recent.add(sender{r.Extra.pending.Destination(), outcome}, a.lateSince)
 			}
 		}
 	}
-	r.pending.AcceptedLocked()
-	a.receipts.settle(r, nil)
+	r.Extra.pending.AcceptedLocked()
+	a.receipts.Settle(r, nil)
 }
 
 // refuse settles r, which an ERROR with the given body names.
 func (a *attribution) refuse(r *receipt, refusal error, body []byte) {
 	var to *driver.Destination
-	if m := r.pending.Method; m == activemq.Single || m == activemq.Batch {
-		to = new(r.pending.Destination())
+	if m := r.Extra.pending.Method; m == activemq.Single || m == activemq.Batch {
+		to = new(r.Extra.pending.Destination())
 	}
-	mayBeStored := a.dialect.survivesErrors && !r.forSubscribe && activeMQMayHaveStored(refusal.Error(), body, to)
+	mayBeStored := a.dialect.survivesErrors && !r.Extra.forSubscribe && activeMQMayHaveStored(refusal.Error(), body, to)
 	a.noteFailure(r)
-	if resent := r.pending.RefusedLocked(mayBeStored); !resent {
-		for i, send := range r.sends {
+	if resent := r.Extra.pending.RefusedLocked(mayBeStored); !resent {
+		for i, send := range r.Sends {
 			// Only the frame that asked for the receipt was refused for certain.
-			if mayBeStored || i < len(r.sends)-1 || r.lastIsShared {
-				a.receipts.settleSends(fault.Unknown(fault.BrokerError(refusal)), send)
+			if mayBeStored || i < len(r.Sends)-1 || r.Extra.lastIsShared {
+				a.receipts.SettleSends(fault.Unknown(fault.BrokerError(refusal)), send)
 			} else {
-				a.receipts.settleSends(fault.Rejected(refusal), send)
+				a.receipts.SettleSends(fault.Rejected(refusal), send)
 			}
 		}
 	}
-	a.receipts.remove(r)
+	a.receipts.Remove(r)
 }
 
 // noteFailure keeps the ERRORs that may follow for r's other messages from being attributed to
 // other destinations.
 func (a *attribution) noteFailure(r *receipt) {
-	if r.pending.Indirect() {
+	if r.Extra.pending.Indirect() {
 		a.expectLateErrors()
-		a.recent.add(sender{to: r.pending.Destination()}, a.lateSince)
+		a.recent.add(sender{to: r.Extra.pending.Destination()}, a.lateSince)
 	}
 }
 
@@ -116,14 +116,14 @@ func (a *attribution) attribute(brokerErr error, checkingRollback bool) (explain
 	if activeMQAboutTransaction(text) {
 		return explained
 	}
-	for r := range a.receipts.allWritten {
-		if r.pending.Method == activemq.Batch && r.pending.Indirect() && mayMean(r.pending.Destination()) {
-			r.doubt = brokerErr
+	for r := range a.receipts.AllWritten {
+		if r.Extra.pending.Method == activemq.Batch && r.Extra.pending.Indirect() && mayMean(r.Extra.pending.Destination()) {
+			r.Doubt = brokerErr
 		}
 	}
 	for _, s := range recent {
 		if s.outcome != nil && mayMean(s.to) {
-			a.receipts.settleSends(fault.Unknown(brokerErr), base.Request(s.outcome))
+			a.receipts.SettleSends(fault.Unknown(brokerErr), base.Request(s.outcome))
 			a.recent.remove(s)
 			a.recent.add(sender{to: s.to}, time.Now())
 		}
@@ -134,9 +134,9 @@ func (a *attribution) attribute(brokerErr error, checkingRollback bool) (explain
 // candidates returns the destinations of the SENDs that asked for no receipt, and that the
 // broker may yet report.
 func (a *attribution) candidates(recent []sender) (all []driver.Destination) {
-	for r := range a.receipts.allWritten {
-		if r.pending.Indirect() {
-			all = append(all, r.pending.Destination())
+	for r := range a.receipts.AllWritten {
+		if r.Extra.pending.Indirect() {
+			all = append(all, r.Extra.pending.Destination())
 		}
 	}
 	for t := range a.transactions {
@@ -153,11 +153,11 @@ func (a *attribution) candidates(recent []sender) (all []driver.Destination) {
 // follows is believed.
 func (a *attribution) failAll(refusal, brokerErr error) {
 	a.lastError = nil // it is the reason itself
-	for r := range a.receipts.allWritten {
-		if r.forSubscribe {
-			a.receipts.settle(r, fault.Rejected(refusal))
+	for r := range a.receipts.AllWritten {
+		if r.Extra.forSubscribe {
+			a.receipts.Settle(r, fault.Rejected(refusal))
 		} else {
-			a.receipts.settle(r, fault.Unknown(brokerErr))
+			a.receipts.Settle(r, fault.Unknown(brokerErr))
 		}
 	}
 }

@@ -41,15 +41,15 @@ func (bs *bestEffortBatches) add(p *producer, t *driver.Transfer, offset int) {
 		if bs.open == nil {
 			bs.open = make(map[string]int)
 		}
-		r := p.conn.receipts.expectNext()
-		bs.open[p.prefix], bs.all = len(bs.all), append(bs.all, bestEffortBatch{receipt: r, id: r.id})
+		r := p.conn.receipts.ExpectNext()
+		bs.open[p.prefix], bs.all = len(bs.all), append(bs.all, bestEffortBatch{receipt: r, id: r.ID})
 		bs.last = &bs.all[len(bs.all)-1]
 	}
 	bs.last.lastFrame = offset
 	bs.last.count++
 	r := bs.last.receipt
-	if r.lastIsShared = len(r.sends) > 0 && r.sends[len(r.sends)-1].Covers(p.session.Session, t); !r.lastIsShared {
-		r.sends = append(r.sends, p.session.Session.Begin(t))
+	if r.Extra.lastIsShared = len(r.Sends) > 0 && r.Sends[len(r.Sends)-1].Covers(p.session.Session, t); !r.Extra.lastIsShared {
+		r.Sends = append(r.Sends, p.session.Session.Begin(t))
 	}
 }
 

@@ -40,13 +40,22 @@ type conn struct {
 	// w is also the connection's one lock, since a frame must be queued together with the
 	// record of it. It guards all that follows, except where a type says otherwise.
 	w             writer
-	receipts      receiptTable
+	receipts      *base.Receipts[receiptExtra]
 	outboxes      *activemq.Outboxes // empty unless dialect.usesOutboxes
 	attribution   attribution
 	alarm         alarmWatch
 	failure       error // why the writer was stopped, which unsettled sends are told
 	graceTimer    *time.Timer
 	subscriptions int // how many there have been
+}
+
+// A receipt is one that the broker owes.
+type receipt = base.Receipt[receiptExtra]
+
+type receiptExtra struct {
+	forSubscribe bool
+	lastIsShared bool             // the last of Sends stands for more than the frame that asked for the receipt
+	pending      activemq.Pending // zero unless its messages are an outbox's
 }
 
 // startConn takes over the socket of a login.
@@ -57,10 +66,10 @@ func (c *Connector) startConn(a *dial.Attempt, l *login, d *dialect, version sto
 	}
 	conn.Conn = base.NewConn(func(reason error) { conn.shutDown(reason, 0) })
 	conn.w.init(conn, l.beats.Send)
-	conn.receipts = receiptTable{byID: make(map[uint64]*receipt), timer: &conn.Confirms, firstOwed: make(chan struct{}, 1)}
+	conn.receipts = base.NewReceipts[receiptExtra](conn.Conn)
 	conn.outboxes = activemq.NewOutboxes(outboxConn{conn, conn.w.Writer}, conn.enc.groupCommit && !c.cfg.NoGroupCommit,
 		c.rollbackCache.NewCheck(a.Endpoint.Host, activeMQProcess(l.session)))
-	conn.attribution = attribution{dialect: d, receipts: &conn.receipts, transactions: make(map[*tx]struct{})}
+	conn.attribution = attribution{dialect: d, receipts: conn.receipts, transactions: make(map[*tx]struct{})}
 	conn.alarm.conn = conn
 	conn.StartConfirmTimeout(c.cfg.ConfirmTimeout)
 	go conn.run(newReader(conn, l))
@@ -78,10 +87,10 @@ func (c *conn) run(r *reader) {
 	if c.graceTimer != nil {
 		c.graceTimer.Stop()
 	}
-	c.receipts.abandon(fmt.Errorf("connection ended: %w", c.failure), c.outboxes.AbandonLocked())
+	c.receipts.Abandon(fmt.Errorf("connection ended: %w", c.failure), c.outboxes.AbandonLocked())
 	c.w.Buf = nil
 	c.w.Unlock()
-	c.receipts.report()
+	c.receipts.Report()
 	c.stopResizing()
 }
 
@@ -105,7 +114,7 @@ func (c *conn) shutDown(reason error, grace time.Duration) {
 			c.graceTimer = time.AfterFunc(grace, func() { _ = c.socket.Close() })
 		}
 	}
-	finished := grace == 0 || !c.receipts.anyWritten()
+	finished := grace == 0 || !c.receipts.AnyWritten()
 	c.w.Unlock()
 	if finished {
 		_ = c.socket.Close()
@@ -134,7 +143,7 @@ func (c *conn) Close(ctx context.Context) error {
 			case <-c.ended:
 			case <-ctx.Done():
 			}
-		case c.receipts.owed.Load() == 0: // a broker that still owes a receipt would not be prompt with this one
+		case c.receipts.Owed() == 0: // a broker that still owes a receipt would not be prompt with this one
 			_ = c.disconnect(ctx)
 		}
 	})
@@ -158,7 +167,7 @@ func (c *conn) disconnect(ctx context.Context) error {
 		return stomp.AppendDisconnect(b, strconv.FormatUint(receipt, 10))
 	})
 	c.w.UnlockAndWake()
-	return answer.wait(ctx)
+	return answer.Wait(ctx)
 }
 
 // stopResizing has the consumer, if there is one, send the acknowledgements that it holds.

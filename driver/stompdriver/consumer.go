@@ -39,7 +39,7 @@ type consumer struct {
 
 	// Guarded by conn.w.
 	live    []*prefetch.Window // those that have had no UNSUBSCRIBE
-	answers []answer           // to the resizer's frames
+	answers []base.Answer      // to the resizer's frames
 
 	// The reader's own.
 	oversized int   // the bytes of the messages that were too large, which stay unacknowledged
@@ -47,7 +47,7 @@ type consumer struct {
 
 	// finished says that the one message of a Once subscription has been
 	// acknowledged along with the UNSUBSCRIBE, and holds the broker's answer.
-	finished atomic.Pointer[answer]
+	finished atomic.Pointer[base.Answer]
 }
 
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
@@ -104,7 +104,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	}
 	a := k.subscribeLocked(first, fields)
 	c.w.UnlockAndWake()
-	if err := a.wait(ctx); err != nil {
+	if err := a.Wait(ctx); err != nil {
 		_ = c.Fail(base.ErrConnClosed) // the subscription may yet take messages
 		return nil, k.changeAlias(sub, err)
 	}
@@ -197,7 +197,7 @@ func (k *consumer) end(ctx context.Context, deletion [][]field) (err error) {
 	reusable := !d.holdsUnacked
 	switch a := k.finished.Load(); {
 	case a != nil:
-		reusable, err = true, a.wait(ctx)
+		reusable, err = true, a.Wait(ctx)
 	case deletion != nil:
 		for _, fields := range deletion {
 			err = errors.Join(err, k.unsubscribe(ctx, live[0], fields))

@@ -68,17 +68,17 @@ func (k *consumer) onMessage(w *prefetch.Window, head *stomp.Head, frames *stomp
 // the socket and at the broker. It does not pause while a receipt is owed, since that is behind
 // those messages and a handler may be waiting for it. It reports whether the message is still wanted.
 func (k *consumer) awaitRoom(size int) bool {
-	receipts := &k.conn.receipts
+	receipts := k.conn.receipts
 	for k.inbox.Err() == nil {
 		count, bytes := k.inbox.Len()
 		fits := count == 0 || count < k.sub.Prefetch && bytes+size <= k.sub.PrefetchBytes
-		if fits || count < k.sub.Prefetch+inboxSlack && receipts.owed.Load() > 0 {
+		if fits || count < k.sub.Prefetch+inboxSlack && receipts.Owed() > 0 {
 			return true
 		}
 		select {
 		case <-k.inbox.Drained():
 		case <-k.inbox.Closed():
-		case <-receipts.firstOwed:
+		case <-receipts.FirstOwed():
 		case <-k.conn.Done():
 			return false
 		}

@@ -35,31 +35,31 @@ type outboxConn struct {
 }
 
 func (c outboxConn) WriteLocked(p activemq.Pending, messages []activemq.Message) {
-	r, b := c.receipts.expectNext(), c.Buf
-	r.pending = p
+	r, b := c.receipts.ExpectNext(), c.Buf
+	r.Extra.pending = p
 	if p.Method == activemq.Group {
-		b = appendTxFrame(b, frame.BEGIN, r.id, 0)
+		b = appendTxFrame(b, frame.BEGIN, r.ID, 0)
 	}
 	for i := range messages {
 		m := &messages[i]
-		r.sends = append(r.sends, m.Send)
+		r.Sends = append(r.Sends, m.Send)
 		switch {
 		case p.Method == activemq.Group:
-			b = appendWithID(b, m.Data, frame.Transaction, r.id)
+			b = appendWithID(b, m.Data, frame.Transaction, r.ID)
 		case i == len(messages)-1:
-			b = appendWithID(b, m.Data, frame.Receipt, r.id)
+			b = appendWithID(b, m.Data, frame.Receipt, r.ID)
 		default:
 			b = append(b, m.Data...)
 		}
 	}
 	if p.Method == activemq.Group {
-		b = appendTxFrame(b, frame.COMMIT, r.id, r.id)
+		b = appendTxFrame(b, frame.COMMIT, r.ID, r.ID)
 	}
 	c.Buf = b
 }
 
 func (c outboxConn) CheckRollbackLocked() {
-	id := c.receipts.expectNext(base.Request(rollbackOutcome{c.conn})).id
+	id := c.receipts.ExpectNext(base.Request(rollbackOutcome{c.conn})).ID
 	// A broker that creates the queue (allowTempAutoCreationOnSend) drops the message as expired.
 	fields := []field{{frame.Destination, "/remote-temp-queue/" + activemq.RollbackCheckQueue}, {expiresHeader, "1"}}
 	c.Buf = appendTxFrame(c.enc.appendTxSend(c.Buf, id, fields), frame.COMMIT, id, id)

@@ -89,8 +89,8 @@ func (p *producer) expectLocked(t *driver.Transfer, receipt uint64) {
 		return
 	}
 	c := p.conn
-	if r := c.receipts.expect(receipt, p.session.Session.Begin(t)); c.dialect.usesOutboxes {
-		r.pending = c.outboxes.BypassLocked(p.to, t)
+	if r := c.receipts.Expect(receipt, p.session.Session.Begin(t)); c.dialect.usesOutboxes {
+		r.Extra.pending = c.outboxes.BypassLocked(p.to, t)
 	}
 }
 
@@ -107,7 +107,7 @@ func (p *producer) appendHeadLocked(b []byte, t *driver.Transfer, size int64, re
 		b, receipt = appendID(b, frame.Transaction, tx.id), tx.receipts
 	}
 	if receipt {
-		id = c.receipts.nextID()
+		id = c.receipts.NextID()
 		b = appendID(b, frame.Receipt, id)
 	}
 	if b, err = c.enc.appendProperties(b, &t.Message, size, p.queued); err != nil {

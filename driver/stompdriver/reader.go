@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 
 	"github.com/go-stomp/stomp/v3/frame"
 
@@ -43,7 +44,7 @@ func newReader(c *conn, l *login) *reader {
 // ackByHeartBeat writes a heart-beat while more input is expected. Where the kernel cannot be
 // told to send TCP's acknowledgement at once, outgoing data carries it.
 func (r *reader) ackByHeartBeat() {
-	if c := r.conn; c.receipts.owed.Load() > 0 || c.consumer.Load() != nil {
+	if c := r.conn; c.receipts.Owed() > 0 || c.consumer.Load() != nil {
 		c.w.Lock()
 		c.w.beatDue = true
 		c.w.UnlockAndWake()
@@ -98,13 +99,13 @@ func (r *reader) onReceipt(head *stomp.Head) {
 	c := r.conn
 	c.alarm.noteReceipt()
 	c.w.Lock()
-	if answered := c.receipts.answeredBy(head); answered != nil {
+	if answered := r.answeredBy(head); answered != nil {
 		c.attribution.accept(answered)
 	}
 	c.w.OfferRoomLocked()
-	finished, due := c.failure != nil && !c.receipts.anyWritten(), c.outboxes.DueLocked()
+	finished, due := c.failure != nil && !c.receipts.AnyWritten(), c.outboxes.DueLocked()
 	c.w.Unlock()
-	c.receipts.report()
+	c.receipts.Report()
 	switch {
 	case finished:
 		_ = c.socket.Close()
@@ -133,7 +134,7 @@ func (r *reader) onError(head *stomp.Head) error {
 		refusal = fault.Mark(refusal, driver.ErrDestinationGone)
 	}
 	r.settleError(head, refusal, body)
-	c.receipts.report()
+	c.receipts.Report()
 	return err
 }
 
@@ -147,10 +148,10 @@ func (r *reader) settleError(head *stomp.Head, refusal error, body []byte) {
 		c.refuseWork(brokerErr) // before any sender hears of it and tries again
 	}
 	c.w.Lock()
-	switch answered := c.receipts.answeredBy(head); {
+	switch answered := r.answeredBy(head); {
 	case answered != nil && c.failure != nil && !survives:
 		// After a first ERROR, Artemis sends one even for frames that it ran.
-		c.receipts.settle(answered, fault.Unknown(c.failure))
+		c.receipts.Settle(answered, fault.Unknown(c.failure))
 	case answered != nil:
 		c.attribution.refuse(answered, refusal, body)
 	case !survives || !c.attribution.attribute(brokerErr, c.outboxes.CheckingRollbackLocked()):
@@ -165,4 +166,13 @@ func (r *reader) settleError(head *stomp.Head, refusal error, body []byte) {
 	}
 	c.w.Unlock()
 	c.shutDown(brokerErr, grace)
+}
+
+// answeredBy returns the receipt that a RECEIPT or an ERROR names, or nil. The lock is held.
+func (r *reader) answeredBy(head *stomp.Head) *receipt {
+	id, err := strconv.ParseUint(string(head.Get(frame.ReceiptId)), 10, 64)
+	if err != nil || id > r.conn.receipts.Written {
+		return nil
+	}
+	return r.conn.receipts.Find(id)
 }

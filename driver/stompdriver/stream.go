@@ -68,7 +68,7 @@ func (p *producer) sendUnbuffered(ctx context.Context, t *driver.Transfer, size 
 			c.shutDown(errAbandoned, readGrace)
 		}
 		c.w.Lock()
-		c.receipts.startTiming()
+		c.receipts.SetUntimed(false)
 		c.w.Unlock()
 		c.w.Resume()
 	}()
@@ -101,7 +101,7 @@ func (p *producer) sendUnbuffered(ctx context.Context, t *driver.Transfer, size 
 		return fault.NotSent(err)
 	}
 	p.expectLocked(t, receipt)
-	c.receipts.written = max(c.receipts.written, receipt)
+	c.receipts.Written = max(c.receipts.Written, receipt)
 	c.w.Unlock()
 	finished = true
 	if err := c.w.writeBounded(ctx, frameEnd); err != nil {
@@ -126,7 +126,7 @@ func (p *producer) takeSocket(ctx context.Context, t *driver.Transfer, size int6
 	defer c.w.Unlock()
 	if head, receipt, err = p.appendHeadLocked(nil, t, size, true); err == nil {
 		c.w.SuspendLocked()
-		c.receipts.untimed = true // the stream has deadlines of its own
+		c.receipts.SetUntimed(true) // the stream has deadlines of its own
 		c.alarm.noteOfferedLocked(int64(len(head)) + size + int64(len(frameEnd)))
 	}
 	return head, receipt, err

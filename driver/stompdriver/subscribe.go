@@ -11,6 +11,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/driver/internal/base"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
@@ -107,14 +108,14 @@ func (e *encoder) appendArguments(fields []field, sub driver.Subscription) ([]fi
 const maxArgumentsSize = 4 << 10
 
 // subscribeLocked queues w's SUBSCRIBE.
-func (k *consumer) subscribeLocked(w *prefetch.Window, fields []field) answer {
+func (k *consumer) subscribeLocked(w *prefetch.Window, fields []field) base.Answer {
 	c := k.conn
 	c.subscriptions++
-	w.ID = strconv.FormatUint(c.receipts.nextID(), 10)
+	w.ID = strconv.FormatUint(c.receipts.NextID(), 10)
 	k.live = append(k.live, w)
 	k.windows.Store(new(append(slices.Clone(*k.windows.Load()), w)))
 	return c.w.requestLocked(func(b []byte, receipt uint64) []byte {
-		c.receipts.byID[receipt].forSubscribe = true
+		c.receipts.Find(receipt).Extra.forSubscribe = true
 		return c.enc.appendSubscription(b, frame.SUBSCRIBE, w.ID, fields, receipt)
 	})
 }
@@ -173,7 +174,7 @@ func (s subscriber) Sync(ctx context.Context) error {
 	s.answers = nil
 	c.w.Unlock()
 	for _, a := range answers {
-		if err := a.wait(ctx); err != nil {
+		if err := a.Wait(ctx); err != nil {
 			return err
 		}
 	}

@@ -64,7 +64,7 @@ func (s *session) Begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, 
 	if err := c.w.LockWithRoom(ctx); err != nil {
 		return nil, err
 	}
-	t.id = c.receipts.nextID()
+	t.id = c.receipts.NextID()
 	c.attribution.transactions[t] = struct{}{}
 	c.w.Buf = appendTxFrame(c.w.Buf, frame.BEGIN, t.id, 0)
 	c.w.UnlockAndWake()
@@ -84,7 +84,7 @@ func openTxLocked(c *conn, dt driver.Tx) (*tx, error) {
 func (t *tx) noteSendLocked(to driver.Destination, m *driver.Message, receipt uint64) {
 	switch c := t.conn; {
 	case receipt != 0:
-		c.receipts.expect(receipt, base.Request(txSend{t, t.unanswered.Begin()}))
+		c.receipts.Expect(receipt, base.Request(txSend{t, t.unanswered.Begin()}))
 	case c.dialect.survivesErrors:
 		if t.destinations == nil {
 			t.destinations = make(map[driver.Destination]struct{})
@@ -134,7 +134,7 @@ func (t *tx) Commit(ctx context.Context) (err error) {
 	}
 	a := c.w.requestLocked(func(b []byte, receipt uint64) []byte { return appendTxFrame(b, frame.COMMIT, t.id, receipt) })
 	c.w.UnlockAndWake()
-	err = a.wait(ctx)
+	err = a.Wait(ctx)
 
 	c.w.Lock()
 	defer c.w.Unlock()

@@ -35,10 +35,10 @@ func (w *writer) init(c *conn, heartBeat time.Duration) {
 		Prepare: w.prepare,
 		Write:   w.write,
 		Full: func() bool {
-			return len(w.Buf)+c.outboxes.ReservedLocked() >= dial.BufferLimit || len(c.receipts.byID) >= maxOwed
+			return len(w.Buf)+c.outboxes.ReservedLocked() >= dial.BufferLimit || c.receipts.Owed() >= maxOwed
 		},
 		// Receipts come in bursts, and the senders that one releases send again together.
-		Busy:              func() bool { return c.receipts.owed.Load() > 1 },
+		Busy:              func() bool { return c.receipts.Owed() > 1 },
 		KeepAlive:         func() { w.beatDue = true },
 		KeepAliveInterval: heartBeat,
 	})
@@ -51,7 +51,7 @@ func (w *writer) prepare() {
 	}
 	if w.beatDue = false; len(w.Buf) > 0 {
 		w.taken = w.batches.take(w.taken)
-		w.writtenBefore, c.receipts.written = c.receipts.written, c.receipts.lastID
+		w.writtenBefore, c.receipts.Written = c.receipts.Written, c.receipts.LastID
 		c.alarm.noteOfferedLocked(int64(len(w.Buf)))
 	}
 }
@@ -67,7 +67,7 @@ func (w *writer) write(frames []byte) error {
 	if err != nil {
 		if n == 0 {
 			w.Lock()
-			w.conn.receipts.written = w.writtenBefore
+			w.conn.receipts.Written = w.writtenBefore
 			w.Unlock()
 		}
 		w.conn.shutDown(fmt.Errorf("write: %w", err), readGrace)
@@ -106,26 +106,12 @@ func (w *writer) request(ctx context.Context, appendFrames requestFunc) error {
 	}
 	a := w.requestLocked(appendFrames)
 	w.UnlockAndWake()
-	return a.wait(ctx)
+	return a.Wait(ctx)
 }
 
-func (w *writer) requestLocked(appendFrames requestFunc) answer {
+func (w *writer) requestLocked(appendFrames requestFunc) base.Answer {
 	w.conn.outboxes.DrainLocked() // messages that are ready stay ahead of the request
-	a := make(answer, 1)
-	w.Buf = appendFrames(w.Buf, w.conn.receipts.expectNext(base.Request(a)).id)
+	a := make(base.Answer, 1)
+	w.Buf = appendFrames(w.Buf, w.conn.receipts.ExpectNext(base.Request(a)).ID)
 	return a
-}
-
-// An answer is the Outcome of a request.
-type answer chan error
-
-func (a answer) Settle(err error) { a <- err }
-
-func (a answer) wait(ctx context.Context) error {
-	select {
-	case err := <-a:
-		return err
-	case <-ctx.Done():
-		return fault.Unknown(fmt.Errorf("waiting for the broker: %w", ctx.Err()))
-	}
 }

@@ -2,6 +2,8 @@
 // protocol, so that a driver writes only its own.
 //
 // A [Conn] and its [Session] values account for unsettled sends: each [Send] is
-// settled once, and Flush, Close and ConfirmTimeout follow from that. Deliveries
-// wait in an [Inbox]. Package dial opens the socket and gathers the writes to it.
+// settled once, and Flush and Close follow from that. A driver that writes its own
+// frames keeps those sends in [Receipts], which also runs ConfirmTimeout. One on a
+// client library calls the [ConfirmTimer] itself. Deliveries wait in an [Inbox].
+// Package dial opens the socket and gathers the writes to it.
 package base
