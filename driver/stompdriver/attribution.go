@@ -41,7 +41,7 @@ func (a *attribution) accept(r *receipt) {
 	if r.Doubt != nil {
 		a.noteFailure(r)
 		r.Extra.pending.RefusedLocked(true)
-		a.receipts.Settle(r, fault.Unknown(r.Doubt))
+		a.receipts.Settle(r, nil) // the Doubt makes that an unknown outcome
 		return
 	}
 	if r.Extra.pending.Method == activemq.Batch && r.Extra.pending.Indirect() {

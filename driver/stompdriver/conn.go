@@ -49,9 +49,10 @@ type conn struct {
 	subscriptions int // how many there have been
 }
 
-// A receipt is one that the broker owes.
+// A receipt is a RECEIPT frame that the broker owes.
 type receipt = base.Receipt[receiptExtra]
 
+// receiptExtra is what is needed to act on a RECEIPT, or on an ERROR in its place.
 type receiptExtra struct {
 	forSubscribe bool
 	lastIsShared bool             // the last of Sends stands for more than the frame that asked for the receipt

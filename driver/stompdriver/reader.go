@@ -171,8 +171,8 @@ func (r *reader) settleError(head *stomp.Head, refusal error, body []byte) {
 // answeredBy returns the receipt that a RECEIPT or an ERROR names, or nil. The lock is held.
 func (r *reader) answeredBy(head *stomp.Head) *receipt {
 	id, err := strconv.ParseUint(string(head.Get(frame.ReceiptId)), 10, 64)
-	if err != nil || id > r.conn.receipts.Written {
+	if err != nil {
 		return nil
 	}
-	return r.conn.receipts.Find(id)
+	return r.conn.receipts.FindWritten(id)
 }

@@ -13,14 +13,14 @@ import (
 const maxRecycledSends = 128
 
 // Receipts records which answers the broker owes, and to whom, for a protocol in which a frame
-// asks for an answer under an id. It runs ConfirmTimeout for each, and knows which may have been
-// written. T is what else the driver keeps about one.
+// asks for an answer under an id. It knows which may have been written, and puts each under the
+// timeout that [Conn.StartConfirmTimeout] starts. T is the type of [Receipt.Extra].
 //
 // The lock of the connection's dial.Writer guards it, except as noted. Only the goroutine that
 // reads the socket settles receipts.
 type Receipts[T any] struct {
-	// Written is the id after which no frame has been given to the socket. The driver sets it
-	// to LastID just before each write, in dial.WriterConfig.Prepare.
+	// Written is the highest id that may have reached the socket. The driver sets it to LastID in
+	// dial.WriterConfig.Prepare, and may put it back if that write fails before its first byte.
 	Written uint64
 	// LastID is the latest result of NextID.
 	LastID uint64
@@ -40,8 +40,9 @@ type Receipts[T any] struct {
 type Receipt[T any] struct {
 	ID    uint64
 	Sends []Send
-	// Doubt is an error from the broker that may have meant one of Sends.
+	// Doubt is an error from the broker that may have meant one of Sends. They can then no longer succeed.
 	Doubt error
+	// Extra is the driver's own data.
 	Extra T
 
 	stamp Stamp
@@ -66,8 +67,8 @@ func (t *Receipts[T]) NextID() uint64 {
 // ExpectNext is Expect with a new id.
 func (t *Receipts[T]) ExpectNext(sends ...Send) *Receipt[T] { return t.Expect(t.NextID(), sends...) }
 
-// Expect records a receipt that a frame asks for. The result is valid until the lock is
-// released after that frame has been written.
+// Expect records a receipt that a frame asks for, under an id from NextID. Receipts are recycled,
+// so once the frame may have been written, the result must not be kept while the lock is released.
 func (t *Receipts[T]) Expect(id uint64, sends ...Send) (r *Receipt[T]) {
 	if n := len(t.free); n > 0 {
 		r, t.free = t.free[n-1], t.free[:n-1]
@@ -88,14 +89,24 @@ func (t *Receipts[T]) Expect(id uint64, sends ...Send) (r *Receipt[T]) {
 // Find returns the receipt with the given id, or nil if that is not owed.
 func (t *Receipts[T]) Find(id uint64) *Receipt[T] { return t.byID[id] }
 
+// FindWritten is Find for an id in an answer. It also returns nil if the frame is still to be
+// written, so that a faulty peer cannot confirm a message that it has not read.
+func (t *Receipts[T]) FindWritten(id uint64) *Receipt[T] {
+	if id > t.Written {
+		return nil
+	}
+	return t.byID[id]
+}
+
 // Owed returns the number of receipts. It needs no lock.
 func (t *Receipts[T]) Owed() int64 { return t.owed.Load() }
 
-// FirstOwed receives a value when Owed rises from 0, for one goroutine. It needs no lock.
+// FirstOwed receives a value when Owed rises from 0. Only one goroutine may wait on it, and
+// must then check Owed. It needs no lock.
 func (t *Receipts[T]) FirstOwed() <-chan struct{} { return t.firstOwed }
 
-// SetUntimed keeps ConfirmTimeout from running for new receipts, while their frames cannot be
-// written. Clearing it starts the timeout for those.
+// SetUntimed(true) keeps ConfirmTimeout from running for new receipts, while their frames cannot be
+// written. SetUntimed(false) starts the timeout for the receipts that were added meanwhile.
 func (t *Receipts[T]) SetUntimed(untimed bool) {
 	if t.untimed = untimed; untimed {
 		return
@@ -124,8 +135,12 @@ func (t *Receipts[T]) AnyWritten() bool {
 	return false
 }
 
-// Settle removes r, and has the next Report give err to its sends.
+// Settle removes r, and has the next Report give err to its sends. If r has a Doubt, they get
+// an unknown outcome in place of nil.
 func (t *Receipts[T]) Settle(r *Receipt[T], err error) {
+	if err == nil && r.Doubt != nil {
+		err = fault.Unknown(r.Doubt)
+	}
 	t.SettleSends(err, r.Sends...)
 	t.Remove(r)
 }
@@ -150,7 +165,8 @@ func (t *Receipts[T]) Remove(r *Receipt[T]) {
 }
 
 // Abandon settles all receipts of a connection that has ended: as outcome unknown if they may
-// have been written, and otherwise as not sent, like the unsent ones that have no receipt yet.
+// have been written, and otherwise as not sent. unsent holds the sends that have no receipt
+// yet, which also fail as not sent. Report must follow.
 func (t *Receipts[T]) Abandon(cause error, unsent []Send) {
 	for r := range t.AllWritten {
 		t.Settle(r, fault.Unknown(cmp.Or(r.Doubt, cause)))
@@ -179,7 +195,7 @@ type Answer chan error
 // Settle implements driver.Outcome.
 func (a Answer) Settle(err error) { a <- err }
 
-// Wait returns the result, or an unknown outcome if ctx ends first.
+// Wait returns the result, or an unknown outcome if ctx ends first. It can be called once.
 func (a Answer) Wait(ctx context.Context) error {
 	select {
 	case err := <-a:

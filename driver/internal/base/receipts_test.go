@@ -30,6 +30,22 @@ func TestAbandonCallsOnlyTheUnwrittenNotSent(t *testing.T) {
 	testkit.Equal(t, "receipts owed", receipts.Owed(), 0)
 }
 
+func TestAnAnswerConfirmsOnlyWhatIsWrittenAndBeyondDoubt(t *testing.T) {
+	receipts := base.NewReceipts[struct{}](newConn())
+	plain, doubted := make(base.Answer, 1), make(base.Answer, 1)
+	receipts.ExpectNext(base.Request(plain))
+	receipts.ExpectNext(base.Request(doubted)).Doubt = io.ErrShortWrite
+	testkit.Equal(t, "the receipt of an unwritten frame", receipts.FindWritten(1), nil)
+
+	receipts.Written = receipts.LastID
+	receipts.Settle(receipts.FindWritten(1), nil)
+	receipts.Settle(receipts.FindWritten(2), nil)
+	receipts.Report()
+	ctx := testkit.Context(t)
+	testkit.OK(t, plain.Wait(ctx))
+	testkit.Failed(t, doubted.Wait(ctx), driver.ErrOutcomeUnknown, io.ErrShortWrite)
+}
+
 func TestConfirmTimeoutRunsForEachReceiptThatIsOwedAndTimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newConn()
