@@ -121,7 +121,8 @@ func templateDurable(b *testing.B, addr string) durableSend {
 func goStompDurable(b *testing.B, addr string) durableSend {
 	b.Helper()
 	// The socket closes with b's context, since Disconnect would wait for a full queue.
-	conn, err := stompBroker(addr).DialSTOMP(b.Context())
+	// A send that timed out would leave a goroutine of go-stomp's blocked for good.
+	conn, err := stompBroker(addr).DialSTOMP(b.Context(), stomp.ConnOpt.RcvReceiptTimeout(0))
 	testkit.OK(b, err)
 	return func(_ context.Context, to string, body []byte) error {
 		return conn.Send(to, "", body, stomp.SendOpt.Receipt, stomp.SendOpt.Header("persistent", "true"))

@@ -87,9 +87,9 @@ func (b Broker) STOMPOptions() []func(*stomp.Conn) error {
 }
 
 // DialSTOMP returns a go-stomp connection that lasts no longer than ctx.
-func (b Broker) DialSTOMP(ctx context.Context) (*stomp.Conn, error) {
+func (b Broker) DialSTOMP(ctx context.Context, opts ...func(*stomp.Conn) error) (*stomp.Conn, error) {
 	return dialAndLogIn(ctx, b, func(socket net.Conn) (*stomp.Conn, error) {
-		return stomp.Connect(socket, b.STOMPOptions()...)
+		return stomp.Connect(socket, append(b.STOMPOptions(), opts...)...)
 	})
 }
 
