@@ -41,37 +41,43 @@ func sendToTwelve(t *testing.T, tp *producer.Template, prefix string, rounds int
 }
 
 func TestRealAFullActiveMQQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
-	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
-		r := testkit.Real(t, b, realbroker.STOMP)
-		f, tp := r.Factory, r.Template
-		healthy, full := realbroker.Name(t), realbroker.FlowPrefix+realbroker.Name(t)
-		sendToTwelve(t, tp, healthy, 1, oneByOne)
+	b := realbroker.Get(t, realbroker.ActiveMQ)
+	t.Run("Durable", func(t *testing.T) { sendBesideAFullQueue(t, b, 8, pool.Message{Body: make([]byte, 4<<10)}) })
+	t.Run("Confirmed", func(t *testing.T) { sendBesideAFullQueue(t, b, 48, pool.Message{Guarantee: pool.Confirmed}) })
+}
 
-		const senders, each = 8, 10
-		ctx, outcomes := testkit.Within(t, hung), make(chan error, senders*each)
-		for range senders {
-			go func() {
-				for range each {
-					outcomes <- tp.Send(ctx, full, pool.Message{Body: make([]byte, 4<<10)})
-				}
-			}()
-		}
-		testkit.Until(t, "the queue is full", func() bool { return f.Stats().StalledDestinations > 0 })
-		sendToTwelve(t, tp, healthy, 5, oneByOne)
-		sendToTwelve(t, tp, healthy, 5, pipelined)
+// sendBesideAFullQueue has senders fill an ActiveMQ queue with m, sends to other queues, and then empties it.
+func sendBesideAFullQueue(t *testing.T, b *realbroker.Broker, senders int, m pool.Message) {
+	t.Helper()
+	r := testkit.Real(t, b, realbroker.STOMP)
+	f, tp := r.Factory, r.Template
+	healthy, full := realbroker.Name(t), realbroker.FlowPrefix+realbroker.Name(t)
+	sendToTwelve(t, tp, healthy, 1, oneByOne)
 
-		c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: full})
+	const each = 10
+	ctx, outcomes := testkit.Within(t, hung), make(chan error, senders*each)
+	for range senders {
+		go func() {
+			for range each {
+				outcomes <- tp.Send(ctx, full, m)
+			}
+		}()
+	}
+	testkit.Until(t, "the queue is full", func() bool { return f.Stats().StalledDestinations > 0 })
+	sendToTwelve(t, tp, healthy, 5, oneByOne)
+	sendToTwelve(t, tp, healthy, 5, pipelined)
+
+	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: full})
+	testkit.OK(t, err)
+	for range senders * each {
+		d, err := c.Receive(ctx)
 		testkit.OK(t, err)
-		for range senders * each {
-			d, err := c.Receive(ctx)
-			testkit.OK(t, err)
-			testkit.OK(t, d.Ack(ctx))
-		}
-		for range senders * each {
-			testkit.OK(t, <-outcomes)
-		}
-		testkit.OK(t, f.Close(ctx))
-	}, realbroker.ActiveMQ)
+		testkit.OK(t, d.Ack(ctx))
+	}
+	for range senders * each {
+		testkit.OK(t, <-outcomes)
+	}
+	testkit.OK(t, f.Close(ctx))
 }
 
 func TestRealAFullRabbitMQQueueFailsOnlyItsOwnSendersOverSTOMP(t *testing.T) {

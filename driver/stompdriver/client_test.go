@@ -163,6 +163,15 @@ func burst(l heldClient, destination string, g driver.Guarantee, n int) (results
 	return results
 }
 
+// fromManySenders is like burst, but no message relies on its order.
+func fromManySenders(l heldClient, destination string, g driver.Guarantee, n int) (results []result) {
+	defer l.hold()()
+	for i := range n {
+		results = append(results, l.enqueue(destination, text(strconv.Itoa(i), g)))
+	}
+	return results
+}
+
 // sendNumbers pipelines n messages, none of which may fail, and returns their bodies as stored does.
 func sendNumbers(l *client, destination string, g driver.Guarantee, n int) string {
 	l.t.Helper()

@@ -142,21 +142,15 @@ func TestTheSendersOfAGroupShareTheNextOneUnlessTheyStayAway(t *testing.T) {
 	}
 }
 
-func TestConfirmedMessagesWhoseSendersWaitShareNoCommit(t *testing.T) {
-	b := embedded(t, testbroker.Config{Server: asActiveMQ})
-	grouped, l := countGrouped(b), openHeld(t, b.URL())
-	l.prime(driver.Confirmed, "q")
-	release := l.hold()
-	var results []result
-	for range 64 {
-		results = append(results, l.enqueue("q", text("x", driver.Confirmed)))
-	}
-	release()
-	for _, r := range results {
-		testkit.OK(t, l.await(r))
-	}
-	if grouped.Load() > 0 {
-		t.Errorf("%d were grouped", grouped.Load())
+func TestConfirmedMessagesWhoseSendersWaitShareACommitOnlyIfTheyAreMany(t *testing.T) {
+	for n, want := range map[int]int64{15: 0, 64: 64} {
+		b := embedded(t, testbroker.Config{Server: asActiveMQ})
+		grouped, l := countGrouped(b), openHeld(t, b.URL())
+		l.prime(driver.Confirmed, "q")
+		for _, r := range fromManySenders(l, "q", driver.Confirmed, n) {
+			testkit.OK(t, l.await(r))
+		}
+		testkit.Equal(t, "grouped", grouped.Load(), want)
 	}
 }
 

@@ -111,6 +111,25 @@ func TestRealActiveMQWithLimits(t *testing.T) {
 	}
 }
 
+func TestRealEachConfirmedMessageOfAGroupGetsItsOwnAnswer(t *testing.T) {
+	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.ActiveMQ6} {
+		b := realbroker.Get(t, kind)
+		owner, l := openClient(t, b.STOMPURL(), stompdriver.Config{}), openHeld(t, b.STOMPURL())
+		kept, gone := realbroker.Name(t), temporaryQueue(t, b, owner)
+		l.prime(driver.Confirmed, kept, gone)
+		testkit.OK(t, owner.conn.Close(owner.ctx))
+		other := openClient(t, b.STOMPURL(), stompdriver.Config{})
+		testkit.Until(t, "the broker refuses the queue", func() bool { return other.sendAndWait(gone, text("x", driver.Confirmed)) != nil })
+
+		refused, accepted := fromManySenders(l, gone, driver.Confirmed, 32), fromManySenders(l, kept, driver.Confirmed, 32)
+		for i := range refused {
+			wantFailure(t, l.await(refused[i]), driver.ErrRejected)
+			testkit.OK(t, l.await(accepted[i]))
+		}
+		testkit.Equal(t, "messages stored", len(drainAs(t, b, kept, driver.Confirmed)), 1+32)
+	}
+}
+
 func TestRealARefusedBatchDoesNotFailAnotherSessionsTransaction(t *testing.T) {
 	b := realbroker.Get(t, realbroker.ActiveMQ)
 	for _, g := range []driver.Guarantee{driver.Durable, driver.BestEffort} {

@@ -25,6 +25,9 @@ const (
 	maxGroupWeight, messageWeight = 64 << 10, 1 << 10
 	maxFollowers, maxOutboxes     = 64, 1024
 
+	minConfirmedGroup, maxSlowCommits     = 16, 32
+	slowCommit, slowPerMessage, slowLasts = time.Millisecond, 30 * time.Microsecond, time.Second
+
 	maxOutboxBytes, maxRetainedBytes = 256 << 10, 16 << 20
 )
 
@@ -83,6 +86,7 @@ func (c *fakeConn) CheckRollbackLocked() { c.written = append(c.written, "check"
 // A sender is a destination and a way to send to it.
 type sender struct {
 	to          string
+	kind        driver.Kind // Queue, if zero
 	guarantee   driver.Guarantee
 	pipelined   bool
 	ungroupable bool
@@ -95,7 +99,9 @@ var (
 	bestEffort = sender{to: "q", guarantee: driver.BestEffort}
 )
 
-func (s sender) destination() driver.Destination { return driver.Destination{Name: s.to} }
+func (s sender) destination() driver.Destination {
+	return driver.Destination{Kind: s.kind, Name: s.to}
+}
 
 // A name is an Outcome that only identifies its message.
 type name string

@@ -3,6 +3,7 @@ package activemq
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/base"
@@ -107,7 +108,7 @@ func (o *Outbox) take(s step) {
 			conn.WriteLocked(o.expect(Pending{Method: Single, count: 1, exclusive: s.exclusive || m.pipelined}), messages[i:i+1])
 		}
 	case Group:
-		p.members = slices.Clone(messages)
+		p.members, p.written = slices.Clone(messages), time.Now()
 		fallthrough
 	case Batch:
 		conn.WriteLocked(o.expect(p), messages)

@@ -43,6 +43,7 @@ type Outboxes struct {
 	conn        Conn
 	groupCommit bool
 	rollback    *RollbackCheck
+	commits     commitSpeed
 
 	byKey    map[key]*Outbox
 	busy     int // how many were left when the idle ones were last forgotten

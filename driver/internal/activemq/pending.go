@@ -34,6 +34,7 @@ type Pending struct {
 	count     int       // the messages that it took from the outbox
 	exclusive bool      // nothing more leaves the outbox until it is answered
 	members   []Message // of a group, in case they have to go again
+	written   time.Time // of a group
 }
 
 // Destination returns that of the messages of p, which must not be the zero Pending.
@@ -60,6 +61,9 @@ func (p *Pending) AcceptedLocked() {
 	o.accepted, o.refused = true, false
 	if o.limit > 0 && time.Now().After(o.limitEnds) { // also after a Single: a limit of 1 leaves no groups
 		o.limit = 0
+	}
+	if p.Method == Group && o.guarantee == driver.Confirmed {
+		o.set.commits.record(p.written, p.count)
 	}
 	o.largest = max(o.largest, len(p.members))
 	for i := range p.members {

@@ -66,11 +66,11 @@ func (o *Outbox) nextStep() (s step, allowed bool) {
 		}
 		weight, pipelined = weight+m.weight, pipelined || m.pipelined
 	}
-	if o.guarantee == driver.Confirmed && !pipelined {
-		// Every commit costs a disk sync, so only their order is a reason to group these.
-		return step{method: Single, n: n}, true
-	}
 	s = step{method: Group, n: n, canGrow: n == all && weight < maxGroupWeight}
+	if o.guarantee == driver.Confirmed && !pipelined && !o.confirmedGroupPays(n) {
+		// They wait only for the senders that the last group has released.
+		return step{method: Single, n: n, canGrow: s.canGrow && o.pending == 0 && o.confirmedGroupPays(n+o.returning)}, true
+	}
 	if n == 1 && (!pipelined || all == 1 && o.pending == 0) {
 		s.method = Single
 		return s, true

@@ -1,0 +1,95 @@
+package activemq_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/brokerpool/brokerpool/driver"
+)
+
+var confirmed = sender{to: "q", guarantee: driver.Confirmed}
+
+// words is the bodies of n messages, and also how a fakeConn records them as Singles.
+func words(n int) string { return strings.TrimSpace(strings.Repeat("x ", n)) }
+
+// group is how a fakeConn records them as a Group.
+func group(n int) string { return "[" + words(n) + "]" }
+
+// commit has the broker confirm a group of n Confirmed messages after the given time.
+func (c *fakeConn) commit(n int, after time.Duration) {
+	c.t.Helper()
+	c.send(confirmed, words(n))
+	c.want(group(n))
+	time.Sleep(after)
+	c.accept()
+}
+
+func TestConfirmedMessagesAreGroupedIfThereAreManyForAQueue(t *testing.T) {
+	const n = minConfirmedGroup
+	topic := sender{to: "t", kind: driver.Topic, guarantee: driver.Confirmed}
+	for _, row := range []struct {
+		sender sender
+		n      int
+		want   string
+	}{{confirmed, n, group(n)}, {confirmed, n - 1, words(n - 1)}, {topic, n, words(n)}} {
+		withConn(t, func(c *fakeConn) {
+			c.prime(row.sender, 0)
+			c.send(row.sender, words(row.n))
+			c.want(row.want)
+		})
+	}
+}
+
+func TestAFewConfirmedMessagesWaitOnlyForTheSendersOfTheLastGroup(t *testing.T) {
+	withConn(t, func(c *fakeConn) {
+		c.prime(confirmed, 0)
+		c.commit(minConfirmedGroup, 0)
+		c.send(confirmed, "x")
+		c.want("")
+		c.send(confirmed, words(minConfirmedGroup-1))
+		c.want(group(minConfirmedGroup))
+		c.send(confirmed, "a")
+		c.want("a")
+		c.acceptAll()
+		c.send(confirmed, "b")
+		c.wantAfter(returnLinger, "b")
+		c.send(confirmed, "c")
+		c.want("c")
+	})
+}
+
+func TestConfirmedMessagesGoAsSinglesWhileCommitsAreSlow(t *testing.T) {
+	const n = minConfirmedGroup
+	const quick = slowCommit + n*slowPerMessage
+	withConn(t, func(c *fakeConn) {
+		c.prime(confirmed, 0)
+		for _, last := range []time.Duration{quick, quick + 1} {
+			for range maxSlowCommits - 1 {
+				c.commit(n, quick+1)
+			}
+			c.commit(n, last)
+		}
+		for _, trial := range []time.Duration{quick + 1, quick} {
+			c.send(confirmed, words(n))
+			c.want(words(n))
+			c.acceptAll()
+			time.Sleep(slowLasts + 1)
+			c.commit(n, trial)
+		}
+		c.commit(n, quick)
+	})
+}
+
+func TestTheWaitBehindAnotherGroupDoesNotMakeACommitSlow(t *testing.T) {
+	const full = maxGroupWeight / messageWeight
+	withConn(t, func(c *fakeConn) {
+		c.prime(confirmed, full)
+		for range maxSlowCommits {
+			c.send(confirmed, words(2*full))
+			c.want(group(full) + " " + group(full))
+			time.Sleep(time.Second)
+			c.acceptAll()
+		}
+	})
+}
