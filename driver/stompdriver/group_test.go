@@ -154,6 +154,29 @@ func TestConfirmedMessagesWhoseSendersWaitShareACommitOnlyIfTheyAreMany(t *testi
 	}
 }
 
+func TestOnlyTheRefusedMessageOfAConfirmedGroupFails(t *testing.T) {
+	b := embedded(t, testbroker.Config{Server: asActiveMQ})
+	var grouped atomic.Bool
+	b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+		if string(f.Body) != "7" {
+			return testbroker.Action{}
+		}
+		grouped.CompareAndSwap(false, f.Header.Get(frame.Transaction) != "")
+		return testbroker.Action{Refuse: "no room", StayOpen: true}
+	})
+	l := openHeld(t, b.URL())
+	l.prime(driver.Confirmed, "q")
+	for i, r := range fromManySenders(l, "q", driver.Confirmed, 16) {
+		if i == 7 {
+			wantFailure(t, l.await(r), driver.ErrRejected, "no room")
+		} else {
+			testkit.OK(t, l.await(r))
+		}
+	}
+	testkit.Equal(t, "the queue", stored(b, "q"), "0 0 1 2 3 4 5 6 8 9 10 11 12 13 14 15")
+	testkit.Equal(t, "it was in a group", grouped.Load(), true)
+}
+
 func TestAnUnansweredMessageHoldsBackGroupsForItsDestinationAndNothingElse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := primedPipe(t)

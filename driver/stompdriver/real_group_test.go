@@ -96,6 +96,15 @@ func TestRealActiveMQWithLimits(t *testing.T) {
 		}
 	})
 
+	t.Run("takes each Confirmed message of a group that is too large, once", func(t *testing.T) {
+		l, queue := openHeld(t, b.STOMPURL()), realbroker.Name(t)
+		l.prime(driver.Confirmed, queue)
+		for _, r := range fromManySenders(l, queue, driver.Confirmed, 32) {
+			testkit.OK(t, l.await(r))
+		}
+		testkit.Equal(t, "messages stored", len(drainAs(t, b, queue, driver.Confirmed)), 1+32)
+	})
+
 	for _, g := range []driver.Guarantee{driver.Durable, driver.Confirmed, driver.BestEffort} {
 		t.Run("takes every pipelined "+g.String()+" message, in order", func(t *testing.T) {
 			queue := realbroker.Name(t)
@@ -108,25 +117,6 @@ func TestRealActiveMQWithLimits(t *testing.T) {
 				t.Errorf("the queue held %v", got)
 			}
 		})
-	}
-}
-
-func TestRealEachConfirmedMessageOfAGroupGetsItsOwnAnswer(t *testing.T) {
-	for _, kind := range []realbroker.Kind{realbroker.ActiveMQ, realbroker.ActiveMQ6} {
-		b := realbroker.Get(t, kind)
-		owner, l := openClient(t, b.STOMPURL(), stompdriver.Config{}), openHeld(t, b.STOMPURL())
-		kept, gone := realbroker.Name(t), temporaryQueue(t, b, owner)
-		l.prime(driver.Confirmed, kept, gone)
-		testkit.OK(t, owner.conn.Close(owner.ctx))
-		other := openClient(t, b.STOMPURL(), stompdriver.Config{})
-		testkit.Until(t, "the broker refuses the queue", func() bool { return other.sendAndWait(gone, text("x", driver.Confirmed)) != nil })
-
-		refused, accepted := fromManySenders(l, gone, driver.Confirmed, 32), fromManySenders(l, kept, driver.Confirmed, 32)
-		for i := range refused {
-			wantFailure(t, l.await(refused[i]), driver.ErrRejected)
-			testkit.OK(t, l.await(accepted[i]))
-		}
-		testkit.Equal(t, "messages stored", len(drainAs(t, b, kept, driver.Confirmed)), 1+32)
 	}
 }
 

@@ -16,11 +16,11 @@ func words(n int) string { return strings.TrimSpace(strings.Repeat("x ", n)) }
 // group is how a fakeConn records them as a Group.
 func group(n int) string { return "[" + words(n) + "]" }
 
-// commit has the broker confirm a group of n Confirmed messages after the given time.
-func (c *fakeConn) commit(n int, after time.Duration) {
+// commit has the broker confirm the smallest group of Confirmed messages after the given time.
+func (c *fakeConn) commit(after time.Duration) {
 	c.t.Helper()
-	c.send(confirmed, words(n))
-	c.want(group(n))
+	c.send(confirmed, words(minConfirmedGroup))
+	c.want(group(minConfirmedGroup))
 	time.Sleep(after)
 	c.accept()
 }
@@ -44,7 +44,7 @@ func TestConfirmedMessagesAreGroupedIfThereAreManyForAQueue(t *testing.T) {
 func TestAFewConfirmedMessagesWaitOnlyForTheSendersOfTheLastGroup(t *testing.T) {
 	withConn(t, func(c *fakeConn) {
 		c.prime(confirmed, 0)
-		c.commit(minConfirmedGroup, 0)
+		c.commit(0)
 		c.send(confirmed, "x")
 		c.want("")
 		c.send(confirmed, words(minConfirmedGroup-1))
@@ -66,30 +66,57 @@ func TestConfirmedMessagesGoAsSinglesWhileCommitsAreSlow(t *testing.T) {
 		c.prime(confirmed, 0)
 		for _, last := range []time.Duration{quick, quick + 1} {
 			for range maxSlowCommits - 1 {
-				c.commit(n, quick+1)
+				c.commit(quick + 1)
 			}
-			c.commit(n, last)
+			c.commit(last)
 		}
 		for _, trial := range []time.Duration{quick + 1, quick} {
 			c.send(confirmed, words(n))
 			c.want(words(n))
 			c.acceptAll()
 			time.Sleep(slowLasts + 1)
-			c.commit(n, trial)
+			c.commit(trial)
 		}
-		c.commit(n, quick)
+		c.commit(quick)
 	})
 }
 
-func TestTheWaitBehindAnotherGroupDoesNotMakeACommitSlow(t *testing.T) {
+func TestAGroupThatWaitedBehindAnotherCountsAsNeitherSlowNorQuick(t *testing.T) {
 	const full = maxGroupWeight / messageWeight
 	withConn(t, func(c *fakeConn) {
 		c.prime(confirmed, full)
 		for range maxSlowCommits {
 			c.send(confirmed, words(2*full))
 			c.want(group(full) + " " + group(full))
-			time.Sleep(time.Second)
+			time.Sleep(20 * time.Millisecond)
 			c.acceptAll()
 		}
+		c.send(confirmed, words(full))
+		c.want(words(full))
+	})
+}
+
+func TestConfirmedMessagesWaitBrieflyForUnansweredSinglesAndThenNotAtAll(t *testing.T) {
+	const n = minConfirmedGroup
+	withConn(t, func(c *fakeConn) {
+		c.prime(confirmed, 0)
+		c.send(confirmed, "a")
+		c.want("a")
+		c.send(confirmed, words(n))
+		c.want("")
+		c.accept()
+		c.want(group(n))
+		c.accept()
+		time.Sleep(time.Second)
+
+		c.send(confirmed, "a")
+		c.want("a")
+		for range maxSlowCommits {
+			c.send(confirmed, words(n))
+			c.want("")
+			c.wantAfter(time.Duration(len(c.owed))*singlesLinger, words(n))
+		}
+		c.send(confirmed, words(n))
+		c.want(words(n))
 	})
 }

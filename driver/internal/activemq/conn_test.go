@@ -25,8 +25,9 @@ const (
 	maxGroupWeight, messageWeight = 64 << 10, 1 << 10
 	maxFollowers, maxOutboxes     = 64, 1024
 
+	singlesLinger                         = 60 * time.Microsecond
 	minConfirmedGroup, maxSlowCommits     = 16, 32
-	slowCommit, slowPerMessage, slowLasts = time.Millisecond, 30 * time.Microsecond, time.Second
+	slowCommit, slowPerMessage, slowLasts = 500 * time.Microsecond, 30 * time.Microsecond, time.Second
 
 	maxOutboxBytes, maxRetainedBytes = 256 << 10, 16 << 20
 )

@@ -104,6 +104,9 @@ func (o *Outbox) take(s step) {
 	p := Pending{Method: s.method, count: s.n, exclusive: s.exclusive}
 	switch s.method {
 	case Single:
+		if s.forSpeed {
+			o.set.commits.giveUp()
+		}
 		for i, m := range messages {
 			conn.WriteLocked(o.expect(Pending{Method: Single, count: 1, exclusive: s.exclusive || m.pipelined}), messages[i:i+1])
 		}

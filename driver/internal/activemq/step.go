@@ -33,6 +33,8 @@ type step struct {
 	exclusive bool
 	// canGrow says that more messages could join these, if they waited.
 	canGrow bool
+	// forSpeed says that these are Confirmed messages which need no group, and would only go faster in one.
+	forSpeed bool
 }
 
 // nextStep returns how o's next messages would leave, and whether the pending
@@ -67,8 +69,9 @@ func (o *Outbox) nextStep() (s step, allowed bool) {
 		weight, pipelined = weight+m.weight, pipelined || m.pipelined
 	}
 	s = step{method: Group, n: n, canGrow: n == all && weight < maxGroupWeight}
-	if o.guarantee == driver.Confirmed && !pipelined && !o.confirmedGroupPays(n) {
-		// They wait only for the senders that the last group has released.
+	s.forSpeed = o.guarantee == driver.Confirmed && !pipelined
+	if s.forSpeed && !o.confirmedGroupPays(n) {
+		// These go as Singles, but first wait for the last group's senders if those would make a group pay.
 		return step{method: Single, n: n, canGrow: s.canGrow && o.pending == 0 && o.confirmedGroupPays(n+o.returning)}, true
 	}
 	if n == 1 && (!pipelined || all == 1 && o.pending == 0) {
@@ -92,6 +95,8 @@ func (o *Outbox) readyStep() (_ step, ready bool) {
 	switch {
 	case allowed:
 		return s, !s.canGrow || o.pending == 0 || o.lingered(gatherLinger)
+	case s.forSpeed:
+		return step{method: Single, n: len(o.waiting), forSpeed: true}, o.lingered(singlesLinger)
 	case len(o.waiting) > 0 && o.guarantee != driver.BestEffort && (o.ungrouped > 0 || o.set.rollback.state == checking):
 		return step{method: Single, n: min(len(o.waiting), maxFollowers)}, o.lingered(fullQueueLinger)
 	}

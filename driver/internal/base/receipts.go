@@ -105,8 +105,8 @@ func (t *Receipts[T]) Owed() int64 { return t.owed.Load() }
 // must then check Owed. It needs no lock.
 func (t *Receipts[T]) FirstOwed() <-chan struct{} { return t.firstOwed }
 
-// SetUntimed(true) keeps ConfirmTimeout from running for new receipts, while their frames cannot be
-// written. SetUntimed(false) starts the timeout for the receipts that were added meanwhile.
+// SetUntimed keeps ConfirmTimeout from running for new receipts, while their frames cannot be
+// written. With false, it starts the timeout for the receipts that were added meanwhile.
 func (t *Receipts[T]) SetUntimed(untimed bool) {
 	if t.untimed = untimed; untimed {
 		return
