@@ -107,8 +107,9 @@ func (in *injector) intercept(c *testbroker.Conn, f *testbroker.Frame) testbroke
 	in.injected[in.next.name]++
 	in.total++
 	in.next = nil
-	if action.Refuse != "" && f.Command == frame.SEND {
-		in.ledger.update(func() { in.ledger.entries[numberOf(f.Body)].refused = true })
+	// The SEND of the driver's rollback check has no number.
+	if n := numberOf(f.Body); action.Refuse != "" && f.Command == frame.SEND && n >= 0 {
+		in.ledger.update(func() { in.ledger.entries[n].refused = true })
 	}
 	return action
 }
