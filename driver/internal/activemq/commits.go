@@ -11,7 +11,7 @@ import (
 // not persistent. So a group of those pays only if it is large, and the disk is fast.
 const (
 	minConfirmedGroup = 16
-	// It waits for the answers to earlier Singles, but only singlesLinger for each.
+	// The group waits for the answers to earlier Singles, but only singlesLinger for each.
 	singlesLinger = 60 * time.Microsecond
 	// A commit is slow if it takes longer than slowCommit plus slowPerMessage for each message.
 	slowCommit     = 500 * time.Microsecond

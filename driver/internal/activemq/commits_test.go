@@ -120,3 +120,18 @@ func TestConfirmedMessagesWaitBrieflyForUnansweredSinglesAndThenNotAtAll(t *test
 		c.want(words(n))
 	})
 }
+
+func TestPipelinedMessagesKeepTheirGroupWhenThoseAheadGiveUpTheirs(t *testing.T) {
+	const full = maxGroupWeight / messageWeight
+	withConn(t, func(c *fakeConn) {
+		c.prime(confirmed, 0)
+		c.send(confirmed, "a")
+		c.want("a")
+		c.send(confirmed, words(full+1))
+		c.send(sender{to: "q", guarantee: driver.Confirmed, pipelined: true}, "p q")
+		c.want("")
+		c.wantAfter(singlesLinger, words(full+1))
+		c.acceptAll()
+		c.want("[p q]")
+	})
+}

@@ -1,6 +1,7 @@
 package activemq
 
 import (
+	"slices"
 	"time"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -34,6 +35,7 @@ type step struct {
 	// canGrow says that more messages could join these, if they waited.
 	canGrow bool
 	// forSpeed says that these are Confirmed messages which need no group, and would only go faster in one.
+	// With Single, it says that they have given up waiting for one.
 	forSpeed bool
 }
 
@@ -96,7 +98,12 @@ func (o *Outbox) readyStep() (_ step, ready bool) {
 	case allowed:
 		return s, !s.canGrow || o.pending == 0 || o.lingered(gatherLinger)
 	case s.forSpeed:
-		return step{method: Single, n: len(o.waiting), forSpeed: true}, o.lingered(singlesLinger)
+		// They give up their group. Pipelined messages behind them still need one.
+		n := slices.IndexFunc(o.waiting, func(m Message) bool { return m.pipelined })
+		if n < 0 {
+			n = len(o.waiting)
+		}
+		return step{method: Single, n: n, forSpeed: true}, o.lingered(singlesLinger)
 	case len(o.waiting) > 0 && o.guarantee != driver.BestEffort && (o.ungrouped > 0 || o.set.rollback.state == checking):
 		return step{method: Single, n: min(len(o.waiting), maxFollowers)}, o.lingered(fullQueueLinger)
 	}
