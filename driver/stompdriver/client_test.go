@@ -155,19 +155,19 @@ func (l *client) sendAndWait(destination string, m driver.Message) error {
 }
 
 // burst pipelines n messages, numbered from 0, before any of them is written.
-func burst(l heldClient, destination string, g driver.Guarantee, n int) (results []result) {
-	defer l.hold()()
-	for i := range n {
-		results = append(results, l.pipeline(destination, text(strconv.Itoa(i), g)))
-	}
-	return results
+func burst(l heldClient, destination string, g driver.Guarantee, n int) []result {
+	return l.holdNumbers(l.pipeline, destination, g, n)
 }
 
 // fromManySenders is like burst, but no message relies on its order.
-func fromManySenders(l heldClient, destination string, g driver.Guarantee, n int) (results []result) {
+func fromManySenders(l heldClient, destination string, g driver.Guarantee, n int) []result {
+	return l.holdNumbers(l.enqueue, destination, g, n)
+}
+
+func (l heldClient) holdNumbers(send func(string, driver.Message) result, destination string, g driver.Guarantee, n int) (results []result) {
 	defer l.hold()()
 	for i := range n {
-		results = append(results, l.enqueue(destination, text(strconv.Itoa(i), g)))
+		results = append(results, send(destination, text(strconv.Itoa(i), g)))
 	}
 	return results
 }

@@ -161,7 +161,9 @@ func TestOnlyTheRefusedMessageOfAConfirmedGroupFails(t *testing.T) {
 		if string(f.Body) != "7" {
 			return testbroker.Action{}
 		}
-		grouped.CompareAndSwap(false, f.Header.Get(frame.Transaction) != "")
+		if f.Header.Get(frame.Transaction) != "" {
+			grouped.Store(true)
+		}
 		return testbroker.Action{Refuse: "no room", StayOpen: true}
 	})
 	l := openHeld(t, b.URL())

@@ -1,7 +1,6 @@
 package activemq_test
 
 import (
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -108,10 +107,10 @@ func TestOnlySinglesFollowAMessageThatTheBrokerMayHaveSetAside(t *testing.T) {
 		c.prime(durable, 3)
 		c.send(durable, "a")
 		c.want("a")
-		c.send(durable, strings.Repeat("b ", maxFollowers+2))
-		c.wantAfter(fullQueueLinger, strings.TrimSpace(strings.Repeat("b ", maxFollowers)))
+		c.send(durable, words(maxFollowers+2))
+		c.wantAfter(fullQueueLinger, words(maxFollowers))
 		c.acceptAll()
-		c.want("[b b]")
+		c.want("[x x]")
 	})
 }
 
