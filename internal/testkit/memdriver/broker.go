@@ -52,6 +52,11 @@ func Hang(ctx context.Context, c *Conn) error { return Until(nil)(ctx, c) }
 
 // Delay is a Hook that takes d.
 func Delay(d time.Duration) Hook {
+	if d <= 0 {
+		// Under synctest and the race detector, Go 1.26 can crash when two goroutines
+		// select on timers that are already due.
+		return func(context.Context, *Conn) error { return nil }
+	}
 	return func(ctx context.Context, c *Conn) error { return await(ctx, c, time.After(d)) }
 }
 
