@@ -2,7 +2,6 @@ package stomppool
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -15,17 +14,11 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/stomp"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
-
-// closeGrace is how long a connection that is about to close waits for the broker's
-// next frame: a RECEIPT that is due, or an ERROR that explains a failed write.
-const closeGrace = time.Second
 
 // idleReceipt is the receipt id of a ping or a DISCONNECT that is sent between loans.
 const idleReceipt = addedReceiptPrefix + "idle"
-
-// errNotReused closes a connection without a warning in the pool's log.
-var errNotReused = fmt.Errorf("connection is %w", driver.ErrClosed)
 
 // A brokerConn is a connection to a broker. It is the pool's [driver.Conn], and
 // keeps up the heart-beats, on loan or not.
@@ -42,13 +35,13 @@ type brokerConn struct {
 	quirks    stomp.Quirks
 
 	out      *dial.Writer
-	midFrame bool   // a frame has been begun and not ended; guarded by out
-	drained  signal // out is no longer full
-	writeErr error  // why out has stopped, if a write failed
+	midFrame bool          // a frame has been begun and not ended; guarded by out
+	drained  dropin.Signal // out is no longer full
+	writeErr error         // why out has stopped, if a write failed
 
 	lastReceipt   atomic.Int64
-	disconnecting atomic.Bool // DISCONNECT is sent, so the socket's end is no loss
-	idleAnswered  signal      // idleReceipt has come
+	disconnecting atomic.Bool   // DISCONNECT is sent, so the socket's end is no loss
+	idleAnswered  dropin.Signal // idleReceipt has come
 
 	mu       sync.Mutex
 	borrower *transport // the reader passes it what the broker sends
@@ -60,8 +53,8 @@ func newBrokerConn(from *connector, socket *dial.Socket) *brokerConn {
 		connector:    from,
 		socket:       socket,
 		source:       dial.Source{Conn: socket},
-		drained:      newSignal(),
-		idleAnswered: newSignal(),
+		drained:      dropin.NewSignal(),
+		idleAnswered: dropin.NewSignal(),
 	}
 	c.frames = stomp.NewReader(&c.source, stomp.Limits{BodyBytes: from.cfg.MaxMessageSize})
 	c.frames.SetEscaping(stomp.NoEscaping) // headers are passed on, not interpreted
@@ -79,8 +72,8 @@ func (c *brokerConn) start(beats stomp.HeartBeats) {
 			return c.writeErr
 		},
 		Prepare: func() {
-			if len(c.out.Buf) >= bufferLimit {
-				c.drained.notify()
+			if len(c.out.Buf) >= dropin.BufferLimit {
+				c.drained.Notify()
 			}
 		},
 		KeepAlive: func() {
@@ -130,13 +123,13 @@ func (c *brokerConn) fail(cause error) {
 
 func (c *brokerConn) readLoop() {
 	cause := c.readFrames()
-	switch _, isErrorFrame := errors.AsType[*brokerError](cause); {
-	case isErrorFrame && c.attached() != nil:
-		c.fail(errNotReused) // it is for the borrower to report
+	switch {
+	case isErrorFrame(cause) && c.attached() != nil:
+		c.fail(dropin.ErrNotReused) // it is for the borrower to report
 	case c.Err() != nil:
 		cause = c.Err() // the socket was closed under the reader
 	case c.disconnecting.Load():
-		c.fail(errNotReused)
+		c.fail(dropin.ErrNotReused)
 	default:
 		c.fail(cause)
 	}
@@ -175,7 +168,7 @@ func (c *brokerConn) readFrames() error {
 		case b != nil && (receipt || head.Command == frame.MESSAGE):
 			more = b.receive(c, head, body)
 		case receipt && string(head.Get(frame.ReceiptId)) == idleReceipt:
-			c.idleAnswered.notify()
+			c.idleAnswered.Notify()
 		default:
 			return fmt.Errorf("the broker sent a %s that nobody asked for", head.Command)
 		}
@@ -187,7 +180,7 @@ func (c *brokerConn) writeLoop() {
 	// If a write has failed, the reader may be about to find an ERROR that explains it.
 	select {
 	case <-c.Done():
-	case <-time.After(closeGrace):
+	case <-time.After(dropin.CloseGrace):
 		c.fail(c.writeErr)
 	}
 }
@@ -215,7 +208,7 @@ func (c *brokerConn) flushInline() {
 func (c *brokerConn) full() bool {
 	c.out.Lock()
 	defer c.out.Unlock()
-	return len(c.out.Buf) >= bufferLimit
+	return len(c.out.Buf) >= dropin.BufferLimit
 }
 
 func (c *brokerConn) betweenFrames() bool {
@@ -257,14 +250,16 @@ func (c *brokerConn) Ping(ctx context.Context) error { return c.roundTrip(ctx, s
 // Close implements [driver.Conn].
 func (c *brokerConn) Close(ctx context.Context) error {
 	if c.Err() == nil && c.attached() == nil && ctx.Err() == nil {
-		ctx, cancel := context.WithTimeout(ctx, closeGrace)
+		ctx, cancel := context.WithTimeout(ctx, dropin.CloseGrace)
 		defer cancel()
 		_ = c.roundTrip(ctx, stomp.AppendDisconnect) // an idle connection has nothing to lose
 	}
-	c.fail(errFactoryClosed)
+	c.fail(dropin.ErrClosed)
 	c.loops.Wait()
 	return nil
 }
 
 // OpenSession implements [driver.Conn].
-func (c *brokerConn) OpenSession(context.Context) (driver.Session, error) { return session{c}, c.Err() }
+func (c *brokerConn) OpenSession(context.Context) (driver.Session, error) {
+	return dropin.OpenSession(c)
+}

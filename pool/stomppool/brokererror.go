@@ -21,6 +21,11 @@ type brokerError struct {
 
 func (e *brokerError) Error() string { return "the broker sent ERROR: " + e.text }
 
+func isErrorFrame(err error) bool {
+	_, ok := errors.AsType[*brokerError](err)
+	return ok
+}
+
 // readError reads the rest of the ERROR frame that begins with head.
 func readError(frames *stomp.Reader, head *stomp.Head, password string) *brokerError {
 	e := &brokerError{receiptID: bytes.Clone(head.Get(frame.ReceiptId))}

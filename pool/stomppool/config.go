@@ -7,15 +7,11 @@ import (
 	"net"
 	"time"
 
-	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
-
-// defaultMaxConnections is high because a program that dials for itself has no
-// limit, and might deadlock under one.
-const defaultMaxConnections = 16384
 
 // Config adjusts a [Factory]. The zero value is fit for production.
 type Config struct {
@@ -45,19 +41,11 @@ func (c Config) validate() error {
 	if c.MaxMessageSize < 0 {
 		return engine.Invalid("MaxMessageSize %d is negative", c.MaxMessageSize)
 	}
-	if c.Pool.Interceptor != nil {
-		return engine.Invalid("Pool.Interceptor is set, but it would not see what a go-stomp connection sends")
-	}
-	return engine.Config(c.Pool).Validate()
+	return dropin.Validate(c.Pool, "go-stomp")
 }
 
 func (c Config) withDefaults() Config {
-	c.Pool.MaxConnections = cmp.Or(c.Pool.MaxConnections, max(defaultMaxConnections, c.Pool.MinConnections))
-	c.Pool.MaxSessionsPerConnection = 1
-	if c.Pool.CacheLevel != cachelevel.None {
-		c.Pool.CacheLevel = cachelevel.Auto
-	}
-	c.Pool = pool.Config(engine.Config(c.Pool).WithDefaults())
+	c.Pool = dropin.WithDefaults(c.Pool)
 	c.TLS = c.TLS.Clone()
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, dial.DefaultConnectTimeout)
 	return c

@@ -7,11 +7,7 @@ import (
 )
 
 // Keys returns how many keys f holds.
-func Keys(f *Factory) int {
-	f.pools.mu.Lock()
-	defer f.pools.mu.Unlock()
-	return len(f.pools.open)
-}
+func Keys(f *Factory) int { return f.pools.Len() }
 
 // DialWatched is f.Dial. disconnecting reports whether the Conn has written DISCONNECT.
 func DialWatched(f *Factory, addr string, opts ...func(*stomp.Conn) error) (conn *stomp.Conn, disconnecting func() bool, err error) {

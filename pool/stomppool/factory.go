@@ -11,10 +11,12 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	wire "github.com/brokerpool/brokerpool/internal/stomp"
 	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
 // A Factory lends STOMP connections to any number of brokers, under any number
@@ -22,7 +24,7 @@ import (
 // with [New].
 type Factory struct {
 	cfg   Config
-	pools *poolTable
+	pools *dropin.Table
 
 	unconfirmed atomic.Int64 // loans that ended with frames unconfirmed for which the client had asked no receipt
 	failureLog  engine.Throttle
@@ -34,7 +36,7 @@ func New(cfg Config) (*Factory, error) {
 		return nil, err
 	}
 	cfg = cfg.withDefaults()
-	return &Factory{cfg: cfg, pools: newPoolTable(cfg.Pool)}, nil
+	return &Factory{cfg: cfg, pools: dropin.NewTable(cfg.Pool, dropin.Options{Refused: isErrorFrame})}, nil
 }
 
 // Dial stands in for [stomp.Dial]. The Conn's Disconnect returns the broker
@@ -83,8 +85,8 @@ func (f *Factory) newTransport(ctx context.Context, network, addr string) (*tran
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if f.pools.isClosed() {
-		return nil, errFactoryClosed
+	if f.pools.Closed() {
+		return nil, dropin.ErrClosed
 	}
 	return newTransport(f, endpoint{network, addr}), nil
 }
@@ -92,15 +94,39 @@ func (f *Factory) newTransport(ctx context.Context, network, addr string) (*tran
 // Close waits for the connections on loan to be disconnected, and closes all
 // broker connections. If ctx ends first, it closes those still on loan too, which
 // their clients see as a lost connection, and returns an error. Closing again is harmless.
-func (f *Factory) Close(ctx context.Context) error { return f.pools.close(ctx) }
+func (f *Factory) Close(ctx context.Context) error { return f.pools.Close(ctx) }
 
 // Stats returns the sum of the figures of all keys, past and present. A loan is
 // a session. BestEffortFailures counts the loans that ended before the broker
 // had confirmed the frames for which the client asked no receipt.
 func (f *Factory) Stats() pool.Stats {
-	s := f.pools.stats()
+	s := f.pools.Stats()
 	s.BestEffortFailures = f.unconfirmed.Load()
 	return s
+}
+
+// A lease is a client's exclusive use of a connection.
+type lease struct {
+	dropin.Lease
+	conn *brokerConn
+}
+
+// lend attaches t to a connection that was opened with the given CONNECT frame.
+func (f *Factory) lend(ctx context.Context, t *transport, connect *rawHead) (lease, error) {
+	var conn *brokerConn
+	l, err := f.pools.Lend(ctx, keyOf(t.addr, connect),
+		func() (*engine.Pool, error) { return f.newPool(t.addr, connect) },
+		func(c driver.Conn) error {
+			conn = c.(*brokerConn)
+			return conn.attach(t)
+		})
+	return lease{l, conn}, err
+}
+
+// takeBack undoes lend.
+func (l lease) takeBack() {
+	l.conn.detach()
+	l.Return()
 }
 
 func (f *Factory) newPool(addr endpoint, connect *rawHead) (*engine.Pool, error) {

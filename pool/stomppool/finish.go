@@ -8,6 +8,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/internal/stomp"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
 var errAbandoned = errors.New("the client closed before the broker had confirmed everything")
@@ -18,17 +19,17 @@ var errAbandoned = errors.New("the client closed before the broker had confirmed
 func (t *transport) endLocked() {
 	if t.phase == relaying {
 		t.phase = ending
-		t.writable.notify()
+		t.writable.Notify()
 	}
 	clean := t.disconnected && t.failure == nil && !t.loan.mustClose && len(t.loan.transactions) == 0
 	switch {
 	case t.finishing || t.lease.conn == nil:
-		t.progress.notify()
+		t.progress.Notify()
 	case clean && t.loan.due == (receiptCount{}):
 		t.finishing = true
-		t.factory.takeBack(t.lease)
+		t.lease.takeBack()
 		t.answerDisconnectLocked()
-	case clean && !t.loan.allConfirmed() && !isClosed(t.closed):
+	case clean && !t.loan.allConfirmed() && !dropin.IsClosed(t.closed):
 		// receive calls again with each receipt.
 	default:
 		t.finishing = true
@@ -38,9 +39,9 @@ func (t *transport) endLocked() {
 
 func (t *transport) answerDisconnectLocked() {
 	if t.disconnectReceipt != nil {
-		t.in.put(func(b []byte) []byte { return stomp.AppendReceipt(b, stomp.NoEscaping, t.disconnectReceipt) })
+		t.in.Put(func(b []byte) []byte { return stomp.AppendReceipt(b, stomp.NoEscaping, t.disconnectReceipt) })
 	}
-	t.in.end(io.EOF)
+	t.in.End(io.EOF)
 }
 
 // finishLoan ends a loan that has failed or needs cleaning up, and then tells the
@@ -48,7 +49,7 @@ func (t *transport) answerDisconnectLocked() {
 func (t *transport) finishLoan() {
 	reusable, err := t.cleanUp()
 	if !reusable {
-		t.lease.conn.fail(errNotReused)
+		t.lease.conn.fail(dropin.ErrNotReused)
 	}
 	if err != nil {
 		t.mu.Lock()
@@ -62,7 +63,7 @@ func (t *transport) finishLoan() {
 			t.factory.noteFailure(t.addr, err, unconfirmed)
 		}
 	}
-	t.factory.takeBack(t.lease)
+	t.lease.takeBack()
 
 	if err != nil && t.goStomp != nil && t.reportToDisconnect() {
 		return
@@ -85,7 +86,7 @@ func (t *transport) cleanUp() (reusable bool, err error) {
 	conn.flush()
 	if _, byClient := errors.AsType[clientError](t.failure); byClient {
 		// The broker connection is sound, and the frames before the bad one should arrive.
-		for !t.loan.allConfirmed() && conn.Err() == nil && t.awaitProgressLocked(time.After(closeGrace)) {
+		for !t.loan.allConfirmed() && conn.Err() == nil && t.awaitProgressLocked(time.After(dropin.CloseGrace)) {
 		}
 		return false, t.failure
 	}
@@ -132,8 +133,8 @@ func (t *transport) awaitReceiptsLocked() error {
 			return nil
 		}
 		var giveUp <-chan time.Time
-		if isClosed(t.closed) {
-			giveUp = time.After(closeGrace)
+		if dropin.IsClosed(t.closed) {
+			giveUp = time.After(dropin.CloseGrace)
 		}
 		if !t.awaitProgressLocked(giveUp) {
 			return errAbandoned
@@ -161,7 +162,7 @@ func (t *transport) deliverFailureLocked() {
 		if t.loan.isAdded(id) {
 			id = nil
 		}
-		t.in.put(func(b []byte) []byte { return e.appendTo(b, id) })
+		t.in.Put(func(b []byte) []byte { return e.appendTo(b, id) })
 	}
-	t.in.end(io.EOF)
+	t.in.End(io.EOF)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	wire "github.com/brokerpool/brokerpool/internal/stomp"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
 const (
@@ -73,11 +74,11 @@ func (t *transport) connectGoStomp(ctx context.Context, opts []func(*stomp.Conn)
 func (t *transport) dropLocked(r *rawHead) {
 	t.dropped++
 	t.droppedAwaits = t.droppedAwaits || r.get(frame.Receipt) != nil
-	t.progress.notify()
+	t.progress.Notify()
 	switch g := t.goStomp; {
 	case g == nil || !g.failing:
 	case g.handover != nil:
-		if bytes.Equal(r.get(frame.Id), t.disconnectReceipt) && !isClosed(g.handover) {
+		if bytes.Equal(r.get(frame.Id), t.disconnectReceipt) && !dropin.IsClosed(g.handover) {
 			close(g.handover)
 		}
 	case t.droppedAwaits:
@@ -92,7 +93,7 @@ func (t *transport) reportToDisconnect() bool {
 	awaited := func() bool { return t.droppedAwaits || t.loan.due.client > 0 }
 	if !t.loan.allConfirmed() {
 		timeout := time.After(failureDelay)
-		for !t.disconnected && !awaited() && t.dropped < failureDelayFrames && !isClosed(t.closed) && t.awaitProgressLocked(timeout) {
+		for !t.disconnected && !awaited() && t.dropped < failureDelayFrames && !dropin.IsClosed(t.closed) && t.awaitProgressLocked(timeout) {
 		}
 	}
 	g := t.goStomp
@@ -140,10 +141,10 @@ func (t *transport) failDisconnect(conn *stomp.Conn, failure error) bool {
 // shows only the length of the queue before that loop. So deliver follows the frame with
 // heart-beats, until more of those have been queued than the queue still holds.
 func (t *transport) deliver(conn *stomp.Conn, encode func([]byte) []byte) bool {
-	emptied, giveUp := t.in.watch(), time.After(handoverTime)
+	emptied, giveUp := t.in.Watch(), time.After(handoverTime)
 	for queued := 0; ; queued++ {
-		t.in.put(encode)
-		for unread, err := t.in.state(); unread > 0 || err != nil; unread, err = t.in.state() {
+		t.in.Put(encode)
+		for unread, err := t.in.State(); unread > 0 || err != nil; unread, err = t.in.State() {
 			if err != nil {
 				return false
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/go-stomp/stomp/v3/frame"
 
 	"github.com/brokerpool/brokerpool/internal/stomp"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
 // handle acts on the head of a client's frame.
@@ -64,7 +65,7 @@ func (t *transport) connect(r *rawHead) error {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	t.mu.Lock()
-	if t.stopBorrow = cancel; isClosed(t.closed) {
+	if t.stopBorrow = cancel; dropin.IsClosed(t.closed) {
 		cancel()
 	}
 	t.mu.Unlock()
@@ -81,17 +82,17 @@ func (t *transport) borrow(ctx context.Context, connect *rawHead) error {
 	lease, err := t.factory.lend(ctx, t, connect)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	defer t.writable.notify()
+	defer t.writable.Notify()
 	if err != nil {
 		t.phase, t.failure = ending, err
 		if refusal, ok := errors.AsType[*brokerError](err); ok {
-			t.in.put(func(b []byte) []byte {
+			t.in.Put(func(b []byte) []byte {
 				return refusal.withoutPassword(connect.password()).appendTo(b, refusal.receiptID)
 			})
-			t.in.end(io.EOF)
+			t.in.End(io.EOF)
 			return nil
 		}
-		t.in.end(err)
+		t.in.End(err)
 		return err
 	}
 
@@ -99,13 +100,13 @@ func (t *transport) borrow(ctx context.Context, connect *rawHead) error {
 	t.phase, t.lease = relaying, lease
 	t.loan.quirks = conn.quirks
 	t.loan.mustClose = t.loan.mustClose || !conn.connector.reusable
-	t.in.put(func(b []byte) []byte {
+	t.in.Put(func(b []byte) []byte {
 		if b = append(b, conn.connected...); t.goStomp != nil {
 			b = append(b, goStompHeartBeat...)
 		}
 		return stomp.AppendBody(b, "")
 	})
-	if t.failure != nil || isClosed(t.closed) {
+	if t.failure != nil || dropin.IsClosed(t.closed) {
 		t.endLocked()
 	}
 	return nil
@@ -122,7 +123,7 @@ func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more 
 		t.loan.mustClose = true // the client has sent nothing that this could answer
 		t.loan.due = receiptCount{}
 	case forClient:
-		t.in.put(pass)
+		t.in.Put(pass)
 	}
 	t.loan.mustClose = t.loan.mustClose || h.Command == frame.MESSAGE
 	more = t.loan.mustClose || !t.loan.allConfirmed()
@@ -131,16 +132,8 @@ func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more 
 	}
 	t.mu.Unlock()
 
-	// A client that does not read holds the broker back, as it would over TCP.
-	for forClient {
-		if unread, err := t.in.state(); unread < bufferLimit || err != nil {
-			break
-		}
-		select {
-		case <-t.in.drained:
-		case <-conn.Done():
-			return more
-		}
+	if forClient {
+		t.in.AwaitRoom(conn.Done())
 	}
 	return more
 }

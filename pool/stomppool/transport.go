@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
 // A transport is the net.Conn that a client takes for its broker. It borrows a
@@ -18,10 +20,10 @@ type transport struct {
 	addr    endpoint
 	goStomp *goStompClient // nil for any other client
 
-	in       inbox
+	in       *dropin.Inbox
 	closed   chan struct{}
-	progress signal // wakes finishLoan
-	writable signal // wakes Write
+	progress dropin.Signal // wakes finishLoan
+	writable dropin.Signal // wakes Write
 
 	readDeadline, writeDeadline deadline
 	reading                     sync.Mutex
@@ -58,10 +60,10 @@ func newTransport(f *Factory, addr endpoint) *transport {
 	return &transport{
 		factory:  f,
 		addr:     addr,
-		in:       inbox{filled: newSignal(), drained: newSignal()},
+		in:       dropin.NewInbox(),
 		closed:   make(chan struct{}),
-		progress: newSignal(),
-		writable: newSignal(),
+		progress: dropin.NewSignal(),
+		writable: dropin.NewSignal(),
 	}
 }
 
@@ -73,17 +75,17 @@ func (t *transport) Read(b []byte) (int, error) {
 		if err := t.interrupted("read", &t.readDeadline); err != nil {
 			return 0, err
 		}
-		if n, err := t.in.take(b); n > 0 || err != nil || len(b) == 0 {
+		if n, err := t.in.Take(b); n > 0 || err != nil || len(b) == 0 {
 			return n, err
 		}
-		<-t.in.filled
+		<-t.in.Filled
 	}
 }
 
 // interrupted returns the error that a socket would, once closed or past d.
 func (t *transport) interrupted(op string, d *deadline) error {
 	switch {
-	case isClosed(t.closed):
+	case dropin.IsClosed(t.closed):
 		return t.opError(op, net.ErrClosed)
 	case d.passed():
 		return t.opError(op, os.ErrDeadlineExceeded)
@@ -103,7 +105,7 @@ func (t *transport) Write(b []byte) (int, error) {
 		return 0, err
 	}
 	// go-stomp would only close on a failed write. Its reader gets the ERROR, which says why.
-	if _, err := t.in.state(); err != nil && t.goStomp == nil {
+	if _, err := t.in.State(); err != nil && t.goStomp == nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		return 0, t.opError("write", errors.Join(io.ErrClosedPipe, t.failure))
@@ -136,7 +138,7 @@ func (t *transport) writeSome(b []byte) (int, error) {
 		}
 	}
 	if t.splitter.inBody {
-		n, err := t.splitter.body(b[:min(len(b), bufferLimit)])
+		n, err := t.splitter.body(b[:min(len(b), dropin.BufferLimit)])
 		if err != nil {
 			return len(b), t.malformed(err)
 		}
@@ -160,7 +162,7 @@ func (t *transport) awaitRoom() error {
 		t.mu.Lock()
 		phase, conn := t.phase, t.lease.conn
 		t.mu.Unlock()
-		var drained signal
+		var drained dropin.Signal
 		switch {
 		case phase == relaying && conn.full():
 			conn.flush()
@@ -200,12 +202,12 @@ func (t *transport) Close() error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if isClosed(t.closed) {
+	if dropin.IsClosed(t.closed) {
 		return t.opError("close", net.ErrClosed)
 	}
 	close(t.closed)
-	t.in.end(net.ErrClosed)
-	t.writable.notify()
+	t.in.End(net.ErrClosed)
+	t.writable.Notify()
 	_ = t.SetDeadline(time.Time{}) // stops the timers
 	if t.stopBorrow != nil {
 		t.stopBorrow()
@@ -229,14 +231,14 @@ func (t *transport) RemoteAddr() net.Addr { return t.addr }
 
 // SetDeadline implements [net.Conn].
 func (t *transport) SetDeadline(at time.Time) error {
-	t.readDeadline.set(at, t.in.filled)
+	t.readDeadline.set(at, t.in.Filled)
 	t.writeDeadline.set(at, t.writable)
 	return nil
 }
 
 // SetReadDeadline implements [net.Conn].
 func (t *transport) SetReadDeadline(at time.Time) error {
-	t.readDeadline.set(at, t.in.filled)
+	t.readDeadline.set(at, t.in.Filled)
 	return nil
 }
 
@@ -254,7 +256,7 @@ type deadline struct {
 }
 
 // set moves the deadline, and notifies wake when it passes.
-func (d *deadline) set(at time.Time, wake signal) {
+func (d *deadline) set(at time.Time, wake dropin.Signal) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
@@ -266,7 +268,7 @@ func (d *deadline) set(at time.Time, wake signal) {
 		d.timer.Stop()
 	}
 	if !at.IsZero() {
-		d.timer = time.AfterFunc(time.Until(at), wake.notify)
+		d.timer = time.AfterFunc(time.Until(at), wake.Notify)
 	}
 }
 

@@ -1,7 +1,7 @@
-package stomppool
+package dropin
 
 import (
-	"bytes"
+	"container/list"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -23,17 +23,23 @@ const (
 	emptyPoolLife = 5 * time.Minute
 )
 
-var errFactoryClosed = fmt.Errorf("factory is %w", driver.ErrClosed)
+// ErrClosed is the error of a dial after Close.
+var ErrClosed = fmt.Errorf("factory is %w", driver.ErrClosed)
+
+// A Key is the same for two dials that may use the same connection. It is a
+// digest, so that it holds no password.
+type Key [sha256.Size]byte
 
 // A keyedPool holds the connections of one key.
 type keyedPool struct {
-	key    key
+	key    Key
 	pool   *engine.Pool
 	expiry *time.Timer
 
-	// Guarded by poolTable.mu.
+	// Guarded by Table.mu.
 	users    int
 	lastUsed time.Time
+	inIdle   *list.Element // its place in Table.idle, or nil
 }
 
 func (p *keyedPool) empty() bool { return p.pool.Stats().Connections.Open == 0 }
@@ -58,23 +64,34 @@ func addTier(sum *pool.TierStats, t engine.Tier) {
 	sum.WaitTime += t.WaitTime
 }
 
-// A poolTable has a pool for each key that is in use, and drops those that no
-// longer are. It knows no protocol.
-type poolTable struct {
+// A Table has a pool for each key that is in use, and drops those that no
+// longer are.
+type Table struct {
+	opts          Options
 	life          time.Duration  // how long a pool is kept after its last use
 	keepConnected bool           // a pool that has connections is never dropped
 	work          sync.WaitGroup // uses of a pool, and pools that are being dropped
 
 	mu      sync.Mutex
 	closed  bool
-	byKey   map[key]*keyedPool
+	byKey   map[Key]*keyedPool
 	open    map[*keyedPool]struct{} // those of byKey, and those that are being dropped
+	idle    list.List               // those of byKey that have no users, the most recently used first
 	dropped pool.Stats              // the sum for the pools that are gone
 }
 
-// newPoolTable takes the settings of the table's pools, with the defaults filled in.
-func newPoolTable(cfg pool.Config) *poolTable {
-	t := &poolTable{life: cfg.IdleTimeout, byKey: map[key]*keyedPool{}, open: map[*keyedPool]struct{}{}}
+// Options adjust a [Table].
+type Options struct {
+	// Refused reports whether a dial's error is the broker's refusal of the login.
+	Refused func(error) bool
+	// MaxIdleKeys, if positive, limits the pools that have no users. The one
+	// that has had none for longest is dropped first.
+	MaxIdleKeys int
+}
+
+// NewTable takes the settings of the table's pools, with the defaults filled in.
+func NewTable(cfg pool.Config, opts Options) *Table {
+	t := &Table{opts: opts, life: cfg.IdleTimeout, byKey: map[Key]*keyedPool{}, open: map[*keyedPool]struct{}{}}
 	if cfg.IdleTimeout < 0 {
 		t.life, t.keepConnected = emptyPoolLife, true
 	} else if cfg.MinConnections > 0 {
@@ -85,11 +102,11 @@ func newPoolTable(cfg pool.Config) *poolTable {
 
 // use returns k's pool, which stays until it is released. If there is none it
 // calls newPool, with the lock held.
-func (t *poolTable) use(k key, newPool func() (*engine.Pool, error)) (*keyedPool, error) {
+func (t *Table) use(k Key, newPool func() (*engine.Pool, error)) (*keyedPool, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
-		return nil, errFactoryClosed
+		return nil, ErrClosed
 	}
 	p := t.byKey[k]
 	if p == nil {
@@ -101,6 +118,7 @@ func (t *poolTable) use(k key, newPool func() (*engine.Pool, error)) (*keyedPool
 		p.expiry = time.AfterFunc(t.life, func() { t.expire(p) })
 		t.byKey[k], t.open[p] = p, struct{}{}
 	}
+	t.leaveIdleLocked(p)
 	p.users++
 	t.work.Add(1)
 	return p, nil
@@ -108,19 +126,33 @@ func (t *poolTable) use(k key, newPool func() (*engine.Pool, error)) (*keyedPool
 
 // release ends a use of p. With dropIfEmpty, a pool that is left with neither
 // users nor connections is dropped at once.
-func (t *poolTable) release(p *keyedPool, dropIfEmpty bool) {
+func (t *Table) release(p *keyedPool, dropIfEmpty bool) {
 	defer t.work.Done()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p.users--
 	p.lastUsed = time.Now()
-	if dropIfEmpty && p.users == 0 && !t.closed && p.empty() {
+	switch {
+	case p.users > 0 || t.closed:
+	case dropIfEmpty && p.empty():
 		t.dropLocked(p)
+	default:
+		p.inIdle = t.idle.PushFront(p)
+		if limit := t.opts.MaxIdleKeys; limit > 0 && t.idle.Len() > limit {
+			t.dropLocked(t.idle.Back().Value.(*keyedPool))
+		}
+	}
+}
+
+func (t *Table) leaveIdleLocked(p *keyedPool) {
+	if p.inIdle != nil {
+		t.idle.Remove(p.inIdle)
+		p.inIdle = nil
 	}
 }
 
 // expire drops p if it has fallen out of use, or else looks again later.
-func (t *poolTable) expire(p *keyedPool) {
+func (t *Table) expire(p *keyedPool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch left := t.life - time.Since(p.lastUsed); {
@@ -135,12 +167,13 @@ func (t *poolTable) expire(p *keyedPool) {
 }
 
 // dropLocked closes a pool that has no users, and adds its counters to t.dropped.
-func (t *poolTable) dropLocked(p *keyedPool) {
+func (t *Table) dropLocked(p *keyedPool) {
 	p.expiry.Stop()
 	delete(t.byKey, p.key)
+	t.leaveIdleLocked(p)
 	idle := int64(p.pool.Stats().Connections.Open)
 	t.work.Go(func() {
-		_ = p.pool.Close(context.Background()) // with no loans, this waits for closeGrace at most
+		_ = p.pool.Close(context.Background()) // with no loans, this waits for CloseGrace at most
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		p.addStats(&t.dropped)
@@ -149,14 +182,15 @@ func (t *poolTable) dropLocked(p *keyedPool) {
 	})
 }
 
-func (t *poolTable) isClosed() bool {
+// Closed reports whether Close has been called.
+func (t *Table) Closed() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.closed
 }
 
-// close closes all pools side by side, and waits for their users.
-func (t *poolTable) close(ctx context.Context) error {
+// Close closes all pools side by side, and waits for their users.
+func (t *Table) Close(ctx context.Context) error {
 	t.mu.Lock()
 	t.closed = true
 	pools := slices.Collect(maps.Keys(t.open))
@@ -173,8 +207,15 @@ func (t *poolTable) close(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// stats returns the sum for all pools, dropped ones included.
-func (t *poolTable) stats() pool.Stats {
+// Len returns the number of pools, with those that are being dropped.
+func (t *Table) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.open)
+}
+
+// Stats returns the sum for all pools, dropped ones included.
+func (t *Table) Stats() pool.Stats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.dropped
@@ -182,35 +223,4 @@ func (t *poolTable) stats() pool.Stats {
 		p.addStats(&s)
 	}
 	return s
-}
-
-// An endpoint is what a client dials. It is a [net.Addr].
-type endpoint struct{ network, address string }
-
-func (e endpoint) Network() string { return e.network }
-func (e endpoint) String() string  { return e.address }
-
-// A key is the same for two dials that may use the same connection. It is a
-// digest, so that it holds no password.
-type key [sha256.Size]byte
-
-// keyOf digests an endpoint and a CONNECT frame. The order of the headers
-// counts only among those of one name, where the first wins.
-func keyOf(addr endpoint, connect *rawHead) key {
-	lines := make([][]byte, 0, 16)
-	for line := range bytes.Lines(connect.text) {
-		lines = append(lines, line)
-	}
-	slices.SortStableFunc(lines[1:], func(a, b []byte) int {
-		a, _ = splitField(a)
-		b, _ = splitField(b)
-		return bytes.Compare(a, b)
-	})
-	text := make([]byte, 0, 512)
-	for _, line := range lines {
-		text = append(text, line...)
-	}
-	text = append(append(text, '\n'), addr.network...)
-	text = append(append(text, 0), addr.address...)
-	return sha256.Sum256(text)
 }
