@@ -198,8 +198,13 @@ func (w *Writer) LockWithRoom(ctx context.Context) error {
 // LockIdle is LockWithRoom, and also waits until all earlier frames have been written.
 func (w *Writer) LockIdle(ctx context.Context) error {
 	w.Lock()
-	return w.waitLocked(ctx, func(w *Writer) bool { return !w.writing && len(w.Buf) == 0 && w.hasRoomLocked() })
+	if w.waiters == 0 && w.isIdleLocked() && w.state.Err() == nil && ctx.Err() == nil {
+		return nil
+	}
+	return w.waitLocked(ctx, (*Writer).isIdleLocked)
 }
+
+func (w *Writer) isIdleLocked() bool { return !w.writing && len(w.Buf) == 0 && w.hasRoomLocked() }
 
 // SuspendLocked leaves the socket to the caller until Resume, for a frame that is too
 // large for Buf. The lock must have come from LockIdle.

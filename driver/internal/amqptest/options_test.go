@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"net"
 	"net/url"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -24,12 +23,6 @@ func wantWritten(t *testing.T, r *testkit.Tap, what string, p []byte) {
 }
 
 func (p pairing) tlsURL() string { return cmp.Or(p.AMQP091TLSURL(), p.AMQP10TLSURL()) }
-
-// tlsFiles returns the options that name the brokers' CA and a client certificate.
-func tlsFiles() string {
-	dir := strings.TrimSpace(string(testkit.Must(exec.Command("../../../scripts/broker", "certs").Output())))
-	return url.Values{"cacertfile": {dir + "/ca.pem"}, "certfile": {dir + "/client.pem"}, "keyfile": {dir + "/client.key"}}.Encode()
-}
 
 func withoutLogin(url string) string {
 	return strings.Replace(url, realbroker.User+":"+realbroker.Password+"@", "", 1)
@@ -77,7 +70,7 @@ func TestRealConnectionTimeoutGivesUpOnASilentBroker(t *testing.T) {
 
 func TestRealTLSOptionsVerifyBothEnds(t *testing.T) {
 	each(t, func(t *testing.T, p pairing) {
-		url := p.tlsURL() + "?" + tlsFiles()
+		url := p.tlsURL() + "?" + realbroker.TLSOptions(t)
 		testkit.OK(t, p.connectError(t, url))
 		testkit.OK(t, p.connectError(t, url+"&server_name_indication=localhost"))
 		err := p.connectError(t, url+"&server_name_indication=another")
@@ -115,7 +108,7 @@ func TestRealExternalLogsInWithTheClientCertificate(t *testing.T) {
 	t.Parallel()
 	b := realbroker.Get(t, realbroker.RabbitMQ4)
 	for _, p := range []pairing{{b, false}, {b, true}} {
-		options := "?" + tlsFiles() + "&auth_mechanism=external"
+		options := "?" + realbroker.TLSOptions(t) + "&auth_mechanism=external"
 		c := Connect(t, p.connector(withoutLogin(p.tlsURL())+options, config{DeclareQueues: true}), "")
 		testkit.OK(t, c.Send(realbroker.Name(t), text("signed")))
 

@@ -3,10 +3,18 @@ package realbroker
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"net/url"
 	"os"
 	"path/filepath"
 	"testing"
 )
+
+// TLSOptions returns the query options of an AMQP URL that mean the same as [Broker.TLSConfig].
+func TLSOptions(tb testing.TB) string {
+	tb.Helper()
+	dir := runScript(tb, nil, "certs")
+	return url.Values{"cacertfile": {dir + "/ca.pem"}, "certfile": {dir + "/client.pem"}, "keyfile": {dir + "/client.key"}}.Encode()
+}
 
 // TLSConfig returns a new configuration that trusts the brokers' CA and
 // presents a client certificate. It is valid for every broker.

@@ -1,0 +1,113 @@
+package amqp091pool
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"go.uber.org/zap"
+
+	"github.com/brokerpool/brokerpool/internal/engine"
+	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
+)
+
+// A Factory lends AMQP 0-9-1 connections to any number of brokers, under any
+// number of logins. It is safe for concurrent use; a program needs only one. Make
+// it with [New].
+type Factory struct {
+	poolConfig   pool.Config
+	keptChannels int
+	pools        *dropin.Table
+	roots        rootSets
+	channels     channelCounts
+}
+
+// New validates cfg and returns a factory. It does no I/O.
+func New(cfg Config) (*Factory, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	f := &Factory{poolConfig: dropin.WithDefaults(cfg.Pool), keptChannels: cfg.keptChannels()}
+	f.pools = dropin.NewTable(f.poolConfig, dropin.Options{
+		Refused:     engine.Permanent,
+		MaxIdleKeys: cmp.Or(cfg.MaxIdleKeys, defaultMaxIdleKeys),
+	})
+	return f, nil
+}
+
+// Dial stands in for [amqp.Dial]. The Connection's Close returns the broker
+// connection to the pool.
+//
+// Like amqp.Dial, it makes one attempt to reach the broker. If MaxConnections
+// are on loan for its key, it waits in turn and then returns
+// [pool.ErrExhausted].
+func (f *Factory) Dial(url string) (*amqp.Connection, error) {
+	return f.DialConfig(url, amqp.Config{})
+}
+
+// DialTLS stands in for [amqp.DialTLS].
+func (f *Factory) DialTLS(url string, amqps *tls.Config) (*amqp.Connection, error) {
+	return f.DialConfig(url, amqp.Config{TLSClientConfig: amqps})
+}
+
+// DialConfig stands in for [amqp.DialConfig].
+//
+// A function in config may carry an identity, so two dials share connections only if
+// their Dial and their TLS callbacks are the very same function values. Make those once,
+// and not for each dial. The exception is [amqp.DefaultDial].
+func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, error) {
+	r, err := newRequest(url, config)
+	if err != nil {
+		return nil, err
+	}
+	dial := config.Dial
+	config.Properties = cloneTable(config.Properties) // the client writes to it
+	config.Dial = func(string, string) (net.Conn, error) { return f.borrow(r) }
+	conn, err := amqp.DialConfig(r.url, config)
+	if err != nil {
+		return nil, err
+	}
+	if config.Recovery == nil { // which would call it again
+		conn.Config.Dial = dial
+	}
+	return conn, nil
+}
+
+// borrow returns a transport that is attached to a connection with r's key.
+func (f *Factory) borrow(r request) (net.Conn, error) {
+	r = r.withResponses()
+	key := r.key(&f.roots)
+	t := newTransport()
+	err := t.borrow(f.pools, key, func() (*engine.Pool, error) {
+		cfg := engine.Config(f.poolConfig)
+		cfg.Logger = cfg.Logger.With(zap.String("address", r.address))
+		return engine.New(&connector{factory: f, request: func() request { return r }}, cfg, engine.Options{FailFast: true})
+	})
+	if refused, ok := errors.AsType[refusal](err); ok {
+		return nil, refused.cause // programs compare it with amqp.ErrCredentials
+	} else if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// Close waits for the connections on loan to be closed, and closes all broker
+// connections. If ctx ends first, it closes those still on loan too, which their
+// clients see as a lost connection, and returns an error. Closing again is harmless.
+func (f *Factory) Close(ctx context.Context) error { return f.pools.Close(ctx) }
+
+// Stats returns the sum of the figures of all keys, past and present. A loan is
+// a connection, and a session is a channel at the broker.
+func (f *Factory) Stats() pool.Stats {
+	s := f.pools.Stats()
+	// The engine lends a connection as its only session, and counts hits and waits there.
+	s.Connections.Hits += s.Sessions.Hits
+	s.Connections.Waits += s.Sessions.Waits
+	s.Connections.WaitTime += s.Sessions.WaitTime
+	s.Sessions = pool.TierStats{Open: int(f.channels.open.Load()), Opens: f.channels.opens.Load(), Hits: f.channels.hits.Load()}
+	return s
+}
