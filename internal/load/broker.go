@@ -94,17 +94,18 @@ func (b Broker) DialSTOMP(ctx context.Context, opts ...func(*stomp.Conn) error) 
 	})
 }
 
-// DialAMQP091 returns an amqp091-go connection that lasts no longer than ctx.
-func (b Broker) DialAMQP091(ctx context.Context) (*amqp091.Connection, error) {
+// AMQP091Config returns what amqp091-go needs to log in.
+func (b Broker) AMQP091Config() amqp091.Config {
 	login := amqp091.PlainAuth{Username: "guest", Password: "guest"}
 	if c := b.Endpoint.Credentials; c.Username != "" {
 		login = amqp091.PlainAuth{Username: c.Username, Password: c.Password}
 	}
-	return dialAndLogIn(ctx, b, func(socket net.Conn) (*amqp091.Connection, error) {
-		return amqp091.Open(socket, amqp091.Config{
-			SASL: []amqp091.Authentication{&login}, Vhost: cmp.Or(b.Endpoint.VirtualHost, "/"), Locale: "en_US",
-		})
-	})
+	return amqp091.Config{SASL: []amqp091.Authentication{&login}, Vhost: cmp.Or(b.Endpoint.VirtualHost, "/"), Locale: "en_US"}
+}
+
+// DialAMQP091 returns an amqp091-go connection that lasts no longer than ctx.
+func (b Broker) DialAMQP091(ctx context.Context) (*amqp091.Connection, error) {
+	return dialAndLogIn(ctx, b, func(socket net.Conn) (*amqp091.Connection, error) { return amqp091.Open(socket, b.AMQP091Config()) })
 }
 
 func (b Broker) dialAMQP10(ctx context.Context) (*amqp10.Conn, error) {
@@ -118,13 +119,21 @@ func (b Broker) dialAMQP10(ctx context.Context) (*amqp10.Conn, error) {
 	return dialAndLogIn(ctx, b, func(socket net.Conn) (*amqp10.Conn, error) { return amqp10.NewConn(ctx, socket, opts) })
 }
 
-func dialAndLogIn[C any](ctx context.Context, b Broker, login func(net.Conn) (C, error)) (conn C, err error) {
+// DialUntil is Dial for a socket that lasts no longer than ctx.
+func (b Broker) DialUntil(ctx context.Context) (net.Conn, error) {
 	raw, err := b.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &boundSocket{Conn: raw, unbind: context.AfterFunc(ctx, func() { _ = raw.Close() })}, nil
+}
+
+func dialAndLogIn[C any](ctx context.Context, b Broker, login func(net.Conn) (C, error)) (conn C, err error) {
+	socket, err := b.DialUntil(ctx)
 	if err != nil {
 		return conn, err
 	}
-	socket := &boundSocket{Conn: raw, unbind: context.AfterFunc(ctx, func() { _ = raw.Close() })}
-	timeout := time.AfterFunc(ConnectTimeout, func() { _ = raw.Close() })
+	timeout := time.AfterFunc(ConnectTimeout, func() { _ = socket.Close() })
 	defer timeout.Stop()
 	if conn, err = login(socket); err != nil {
 		_ = socket.Close()

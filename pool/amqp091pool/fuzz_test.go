@@ -64,18 +64,17 @@ func FuzzRelay(f *testing.F) {
 		r := newRelay(opening{channelMax: channelMax}, 1, true, new(channelCounts))
 		input := frameBuffer{limit: maxHandshakeFrame, data: bytes.Clone(stream)}
 		for i := 0; ; i++ {
-			next, err := input.next()
+			next, _ := input.next()
 			if next == nil {
 				return
 			}
+			take := r.fromClient
 			if sides>>(i%64)&1 == 1 {
-				err = r.fromBroker(next)
+				take = r.fromBroker
 			} else if r.phase == phaseIdle {
 				r.lend()
-				err = r.fromClient(next)
-			} else {
-				err = r.fromClient(next)
 			}
+			err := take(next)
 			split(r.toClient)
 			for _, sent := range split(r.toBroker) {
 				if sent.channel() > channelMax {

@@ -238,6 +238,18 @@ func TestRealBrokersRunEveryScenario(t *testing.T) {
 	})
 }
 
+func TestRealSessionsHasTheAMQP091DropInBesideEachPlainRow(t *testing.T) {
+	r := runOne(t, "sessions", small(realbroker.Get(t, realbroker.RabbitMQ4).AMQP091URL()))
+	var levels []string
+	for _, row := range r.Rows {
+		levels = append(levels, row["level"].(string))
+	}
+	testkit.Equal(t, "rows", slices.Compact(levels)[len(factoryLevels):], []string{
+		"amqp091-go-redial", "amqp091-go-channel", "amqp091-go-held", "amqp091pool", "amqp091pool-channel", "amqp091pool-held",
+	})
+	testkit.Says(t, errors.New(r.Conclusion), "The drop-in is", "amqp091-go-redial", "amqp091-go-channel")
+}
+
 func TestRealOpenWireRunsEveryScenarioWithoutAPlainClient(t *testing.T) {
 	url := realbroker.Get(t, realbroker.ActiveMQ).URL(realbroker.OpenWire)
 	rowsWithoutBaseline := map[string]int{"sessions": 4 * 6, "flow": 4 * 5, "large": 2, "durability": 3*2 + 2}

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
+	"strings"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/pool"
-	"github.com/brokerpool/brokerpool/pool/stomppool"
 )
 
 // A publisher sends BestEffort messages to one topic, in sessions.
@@ -26,9 +25,9 @@ type publisher interface {
 type variant struct {
 	level string
 	open  func() (publisher, error)
+	// plain is set for a drop-in, and names the row that has the same program without it.
+	plain string
 }
-
-const dropInLevel = "stomppool"
 
 // senderNames are the AMQP clients' names for what a sender opens at the broker.
 var senderNames = map[dial.Protocol]string{dial.AMQP091: "channel", dial.AMQP10: "sender"}
@@ -37,22 +36,32 @@ func variants(r *run) []variant {
 	topic := r.broker.Topic("sessions")
 	var all []variant
 	for _, level := range factoryLevels {
-		all = append(all, variant{level.String(), func() (publisher, error) { return newPooled(r, level, topic) }})
+		all = append(all, variant{level: level.String(), open: func() (publisher, error) { return newPooled(r, level, topic) }})
 	}
 	if r.plainClient() == "" {
 		return all
 	}
 	broker := r.broker.Plain
-	plain := func(suffix string, keeps cachelevel.Level) variant {
-		return variant{broker.Client() + "-" + suffix, func() (publisher, error) {
-			return &plainPublisher{connect: broker.Connect, topic: topic, keeps: keeps}, nil
-		}}
+	var dropIns []variant
+	for _, program := range []struct {
+		name  string
+		keeps cachelevel.Level
+	}{{"redial", cachelevel.None}, {senderNames[broker.Protocol], cachelevel.Connection}, {"held", cachelevel.Producer}} {
+		if program.name == "" {
+			continue
+		}
+		plain := broker.Client() + "-" + program.name
+		all = append(all, variant{level: plain, open: func() (publisher, error) {
+			return &plainPublisher{connect: broker.Connect, topic: topic, keeps: program.keeps}, nil
+		}})
+		if d, ok := dropInOf[broker.Protocol]; ok && (d.everyProgram || program.keeps == cachelevel.None) {
+			dropIns = append(dropIns, variant{level: strings.TrimSuffix(d.name+"-"+program.name, "-redial"), plain: plain, open: func() (publisher, error) {
+				p := &plainPublisher{topic: topic, keeps: program.keeps}
+				return p, d.install(p, broker, r.atLevel(cachelevel.Auto))
+			}})
+		}
 	}
-	all = append(all, plain("redial", cachelevel.None))
-	if broker.Protocol == dial.STOMP {
-		return append(all, plain("held", cachelevel.Producer), variant{dropInLevel, func() (publisher, error) { return newDropIn(r, topic) }})
-	}
-	return append(all, plain(senderNames[broker.Protocol], cachelevel.Connection), plain("held", cachelevel.Producer))
+	return append(all, dropIns...)
 }
 
 // A pooledPublisher borrows a session and a producer from a factory at each begin.
@@ -99,26 +108,6 @@ type plainPublisher struct {
 
 	conn   load.Conn
 	sender load.Sender
-}
-
-// newDropIn is the redialling go-stomp program with only its dial changed.
-func newDropIn(r *run, topic string) (publisher, error) {
-	broker := r.broker.Plain
-	f, err := stomppool.New(stomppool.Config{
-		Pool: r.atLevel(cachelevel.Auto),
-		Dial: func(ctx context.Context, _, _ string) (net.Conn, error) { return broker.Dial(ctx) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	connect := func(ctx context.Context) (load.Conn, error) {
-		conn, err := f.DialWithContext(ctx, "tcp", broker.Endpoint.Host, broker.STOMPOptions()...)
-		if err != nil {
-			return nil, err
-		}
-		return broker.STOMPConn(conn), nil
-	}
-	return &plainPublisher{connect: connect, topic: topic, keeps: cachelevel.None, closePool: f.Close}, nil
 }
 
 func (p *plainPublisher) begin(ctx context.Context) (err error) {

@@ -101,12 +101,18 @@ func plainRowsNote(r *run) string {
 	if client == "" {
 		return r.noPlainClientNote()
 	}
-	if sender == "" {
-		return fmt.Sprintf("%[1]s-redial dials and disconnects every N messages, and %[1]s-held keeps one connection throughout. "+
-			"%s is the redialling program with only its dial changed.", client, dropInLevel)
-	}
-	return fmt.Sprintf("Every N messages, %[1]s-redial opens a connection and %[1]s-%[2]s a %[2]s. %[1]s-held keeps both throughout. "+
+	note := fmt.Sprintf("Every N messages, %[1]s-redial opens a connection and %[1]s-%[2]s a %[2]s. %[1]s-held keeps both throughout. "+
 		"None of them asks for confirmations.", client, sender)
+	if sender == "" {
+		note = fmt.Sprintf("%[1]s-redial dials and disconnects every N messages, and %[1]s-held keeps one connection throughout.", client)
+	}
+	switch d, ok := dropInOf[r.broker.Plain.Protocol]; {
+	case d.everyProgram:
+		note += fmt.Sprintf(" The %s rows are those programs with only their dial changed; the first of them redials.", d.name)
+	case ok:
+		note += fmt.Sprintf(" %s is the redialling program with only its dial changed.", d.name)
+	}
+	return note
 }
 
 // versus reports no difference if the ranges of the two cells' rates overlap.
@@ -141,8 +147,14 @@ func sessionsConclusion(client string, grid [][]*sessionCell) string {
 		fmt.Fprintf(&b, " Without caching, a session costs %s ms and must carry %s messages to reach 95%% of full speed.",
 			report.Number(m.perSession*1e3, 2), report.Number(m.nearFullSpeed(), 0))
 	}
-	if dropIn := first(dropInLevel); dropIn != nil {
-		fmt.Fprintf(&b, " The drop-in is %s.", dropIn.versus(first(client+"-redial")))
+	var gains []string
+	for _, row := range grid {
+		if c := row[0]; c.plain != "" {
+			gains = append(gains, c.versus(first(c.plain)))
+		}
+	}
+	if len(gains) > 0 {
+		fmt.Fprintf(&b, " The drop-in is %s.", report.List(gains))
 	}
 	return b.String()
 }
