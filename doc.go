@@ -49,7 +49,8 @@
 //   - [github.com/brokerpool/brokerpool/pooltest] gives a test a broker of its own, with no port
 //     and no process.
 //   - [github.com/brokerpool/brokerpool/pool/otelpool] adds OpenTelemetry traces and metrics.
-//   - [github.com/brokerpool/brokerpool/pool/stomppool] pools code that already uses go-stomp.
+//   - [github.com/brokerpool/brokerpool/pool/amqp091pool] pools code that already uses amqp091-go,
+//     and [github.com/brokerpool/brokerpool/pool/stomppool] code that uses go-stomp.
 //   - [github.com/brokerpool/brokerpool/cachelevel] names what is kept open between uses.
 //   - [github.com/brokerpool/brokerpool/driver] is the contract that a protocol implements. The
 //     four drivers are below it.

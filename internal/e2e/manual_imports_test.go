@@ -38,13 +38,15 @@ func TestImportsPointOneWay(t *testing.T) {
 	)
 	all := dependencies(t)
 	for _, rule := range []struct{ packages, mustNotLink string }{
-		{`^(internal/engine|pool|producer|consumer|driver)$`, anyProtocol},
+		{`^(internal/engine|pool|pool/internal/dropin|producer|consumer|driver)$`, anyProtocol},
 		{`^(internal/engine|pool)$`, `^(producer|consumer|pool(/.*)?)$`},
 		{`^driver(/\w+driver)?$`, `^(internal/engine|producer|consumer|pool(/.*)?)$`},
 		{`^driver/\w+driver$`, `^driver/\w+driver$`},
 		{`^driver/amqp091driver$`, `stomp|openwire|Azure/go-amqp`},
 		{`^driver/amqp10driver$`, `stomp|openwire|amqp091-go`},
 		{`^driver/openwiredriver$`, `(?i)stomp|amqp|rabbitmq|cobra|pflag|progressbar|report|bench`},
+		{`^pool/amqp091pool$`, `(?i)stomp|openwire|Azure/go-amqp|^driver/`},
+		{`^pool/stomppool$`, `(?i)amqp|openwire|^driver/`},
 		{`^(\.|pool|producer|consumer|driver/\w+driver)$`, `opentelemetry`},
 		{`^\.$`, `cobra|pflag|progressbar|goleak|^(pooltest|driver/drivertest)$`},
 		{`^(cachelevel|pool.*|producer|consumer|driver.*|internal/.*)$`, `^(\.|internal/detect)$`},

@@ -5,13 +5,10 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/go-stomp/stomp/v3"
-
 	"github.com/brokerpool/brokerpool"
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/pool"
-	"github.com/brokerpool/brokerpool/pool/stomppool"
 	"github.com/brokerpool/brokerpool/producer"
 )
 
@@ -43,13 +40,5 @@ func Example_readme() {
 	l, err := consumer.New(f, consumer.Config{Destination: "/queue/orders", Concurrency: 8}, handle)
 	check(err)
 	check(l.Run(ctx)) // acknowledges each message once handle has returned nil
-
-	sp, err := stomppool.New(stomppool.Config{})
-	check(err)
-	defer sp.Close(context.Background())
-	var opts []func(*stomp.Conn) error
-	conn, err := sp.Dial("tcp", addr, opts...) // was stomp.Dial; sp is from stomppool.New
-	check(err)
-	check(conn.Disconnect())
 	// Output: order 17
 }

@@ -1,5 +1,5 @@
-// Package engine is the machinery behind packages pool, producer, consumer and
-// stomppool. It knows no protocol.
+// Package engine is the machinery behind packages pool, producer and consumer, and
+// behind the drop-ins. It knows no protocol.
 //
 // A [Pool] shares a bounded set of connections. Work reaches them in three ways:
 //

@@ -13,6 +13,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/amqp091pool"
 	"github.com/brokerpool/brokerpool/pool/otelpool"
 	"github.com/brokerpool/brokerpool/pool/stomppool"
 	"github.com/brokerpool/brokerpool/producer"
@@ -33,7 +34,8 @@ func TestDocsListTheDefaultOfEveryField(t *testing.T) {
 		listed[owner] = append(listed[owner], row[2])
 	}
 	for _, config := range []any{
-		pool.Config{}, pool.ConsumerConfig{}, producer.Config{}, consumer.Config{}, stomppool.Config{}, otelpool.Config{},
+		pool.Config{}, pool.ConsumerConfig{}, producer.Config{}, consumer.Config{}, otelpool.Config{},
+		amqp091pool.Config{}, stomppool.Config{},
 		stompdriver.Config{}, amqp091driver.Config{}, amqp10driver.Config{},
 	} {
 		typ := reflect.TypeOf(config)

@@ -55,17 +55,22 @@ func onFakeBroker(t *testing.T, cfg Config, test func(*fakeBroker)) {
 
 func (b *fakeBroker) accept(string, string) (net.Conn, error) {
 	client, server := net.Pipe()
-	c := &fakeConn{model: newModel(2047), pipe: server, out: make(chan []byte, 1<<12)}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.conns = append(b.conns, c)
+	b.conns = append(b.conns, serveModel(server))
+	return client, nil
+}
+
+func serveModel(socket net.Conn) *fakeConn {
+	c := &fakeConn{model: newModel(2047), pipe: socket, out: make(chan []byte, 1<<12)}
 	go c.read()
 	go func() {
+		defer socket.Close()
 		for frames := range c.out {
-			_, _ = server.Write(frames)
+			_, _ = socket.Write(frames)
 		}
 	}()
-	return client, nil
+	return c
 }
 
 func (c *fakeConn) read() {

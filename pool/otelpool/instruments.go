@@ -30,7 +30,7 @@ var (
 	outcomeUnknown = errorType.String("outcome_unknown")
 )
 
-// ObserveFactory reports a [pool.Factory], a pool of package stomppool, or
+// ObserveFactory reports a [pool.Factory], the factory of a drop-in, or
 // anything else with their Stats method.
 func ObserveFactory(f interface{ Stats() pool.Stats }, cfg Config) (metric.Registration, error) {
 	// A nil pointer would otherwise panic later, in the collector's goroutine.
