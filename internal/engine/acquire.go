@@ -38,7 +38,7 @@ func (p *Pool) Acquire(ctx context.Context, l *Loan) error {
 	if after := p.cfg.LeakThreshold; after > 0 {
 		stack := debug.Stack()
 		l.leak = time.AfterFunc(after, func() {
-			p.cfg.Logger.Warn("session on loan for longer than LeakThreshold", zap.Duration("threshold", after), zap.ByteString("borrowed_at", stack))
+			p.cfg.Logger.Warn(p.loanNoun()+" on loan for longer than LeakThreshold", zap.Duration("threshold", after), zap.ByteString("borrowed_at", stack))
 		})
 	}
 	return nil
@@ -215,8 +215,12 @@ func (p *Pool) noSlot(gaveUp error) error {
 	if p.cfg.MaxSessionsPerConnection == 1 {
 		raise = "MaxConnections"
 	}
-	err = fmt.Errorf("%w: %d of %d sessions are on loan (MaxConnections %d, MaxSessionsPerConnection %d), callers waiting: %d; close sessions sooner or raise %s: %w",
-		ErrExhausted, loans, p.capacity(), p.cfg.MaxConnections, p.cfg.MaxSessionsPerConnection, p.waitingForSlots(), raise, gaveUp)
+	limits := fmt.Sprintf("MaxConnections %d", p.cfg.MaxConnections)
+	if !p.opts.DropIn {
+		limits += fmt.Sprintf(", MaxSessionsPerConnection %d", p.cfg.MaxSessionsPerConnection)
+	}
+	err = fmt.Errorf("%w: %d of %d %ss are on loan (%s), callers waiting: %d; close %ss sooner or raise %s: %w",
+		ErrExhausted, loans, p.capacity(), p.loanNoun(), limits, p.waitingForSlots(), p.loanNoun(), raise, gaveUp)
 	p.counts.exhausted.Add(1)
 	p.fullLog.Warn(p.cfg.Logger, "pool exhausted", zap.Error(err))
 	return err

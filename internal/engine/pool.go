@@ -25,9 +25,10 @@ const cleanupTimeout = 90 * time.Second
 
 // Options are for the packages that build on a Pool, not for their users.
 type Options struct {
-	// FailFast gives each caller that needs a connection one attempt, with no
-	// back-off, as a plain dial would.
-	FailFast bool
+	// DropIn says that each loan is a whole connection, in place of a plain client's dial. A caller
+	// that needs a connection then gets one attempt of its own, with no back-off. None is lent past
+	// MaxLifetime while its replacement is dialled, since that login may be refused for good.
+	DropIn bool
 }
 
 // A Pool caches connections, sessions and producers.
@@ -130,6 +131,14 @@ func (p *Pool) keepsSessions() bool {
 	return p.keepsProducers() || p.cfg.CacheLevel == cachelevel.Session
 }
 
+// loanNoun is what the pool's users borrow, for errors and logs.
+func (p *Pool) loanNoun() string {
+	if p.opts.DropIn {
+		return "connection"
+	}
+	return "session"
+}
+
 // Stopping returns a context that ends when Close is first called.
 func (p *Pool) Stopping() context.Context { return p.stopping }
 
@@ -168,8 +177,8 @@ func (p *Pool) Close(ctx context.Context) error {
 	if loans+receivers+conns == 0 {
 		return lost
 	}
-	cut := fmt.Errorf("close cut short, with %d sessions on loan, %d consumers running and %d connections draining: %w",
-		loans, receivers, conns, cmp.Or(ctx.Err(), errPoolClosed))
+	cut := fmt.Errorf("close cut short, with %d %ss on loan, %d consumers running and %d connections draining: %w",
+		loans, p.loanNoun(), receivers, conns, cmp.Or(ctx.Err(), errPoolClosed))
 	return errors.Join(cut, lost)
 }
 

@@ -100,7 +100,10 @@ func (p *Pool) noWaitersLocked() {
 // failed, instead of waiting for the next.
 func (p *Pool) dialFailureIsFinalLocked() bool {
 	r := &p.reconnect
-	return r.cause != nil && (Permanent(r.cause) || p.opts.FailFast && r.dialing < r.waiting())
+	if p.opts.DropIn {
+		return r.cause != nil && r.dialing < r.waiting()
+	}
+	return Permanent(r.cause)
 }
 
 // missingLocked returns how many more connections the waiters and
@@ -145,7 +148,7 @@ func (p *Pool) growLocked() {
 
 func (p *Pool) mayDialLocked() bool {
 	r := &p.reconnect
-	if r.cause != nil && r.dialing > 0 && !p.opts.FailFast {
+	if r.cause != nil && r.dialing > 0 && !p.opts.DropIn {
 		return false // one attempt at a time, while the broker is down
 	}
 	return len(p.conns)+r.dialing < p.cfg.MaxConnections && !p.closing.begun()
@@ -169,7 +172,7 @@ func (p *Pool) startDialLocked() {
 		p.delayRedialLocked(c) // its watcher may not have noticed yet
 	}
 	delay, opts := time.Until(r.notBefore), driver.ConnectOptions{Silent: r.silent}
-	if p.opts.FailFast && r.waiting() > 0 {
+	if p.opts.DropIn && r.waiting() > 0 {
 		delay = 0
 	}
 	r.dialDue = time.Now().Add(min(max(delay, 0)+max(2*r.lastDial, minDialWait), maxDialWait))

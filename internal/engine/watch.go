@@ -127,7 +127,7 @@ func (p *Pool) closeConn(c *conn) {
 func (p *Pool) expire(c *conn, inUse bool) (serving bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	room := len(p.conns) < p.cfg.MaxConnections
+	room := len(p.conns) < p.cfg.MaxConnections && !p.opts.DropIn
 	if c.expiring = c.retired == "" && room && (inUse || c.touched.Load()); c.expiring {
 		p.growLocked()
 		return true

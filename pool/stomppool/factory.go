@@ -138,7 +138,7 @@ func (f *Factory) newPool(addr endpoint, connect *rawHead) (*engine.Pool, error)
 	}
 	kept := &rawHead{text: bytes.Clone(connect.text)}
 	c := &connector{cfg: &f.cfg, addr: addr, reusable: cfg.CacheLevel != cachelevel.None, connect: func() *rawHead { return kept }}
-	return engine.New(c, cfg, engine.Options{FailFast: true})
+	return engine.New(c, cfg, engine.Options{DropIn: true})
 }
 
 // noteFailure counts and logs a loan's failure, which go-stomp may not pass on to the program.
