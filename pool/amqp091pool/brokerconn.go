@@ -39,7 +39,7 @@ func newBrokerConn(f *Factory, socket *dial.Socket, o opening) *brokerConn {
 		frameLimit: o.input.limit,
 		readEnded:  make(chan struct{}),
 		allIdle:    dropin.NewSignal(),
-		relay:      newRelay(o, f.keptChannels, f.poolConfig.CacheLevel != cachelevel.None, &f.channels),
+		relay:      newRelay(o, f.keptChannels, f.poolConfig.CacheLevel != cachelevel.None, &f.counts),
 	}
 	c.out = dial.NewWriter(c.ConnState, dial.WriterConfig{
 		Write: func(frames []byte) error {
@@ -111,7 +111,7 @@ func (c *brokerConn) readLoop(input *frameBuffer, source *dial.Source) {
 	}
 	c.out.Lock()
 	defer c.out.Unlock()
-	c.relay.channels.counts.open.Add(-int64(len(c.relay.channels.byID)))
+	c.relay.uncount()
 	if t := c.borrower; t != nil {
 		c.borrower = nil
 		t.lost(c.Err())

@@ -5,10 +5,10 @@ import "encoding/binary"
 // A channel is a channel at the broker. It outlasts the client's channels that use it, one
 // after the other, so it follows each closely enough to know what that leaves behind.
 type channel struct {
-	id       uint16 // its number at the broker
-	mode     mode
-	confirms confirms
-	declared bool // the broker remembers a queue that was declared on it, in any use
+	id           uint16 // its number at the broker
+	mode         mode
+	confirms     confirms
+	everDeclared bool // a queue was declared on it, in any use, and the broker remembers the last
 
 	use
 }
@@ -30,18 +30,22 @@ type use struct {
 	tagOffset uint64 // the publishes of earlier uses
 
 	calls       int  // methods that the broker has not answered, and with no-wait never will
-	qosCalls    int  // those of them that are basic.qos
+	unconfirmed bool // it has published outside confirm mode, so nothing shows that the broker has read that
 	hidesOpenOK bool // the client has had its channel.open-ok already
-	needsReset  bool // it has a prefetch, or publishes of which nothing shows that the broker has read them
-	mustClose   bool // it has something that only closing undoes, such as a consumer or a transaction
+	mustClose   bool // it has something that only closing undoes, such as a consumer or a prefetch
+
+	// qos is a basic.qos that the client has had its answer to. It is sent only if a consumer
+	// follows, because a prefetch cannot be reset: the broker's default for it is unknown.
+	qos        frame
+	hidesQosOK bool
 
 	gets gets
 
 	awaitsHeader bool   // the client is between a basic.publish and its header
 	bodyLeft     uint64 // of the message that the client is writing
 
-	declaredHere bool   // the queue that the broker remembers is this use's
-	lastQueue    string // the last that the client's channel declared, here or on the channel that it had before
+	declaredInUse bool   // the queue that the broker remembers is this use's
+	lastQueue     string // the last that the client's channel declared, here or on the channel that it had before
 }
 
 type channelState uint8
@@ -49,20 +53,20 @@ type channelState uint8
 const (
 	channelIdle channelState = iota
 	channelInUse
-	channelResetting // awaits the basic.qos-ok after which it is idle
-	channelClosing   // awaits channel.close-ok
-	channelFailed    // the broker has closed it, and is answered once the client's message is whole
+	channelFlushing // awaits the channel.flow-ok after which it is idle
+	channelClosing  // awaits channel.close-ok
+	channelFailed   // the broker has closed it, and is answered once the client's message is whole
 )
 
 func (ch *channel) inMessage() bool { return ch.awaitsHeader || ch.bodyLeft > 0 }
 
-// reusable reports whether the channel would be like a new one after a reset.
+// reusable reports whether the channel would be like a new one, once the broker has read all that it was sent.
 func (ch *channel) reusable() bool {
 	return !ch.mustClose && !ch.inMessage() && ch.confirms.complete()
 }
 
-// clean reports whether it is so without one.
-func (ch *channel) clean() bool { return ch.reusable() && ch.calls == 0 && !ch.needsReset }
+// clean reports whether it is like a new one already.
+func (ch *channel) clean() bool { return ch.reusable() && ch.calls == 0 && !ch.unconfirmed }
 
 // noteSent follows a frame from the client. Whatever it does not know keeps the channel from being reused.
 func (ch *channel) noteSent(f frame) {
@@ -82,17 +86,13 @@ func (ch *channel) noteSent(f frame) {
 		if ch.mode == confirmMode {
 			ch.confirms.published++
 		} else {
-			ch.needsReset = true
+			ch.unconfirmed = true
 		}
 		return
 	case confirmSelect:
 		ch.mode = confirmMode
-	case basicQos:
-		const globalOffset = 6
-		ch.qosCalls++
-		ch.needsReset, ch.mustClose = true, ch.mustClose || flag(f.args(), globalOffset, 0)
 	case queueDeclare:
-		ch.declared, ch.declaredHere = true, true
+		ch.everDeclared, ch.declaredInUse = true, true
 	case exchangeDeclare, exchangeDelete, exchangeBind, exchangeUnbind, queueBind, queueUnbind, queuePurge, queueDelete:
 	default:
 		ch.mustClose = true
@@ -123,7 +123,8 @@ func (ch *channel) noteAnswer(f frame) (forClient bool) {
 		ch.calls--
 		return !ch.hidesOpenOK
 	case basicQosOK:
-		ch.qosCalls = max(ch.qosCalls-1, 0)
+		forClient, ch.hidesQosOK = !ch.hidesQosOK, false
+		return forClient
 	case queueDeclareOK:
 		name, _ := cutString(f.args())
 		ch.lastQueue = string(name)
@@ -137,11 +138,12 @@ func (ch *channel) noteAnswer(f frame) (forClient bool) {
 	return true
 }
 
-// gets counts the messages of basic.get that may be unacknowledged. It errs upwards.
+// gets counts the messages of basic.get that may be unacknowledged. It errs upwards,
+// unless the client acknowledges one twice, for which the broker closes the channel.
 type gets struct {
-	unacked     int
-	lastCounted bool
-	transacted  bool // so an acknowledgement may never be committed
+	unacked                  int
+	lastCounted, everCounted bool
+	transacted               bool // so an acknowledgement may never be committed
 }
 
 // note follows a frame of either side.
@@ -149,9 +151,10 @@ func (g *gets) note(f frame) {
 	switch f.method() {
 	case basicGet:
 		_, bits := cutQueue(f.args())
-		noAck := flag(bits, 0, 0)
-		if g.lastCounted = !noAck; g.lastCounted {
+		g.lastCounted = !flag(bits, 0, 0) // no-ack
+		if g.lastCounted {
 			g.unacked++
+			g.everCounted = true
 		}
 	case basicGetEmpty:
 		if g.lastCounted {

@@ -1,15 +1,12 @@
 package amqp091pool
 
 import (
+	"bytes"
 	"errors"
 	"slices"
-	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
-
-// channelCounts are the figures of all of a factory's channels.
-type channelCounts struct{ open, opens, hits atomic.Int64 }
 
 // An output holds the frames that are ready for each side.
 type output struct{ toBroker, toClient []byte }
@@ -23,23 +20,24 @@ type channelTable struct {
 	*output
 	max    uint16 // the agreed channel-max
 	keep   int    // idle channels of each mode, at most
-	counts *channelCounts
+	counts *counts
 
 	byID   map[uint16]*channel
 	idle   [2][]*channel // by mode
 	lastID uint16
 
-	byNumber map[uint16]*channel // the client's; nil for one that is unbound
-	unbound  int
-	opening  []uint16 // the client's that wait for a free id
-	requeued bool     // one has closed with a message unacknowledged
+	// The client's channels, by their numbers.
+	byNumber map[uint16]*channel
+	unbound  map[uint16]frame // with what will be their use.qos
+	opening  []uint16         // those that wait for a free id
+	requeued bool             // one may have closed with a message unacknowledged
 }
 
 var (
 	normalClose = closeArgs(replySuccess, "", 0)
-	// noPrefetch is the arguments of the basic.qos that resets a channel. The broker answers it
-	// only after it has routed, returned or refused all that came before, as with channel.close.
-	noPrefetch = make([]byte, 7)
+	// flowActive is the argument of the channel.flow that flushes a channel. It changes nothing, and the
+	// broker answers it only after it has routed, returned or refused all that came before, as with channel.close.
+	flowActive = []byte{1}
 	// emptyString is the reserved argument of channel.open, and emptyLongString that of its answer.
 	emptyString, emptyLongString = make([]byte, 1), make([]byte, 4)
 
@@ -54,36 +52,39 @@ func (t *channelTable) allIdle() bool { return len(t.byID) == t.idleCount() }
 
 // fromClient takes a frame that is not on channel 0.
 func (t *channelTable) fromClient(f frame) error {
-	number, m := f.channel(), f.method()
-	ch, isOpen := t.byNumber[number]
-	switch {
-	case !isOpen:
-		// Anything but channel.open has crossed the broker's channel.close, or answers it.
-		if m == channelOpen {
-			t.opening = append(t.opening, number)
-			t.admit()
-		}
-		return nil
-	case ch == nil && m == channelClose:
-		delete(t.byNumber, number)
-		t.unbound--
-		t.toClient = appendMethod(t.toClient, number, channelCloseOK)
+	number := f.channel()
+	if ch := t.byNumber[number]; ch != nil {
+		t.send(ch, f)
+	} else if _, ok := t.unbound[number]; ok {
+		return t.sendFirst(f)
+	} else if f.method() == channelOpen {
+		t.opening = append(t.opening, number)
 		t.admit()
-		return nil
-	case m == confirmSelect && len(t.idle[confirmMode]) > 0 && (ch == nil || ch.mode == plainMode && ch.state == channelInUse && ch.clean()):
-		t.bindConfirming(number, ch)
-		if noWait := flag(f.args(), 0, 0); !noWait {
-			t.toClient = appendMethod(t.toClient, number, confirmSelectOK)
-		}
-		return nil
-	case ch == nil:
-		if t.freeIDs()+len(t.idle[plainMode]) == 0 {
-			return errNoChannel // admit has set one aside, but the broker has since spoilt it
-		}
-		t.unbound--
-		ch = t.bindPlain(number)
 	}
-	t.send(ch, f)
+	return nil // any other frame has crossed the broker's channel.close, or answers it
+}
+
+// sendFirst takes a frame of an unbound channel.
+func (t *channelTable) sendFirst(f frame) error {
+	number := f.channel()
+	qos := t.unbound[number]
+	delete(t.unbound, number)
+	switch {
+	case limitsConsumers(f):
+		t.unbound[number] = bytes.Clone(f)
+		t.toClient = appendMethod(t.toClient, number, basicQosOK)
+	case f.method() == channelClose:
+		t.toClient = appendMethod(t.toClient, number, channelCloseOK)
+	case t.canSelectConfirms(f):
+		t.bindConfirming(f).qos = qos
+	case t.freeIDs()+len(t.idle[plainMode]) == 0:
+		return errNoChannel // admit has set one aside, but the broker has since spoilt it
+	default:
+		ch := t.bindPlain(number)
+		ch.qos = qos
+		t.send(ch, f)
+	}
+	t.admit()
 	return nil
 }
 
@@ -92,14 +93,13 @@ func (t *channelTable) fromClient(f frame) error {
 func (t *channelTable) admit() {
 	for ; len(t.opening) > 0; t.opening = slices.Delete(t.opening, 0, 1) {
 		switch number := t.opening[0]; {
-		case t.freeIDs()+len(t.idle[plainMode]) <= t.unbound:
+		case t.freeIDs()+len(t.idle[plainMode]) <= len(t.unbound):
 			if len(t.idle[confirmMode]) > 0 {
 				t.close(t.takeIdle(confirmMode))
 			}
-			return // until remove or makeIdle calls again
-		case t.idleCount() > t.unbound:
-			t.byNumber[number] = nil
-			t.unbound++
+			return // until a channel is bound, idle or gone
+		case t.idleCount() > len(t.unbound):
+			t.unbound[number] = nil
 			t.toClient = appendMethod(t.toClient, number, channelOpenOK, emptyLongString...)
 		default:
 			t.bind(t.open(), number)
@@ -115,7 +115,7 @@ func (t *channelTable) bind(ch *channel, number uint16) *channel {
 
 func (t *channelTable) bindPlain(number uint16) *channel {
 	if len(t.idle[plainMode]) > 0 {
-		t.counts.hits.Add(1)
+		t.counts.channelHits.Add(1)
 		return t.bind(t.takeIdle(plainMode), number)
 	}
 	ch := t.open()
@@ -123,18 +123,18 @@ func (t *channelTable) bindPlain(number uint16) *channel {
 	return t.bind(ch, number)
 }
 
-// bindConfirming gives the client's channel an idle one that is in confirm mode, in place of
-// old. That is nil, or clean: the client may have declared its queues before it selects confirms.
-func (t *channelTable) bindConfirming(number uint16, old *channel) {
-	t.counts.hits.Add(1)
-	ch := t.bind(t.takeIdle(confirmMode), number)
-	if old == nil {
-		t.unbound--
-		t.admit()
-		return
+// canSelectConfirms reports whether f is a confirm.select that an idle channel can serve.
+func (t *channelTable) canSelectConfirms(f frame) bool {
+	return f.method() == confirmSelect && len(t.idle[confirmMode]) > 0
+}
+
+// bindConfirming serves such a frame.
+func (t *channelTable) bindConfirming(f frame) *channel {
+	if noWait := flag(f.args(), 0, 0); !noWait {
+		t.toClient = appendMethod(t.toClient, f.channel(), confirmSelectOK)
 	}
-	ch.lastQueue, old.number = old.lastQueue, 0
-	t.release(old)
+	t.counts.channelHits.Add(1)
+	return t.bind(t.takeIdle(confirmMode), f.channel())
 }
 
 func (t *channelTable) takeIdle(m mode) *channel {
@@ -153,8 +153,8 @@ func (t *channelTable) open() *channel {
 	}
 	ch := &channel{id: t.lastID, use: use{state: channelInUse, calls: 1}}
 	t.byID[ch.id] = ch
-	t.counts.opens.Add(1)
-	t.counts.open.Add(1)
+	t.counts.channelOpens.Add(1)
+	t.counts.openChannels.Add(1)
 	t.toBroker = appendMethod(t.toBroker, ch.id, channelOpen, emptyString...)
 	return ch
 }
@@ -162,27 +162,53 @@ func (t *channelTable) open() *channel {
 // send relays a frame of the client's that is on a bound channel.
 func (t *channelTable) send(ch *channel, f frame) {
 	switch {
-	case ch.state != channelInUse && ch.state != channelFailed:
-		return // a broker too would ignore what follows channel.close
 	case ch.state == channelFailed:
+		if t.relay(ch, f); !ch.inMessage() {
+			t.acceptClose(ch)
+		}
+	case ch.state != channelInUse:
+		// A broker too would ignore what follows channel.close.
 	case f.method() == channelClose:
 		ch.answer = appendMethod(nil, ch.number, channelCloseOK)
 		t.release(ch)
-		return
-	case ch.declaredHere || !namesNoQueue(f):
+	case t.canSelectConfirms(f) && ch.mode == plainMode && ch.clean():
+		// The client has perhaps declared its queues first.
+		confirming := t.bindConfirming(f)
+		confirming.lastQueue, confirming.qos = ch.lastQueue, ch.qos
+		ch.number = 0
+		t.release(ch)
+	case limitsConsumers(f) && ch.clean():
+		ch.qos = bytes.Clone(f)
+		t.toClient = appendMethod(t.toClient, ch.number, basicQosOK)
+	case namesNoQueue(f) && !ch.declaredInUse:
+		t.sendToLastQueue(ch, f)
+	default:
+		t.relay(ch, f)
+	}
+}
+
+// sendToLastQueue relays a method that stands for the last queue which the client's channel declared,
+// where the broker does not know that queue.
+func (t *channelTable) sendToLastQueue(ch *channel, f frame) {
+	switch {
 	case ch.lastQueue != "":
-		f = withQueue(f, ch.lastQueue)
-	case ch.declared:
+		t.relay(ch, withQueue(f, ch.lastQueue))
+	case ch.everDeclared:
 		// The broker would take an earlier use's queue. This is what it says on a new channel.
 		ch.answer = appendMethod(nil, ch.number, channelClose, closeArgs(amqp.NotFound, "NOT_FOUND - no previously declared queue", f.method())...)
 		t.close(ch)
-		return
+	default:
+		t.relay(ch, f)
+	}
+}
+
+func (t *channelTable) relay(ch *channel, f frame) {
+	if qos := ch.qos; qos != nil && (f.method() == basicConsume || f.method() == basicQos) {
+		ch.qos, ch.hidesQosOK = nil, true
+		t.relay(ch, qos)
 	}
 	ch.noteSent(f)
 	t.toBroker = f.appendOn(t.toBroker, ch.id)
-	if ch.state == channelFailed && !ch.inMessage() {
-		t.acceptClose(ch)
-	}
 }
 
 // fromBroker takes a frame that is not on channel 0.
@@ -203,14 +229,16 @@ func (t *channelTable) fromBroker(f frame) {
 		}
 	case m == channelClose:
 		t.show(ch, f)
+		ch.answer = nil // the client is to get the broker's error in its place
+		t.requeued = t.requeued || ch.gets.everCounted
 		// A method in the middle of a message would be an error of the whole connection.
-		if ch.answer = nil; ch.state == channelInUse && ch.inMessage() {
+		if ch.state == channelInUse && ch.inMessage() {
 			ch.state = channelFailed
 		} else {
 			t.acceptClose(ch)
 		}
-	case m == basicQosOK && ch.state == channelResetting && ch.qosCalls == 0:
-		ch.calls, ch.needsReset = 0, false
+	case m == channelFlowOK && ch.state == channelFlushing:
+		ch.calls, ch.unconfirmed = 0, false
 		t.release(ch)
 	case ch.noteReceived(f):
 		t.show(ch, f)
@@ -231,18 +259,17 @@ func (t *channelTable) release(ch *channel) {
 	case ch.clean():
 		t.makeIdle(ch)
 	default:
-		ch.state = channelResetting
-		t.toBroker = appendMethod(t.toBroker, ch.id, basicQos, noPrefetch...)
+		ch.state = channelFlushing
+		t.toBroker = appendMethod(t.toBroker, ch.id, channelFlow, flowActive...)
 	}
 }
 
 // releaseAll forgets the client's unbound channels, and releases those that it has in use.
 func (t *channelTable) releaseAll() {
-	t.opening, t.unbound = nil, 0
-	for number, ch := range t.byNumber {
-		if ch == nil {
-			delete(t.byNumber, number)
-		} else if ch.state == channelInUse {
+	t.opening = nil
+	clear(t.unbound)
+	for _, ch := range t.byNumber {
+		if ch.state == channelInUse {
 			t.release(ch)
 		}
 	}
@@ -253,7 +280,7 @@ func (t *channelTable) releaseAll() {
 // that only after channel.close-ok, so the next borrower might not find it.
 func (t *channelTable) canDrain() bool {
 	for _, ch := range t.byNumber {
-		if ch != nil && (ch.inMessage() || ch.gets.unacked > 0) {
+		if ch.inMessage() || ch.gets.unacked > 0 {
 			return false
 		}
 	}
@@ -273,7 +300,7 @@ func (t *channelTable) probe() {
 	default:
 		return // all are about to close, so answers are due
 	}
-	ch.needsReset = true
+	ch.unconfirmed = true // which has release flush it
 	t.release(ch)
 }
 
@@ -297,7 +324,7 @@ func (t *channelTable) makeIdle(ch *channel) {
 func (t *channelTable) remove(ch *channel) {
 	t.endUse(ch)
 	delete(t.byID, ch.id)
-	t.counts.open.Add(-1)
+	t.counts.openChannels.Add(-1)
 	t.admit()
 }
 

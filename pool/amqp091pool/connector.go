@@ -114,7 +114,8 @@ func (r *recorder) Read(b []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if r.unread = f; f != nil {
+		if f != nil {
+			r.unread = f
 			r.record(bytes.Clone(f))
 		}
 	}

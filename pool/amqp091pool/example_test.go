@@ -19,7 +19,7 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	defer ap.Close(ctx)
+	defer ap.Close(ctx) // waits until each Connection is closed, or ctx ends
 
 	send := func(body string) error {
 		conn, err := ap.Dial(url) // was amqp.Dial

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/zap"
@@ -23,8 +24,11 @@ type Factory struct {
 	keptChannels int
 	pools        *dropin.Table
 	roots        rootSets
-	channels     channelCounts
+	counts       counts
 }
+
+// counts are the figures of all of a factory's connections that the engine does not keep.
+type counts struct{ openChannels, channelOpens, channelHits, blocked atomic.Int64 }
 
 // New validates cfg and returns a factory. It does no I/O.
 func New(cfg Config) (*Factory, error) {
@@ -60,7 +64,7 @@ func (f *Factory) DialTLS(url string, amqps *tls.Config) (*amqp.Connection, erro
 // their Dial and their TLS callbacks are the very same function values. Make those once,
 // and not for each dial. The exception is [amqp.DefaultDial].
 func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, error) {
-	r, err := newRequest(url, config)
+	r, err := newRequest(url, config, &f.roots)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +75,8 @@ func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, 
 	if err != nil {
 		return nil, err
 	}
-	if config.Recovery == nil { // which would call it again
+	// The program may read its Config back. Recovery reconnects through Dial, so there ours has to stay.
+	if config.Recovery == nil {
 		conn.Config.Dial = dial
 	}
 	return conn, nil
@@ -80,12 +85,12 @@ func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, 
 // borrow returns a transport that is attached to a connection with r's key.
 func (f *Factory) borrow(r request) (net.Conn, error) {
 	r = r.withResponses()
-	key := r.key(&f.roots)
+	key := r.key()
 	t := newTransport()
 	err := t.borrow(f.pools, key, func() (*engine.Pool, error) {
 		cfg := engine.Config(f.poolConfig)
 		cfg.Logger = cfg.Logger.With(zap.String("address", r.address))
-		return engine.New(&connector{factory: f, request: func() request { return r }}, cfg, engine.Options{FailFast: true})
+		return engine.New(&connector{factory: f, request: func() request { return r }}, cfg, engine.Options{DropIn: true})
 	})
 	if refused, ok := errors.AsType[refusal](err); ok {
 		return nil, refused.cause // programs compare it with amqp.ErrCredentials
@@ -101,13 +106,16 @@ func (f *Factory) borrow(r request) (net.Conn, error) {
 func (f *Factory) Close(ctx context.Context) error { return f.pools.Close(ctx) }
 
 // Stats returns the sum of the figures of all keys, past and present. A loan is
-// a connection, and a session is a channel at the broker.
+// a connection, and a session is a channel at the broker. The figures of producers, consumers
+// and destinations stay at zero.
 func (f *Factory) Stats() pool.Stats {
 	s := f.pools.Stats()
 	// The engine lends a connection as its only session, and counts hits and waits there.
 	s.Connections.Hits += s.Sessions.Hits
 	s.Connections.Waits += s.Sessions.Waits
 	s.Connections.WaitTime += s.Sessions.WaitTime
-	s.Sessions = pool.TierStats{Open: int(f.channels.open.Load()), Opens: f.channels.opens.Load(), Hits: f.channels.hits.Load()}
+	n := &f.counts
+	s.Sessions = pool.TierStats{Open: int(n.openChannels.Load()), Opens: n.channelOpens.Load(), Hits: n.channelHits.Load()}
+	s.BlockedConnections = int(n.blocked.Load())
 	return s
 }

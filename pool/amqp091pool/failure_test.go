@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
 var (
@@ -98,12 +101,14 @@ func TestABlockedConnectionTellsItsBorrowerAndIsNotLentAgain(t *testing.T) {
 			blocks := conn.NotifyBlocked(make(chan amqp.Blocking, 2))
 			b.dials(1).push(blockedFrame)
 			testkit.Equal(b, "notice", <-blocks, amqp.Blocking{Active: true, Reason: "low on memory"})
+			testkit.Equal(b, "blocked connections", b.factory.Stats().BlockedConnections, 1)
 			if unblocked {
 				b.dials(1).push(unblockedFrame)
 				testkit.Equal(b, "notice", <-blocks, amqp.Blocking{})
 			}
 			testkit.OK(b, conn.Close())
 			testkit.Equal(b, "it is kept", b.open() == 1, unblocked)
+			testkit.Equal(b, "blocked connections", b.factory.Stats().BlockedConnections, 0)
 		})
 	}
 }
@@ -216,7 +221,7 @@ func TestAConnectionThatHasBeenIdleMustAnswerAPing(t *testing.T) {
 			broker.sent()
 			testkit.Pass(2 * time.Second)
 			testkit.OK(b, b.dial().Close())
-			want := map[cachelevel.Level][]method{cachelevel.Connection: {channelOpen, channelClose}, cachelevel.Session: {basicQos}}
+			want := map[cachelevel.Level][]method{cachelevel.Connection: {channelOpen, channelClose}, cachelevel.Session: {channelFlow}}
 			testkit.Equal(b, "the ping", broker.sent(), want[level])
 
 			testkit.Pass(2 * time.Second)
@@ -244,25 +249,23 @@ func TestAClientThatDoesNotReadHoldsTheBrokerBack(t *testing.T) {
 		conn, broker := b.dial(), b.dials(1)
 		blocks := conn.NotifyBlocked(make(chan amqp.Blocking))
 		broker.push(blockedFrame) // at which the client's reader waits for its listener
-		const chunks = 100
+		const chunks, perChunk = 20, 1366
 		for range chunks {
-			broker.push(bytes.Repeat(appendMethod(nil, 0, connectionUnblocked, make([]byte, 4000)...), 4))
+			broker.push(bytes.Repeat(unblockedFrame, perChunk))
 		}
 		if taken := chunks - len(broker.out); taken > 12 {
 			b.Errorf("the pool took %d chunks of 16 KB that nobody reads", taken)
 		}
-		go func() {
-			for range blocks {
-			}
-		}()
-		_ = broker.pipe.Close()
+		testkit.NextN(b, blocks, 1+chunks*perChunk)
 	})
 }
 
 func TestDialWaitsAtMaxConnections(t *testing.T) {
 	onFakeBroker(t, Config{Pool: pool.Config{MaxConnections: 1}}, func(b *fakeBroker) {
 		held := b.dial()
-		testkit.Is(b, second(b.factory.DialConfig(fakeURL, b.config)), pool.ErrExhausted)
+		err := second(b.factory.DialConfig(fakeURL, b.config))
+		testkit.Is(b, err, pool.ErrExhausted)
+		testkit.Says(b, err, "1 of 1 connections are on loan", "close connections sooner")
 		waiting := testkit.Go(func() error { b.sendOne(); return nil })
 		testkit.Pending(b, waiting)
 		testkit.OK(b, errors.Join(held.Close(), testkit.Next(b, waiting)))
@@ -298,5 +301,81 @@ func TestRecoveryBorrowsAnotherConnection(t *testing.T) {
 		testkit.Equal(b, "tag", publish(b, ch, "q", ""), 1)
 		testkit.OK(b, conn.Close())
 		testkit.Equal(b, "it was closed", slices.Contains(b.dials(2).sent(), connectionClose), false)
+	})
+}
+
+func TestAClientThatDoesNotReadDoesNotHoldUpTheNext(t *testing.T) {
+	onFakeBroker(t, Config{}, func(b *fakeBroker) {
+		conn, broker := b.dial(), b.dials(1)
+		blocks := conn.NotifyBlocked(make(chan amqp.Blocking))
+		broker.push(unblockedFrame) // at which the client's reader waits for its listener
+		broker.push(bytes.Repeat(unblockedFrame, dropin.BufferLimit/len(unblockedFrame)+1))
+		closing, start := testkit.Go(conn.Close), time.Now()
+		b.sendOne()
+		testkit.Equal(b, "the wait", time.Since(start), 0)
+		b.dials(1)
+		for range blocks {
+		}
+		testkit.OK(b, testkit.Next(b, closing))
+	})
+}
+
+func TestMaxLifetimeEndsTheUseOfARevokedLogin(t *testing.T) {
+	onFakeBroker(t, Config{Pool: pool.Config{MaxLifetime: time.Minute}}, func(b *fakeBroker) {
+		var revoked atomic.Bool
+		b.config.Dial = func(network, address string) (net.Conn, error) {
+			if revoked.Load() {
+				return nil, amqp.ErrCredentials
+			}
+			return b.accept(network, address)
+		}
+		b.sendOne()
+		revoked.Store(true)
+		for range 61 {
+			testkit.Pass(time.Second)
+			if conn, err := b.factory.DialConfig(fakeURL, b.config); err == nil {
+				testkit.OK(b, conn.Close())
+			}
+		}
+		testkit.Is(b, second(b.factory.DialConfig(fakeURL, b.config)), amqp.ErrCredentials)
+	})
+}
+
+// amqp091-go takes a socket that is lost after start-ok for a refused login.
+func TestOneFailedHandshakeFailsOneDial(t *testing.T) {
+	onFakeBroker(t, Config{}, func(b *fakeBroker) {
+		var attempts atomic.Int64
+		b.config.Dial = func(network, address string) (net.Conn, error) {
+			if attempts.Add(1) > 1 {
+				time.Sleep(2 * time.Second)
+				return b.accept(network, address)
+			}
+			client, server := net.Pipe()
+			time.Sleep(time.Second)
+			go func() {
+				defer server.Close()
+				_, _ = server.Read(make([]byte, protocolHeaderSize))
+				_, _ = server.Write(startFrame)
+				_, _ = server.Read(make([]byte, maxHandshakeFrame))
+			}()
+			return client, nil
+		}
+		var dials []<-chan error
+		for range 20 {
+			dials = append(dials, testkit.Go(func() error {
+				conn, err := b.factory.DialConfig(fakeURL, b.config)
+				if err != nil {
+					return err
+				}
+				return conn.Close()
+			}))
+		}
+		var failures []error
+		for _, dial := range dials {
+			if err := testkit.Next(b, dial); err != nil {
+				failures = append(failures, err)
+			}
+		}
+		testkit.Equal(b, "failures", failures, []error{amqp.ErrCredentials})
 	})
 }

@@ -58,10 +58,10 @@ func FuzzRelay(f *testing.F) {
 		on(channelClose), on(channelOpen), on(confirmSelect), appendMethod(nil, 0, connectionClose, normalClose...)), uint64(0b10001010))
 	f.Add(slices.Concat(opened, on(queueDeclare, 0, 0, 1, 'q', 0), on(queueDeclareOK, 1, 'q'), on(channelClose), on(channelOpen),
 		on(queueBind, 0, 0, 0, 1, 'e', 0), on(channelCloseOK)), uint64(0b10001010))
-	f.Add(slices.Concat(opened, on(basicGet), on(basicQos), on(channelFlow), on(channelClose), blockedFrame, forcedClose), uint64(0b11110010))
+	f.Add(slices.Concat(opened, on(basicGet), on(channelFlow), on(channelClose), blockedFrame, forcedClose), uint64(0b1111010))
 	f.Fuzz(func(t *testing.T, stream []byte, sides uint64) {
 		const channelMax = 2
-		r := newRelay(opening{channelMax: channelMax}, 1, true, new(channelCounts))
+		r := newRelay(opening{channelMax: channelMax}, 1, true, new(counts))
 		input := frameBuffer{limit: maxHandshakeFrame, data: bytes.Clone(stream)}
 		for i := 0; ; i++ {
 			next, _ := input.next()

@@ -22,10 +22,10 @@ import (
 
 // key digests all that decides where r's connection leads, and what the broker is told
 // as it opens. r is a result of withResponses.
-func (r request) key(roots *rootSets) dropin.Key {
+func (r request) key() dropin.Key {
 	c := r.config
 	k := make(keyText, 0, 512).add(r.url, r.address, c.Vhost, c.Locale)
-	k = k.addInts(int64(c.ChannelMax), int64(c.FrameSize), int64(c.Heartbeat), dialID(c.Dial), int64(len(c.SASL)), int64(len(c.Properties)))
+	k = k.addInts(int64(c.ChannelMax), int64(c.FrameSize), int64(c.Heartbeat), dialID(c.Dial), int64(len(c.SASL)))
 	for _, auth := range c.SASL {
 		if plain, ok := auth.(*amqp.AMQPlainAuth); ok {
 			k = k.add(auth.Mechanism(), plain.Username, plain.Password)
@@ -33,13 +33,9 @@ func (r request) key(roots *rootSets) dropin.Key {
 			k = k.add(auth.Mechanism(), "", auth.Response())
 		}
 	}
-	if len(c.Properties) > 0 {
-		for _, name := range slices.Sorted(maps.Keys(c.Properties)) {
-			k = k.add(name, fmt.Sprintf("%T %#[1]v", c.Properties[name]))
-		}
-	}
+	k = k.addField(c.Properties)
 	if c.TLSClientConfig != nil {
-		k = k.addTLS(c.TLSClientConfig, roots)
+		k = k.addTLS(c.TLSClientConfig)
 	}
 	return sha256.Sum256(k)
 }
@@ -62,11 +58,30 @@ func (k keyText) add(values ...string) keyText {
 	return k
 }
 
+// addField adds a client property, or a table of them, with each value's type.
+func (k keyText) addField(value any) keyText {
+	switch value := value.(type) {
+	case amqp.Table:
+		k = k.add("table").addInts(int64(len(value)))
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			k = k.add(name).addField(value[name])
+		}
+	case []any:
+		k = k.add("array").addInts(int64(len(value)))
+		for _, element := range value {
+			k = k.addField(element)
+		}
+	default:
+		k = k.add(fmt.Sprintf("%T %#[1]v", value))
+	}
+	return k
+}
+
 // addTLS adds what the client shows to a broker, and what it demands of one.
-func (k keyText) addTLS(c *tls.Config, roots *rootSets) keyText {
+func (k keyText) addTLS(c *tls.Config) keyText {
 	k = k.add(c.ServerName, string(c.EncryptedClientHelloConfigList),
 		fmt.Sprintf("%t %d %d %d %d %q", c.InsecureSkipVerify, c.MinVersion, c.MaxVersion, c.CipherSuites, c.CurvePreferences, c.NextProtos))
-	k = k.addInts(int64(roots.id(c.RootCAs)), funcID(c.GetClientCertificate), funcID(c.VerifyPeerCertificate), funcID(c.VerifyConnection), funcID(c.Time))
+	k = k.addInts(int64(reflect.ValueOf(c.RootCAs).Pointer()), funcID(c.GetClientCertificate), funcID(c.VerifyPeerCertificate), funcID(c.VerifyConnection), funcID(c.Time))
 	for _, cert := range c.Certificates {
 		// A certificate is public, so it is an identity only together with its key.
 		var public []byte
@@ -106,30 +121,26 @@ func source(dial func(network, addr string) (net.Conn, error)) (p position) {
 }
 
 // maxRootSets is how many sets of root certificates are remembered. One that is forgotten
-// gets a new number, and so new connections.
+// gets a new copy, and so new connections.
 const maxRootSets = 256
 
-// rootSets numbers sets of root certificates, which can be compared but not digested.
+// rootSets has one copy of each set of root certificates. Those can be compared but not
+// digested, so a key has the address of the copy.
 type rootSets struct {
 	mu     sync.Mutex
-	recent []*x509.CertPool // the last has the number n
-	n      int
+	recent []*x509.CertPool
 }
 
-// id returns the same number for equal sets, and 0 for nil, which is the system's set.
-func (s *rootSets) id(roots *x509.CertPool) int {
-	if roots == nil {
-		return 0
-	}
+// intern returns the same copy for equal sets.
+func (s *rootSets) intern(roots *x509.CertPool) *x509.CertPool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if i := slices.IndexFunc(s.recent, roots.Equal); i >= 0 {
-		return s.n - (len(s.recent) - 1 - i)
+		return s.recent[i]
 	}
 	if len(s.recent) == maxRootSets {
 		s.recent = slices.Delete(s.recent, 0, 1)
 	}
 	s.recent = append(s.recent, roots.Clone())
-	s.n++
-	return s.n
+	return s.recent[len(s.recent)-1]
 }

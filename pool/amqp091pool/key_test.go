@@ -71,6 +71,7 @@ func TestDialsShareAKeyOnlyIfNothingTellsThemApart(t *testing.T) {
 			{url, sasl(&amqp.AMQPlainAuth{Username: "a", Password: "bc"})}, {url, sasl(&amqp.AMQPlainAuth{Username: "ab", Password: "c"})},
 			{url, sasl(&amqp.ExternalAuth{})}, {url, sasl(&tokenAuth{"a"})}, {url, sasl(&tokenAuth{"b"})},
 			{url, named("1")}, {url, named(1)}, {url, named(int64(1))}, {url, named(amqp.Table{"a": 1, "b": 2})},
+			{url, named(amqp.Table{"a": 1.0, "b": 2})}, {url, named([]any{1})}, {url, named([]any{1.0})},
 			{url, amqp.Config{Dial: dialers[0]}}, {url, amqp.Config{Dial: dialers[1]}},
 			{tlsURL, amqp.Config{}}, {tlsURL + "?server_name_indication=other", amqp.Config{}},
 			{tlsURL, withTLS(&tls.Config{ServerName: "other"})}, {tlsURL, withTLS(&tls.Config{InsecureSkipVerify: true})},
@@ -81,7 +82,7 @@ func TestDialsShareAKeyOnlyIfNothingTellsThemApart(t *testing.T) {
 		}
 	}
 	var sets rootSets
-	keyOf := func(d dial) dropin.Key { return testkit.Must(newRequest(d.url, d.config)).withResponses().key(&sets) }
+	keyOf := func(d dial) dropin.Key { return testkit.Must(newRequest(d.url, d.config, &sets)).withResponses().key() }
 	index := map[dropin.Key]int{}
 	for i, d := range all() {
 		if other, taken := index[keyOf(d)]; taken {
@@ -101,17 +102,16 @@ func TestDialsShareAKeyOnlyIfNothingTellsThemApart(t *testing.T) {
 	testkit.Equal(t, "DefaultDial", keyOf(dial{url, amqp.Config{Dial: amqp.DefaultDial(time.Second)}}), keyOf(dial{url, amqp.Config{}}))
 }
 
-func TestAForgottenSetOfRootsGetsANewNumber(t *testing.T) {
+func TestSetsOfRootsAreCopiedAndBounded(t *testing.T) {
 	var sets rootSets
-	id := func(n int) int {
-		set := x509.NewCertPool()
-		set.AddCert(&x509.Certificate{Raw: []byte(strconv.Itoa(n))})
-		return sets.id(set)
+	given := x509.NewCertPool()
+	first := sets.intern(given)
+	for n := range 2 * maxRootSets {
+		given.AddCert(&x509.Certificate{Raw: []byte(strconv.Itoa(n))})
+		testkit.Equal(t, "the copy is equal", sets.intern(given).Equal(given), true)
 	}
-	for n := 1; n <= maxRootSets+1; n++ {
-		testkit.Equal(t, "a new set", id(n), n)
-	}
-	testkit.Equal(t, "the second, the first and the third", []int{id(2), id(1), id(3)}, []int{2, maxRootSets + 2, 3})
+	testkit.Equal(t, "the first is still empty", first.Equal(x509.NewCertPool()), true)
+	testkit.Equal(t, "sets", len(sets.recent), maxRootSets)
 }
 
 func TestAConnectionIsOpenedWithTheCredentialsOfItsKey(t *testing.T) {

@@ -24,6 +24,8 @@ const (
 
 	channelOpen    method = 20<<16 | 10
 	channelOpenOK  method = 20<<16 | 11
+	channelFlow    method = 20<<16 | 20
+	channelFlowOK  method = 20<<16 | 21
 	channelClose   method = 20<<16 | 40
 	channelCloseOK method = 20<<16 | 41
 
@@ -111,6 +113,13 @@ func outlastsChannel(f frame) bool {
 		return string(queue) != directReplyTo
 	}
 	return false
+}
+
+// limitsConsumers reports whether f is a basic.qos that does nothing but give a prefetch
+// count to the channel's later consumers: it has no size, and is not global.
+func limitsConsumers(f frame) bool {
+	const argsSize = 7
+	return f.method() == basicQos && len(f.args()) == argsSize && binary.BigEndian.Uint32(f.args()) == 0 && !flag(f.args(), argsSize-1, 0)
 }
 
 // namesNoQueue reports whether f leaves a queue's name empty, which stands for the

@@ -13,8 +13,6 @@ import (
 const (
 	connectionUpdateSecret   method = 10<<16 | 70
 	connectionUpdateSecretOK method = 10<<16 | 71
-	channelFlow              method = 20<<16 | 20
-	channelFlowOK            method = 20<<16 | 21
 	basicConsumeOK           method = 60<<16 | 21
 	basicGetOK               method = 60<<16 | 71
 	txSelectOK               method = 90<<16 | 11
@@ -126,7 +124,7 @@ func (m *model) answerChannel(f frame) []byte {
 	name, rest := cutQueue(f.args())
 	switch f.method() {
 	case channelOpen:
-		m.channels[id] = new(modelChannel)
+		m.channels[id] = &modelChannel{prefetch: 3} // as RabbitMQ's default_consumer_prefetch sets it
 		return reply(channelOpenOK, emptyLongString...)
 	case channelClose:
 		if !ch.closing {
@@ -152,6 +150,8 @@ func (m *model) answerChannel(f frame) []byte {
 			return fail(amqp.PreconditionFailed, "cannot switch from confirm to tx mode")
 		}
 		return reply(txSelectOK)
+	case channelFlow:
+		return reply(channelFlowOK, f.args()...)
 	case basicQos:
 		ch.prefetch = binary.BigEndian.Uint16(f.args()[4:])
 		return reply(basicQosOK)
@@ -165,9 +165,12 @@ func (m *model) answerChannel(f frame) []byte {
 		} else if len(name) == 0 {
 			name = []byte(ch.lastQueue)
 		}
-		return reply(queuePurgeOK, 0, byte(ch.prefetch), byte(ch.delivered), name[0])
+		return reply(queuePurgeOK, 0, 0, byte(ch.delivered), name[0])
 	case basicConsume:
 		tag, _ := cutString(rest)
+		if len(tag) == 0 { // it is the broker's to choose, and tells the prefetch
+			tag = []byte{byte(ch.prefetch)}
+		}
 		return reply(basicConsumeOK, appendString(nil, string(tag))...)
 	case basicGet:
 		if string(name) == "empty" {

@@ -154,7 +154,7 @@ func testAlarm(t *testing.T, b *realbroker.Broker) {
 	}
 	// The next borrower is not held up, unless it publishes too.
 	other := testkit.Must(f.Dial(url))
-	testkit.OK(t, errors.Join(openChannel(t, other).Qos(1, 0, false), other.Close()))
+	testkit.OK(t, errors.Join(openChannel(t, other).Flow(true), other.Close()))
 	testkit.Equal(t, "closes that have returned", len(closing[0])+len(closing[1]), 0)
 	b.Unblock(t)
 	testkit.OK(t, errors.Join(testkit.Next(t, closing[0]), testkit.Next(t, closing[1])))

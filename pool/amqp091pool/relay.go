@@ -38,11 +38,11 @@ var (
 	errUnasked = errors.New("the broker sent a frame that nobody asked for")
 )
 
-func newRelay(o opening, keptChannels int, reusable bool, counts *channelCounts) *relay {
+func newRelay(o opening, keptChannels int, reusable bool, counts *counts) *relay {
 	r := &relay{start: o.start, tune: o.tune, openOK: o.openOK, mustClose: !reusable}
 	r.channels = channelTable{
 		output: &r.output, max: o.channelMax, keep: keptChannels, counts: counts,
-		byID: map[uint16]*channel{}, byNumber: map[uint16]*channel{},
+		byID: map[uint16]*channel{}, byNumber: map[uint16]*channel{}, unbound: map[uint16]frame{},
 	}
 	return r
 }
@@ -125,8 +125,26 @@ func (r *relay) fromBroker(f frame) error {
 	case r.phase == phaseIdle || m == connectionCloseOK:
 		return errUnasked
 	default:
-		r.blocked = m == connectionBlocked || r.blocked && m != connectionUnblocked
+		if m == connectionBlocked || m == connectionUnblocked {
+			r.setBlocked(m == connectionBlocked)
+		}
 		r.toClient = append(r.toClient, f...)
 	}
 	return nil
+}
+
+func (r *relay) setBlocked(blocked bool) {
+	switch {
+	case blocked && !r.blocked:
+		r.channels.counts.blocked.Add(1)
+	case !blocked && r.blocked:
+		r.channels.counts.blocked.Add(-1)
+	}
+	r.blocked = blocked
+}
+
+// uncount takes a connection that has ended out of the factory's figures.
+func (r *relay) uncount() {
+	r.setBlocked(false)
+	r.channels.counts.openChannels.Add(-int64(len(r.channels.byID)))
 }

@@ -140,10 +140,14 @@ func (s *simulation) act(number uint16) {
 			func() { call(queueDeclare, named(rapid.StringMatching("[a-z]").Draw(s.T, "queue"), 0)...) },
 			func() { call(queuePurge, named("q", 0)...) },
 			func() { call(queuePurge, named("", 0)...) },
-			func() { call(basicQos, 0, 0, 0, 0, 0, 7, 0) },
+			func() {
+				call(basicQos, 0, 0, 0, 0, 0, rapid.Byte().Draw(s.T, "prefetch"), rapid.ByteMax(1).Draw(s.T, "global"))
+			},
+			func() { call(basicConsume, named(directReplyTo, 0)...) },
 			func() { call(queueDeclare, named("no-wait", 1<<4)...) },
 			func() { call(basicGet, named("q", 1)...) },
 			func() { call(txSelect) },
+			func() { call(channelFlow, 1) },
 			func() { publish(ch, "missing") },
 		}).Draw(s.T, "action")()
 	}
@@ -152,8 +156,8 @@ func (s *simulation) act(number uint16) {
 func TestEachChannelOfAClientBehavesLikeANewOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		channelMax, keep := rapid.Uint16Range(1, 4).Draw(t, "channel-max"), rapid.IntRange(0, 3).Draw(t, "keep")
-		var counts channelCounts
-		s := &simulation{T: t, broker: newModel(channelMax), relay: newRelay(opening{channelMax: channelMax}, keep, true, &counts)}
+		var counted counts
+		s := &simulation{T: t, broker: newModel(channelMax), relay: newRelay(opening{channelMax: channelMax}, keep, true, &counted)}
 		for range 5 {
 			s.channels = map[uint16]*simulatedChannel{}
 			s.relay.lend()
@@ -176,8 +180,8 @@ func TestEachChannelOfAClientBehavesLikeANewOne(t *testing.T) {
 			if s.relay.phase != phaseIdle || len(s.relay.channels.byNumber) > 0 {
 				t.Fatalf("the loan has not ended: %+v", s.relay)
 			}
-			if n := len(s.broker.channels); int64(n) != counts.open.Load() || n > 2*keep {
-				t.Fatalf("the broker has %d channels, and the pool counts %d", n, counts.open.Load())
+			if n := len(s.broker.channels); int64(n) != counted.openChannels.Load() || n > 2*keep {
+				t.Fatalf("the broker has %d channels, and the pool counts %d", n, counted.openChannels.Load())
 			}
 		}
 	})
@@ -201,7 +205,7 @@ func TestConfirmsAreCompleteOnceEachTagIsSettled(t *testing.T) {
 }
 
 func TestRelayingAMessageAllocatesNothing(t *testing.T) {
-	r := newRelay(opening{channelMax: 1}, 1, true, new(channelCounts))
+	r := newRelay(opening{channelMax: 1}, 1, true, new(counts))
 	r.lend()
 	testkit.OK(t, r.fromClient(appendMethod(nil, 1, channelOpen, emptyString...)))
 	testkit.OK(t, r.fromClient(appendMethod(nil, 1, confirmSelect, 0)))

@@ -29,18 +29,21 @@ type request struct {
 	config  amqp.Config // without Recovery; TLSClientConfig is nil unless TLS is to be used
 }
 
-func newRequest(rawURL string, config amqp.Config) (request, error) {
+func newRequest(rawURL string, config amqp.Config, roots *rootSets) (request, error) {
 	if len(rawURL) > dial.MaxAddress {
 		return request{}, engine.Invalid("the URL is longer than %d KiB", dial.MaxAddress>>10)
 	}
 	uri, err := amqp.ParseURI(rawURL)
 	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
-		return request{}, engine.Invalid("the URL does not parse; percent-encode any of ? # @ : / %% in the user name or password")
+		return request{}, engine.Invalid("the URL does not parse; want amqp://user:password@host:port/vhost, with any of ? # @ : / %% in the user or the password percent-encoded")
 	} else if err != nil {
 		return request{}, err
 	}
 	if config.TLSClientConfig, err = tlsConfig(uri, config.TLSClientConfig); err != nil {
 		return request{}, err
+	}
+	if cfg := config.TLSClientConfig; cfg != nil && cfg.RootCAs != nil {
+		cfg.RootCAs = roots.intern(cfg.RootCAs)
 	}
 	config.Recovery = nil
 	config.Properties = cloneTable(config.Properties)

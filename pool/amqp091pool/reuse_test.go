@@ -41,7 +41,7 @@ func TestWhatABorrowerCosts(t *testing.T) {
 	}{
 		"nothing": {func(testing.TB, *amqp.Channel) {}, nil},
 		"without confirms": {func(tb testing.TB, ch *amqp.Channel) { publish(tb, ch, "q", "") },
-			[]method{basicPublish, basicQos}},
+			[]method{basicPublish, channelFlow}},
 		"confirm and declare": {func(tb testing.TB, ch *amqp.Channel) {
 			testkit.OK(tb, ch.Confirm(false))
 			declare(ch)
@@ -54,9 +54,13 @@ func TestWhatABorrowerCosts(t *testing.T) {
 		}, []method{queueDeclare, basicPublish}},
 		"declare without waiting": {func(_ testing.TB, ch *amqp.Channel) {
 			testkit.Must(ch.QueueDeclare("q", true, false, false, true, nil))
-		}, []method{queueDeclare, basicQos}},
-		"a prefetch": {func(tb testing.TB, ch *amqp.Channel) { testkit.OK(tb, ch.Qos(5, 0, false)) },
-			[]method{basicQos, basicQos}},
+		}, []method{queueDeclare, channelFlow}},
+		"a prefetch and no consumer": {func(tb testing.TB, ch *amqp.Channel) {
+			testkit.OK(tb, errors.Join(ch.Qos(5, 0, false), ch.Confirm(false)))
+			publish(tb, ch, "q", "")
+		}, []method{basicPublish}},
+		"a global prefetch": {func(tb testing.TB, ch *amqp.Channel) { testkit.OK(tb, ch.Qos(5, 0, true)) },
+			[]method{channelOpen, basicQos, channelClose}},
 		"a transaction": {func(tb testing.TB, ch *amqp.Channel) { testkit.OK(tb, ch.Tx()) },
 			[]method{channelOpen, txSelect, channelClose}},
 		"get and acknowledge": {func(tb testing.TB, ch *amqp.Channel) {
@@ -111,6 +115,13 @@ func TestAConnectionThatCannotBeMadeCleanIsClosed(t *testing.T) {
 		},
 		"an acknowledgement in a transaction": func(_ *amqp.Connection, ch *amqp.Channel) error {
 			return errors.Join(ch.Tx(), get(ch).Ack(false))
+		},
+		"an acknowledgement that the broker refuses": func(_ *amqp.Connection, ch *amqp.Channel) error {
+			d, closed := get(ch), closes(ch)
+			get(ch)
+			err := errors.Join(d.Ack(false), d.Ack(false), ch.Publish("missing", "", false, false, amqp.Publishing{}))
+			_ = testkit.Next(t, closed)
+			return err
 		},
 		"a new secret": func(conn *amqp.Connection, _ *amqp.Channel) error { return conn.UpdateSecret("another's", "") },
 	} {

@@ -68,6 +68,7 @@ func (t *transport) finish(last frame, kept bool) {
 		go t.giveBack() // the factory's Close waits for the lease
 	}
 	t.in.Put(func(b []byte) []byte { return append(b, last...) })
+	t.in.End(nil) // the client would report even io.EOF to its listeners
 }
 
 // lost gives the client an error after the frames that it has not read yet.

@@ -1,6 +1,9 @@
 package dropin
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 const (
 	// BufferLimit is the number of buffered bytes, in either direction, at which their sender waits.
@@ -38,10 +41,11 @@ type Inbox struct {
 	Filled  Signal // there is data or an error
 	drained Signal // less than BufferLimit is unread
 
-	mu   sync.Mutex
-	data []byte
-	read int   // data[read:] is unread
-	err  error // follows the data
+	mu       sync.Mutex
+	data     []byte
+	read     int   // data[read:] is unread
+	complete bool  // nothing more is put
+	err      error // follows the data
 
 	emptied Signal // nil until it is watched
 }
@@ -49,12 +53,15 @@ type Inbox struct {
 // NewInbox returns an empty Inbox.
 func NewInbox() *Inbox { return &Inbox{Filled: NewSignal(), drained: NewSignal()} }
 
-// AwaitRoom waits until less than BufferLimit is unread, the inbox has ended or done is closed.
+// AwaitRoom waits until less than BufferLimit is unread, nothing more will be put, or done is closed.
 // A broker connection's reader calls it, so that a client that does not read holds the broker
 // back, as it would over TCP.
 func (q *Inbox) AwaitRoom(done <-chan struct{}) {
 	for {
-		if unread, err := q.State(); unread < BufferLimit || err != nil {
+		q.mu.Lock()
+		full := len(q.data)-q.read >= BufferLimit && !q.complete
+		q.mu.Unlock()
+		if !full {
 			return
 		}
 		select {
@@ -73,10 +80,10 @@ func (q *Inbox) Watch() Signal {
 	return q.emptied
 }
 
-// Put adds what encode appends, unless the inbox has ended. It never waits.
+// Put adds what encode appends, unless the inbox is complete. It never waits.
 func (q *Inbox) Put(encode func([]byte) []byte) {
 	q.mu.Lock()
-	if q.err == nil {
+	if !q.complete {
 		if q.read >= len(q.data)/2 {
 			q.data, q.read = q.data[:copy(q.data, q.data[q.read:])], 0
 		}
@@ -86,13 +93,11 @@ func (q *Inbox) Put(encode func([]byte) []byte) {
 	q.Filled.Notify()
 }
 
-// End has err follow what is unread, and wakes whoever waits for
-// drained. Only the first call counts.
+// End completes the inbox, and has err follow what is unread. Only the first error counts.
+// With none, the reader of an empty inbox goes on waiting.
 func (q *Inbox) End(err error) {
 	q.mu.Lock()
-	if q.err == nil {
-		q.err = err
-	}
+	q.complete, q.err = true, cmp.Or(q.err, err)
 	q.mu.Unlock()
 	q.Filled.Notify()
 	q.drained.Notify()

@@ -247,7 +247,7 @@ func TestRealSessionsHasTheAMQP091DropInBesideEachPlainRow(t *testing.T) {
 	testkit.Equal(t, "rows", slices.Compact(levels)[len(factoryLevels):], []string{
 		"amqp091-go-redial", "amqp091-go-channel", "amqp091-go-held", "amqp091pool", "amqp091pool-channel", "amqp091pool-held",
 	})
-	testkit.Says(t, errors.New(r.Conclusion), "The drop-in is", "amqp091-go-redial", "amqp091-go-channel")
+	testkit.Says(t, errors.New(r.Conclusion), "amqp091pool is", "amqp091-go-redial", "amqp091pool-channel is", "amqp091-go-channel")
 }
 
 func TestRealOpenWireRunsEveryScenarioWithoutAPlainClient(t *testing.T) {

@@ -150,11 +150,11 @@ func sessionsConclusion(client string, grid [][]*sessionCell) string {
 	var gains []string
 	for _, row := range grid {
 		if c := row[0]; c.plain != "" {
-			gains = append(gains, c.versus(first(c.plain)))
+			gains = append(gains, c.level+" is "+c.versus(first(c.plain)))
 		}
 	}
 	if len(gains) > 0 {
-		fmt.Fprintf(&b, " The drop-in is %s.", report.List(gains))
+		fmt.Fprintf(&b, " With the drop-in, %s.", report.List(gains))
 	}
 	return b.String()
 }
