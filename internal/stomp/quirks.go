@@ -63,6 +63,9 @@ type Quirks struct {
 	// LateErrors says that the ERROR for a frame without a receipt may follow the
 	// RECEIPT for a later frame.
 	LateErrors bool
+	// PromptRefusals says that the broker refuses a SEND without a receipt within a round trip
+	// of the RECEIPT for a later one that takes the same route, or not at all.
+	PromptRefusals bool
 	// SendDeclaresQueue says that a connection's first SEND to a queue declares it,
 	// with the options in that frame's headers, and that later ones do not.
 	SendDeclaresQueue bool
@@ -70,7 +73,8 @@ type Quirks struct {
 
 var quirks = map[Product]Quirks{
 	ActiveMQ: {Nagle: true, LateErrors: true},
-	RabbitMQ: {EarlyCommitReceipt: true, SendDeclaresQueue: true},
+	Artemis:  {PromptRefusals: true},
+	RabbitMQ: {EarlyCommitReceipt: true, PromptRefusals: true, SendDeclaresQueue: true},
 }
 
 // Quirks returns p's quirks. An unknown product has none.

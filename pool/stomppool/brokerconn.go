@@ -35,9 +35,13 @@ type brokerConn struct {
 	quirks    stomp.Quirks
 
 	out      *dial.Writer
-	midFrame bool          // a frame has been begun and not ended; guarded by out
 	drained  dropin.Signal // out is no longer full
 	writeErr error         // why out has stopped, if a write failed
+
+	// Guarded by out.
+	midFrame   bool // a frame has been begun and not ended
+	shared     sharedReceipt
+	pingWanted bool
 
 	lastReceipt   atomic.Int64
 	disconnecting atomic.Bool   // DISCONNECT is sent, so the socket's end is no loss
@@ -72,6 +76,7 @@ func (c *brokerConn) start(beats stomp.HeartBeats) {
 			return c.writeErr
 		},
 		Prepare: func() {
+			c.shared.start, c.shared.end = 0, 0
 			if len(c.out.Buf) >= dropin.BufferLimit {
 				c.drained.Notify()
 			}
@@ -140,11 +145,15 @@ func (c *brokerConn) readLoop() {
 
 // readFrames passes frames to the borrower until there is a reason to end the connection.
 func (c *brokerConn) readFrames() error {
-	more := false
+	var more, many bool // see transport.receive
 	if c.quirks.Nagle {
 		if ack := dial.QuickAck(c.socket.Raw); ack != nil {
 			// When nothing more is expected, the next frame out carries the acknowledgement.
 			c.source.BeforeRead = func() {
+				if many {
+					many = false
+					time.Sleep(receiptPause)
+				}
 				if more {
 					ack()
 				}
@@ -166,7 +175,7 @@ func (c *brokerConn) readFrames() error {
 		receipt := head.Command == frame.RECEIPT
 		switch b := c.attached(); {
 		case b != nil && (receipt || head.Command == frame.MESSAGE):
-			more = b.receive(c, head, body)
+			more, many = b.receive(c, head, body)
 		case receipt && string(head.Get(frame.ReceiptId)) == idleReceipt:
 			c.idleAnswered.Notify()
 		default:
@@ -190,6 +199,7 @@ func (c *brokerConn) queue(endsFrame bool, encode func([]byte) []byte) {
 	c.out.Lock()
 	defer c.out.Unlock()
 	c.out.Buf, c.midFrame = encode(c.out.Buf), !endsFrame
+	c.appendPingLocked()
 }
 
 // flush has the writer send what is queued. It does not wait.
@@ -219,8 +229,11 @@ func (c *brokerConn) betweenFrames() bool {
 
 // appendReceipt adds a receipt header, with a new id, to a head.
 func (c *brokerConn) appendReceipt(b []byte) []byte {
-	b = append(b, frame.Receipt+":"+addedReceiptPrefix...)
-	return append(strconv.AppendInt(b, c.lastReceipt.Add(1), 10), '\n')
+	return append(c.appendReceiptID(append(b, frame.Receipt+":"...)), '\n')
+}
+
+func (c *brokerConn) appendReceiptID(b []byte) []byte {
+	return strconv.AppendInt(append(b, addedReceiptPrefix...), c.lastReceipt.Add(1), 10)
 }
 
 // send writes a frame that has no body, and asks for a receipt. Each line of head

@@ -36,7 +36,11 @@ type transaction struct {
 type loanState struct {
 	quirks stomp.Quirks
 
-	due          receiptCount
+	due   receiptCount
+	added int // receipts so far, with those that were then shared
+	// needsPing says that a SEND has gone without a receipt. Its refusal may follow the
+	// receipts that are due, so a ping follows those.
+	needsPing    bool
 	transactions map[string]transaction
 	// copied counts the client's own receipt ids that look like added ones. A program
 	// that forwards a message with all of its headers makes them.
@@ -102,6 +106,7 @@ func (l *loanState) record(r *rawHead) (addReceipt bool) {
 
 	if needsReceipt && id == nil {
 		asks.added = 1
+		l.added++
 	}
 	if deferred {
 		tx.afterCommit.add(asks)

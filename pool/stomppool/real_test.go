@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-stomp/stomp/v3"
 	"github.com/go-stomp/stomp/v3/frame"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
@@ -144,6 +145,31 @@ func TestRealARefusalIsNotLostOrInherited(t *testing.T) {
 			conn = dial(t, f.Dial, b.STOMPAddr(), login)
 			testkit.OK(t, conn.Send(good, "", []byte("x")))
 			testkit.OK(t, conn.Disconnect())
+		}
+	})
+}
+
+// The last message but one is refused, and the last is not.
+func TestRealARefusalAtTheEndOfALongLoanIsNotLost(t *testing.T) {
+	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
+		f, to := newFactory(t, stomppool.Config{}), "/topic/"+realbroker.Name(t)
+		body, header := "", stomp.SendOpt.Header("AMQ_SCHEDULED_REPEAT", "x")
+		switch b.Product() {
+		case realbroker.RabbitMQ:
+			rig := testkit.Real(t, b, realbroker.STOMP)
+			rig.Declare(amqp.Table{"x-max-length-bytes": 1000, "x-overflow": "reject-publish"})
+			to, body, header = rig.Queue, strings.Repeat("x", 2000), nil
+		case realbroker.Artemis:
+			header = stomp.SendOpt.Header("priority", "x")
+		}
+		for i := range int64(10) {
+			conn := dial(t, f.Dial, b.STOMPAddr())
+			for range 200 {
+				testkit.OK(t, conn.Send(to, "", nil))
+			}
+			// These fail only if go-stomp hears of the refusal in time.
+			_, _, _ = conn.Send(to, "", []byte(body), header), conn.Send(to, "", nil), conn.Disconnect()
+			testkit.Equal(t, "failures", f.Stats().BestEffortFailures, i+1)
 		}
 	})
 }

@@ -37,13 +37,15 @@ func (t *transport) handle(r *rawHead) error {
 	default:
 		t.nothingAhead = t.loan.allConfirmed()
 		conn, addReceipt := t.lease.conn, t.loan.record(r)
+		var route []byte
+		if addReceipt {
+			route = t.loan.sharedRoute(r)
+		}
 		t.bodyTo = conn
-		conn.queue(false, func(b []byte) []byte {
-			if b = append(b, r.text...); addReceipt {
-				b = conn.appendReceipt(b)
-			}
-			return append(b, '\n')
-		})
+		if tookOver := conn.queueHead(r, addReceipt, route); tookOver {
+			t.loan.due.added--
+			t.loan.needsPing = true
+		}
 	}
 	return nil
 }
@@ -113,8 +115,8 @@ func (t *transport) borrow(ctx context.Context, connect *rawHead) error {
 }
 
 // receive takes a RECEIPT or a MESSAGE from conn's reader, and reports whether more frames are
-// expected. It may wait for the client, until conn is done.
-func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more bool) {
+// expected, and whether many of them are added receipts. It may wait for the client, until conn is done.
+func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more, many bool) {
 	pass := func(b []byte) []byte { return stomp.AppendBody(appendHead(b, h), body) }
 	t.mu.Lock()
 	forClient := h.Command == frame.MESSAGE || t.loan.confirm(h.Get(frame.ReceiptId))
@@ -126,7 +128,12 @@ func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more 
 		t.in.Put(pass)
 	}
 	t.loan.mustClose = t.loan.mustClose || h.Command == frame.MESSAGE
-	more = t.loan.mustClose || !t.loan.allConfirmed()
+	if t.loan.needsPing && t.loan.due.added == 0 {
+		t.loan.needsPing = false
+		t.loan.due.added++
+		conn.ping()
+	}
+	more, many = t.loan.mustClose || !t.loan.allConfirmed(), !forClient && t.loan.due.added > pauseAbove
 	if t.phase == ending && h.Command == frame.RECEIPT {
 		t.endLocked()
 	}
@@ -135,7 +142,7 @@ func (t *transport) receive(conn *brokerConn, h *stomp.Head, body []byte) (more 
 	if forClient {
 		t.in.AwaitRoom(conn.Done())
 	}
-	return more
+	return more, many
 }
 
 // lost is the last call from the reader, made when the connection has ended.

@@ -99,6 +99,99 @@ func TestDisconnectWaitsForTheReceiptOfEverySend(t *testing.T) {
 	})
 }
 
+// longLoan sends enough messages for later ones to share receipts, and stops the peer's reading
+// in the middle of a write, so that those gather. resume reads on, up to the first of them.
+func longLoan(t *testing.T, conn *stomp.Conn, p *peer) (resume func()) {
+	const n = 103 // one more than the peer takes unread, and one for the write that then waits
+	for range n {
+		testkit.OK(t, conn.Send("before", "", nil))
+		synctest.Wait()
+	}
+	return func() {
+		synctest.Wait()
+		for range n {
+			p.confirm(p.expect(t, frame.SEND, true))
+		}
+	}
+}
+
+func TestMessagesOfALongLoanShareReceiptsWhereRefusalsArePrompt(t *testing.T) {
+	header := stomp.SendOpt.Header
+	sends := []struct {
+		to, body string
+		opt      frameOpt
+		shares   bool // its receipt is the next message's
+	}{
+		{"/topic/a", "", nil, true}, {"/topic/a", "longer", header("id", "1"), true}, {"/topic/a", "", header("persistent", "false"), false},
+		{"b", "", nil, false}, {"b", "", persistent, false}, {"b", "", persistent, false}, {"b", "", nil, false},
+		{"/exchange/e", "", nil, true}, {"/exchange/e", "longer", nil, false}, {"/exchange/e", "", header("id", "1"), false},
+	}
+	for server, prompt := range map[string]bool{"RabbitMQ/4.2.5": true, "ActiveMQ-Artemis/2.40.0": true, "ActiveMQ/5.17.2": false, "other": false} {
+		for _, refused := range []bool{false, true} {
+			scripted(t, pool.Config{}, "\nserver:"+server, func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+				conn, p := dial(t, f.Dial, "broker:1"), <-peers
+				resume := longLoan(t, conn, p)
+				for _, s := range sends {
+					testkit.OK(t, conn.Send(s.to, "", []byte(s.body), s.opt))
+				}
+				done := inBackground(conn.Disconnect)
+				resume()
+				for _, s := range sends {
+					asks := !prompt || !s.shares
+					sent := p.expect(t, frame.SEND, asks)
+					testkit.Equal(t, "message", []string{sent.Header.Get(frame.Destination), string(sent.Body)}, []string{s.to, s.body})
+					if asks {
+						p.confirm(sent)
+					}
+				}
+				if !prompt {
+					testkit.OK(t, testkit.Next(t, done))
+					return
+				}
+				p.expect(t, frame.BEGIN, false)
+				ping := p.expect(t, frame.ABORT, true)
+				if stillWaits(t, done); refused {
+					p.Close() // as RabbitMQ does for a full queue
+				} else {
+					p.confirm(ping)
+				}
+				testkit.Equal(t, "Disconnect fails", testkit.Next(t, done) != nil, refused)
+				testkit.Equal(t, "a failure is counted", f.Stats().BestEffortFailures > 0, refused)
+			})
+		}
+	}
+}
+
+func TestAPingWaitsForTheEndOfTheFrameThatIsBeingWritten(t *testing.T) {
+	scripted(t, pool.Config{}, "\nserver:RabbitMQ/4.2.5", func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
+		socket := testkit.Must(f.DialContext(t.Context(), "tcp", "broker:1"))
+		write := func(text string) {
+			testkit.Must(io.WriteString(socket, text))
+			synctest.Wait()
+		}
+		write("CONNECT\naccept-version:1.2\n\n\x00")
+		p := <-peers
+		const send = "SEND\ndestination:q\n\n\x00"
+		for range 100 {
+			write(send)
+			p.confirm(p.expect(t, frame.SEND, true))
+		}
+		write(send + send + "SEND\ndestination:q\nreceipt:own\n\nfirst half")
+		p.expect(t, frame.SEND, false)
+		p.confirm(p.expect(t, frame.SEND, true))
+		synctest.Wait()
+		write(", second half\x00DISCONNECT\n\n\x00")
+		own := p.expect(t, frame.SEND, true)
+		testkit.Equal(t, "body", string(own.Body), "first half, second half")
+		p.confirm(own)
+		p.expect(t, frame.BEGIN, false)
+		p.confirm(p.expect(t, frame.ABORT, true))
+		synctest.Wait()
+		testkit.OK(t, socket.Close())
+		testkit.Equal(t, "idle connections", []int{f.Stats().Connections.Open, f.Stats().Loans}, []int{1, 0})
+	})
+}
+
 func TestATransactionIsConfirmedAsItsBrokerRequires(t *testing.T) {
 	for server, receiptOnSend := range map[string]bool{"ActiveMQ/5.17.2": false, "RabbitMQ/3.10.8": true} {
 		scripted(t, pool.Config{}, "\nserver:"+server, func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
