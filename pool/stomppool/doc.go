@@ -9,8 +9,8 @@
 // client has to itself. Connections are pooled by key: the network, the address
 // and every header of CONNECT.
 //
-// The transport asks for a receipt for each message, and DISCONNECT is answered
-// once they have all come. A connection that would carry anything over to its
+// The transport has the broker confirm each message, and DISCONNECT is answered
+// once it has. A connection that would carry anything over to its
 // next borrower, such as a subscription or a client-id, is really disconnected.
 // docs/migrating.md lists what changes and what does not.
 package stomppool
