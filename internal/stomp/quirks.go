@@ -63,8 +63,11 @@ type Quirks struct {
 	// LateErrors says that the ERROR for a frame without a receipt may follow the
 	// RECEIPT for a later frame.
 	LateErrors bool
-	// PromptRefusals says that the broker refuses a SEND without a receipt within a round trip
-	// of the RECEIPT for a later one that takes the same route, or not at all.
+	// OrderedRefusals says that the broker refuses a SEND without a receipt before the
+	// RECEIPT for a later one, or not at all.
+	OrderedRefusals bool
+	// PromptRefusals says that it may do so just after that RECEIPT, but before it answers
+	// a ping that follows it, provided that both messages go to the same queues.
 	PromptRefusals bool
 	// SendDeclaresQueue says that a connection's first SEND to a queue declares it,
 	// with the options in that frame's headers, and that later ones do not.
@@ -73,7 +76,7 @@ type Quirks struct {
 
 var quirks = map[Product]Quirks{
 	ActiveMQ: {Nagle: true, LateErrors: true},
-	Artemis:  {PromptRefusals: true},
+	Artemis:  {OrderedRefusals: true},
 	RabbitMQ: {EarlyCommitReceipt: true, PromptRefusals: true, SendDeclaresQueue: true},
 }
 

@@ -147,5 +147,5 @@ func (f *Factory) noteFailure(addr endpoint, cause error, unconfirmed int) {
 		f.unconfirmed.Add(1)
 	}
 	f.failureLog.Warn(f.cfg.Pool.Logger, "connection failed while on loan",
-		zap.Stringer("address", addr), zap.Error(cause), zap.Int("unconfirmed", unconfirmed))
+		zap.Stringer("address", addr), zap.Error(cause), zap.Int("receipts_due", unconfirmed))
 }

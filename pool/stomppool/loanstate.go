@@ -39,7 +39,8 @@ type loanState struct {
 	due   receiptCount
 	added int // receipts so far, with those that were then shared
 	// needsPing says that a SEND has gone without a receipt. Its refusal may follow the
-	// receipts that are due, so a ping follows those.
+	// receipts that are due, so a ping follows those. Artemis needs none, and would keep
+	// each ping's session until the connection closes.
 	needsPing    bool
 	transactions map[string]transaction
 	// copied counts the client's own receipt ids that look like added ones. A program

@@ -171,7 +171,7 @@ func TestRealARefusalAtTheEndOfALongLoanIsNotLost(t *testing.T) {
 			_, _, _ = conn.Send(to, "", []byte(body), header), conn.Send(to, "", nil), conn.Disconnect()
 			testkit.Equal(t, "failures", f.Stats().BestEffortFailures, i+1)
 		}
-	})
+	}, realbroker.ActiveMQ, realbroker.RabbitMQ, realbroker.RabbitMQ4, realbroker.Artemis, realbroker.Artemis257)
 }
 
 func TestRealConnectionsAreReusedOverTLSAndAfterAPing(t *testing.T) {

@@ -44,7 +44,7 @@ func (t *transport) handle(r *rawHead) error {
 		t.bodyTo = conn
 		if tookOver := conn.queueHead(r, addReceipt, route); tookOver {
 			t.loan.due.added--
-			t.loan.needsPing = true
+			t.loan.needsPing = conn.quirks.PromptRefusals
 		}
 	}
 	return nil

@@ -115,18 +115,21 @@ func longLoan(t *testing.T, conn *stomp.Conn, p *peer) (resume func()) {
 	}
 }
 
-func TestMessagesOfALongLoanShareReceiptsWhereRefusalsArePrompt(t *testing.T) {
+func TestMessagesOfALongLoanShareReceiptsWhereNoRefusalIsMissed(t *testing.T) {
 	header := stomp.SendOpt.Header
+	const rabbitMQ, artemis = "RabbitMQ/4.2.5", "ActiveMQ-Artemis/2.40.0"
 	sends := []struct {
 		to, body string
 		opt      frameOpt
-		shares   bool // its receipt is the next message's
+		sharesOn string // the brokers on which its receipt is the next message's
 	}{
-		{"/topic/a", "", nil, true}, {"/topic/a", "longer", header("id", "1"), true}, {"/topic/a", "", header("persistent", "false"), false},
-		{"b", "", nil, false}, {"b", "", persistent, false}, {"b", "", persistent, false}, {"b", "", nil, false},
-		{"/exchange/e", "", nil, true}, {"/exchange/e", "longer", nil, false}, {"/exchange/e", "", header("id", "1"), false},
+		{"/amq/queue/a", "", nil, rabbitMQ + artemis}, {"/amq/queue/a", "longer", header("id", "1"), rabbitMQ + artemis},
+		{"/amq/queue/a", "", header("persistent", "false"), ""},
+		{"/queue/b", "", nil, ""}, {"/queue/b", "", persistent, ""}, {"/queue/b", "", persistent, ""}, {"/queue/b", "", nil, ""},
+		{"/topic/t", "", nil, rabbitMQ + artemis}, {"/topic/t", "longer", nil, artemis}, {"/topic/t", "", header("id", "1"), ""},
+		{"/exchange/e", "", nil, artemis}, {"/exchange/e", "", nil, ""},
 	}
-	for server, prompt := range map[string]bool{"RabbitMQ/4.2.5": true, "ActiveMQ-Artemis/2.40.0": true, "ActiveMQ/5.17.2": false, "other": false} {
+	for _, server := range []string{rabbitMQ, artemis, "ActiveMQ/5.17.2", "other"} {
 		for _, refused := range []bool{false, true} {
 			scripted(t, pool.Config{}, "\nserver:"+server, func(t *testing.T, f *stomppool.Factory, peers <-chan *peer) {
 				conn, p := dial(t, f.Dial, "broker:1"), <-peers
@@ -137,14 +140,14 @@ func TestMessagesOfALongLoanShareReceiptsWhereRefusalsArePrompt(t *testing.T) {
 				done := inBackground(conn.Disconnect)
 				resume()
 				for _, s := range sends {
-					asks := !prompt || !s.shares
+					asks := !strings.Contains(s.sharesOn, server)
 					sent := p.expect(t, frame.SEND, asks)
 					testkit.Equal(t, "message", []string{sent.Header.Get(frame.Destination), string(sent.Body)}, []string{s.to, s.body})
 					if asks {
 						p.confirm(sent)
 					}
 				}
-				if !prompt {
+				if server != rabbitMQ {
 					testkit.OK(t, testkit.Next(t, done))
 					return
 				}
@@ -171,7 +174,7 @@ func TestAPingWaitsForTheEndOfTheFrameThatIsBeingWritten(t *testing.T) {
 		}
 		write("CONNECT\naccept-version:1.2\n\n\x00")
 		p := <-peers
-		const send = "SEND\ndestination:q\n\n\x00"
+		const send = "SEND\ndestination:/queue/q\n\n\x00"
 		for range 100 {
 			write(send)
 			p.confirm(p.expect(t, frame.SEND, true))

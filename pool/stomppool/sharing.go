@@ -13,8 +13,8 @@ import (
 // has the two ways in which that cost is cut.
 
 const (
-	// shareAfter is how many added receipts a loan has before its messages share them. Sharing
-	// ends with a ping, which would cost a short loan more than it saves.
+	// shareAfter is how many added receipts a loan has before its messages share them. On RabbitMQ
+	// sharing ends with a ping, which would cost a short loan more than it saves.
 	shareAfter = 100
 
 	// While more than pauseAbove added receipts are due from a broker that has Nagle's algorithm on,
@@ -29,16 +29,18 @@ const (
 func (l *loanState) sharedRoute(r *rawHead) []byte {
 	persistent, to := r.get("persistent"), r.get(frame.Destination)
 	switch {
-	case !l.quirks.PromptRefusals || l.added <= shareAfter || string(r.command()) != frame.SEND:
-		return nil
-	case r.get(frame.Transaction) != nil || persistent != nil && string(persistent) != "false":
-		return nil
-	case hasPrefix(to, "/exchange/"): // which may route by any header
+	case l.added <= shareAfter || string(r.command()) != frame.SEND || r.get(frame.Transaction) != nil:
+	case persistent != nil && string(persistent) != "false":
+	case l.quirks.OrderedRefusals, l.quirks.PromptRefusals && hasPrefix(to, "/queue/", "/amq/queue/"):
+		return to
+	case l.quirks.PromptRefusals && hasPrefix(to, "/topic/"):
+		// A topic may be bound to an exchange that routes by any header. One that is
+		// named by /exchange/ may even choose a queue at random.
 		before, rest, _ := bytes.Cut(r.text, []byte("\n"+frame.ContentLength+":"))
 		_, after, _ := bytes.Cut(rest, []byte("\n"))
 		return bytes.Join([][]byte{before, after}, []byte("\n"))
 	}
-	return to
+	return nil
 }
 
 // A sharedReceipt is the added receipt header of the last frame in the writer's buffer, if the
