@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/dial"
@@ -86,7 +88,7 @@ func (c *brokerConn) relayFrom(t *transport) error {
 	for fatal == nil {
 		f, err := t.written.next()
 		if err != nil {
-			c.relay.refuse(err)
+			c.relay.refuse(amqp.FrameError, "FRAME_ERROR - "+err.Error())
 			t.written = frameBuffer{}
 		}
 		if f == nil {

@@ -7,6 +7,7 @@ import "encoding/binary"
 type channel struct {
 	id           uint16 // its number at the broker
 	mode         mode
+	opened       bool // channel.open-ok has come
 	confirms     confirms
 	everDeclared bool // a queue was declared on it, in any use, and the broker remembers the last
 
@@ -120,6 +121,7 @@ func (ch *channel) noteReceived(f frame) (forClient bool) {
 func (ch *channel) noteAnswer(f frame) (forClient bool) {
 	switch f.method() {
 	case channelOpenOK:
+		ch.opened = true
 		ch.calls--
 		return !ch.hidesOpenOK
 	case basicQosOK:

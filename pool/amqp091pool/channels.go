@@ -29,6 +29,7 @@ type channelTable struct {
 	// The client's channels, by their numbers.
 	byNumber map[uint16]*channel
 	unbound  map[uint16]frame // with what will be their use.qos
+	closed   map[uint16]bool  // those whose frames may have crossed the close, and are ignored
 	opening  []uint16         // those that wait for a free id
 	requeued bool             // one may have closed with a message unacknowledged
 }
@@ -41,6 +42,7 @@ var (
 	// emptyString is the reserved argument of channel.open, and emptyLongString that of its answer.
 	emptyString, emptyLongString = make([]byte, 1), make([]byte, 4)
 
+	errNotOpen   = errors.New("expected 'channel.open'")
 	errNoChannel = errors.New("the broker has no channel left for one that is open at the client")
 )
 
@@ -52,16 +54,24 @@ func (t *channelTable) allIdle() bool { return len(t.byID) == t.idleCount() }
 
 // fromClient takes a frame that is not on channel 0.
 func (t *channelTable) fromClient(f frame) error {
-	number := f.channel()
-	if ch := t.byNumber[number]; ch != nil {
+	number, m := f.channel(), f.method()
+	_, isUnbound := t.unbound[number]
+	switch ch := t.byNumber[number]; {
+	case ch != nil:
 		t.send(ch, f)
-	} else if _, ok := t.unbound[number]; ok {
+	case isUnbound:
 		return t.sendFirst(f)
-	} else if f.method() == channelOpen {
+	case m == channelOpen:
+		delete(t.closed, number)
 		t.opening = append(t.opening, number)
 		t.admit()
+	case m == channelCloseOK:
+		delete(t.closed, number)
+	case m != channelClose && !t.closed[number]:
+		// Dropping a message here would give the client the next one's confirm for it.
+		return errNotOpen
 	}
-	return nil // any other frame has crossed the broker's channel.close, or answers it
+	return nil
 }
 
 // sendFirst takes a frame of an unbound channel.
@@ -74,6 +84,7 @@ func (t *channelTable) sendFirst(f frame) error {
 		t.unbound[number] = bytes.Clone(f)
 		t.toClient = appendMethod(t.toClient, number, basicQosOK)
 	case f.method() == channelClose:
+		t.closed[number] = true
 		t.toClient = appendMethod(t.toClient, number, channelCloseOK)
 	case t.canSelectConfirms(f):
 		t.bindConfirming(f).qos = qos
@@ -163,7 +174,7 @@ func (t *channelTable) open() *channel {
 func (t *channelTable) send(ch *channel, f frame) {
 	switch {
 	case ch.state == channelFailed:
-		if t.relay(ch, f); !ch.inMessage() {
+		if t.forward(ch, f); !ch.inMessage() {
 			t.acceptClose(ch)
 		}
 	case ch.state != channelInUse:
@@ -183,7 +194,7 @@ func (t *channelTable) send(ch *channel, f frame) {
 	case namesNoQueue(f) && !ch.declaredInUse:
 		t.sendToLastQueue(ch, f)
 	default:
-		t.relay(ch, f)
+		t.forward(ch, f)
 	}
 }
 
@@ -192,20 +203,21 @@ func (t *channelTable) send(ch *channel, f frame) {
 func (t *channelTable) sendToLastQueue(ch *channel, f frame) {
 	switch {
 	case ch.lastQueue != "":
-		t.relay(ch, withQueue(f, ch.lastQueue))
+		t.forward(ch, withQueue(f, ch.lastQueue))
 	case ch.everDeclared:
 		// The broker would take an earlier use's queue. This is what it says on a new channel.
 		ch.answer = appendMethod(nil, ch.number, channelClose, closeArgs(amqp.NotFound, "NOT_FOUND - no previously declared queue", f.method())...)
 		t.close(ch)
 	default:
-		t.relay(ch, f)
+		t.forward(ch, f)
 	}
 }
 
-func (t *channelTable) relay(ch *channel, f frame) {
+// forward sends f to the broker, after the prefetch if f needs that.
+func (t *channelTable) forward(ch *channel, f frame) {
 	if qos := ch.qos; qos != nil && (f.method() == basicConsume || f.method() == basicQos) {
 		ch.qos, ch.hidesQosOK = nil, true
-		t.relay(ch, qos)
+		t.forward(ch, qos)
 	}
 	ch.noteSent(f)
 	t.toBroker = f.appendOn(t.toBroker, ch.id)
@@ -224,7 +236,7 @@ func (t *channelTable) fromBroker(f frame) {
 	switch {
 	case ch == nil: // the channel.close-ok for a close that crossed the broker's own
 	case m == channelCloseOK:
-		if ch.state == channelClosing {
+		if ch.state == channelClosing && ch.opened { // or else it is such an answer, and the id is in use again
 			t.remove(ch)
 		}
 	case m == channelClose:
@@ -331,6 +343,9 @@ func (t *channelTable) remove(ch *channel) {
 func (t *channelTable) endUse(ch *channel) {
 	t.toClient = append(t.toClient, ch.answer...)
 	t.requeued = t.requeued || ch.gets.unacked > 0
-	delete(t.byNumber, ch.number)
+	if ch.number != 0 {
+		delete(t.byNumber, ch.number)
+		t.closed[ch.number] = true
+	}
 	ch.use = use{}
 }

@@ -42,7 +42,7 @@ func newRelay(o opening, keptChannels int, reusable bool, counts *counts) *relay
 	r := &relay{start: o.start, tune: o.tune, openOK: o.openOK, mustClose: !reusable}
 	r.channels = channelTable{
 		output: &r.output, max: o.channelMax, keep: keptChannels, counts: counts,
-		byID: map[uint16]*channel{}, byNumber: map[uint16]*channel{}, unbound: map[uint16]frame{},
+		byID: map[uint16]*channel{}, byNumber: map[uint16]*channel{}, unbound: map[uint16]frame{}, closed: map[uint16]bool{},
 	}
 	return r
 }
@@ -50,6 +50,7 @@ func newRelay(o opening, keptChannels int, reusable bool, counts *counts) *relay
 // lend begins a borrower's handshake.
 func (r *relay) lend() {
 	r.phase = phaseLent
+	clear(r.channels.closed)
 	r.toClient = append(r.toClient, r.start...)
 }
 
@@ -62,7 +63,11 @@ func (r *relay) fromClient(f frame) error {
 	switch {
 	case f.channel() != 0:
 		r.mustClose = r.mustClose || outlastsChannel(f)
-		return r.channels.fromClient(f)
+		if err := r.channels.fromClient(f); errors.Is(err, errNotOpen) {
+			r.refuse(amqp.ChannelError, "CHANNEL_ERROR - "+err.Error())
+		} else if err != nil {
+			return err
+		}
 	case m == connectionStartOK:
 		r.toClient = append(r.toClient, r.tune...)
 	case m == connectionTuneOK:
@@ -83,9 +88,9 @@ func (r *relay) fromClient(f frame) error {
 
 // refuse ends the loan of a client whose frame cannot be relayed, as a broker would. The
 // frames before that one still arrive.
-func (r *relay) refuse(cause error) {
+func (r *relay) refuse(code uint16, text string) {
 	if r.phase == phaseLent {
-		r.close(normalClose, appendMethod(nil, 0, connectionClose, closeArgs(amqp.FrameError, "FRAME_ERROR - "+cause.Error(), 0)...))
+		r.close(normalClose, appendMethod(nil, 0, connectionClose, closeArgs(code, text, 0)...))
 	}
 }
 

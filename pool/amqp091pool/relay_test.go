@@ -2,10 +2,12 @@ package amqp091pool
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"slices"
 	"testing"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"pgregory.net/rapid"
 
 	"github.com/brokerpool/brokerpool/internal/testkit"
@@ -218,4 +220,55 @@ func TestRelayingAMessageAllocatesNothing(t *testing.T) {
 		}
 		testkit.OK(t, r.fromBroker(ack))
 	}), 0)
+}
+
+// While it recovers a channel, amqp091-go can publish before it has opened the channel again. It counts
+// that message, so if the message were dropped it would get the next one's confirm.
+func TestAMessageOnAChannelThatIsNotOpenEndsTheLoanUnlessItCrossedAClose(t *testing.T) {
+	on := func(m method, args ...byte) frame { return appendMethod(nil, 1, m, args...) }
+	fail := func(r *relay) error {
+		return errors.Join(r.fromClient(on(channelOpen, 0)), r.fromBroker(on(channelClose, normalClose...)))
+	}
+	closeIt := func(r *relay) error {
+		return errors.Join(r.fromClient(on(channelOpen, 0)), r.fromBroker(on(channelOpenOK)), r.fromClient(on(channelClose, normalClose...)))
+	}
+	for name, c := range map[string]struct {
+		before func(*relay) error
+		ends   bool
+	}{
+		"never opened":                   {func(*relay) error { return nil }, true},
+		"closed by the client":           {closeIt, false},
+		"closed twice":                   {func(r *relay) error { return errors.Join(closeIt(r), closeIt(r)) }, false},
+		"closed by the broker":           {fail, false},
+		"and the client has heard of it": {func(r *relay) error { return errors.Join(fail(r), r.fromClient(on(channelCloseOK))) }, true},
+		"closed by an earlier borrower": {func(r *relay) error {
+			defer r.lend()
+			return errors.Join(closeIt(r), r.fromClient(appendMethod(nil, 0, connectionClose, normalClose...)))
+		}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRelay(opening{channelMax: 9}, 1, true, new(counts))
+			r.lend()
+			testkit.OK(t, errors.Join(c.before(r), r.fromClient(on(basicPublish))))
+			testkit.Equal(t, "the connection closes", r.phase == phaseClosing, c.ends)
+			if c.ends {
+				testkit.Equal(t, "reason", closeReason(r.last.args()), &amqp.Error{Code: amqp.ChannelError, Reason: "CHANNEL_ERROR - expected 'channel.open'", Server: true})
+			}
+		})
+	}
+}
+
+func TestALateCloseOKIsNotTakenForTheNextChannels(t *testing.T) {
+	r := newRelay(opening{channelMax: 1}, 0, true, new(counts))
+	r.lend()
+	on := func(m method, args ...byte) frame { return appendMethod(nil, 1, m, args...) }
+	testkit.OK(t, errors.Join(
+		r.fromClient(on(channelOpen, 0)), r.fromBroker(on(channelOpenOK)),
+		r.fromClient(on(channelClose, normalClose...)), r.fromBroker(on(channelClose, normalClose...)), r.fromClient(on(channelCloseOK)),
+		r.fromClient(on(channelOpen, 0)), r.fromClient(appendMethod(nil, 0, connectionClose, normalClose...)),
+		r.fromBroker(on(channelCloseOK)), r.fromBroker(on(channelOpenOK)),
+	))
+	testkit.Equal(t, "phase before the second channel's answer", r.phase, phaseDraining)
+	testkit.OK(t, r.fromBroker(on(channelCloseOK)))
+	testkit.Equal(t, "phase after it", r.phase, phaseIdle)
 }
