@@ -65,7 +65,8 @@ func (c *brokerConn) queueHead(r *rawHead, addReceipt bool, route []byte) (tookO
 			*last = sharedReceipt{start, len(b), append(last.route[:0], route...)}
 		}
 	}
-	c.out.Buf, c.midFrame = append(b, '\n'), true
+	b = append(b, '\n')
+	c.out.Buf, c.midFrame = b, true
 	return tookOver
 }
 
