@@ -21,33 +21,33 @@ const benchBody = "0123456789"
 func BenchmarkPrograms(b *testing.B) {
 	for _, kind := range []realbroker.Kind{realbroker.RabbitMQ4, realbroker.RabbitMQ} {
 		for _, p := range []struct {
-			name          string
-			run           benchProgram
-			plain, pooled int // messages in a turn, so that each takes about as long
+			name string
+			run  benchProgram
+			n    int // messages in a turn
 		}{
-			{"dial-confirm", dialEach(confirmOne), 60, 900},
-			{"dial-declare-confirm", dialEach(declareAndConfirm), 60, 500},
-			{"dial-publish", dialEach(publishOne), 60, 900},
-			{"channel-confirm", channelEach(confirmOne), 250, 1000},
-			{"held-confirm", held(true), 1000, 1000},
-			{"held-publish", held(false), 10_000, 10_000},
-			{"held-consume", consume, 10_000, 10_000},
+			{"dial-confirm", dialEach(confirmOne), 200},
+			{"dial-declare-confirm", dialEach(declareAndConfirm), 200},
+			{"dial-publish", dialEach(publishOne), 200},
+			{"channel-confirm", channelEach(confirmOne), 400},
+			{"held-confirm", held(true), 1000},
+			{"held-publish", held(false), 10_000},
+			{"held-consume", consume, 10_000},
 		} {
 			b.Run(string(kind)+"/"+p.name, func(b *testing.B) {
 				url, f := realbroker.Get(b, kind).AMQP091URL(), newFactory(b, Config{})
 				admin, queue := adminChannel(b, url), realbroker.Name(b)
 				declareUntilEnd(b, admin, queue, nil)
-				rate := func(dial func(string) (*amqp.Connection, error), n int) float64 {
-					took := p.run(b, func() *amqp.Connection { return testkit.Must(dial(url)) }, queue, n)
+				rate := func(dial func(string) (*amqp.Connection, error)) float64 {
+					took := p.run(b, func() *amqp.Connection { return testkit.Must(dial(url)) }, queue, p.n)
 					testkit.Must(admin.QueuePurge(queue, false))
-					return float64(n) / took.Seconds()
+					return float64(p.n) / took.Seconds()
 				}
 				var plain, pooled, ratios []float64
 				for i := 0; b.Loop(); i++ {
 					if i%2 == 0 {
-						plain, pooled = append(plain, rate(amqp.Dial, p.plain)), append(pooled, rate(f.Dial, p.pooled))
+						plain, pooled = append(plain, rate(amqp.Dial)), append(pooled, rate(f.Dial))
 					} else {
-						pooled, plain = append(pooled, rate(f.Dial, p.pooled)), append(plain, rate(amqp.Dial, p.plain))
+						pooled, plain = append(pooled, rate(f.Dial)), append(plain, rate(amqp.Dial))
 					}
 					ratios = append(ratios, pooled[i]/plain[i])
 				}

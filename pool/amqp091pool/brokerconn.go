@@ -21,6 +21,7 @@ import (
 type brokerConn struct {
 	*dial.ConnState
 	socket     *dial.Socket
+	greeting   greeting
 	frameLimit int
 	loops      sync.WaitGroup
 	readEnded  chan struct{}
@@ -38,10 +39,11 @@ func newBrokerConn(f *Factory, socket *dial.Socket, o opening) *brokerConn {
 	c := &brokerConn{
 		ConnState:  dial.NewConnState(),
 		socket:     socket,
+		greeting:   o.greeting,
 		frameLimit: o.input.limit,
 		readEnded:  make(chan struct{}),
 		allIdle:    dropin.NewSignal(),
-		relay:      newRelay(o, f.keptChannels, f.poolConfig.CacheLevel != cachelevel.None, &f.counts),
+		relay:      newRelay(o.channelMax, f.keptChannels, f.poolConfig.CacheLevel != cachelevel.None, &f.counts),
 	}
 	c.out = dial.NewWriter(c.ConnState, dial.WriterConfig{
 		Write: func(frames []byte) error {
@@ -61,16 +63,16 @@ func newBrokerConn(f *Factory, socket *dial.Socket, o opening) *brokerConn {
 	return c
 }
 
-// attach has t receive the broker's frames, unless the connection has ended.
-func (c *brokerConn) attach(t *transport) error {
+// attach has t receive the broker's greeting and its frames, unless the connection has ended.
+func (c *brokerConn) attach(t *transport, withProperties bool) error {
 	c.out.Lock()
+	defer c.out.Unlock()
 	if err := c.Err(); err != nil {
-		c.out.Unlock()
 		return err
 	}
 	c.borrower, t.conn, t.written.limit = t, c, c.frameLimit
 	c.relay.lend()
-	c.passOn(c.out.UnlockAndWake, nil)
+	t.in.Put(func(b []byte) []byte { return c.greeting.appendTo(b, withProperties) })
 	return nil
 }
 

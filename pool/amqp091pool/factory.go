@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/zap"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/pool/internal/dropin"
@@ -68,35 +69,48 @@ func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, 
 	if err != nil {
 		return nil, err
 	}
-	dial := config.Dial
 	config.Properties = cloneTable(config.Properties) // the client writes to it
-	config.Dial = func(string, string) (net.Conn, error) { return f.borrow(r) }
+
+	// Recovery reconnects through Dial, and reads the broker's properties anew.
+	if config.Recovery != nil {
+		config.Dial = func(string, string) (net.Conn, error) { return f.borrow(r, true) }
+		return amqp.DialConfig(r.url, config)
+	}
+
+	var t *transport
+	config.Dial = func(string, string) (net.Conn, error) {
+		t, err = f.borrow(r, false)
+		return t, err
+	}
 	conn, err := amqp.DialConfig(r.url, config)
 	if err != nil {
 		return nil, err
 	}
-	// The program may read its Config back. Recovery reconnects through Dial, so there ours has to stay.
-	if config.Recovery == nil {
-		conn.Config.Dial = dial
-	}
+	conn.Properties, conn.Config.Dial = cloneTable(t.conn.greeting.properties), r.config.Dial
 	return conn, nil
 }
 
-// borrow returns a transport that is attached to a connection with r's key.
-func (f *Factory) borrow(r request) (net.Conn, error) {
+// borrow returns a transport that is attached to a connection with r's key. withProperties
+// has the broker's properties in its greeting.
+func (f *Factory) borrow(r request, withProperties bool) (*transport, error) {
 	r = r.withResponses()
-	key := r.key()
-	t := newTransport()
-	err := t.borrow(f.pools, key, func() (*engine.Pool, error) {
+	newPool := func() (*engine.Pool, error) {
 		cfg := engine.Config(f.poolConfig)
 		cfg.Logger = cfg.Logger.With(zap.String("address", r.address))
 		return engine.New(&connector{factory: f, request: func() request { return r }}, cfg, engine.Options{DropIn: true})
+	}
+	t := newTransport()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lease, err := f.pools.Lend(context.Background(), r.key(), newPool, func(c driver.Conn) error {
+		return c.(*brokerConn).attach(t, withProperties)
 	})
 	if refused, ok := errors.AsType[refusal](err); ok {
 		return nil, refused.cause // programs compare it with amqp.ErrCredentials
 	} else if err != nil {
 		return nil, err
 	}
+	t.lease = lease
 	return t, nil
 }
 

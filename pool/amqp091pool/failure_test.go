@@ -299,6 +299,7 @@ func TestRecoveryBorrowsAnotherConnection(t *testing.T) {
 		_ = b.dials(1).pipe.Close()
 		testkit.Pass(time.Minute)
 		testkit.Equal(b, "tag", publish(b, ch, "q", ""), 1)
+		testkit.Equal(b, "the broker's properties", conn.Properties, amqp.Table{"product": "fake"})
 		testkit.OK(b, conn.Close())
 		testkit.Equal(b, "it was closed", slices.Contains(b.dials(2).sent(), connectionClose), false)
 	})

@@ -61,7 +61,7 @@ func FuzzRelay(f *testing.F) {
 	f.Add(slices.Concat(opened, on(basicGet), on(channelFlow), on(channelClose), blockedFrame, forcedClose), uint64(0b1111010))
 	f.Fuzz(func(t *testing.T, stream []byte, sides uint64) {
 		const channelMax = 2
-		r := newRelay(opening{channelMax: channelMax}, 1, true, new(counts))
+		r := newRelay(channelMax, 1, true, new(counts))
 		input := frameBuffer{limit: maxHandshakeFrame, data: bytes.Clone(stream)}
 		for i := 0; ; i++ {
 			next, _ := input.next()

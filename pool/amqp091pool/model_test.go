@@ -59,7 +59,7 @@ func contentFrames(channel uint16, body string) (header, rest frame) {
 		slices.Concat([]byte{bodyFrame}, on, longString(body), []byte{frameEnd})
 }
 
-var startFrame = appendMethod(nil, 0, connectionStart, slices.Concat([]byte{0, 9}, longString(""), longString("PLAIN AMQPLAIN TOKEN"), longString("en_US"))...)
+var startFrame = appendMethod(nil, 0, connectionStart, slices.Concat([]byte{0, 9}, longString("\x07productS\x00\x00\x00\x04fake"), longString("PLAIN AMQPLAIN TOKEN"), longString("en_US"))...)
 
 // answer returns the frames that f calls for.
 func (m *model) answer(f frame) []byte {

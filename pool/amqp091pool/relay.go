@@ -13,8 +13,7 @@ import (
 // It does no I/O and has no lock: its methods append to its output.
 type relay struct {
 	output
-	start, tune, openOK frame // the broker's part of the handshake
-	channels            channelTable
+	channels channelTable
 
 	phase     phase
 	mustClose bool  // the connection cannot be lent again
@@ -38,20 +37,19 @@ var (
 	errUnasked = errors.New("the broker sent a frame that nobody asked for")
 )
 
-func newRelay(o opening, keptChannels int, reusable bool, counts *counts) *relay {
-	r := &relay{start: o.start, tune: o.tune, openOK: o.openOK, mustClose: !reusable}
+func newRelay(channelMax uint16, keptChannels int, reusable bool, counts *counts) *relay {
+	r := &relay{mustClose: !reusable}
 	r.channels = channelTable{
-		output: &r.output, max: o.channelMax, keep: keptChannels, counts: counts,
+		output: &r.output, max: channelMax, keep: keptChannels, counts: counts,
 		byID: map[uint16]*channel{}, byNumber: map[uint16]*channel{}, unbound: map[uint16]frame{}, closed: map[uint16]bool{},
 	}
 	return r
 }
 
-// lend begins a borrower's handshake.
+// lend begins a loan.
 func (r *relay) lend() {
 	r.phase = phaseLent
 	clear(r.channels.closed)
-	r.toClient = append(r.toClient, r.start...)
 }
 
 // fromClient takes the borrower's next frame. An error ends the connection.
@@ -68,11 +66,8 @@ func (r *relay) fromClient(f frame) error {
 		} else if err != nil {
 			return err
 		}
-	case m == connectionStartOK:
-		r.toClient = append(r.toClient, r.tune...)
-	case m == connectionTuneOK:
-	case m == connectionOpen:
-		r.toClient = append(r.toClient, r.openOK...)
+	case m == connectionStartOK, m == connectionTuneOK, m == connectionOpen:
+		// The client has been given the answers already.
 	case m != connectionClose:
 		r.mustClose = true // as after connection.update-secret, when the key no longer has its credentials
 		r.toBroker = append(r.toBroker, f...)

@@ -159,7 +159,7 @@ func TestEachChannelOfAClientBehavesLikeANewOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		channelMax, keep := rapid.Uint16Range(1, 4).Draw(t, "channel-max"), rapid.IntRange(0, 3).Draw(t, "keep")
 		var counted counts
-		s := &simulation{T: t, broker: newModel(channelMax), relay: newRelay(opening{channelMax: channelMax}, keep, true, &counted)}
+		s := &simulation{T: t, broker: newModel(channelMax), relay: newRelay(channelMax, keep, true, &counted)}
 		for range 5 {
 			s.channels = map[uint16]*simulatedChannel{}
 			s.relay.lend()
@@ -207,7 +207,7 @@ func TestConfirmsAreCompleteOnceEachTagIsSettled(t *testing.T) {
 }
 
 func TestRelayingAMessageAllocatesNothing(t *testing.T) {
-	r := newRelay(opening{channelMax: 1}, 1, true, new(counts))
+	r := newRelay(1, 1, true, new(counts))
 	r.lend()
 	testkit.OK(t, r.fromClient(appendMethod(nil, 1, channelOpen, emptyString...)))
 	testkit.OK(t, r.fromClient(appendMethod(nil, 1, confirmSelect, 0)))
@@ -247,7 +247,7 @@ func TestAMessageOnAChannelThatIsNotOpenEndsTheLoanUnlessItCrossedAClose(t *test
 		}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRelay(opening{channelMax: 9}, 1, true, new(counts))
+			r := newRelay(9, 1, true, new(counts))
 			r.lend()
 			testkit.OK(t, errors.Join(c.before(r), r.fromClient(on(basicPublish))))
 			testkit.Equal(t, "the connection closes", r.phase == phaseClosing, c.ends)
@@ -259,7 +259,7 @@ func TestAMessageOnAChannelThatIsNotOpenEndsTheLoanUnlessItCrossedAClose(t *test
 }
 
 func TestALateCloseOKIsNotTakenForTheNextChannels(t *testing.T) {
-	r := newRelay(opening{channelMax: 1}, 0, true, new(counts))
+	r := newRelay(1, 0, true, new(counts))
 	r.lend()
 	on := func(m method, args ...byte) frame { return appendMethod(nil, 1, m, args...) }
 	testkit.OK(t, errors.Join(

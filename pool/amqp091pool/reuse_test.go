@@ -169,3 +169,14 @@ func TestHundredsOfConnectionsAreHeldAtOnce(t *testing.T) {
 		b.dials(300)
 	})
 }
+
+func TestEachBorrowerHasItsOwnCopyOfTheBrokersProperties(t *testing.T) {
+	onFakeBroker(t, Config{}, func(b *fakeBroker) {
+		for range 2 {
+			conn := b.dial()
+			testkit.Equal(b, "properties", conn.Properties, amqp.Table{"product": "fake"})
+			conn.Properties["product"] = "changed"
+			testkit.OK(b, conn.Close())
+		}
+	})
+}

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/brokerpool/brokerpool/driver"
-	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/pool/internal/dropin"
 )
 
@@ -38,14 +36,6 @@ func newTransport() *transport {
 	t := &transport{in: dropin.NewInbox(), headerLeft: protocolHeaderSize}
 	t.loan, t.endLoan = context.WithCancel(context.Background())
 	return t
-}
-
-// borrow attaches t to a connection from key's pool.
-func (t *transport) borrow(pools *dropin.Table, key dropin.Key, newPool func() (*engine.Pool, error)) (err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.lease, err = pools.Lend(context.Background(), key, newPool, func(c driver.Conn) error { return c.(*brokerConn).attach(t) })
-	return err
 }
 
 // giveBack returns the lease, or waits for the call that does. The connection has ended, or
