@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"go.uber.org/zap"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
@@ -95,9 +94,7 @@ func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, 
 func (f *Factory) borrow(r request, withProperties bool) (*transport, error) {
 	r = r.withResponses()
 	newPool := func() (*engine.Pool, error) {
-		cfg := engine.Config(f.poolConfig)
-		cfg.Logger = cfg.Logger.With(zap.String("address", r.address))
-		return engine.New(&connector{factory: f, request: func() request { return r }}, cfg, engine.Options{DropIn: true})
+		return dropin.NewPool(&connector{factory: f, request: func() request { return r }}, f.poolConfig, r.address)
 	}
 	t := newTransport()
 	t.mu.Lock()

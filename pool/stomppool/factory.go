@@ -130,15 +130,14 @@ func (l lease) takeBack() {
 }
 
 func (f *Factory) newPool(addr endpoint, connect *rawHead) (*engine.Pool, error) {
-	cfg := engine.Config(f.cfg.Pool)
-	cfg.Logger = cfg.Logger.With(zap.Stringer("address", addr))
+	cfg := f.cfg.Pool
 	if connect.get(wire.ClientIDHeader) != nil {
 		// An idle connection would keep the id from everyone else.
 		cfg.CacheLevel, cfg.MinConnections = cachelevel.None, 0
 	}
 	kept := &rawHead{text: bytes.Clone(connect.text)}
 	c := &connector{cfg: &f.cfg, addr: addr, reusable: cfg.CacheLevel != cachelevel.None, connect: func() *rawHead { return kept }}
-	return engine.New(c, cfg, engine.Options{DropIn: true})
+	return dropin.NewPool(c, cfg, addr.String())
 }
 
 // noteFailure counts and logs a loan's failure, which go-stomp may not pass on to the program.

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/engine"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -23,6 +26,12 @@ func Validate(cfg pool.Config, client string) error {
 		return engine.Invalid("Pool.Interceptor is set, but it would not see what a connection of %s sends", client)
 	}
 	return engine.Config(cfg).Validate()
+}
+
+// NewPool returns the pool of one key, whose log names the address. cfg is from [WithDefaults].
+func NewPool(connector driver.Connector, cfg pool.Config, address string) (*engine.Pool, error) {
+	cfg.Logger = cfg.Logger.With(zap.String("address", address))
+	return engine.New(connector, engine.Config(cfg), engine.Options{DropIn: true})
 }
 
 // WithDefaults returns the settings of pools that lend whole connections.
