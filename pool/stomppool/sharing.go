@@ -27,13 +27,16 @@ const (
 // sharedRoute returns what is the same for SENDs of which only the last needs its added
 // receipt, or nil if r needs its own. A persistent message does, to show that it is stored.
 func (l *loanState) sharedRoute(r *rawHead) []byte {
+	if l.added <= shareAfter || !l.quirks.OrderedRefusals && !l.quirks.PromptRefusals {
+		return nil
+	}
 	persistent, to := r.get("persistent"), r.get(frame.Destination)
 	switch {
-	case l.added <= shareAfter || string(r.command()) != frame.SEND || r.get(frame.Transaction) != nil:
+	case string(r.command()) != frame.SEND || r.get(frame.Transaction) != nil:
 	case persistent != nil && string(persistent) != "false":
-	case l.quirks.OrderedRefusals, l.quirks.PromptRefusals && hasPrefix(to, "/queue/", "/amq/queue/"):
+	case l.quirks.OrderedRefusals, hasPrefix(to, "/queue/", "/amq/queue/"):
 		return to
-	case l.quirks.PromptRefusals && hasPrefix(to, "/topic/"):
+	case hasPrefix(to, "/topic/"):
 		// A topic may be bound to an exchange that routes by any header. One that is
 		// named by /exchange/ may even choose a queue at random.
 		before, rest, _ := bytes.Cut(r.text, []byte("\n"+frame.ContentLength+":"))
