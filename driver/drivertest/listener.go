@@ -95,9 +95,11 @@ var listenerChecks = []check{
 		ctx, leave := context.WithCancel(h.ctx)
 		defer leave()
 		gone, replied := make(chan struct{}), make(chan error, 1)
+		replyTo := make(chan string, 1)
 		markGone := sync.OnceFunc(func() { close(gone) })
 		defer markGone()
 		h.client().listen(consumer.Config{Destination: q.String()}, func(ctx context.Context, d *consumer.Delivery) error {
+			replyTo <- d.ReplyTo
 			leave()
 			<-gone
 			replied <- d.Reply(ctx, message("late", driver.Confirmed))
@@ -106,6 +108,9 @@ var listenerChecks = []check{
 		_, err := requester.Request(ctx, q.String(), message("request", driver.Confirmed))
 		h.mustBeClass("Request", err, driver.ErrOutcomeUnknown)
 		h.must("closing the requester", errors.Join(requester.Close(h.ctx), requester.factory.Close(h.ctx)))
+		if awaitDeleted := h.cfg.AwaitReplyQueueDeleted; awaitDeleted != nil {
+			awaitDeleted(h.T, await(h, "the request", replyTo))
+		}
 		markGone()
 		h.must("Reply", await(h, "the reply", replied))
 	}},

@@ -22,6 +22,11 @@ type Config struct {
 	// The default is a random name of letters, digits and hyphens.
 	NewName func(t *testing.T, kind driver.Kind) string
 
+	// AwaitReplyQueueDeleted, if set, returns once the broker has deleted the reply queue of a
+	// requester that has closed. It is for a broker that does so only after the close, and
+	// fails a message that arrives meanwhile.
+	AwaitReplyQueueDeleted func(t *testing.T, replyTo string)
+
 	// Features is what the driver claims to do on this broker.
 	Features Features
 

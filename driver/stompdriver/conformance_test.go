@@ -91,6 +91,9 @@ func conformanceSuite(b *realbroker.Broker) drivertest.Config {
 		cfg.ConnectTimeout, suite.Timeout = 30*time.Second, time.Minute
 		suite.Skip = map[string]string{"QueueAndTopicOfOneNameStayApart": "Artemis attaches a STOMP topic subscription to the queue of that name"}
 	}
+	suite.AwaitReplyQueueDeleted = func(t *testing.T, replyTo string) {
+		testkit.Real(t, b, realbroker.STOMP).AwaitReplyQueueDeleted(replyTo)
+	}
 	suite.NewConnector = conformanceConnector(b.STOMPURL(), cfg)
 	return suite
 }
