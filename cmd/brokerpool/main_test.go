@@ -7,12 +7,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/go-stomp/stomp/v3"
 	"go.uber.org/goleak"
 
+	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 )
 
@@ -44,6 +46,55 @@ func TestABadCommandLineGetsOneLineAndFails(t *testing.T) {
 		if code != exitFailed || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {
 			t.Errorf("%q: exit %d, stdout %q, stderr %q; want %q", args, code, stdout, stderr, want)
 		}
+	}
+}
+
+// brokerCommands are short runs of each command that takes a URL.
+var brokerCommands = [][]string{
+	{"bench", "--duration", "1ms", "--max-connections", "2"},
+	{"tune", "--budget", "1s", "--senders", "1"},
+}
+
+func TestABadURLEnvIsNamedAndNoPasswordIs(t *testing.T) {
+	down := testkit.StartBroker(t, testbroker.Config{})
+	down.Stop()
+	url := "stomp://app:hunter2@" + down.Addr()
+	t.Setenv("MQ_BLANK", " ")
+	t.Setenv("MQ_DOWN", url)
+	t.Setenv("MQ_HTTP", "http://app:hunter2@"+down.Addr())
+	for want, flags := range map[string][]string{
+		"MQ_ABSENT is not set":       {"--url-env", "MQ_ABSENT"},
+		"MQ_BLANK is empty":          {"--url-env", "MQ_BLANK"},
+		"cannot go together":         {"--url-env", "MQ_DOWN", "--url", url},
+		"the name of a variable":     {"--url-env", url},
+		"such as BROKER_URL":         {"--url-env", ""},
+		"--url-env MQ_HTTP: invalid": {"--url-env", "MQ_HTTP"},
+		"or --url-env with TLS":      {"--url-env", "MQ_DOWN", "--tls-ca", "ca.pem"},
+		down.Addr():                  {"--url-env", "MQ_DOWN"},
+	} {
+		for _, command := range brokerCommands {
+			code, _, stderr := execute(t.Context(), slices.Concat(command, flags)...)
+			if code != exitFailed || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
+				t.Errorf("%s %q: exit %d, %q; want %q", command[0], flags, code, stderr, want)
+			}
+		}
+	}
+}
+
+func TestOnlyAFlagLeadsToARealBroker(t *testing.T) {
+	b := testkit.StartBroker(t, testbroker.Config{Logins: map[string]string{"app": "hunter2"}})
+	for _, name := range []string{"BROKERPOOL_URL", "BROKERPOOL_URL_ENV", "BROKER_URL", "URL", "STOMP_URL", "AMQP_URL", "RABBITMQ_URL", "ACTIVEMQ_URL"} {
+		t.Setenv(name, "stomp://app:hunter2@"+b.Addr())
+	}
+	for _, command := range brokerCommands {
+		_, stdout, stderr := execute(t.Context(), command...)
+		if !strings.Contains(stdout+stderr, "embedded") || b.Stats().ConnectionsOpened != 0 {
+			t.Fatalf("%q made %d connections, and printed %q, %q", command, b.Stats().ConnectionsOpened, stdout, stderr)
+		}
+	}
+	code, stdout, stderr := execute(t.Context(), slices.Concat(brokerCommands[0], []string{"--url-env", "BROKERPOOL_URL"})...)
+	if code != 0 || !strings.Contains(stdout, b.Addr()) || strings.Contains(stdout+stderr, "hunter2") || b.Stats().Received == 0 {
+		t.Errorf("with --url-env: exit %d, %q, %q", code, stdout, stderr)
 	}
 }
 

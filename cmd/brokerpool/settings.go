@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -27,7 +29,7 @@ func settingsFlags(fs *pflag.FlagSet) func() (pool.Config, error) {
 				return pool.Config{}, err
 			}
 		}
-		env, err := settings.FromEnv(os.Environ())
+		env, err := settings.FromEnv(environWithoutURL(fs))
 		if err != nil {
 			return pool.Config{}, err
 		}
@@ -39,6 +41,13 @@ func settingsFlags(fs *pflag.FlagSet) func() (pool.Config, error) {
 		cfg, err := settings.Merge(file, env, flags)
 		return pool.Config(cfg), err
 	}
+}
+
+// environWithoutURL leaves out the variable that --url-env names, which is no setting
+// whatever it is called.
+func environWithoutURL(fs *pflag.FlagSet) []string {
+	name, _ := fs.GetString(urlEnvFlag) // empty if fs has no such flag
+	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, name+"=") })
 }
 
 // A settingValue holds a flag unparsed, because pflag would quote a value that Set refused.

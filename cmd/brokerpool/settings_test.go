@@ -19,6 +19,7 @@ func loadSettings(t *testing.T, file string, args ...string) (pool.Config, error
 	testkit.OK(t, os.WriteFile(path, []byte(file), 0o600))
 	fs := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	config := settingsFlags(fs)
+	new(brokerFlags).register(fs, "")
 	testkit.OK(t, fs.Parse(append([]string{"--config", path}, args...)))
 	return config()
 }
@@ -31,6 +32,16 @@ func TestFlagsOverrideTheEnvironmentWhichOverridesTheFile(t *testing.T) {
 	if want := (pool.Config{MinConnections: 3, MaxConnections: 3, IdleTimeout: 2 * time.Second}); err != nil || got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
+}
+
+func TestTheURLsVariableIsNoSetting(t *testing.T) {
+	const name = "BROKERPOOL_MAX_CONNS_URL" // close to a setting's name
+	t.Setenv(name, "stomp://mq")
+	if _, err := loadSettings(t, ""); err == nil {
+		t.Errorf("%s passes even without --url-env", name)
+	}
+	_, err := loadSettings(t, "", "--url-env", name)
+	testkit.OK(t, err)
 }
 
 func TestErrorsNameTheFileOrTheFlag(t *testing.T) {

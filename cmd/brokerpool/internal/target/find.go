@@ -14,7 +14,7 @@ import (
 
 // find logs in to the first broker of o.URL that answers.
 func (t *Target) find(ctx context.Context, o Options) error {
-	readings, err := readURL(o.URL)
+	readings, err := o.readURL()
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (t *Target) find(ctx context.Context, o Options) error {
 			return nil
 		}
 		if errors.Is(err, stomp.ErrOpenWire) && len(readings) == 1 {
-			err = fmt.Errorf("--url: %s speaks OpenWire; write openwire:// or openwire+ssl://, with no path", c.Endpoint.Host)
+			err = fmt.Errorf("%s: %s speaks OpenWire; write openwire:// or openwire+ssl://, with no path", o.urlFlag(), c.Endpoint.Host)
 		}
 		search.Fail(err)
 	}

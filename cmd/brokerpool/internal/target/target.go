@@ -31,7 +31,9 @@ type Options struct {
 	// answers is used throughout. The query options of an AMQP URL are refused. If it
 	// can be read as STOMP and as OpenWire, each broker is tried in that order.
 	URL string
-	TLS TLSFiles
+	// URLEnv names the variable that URL was read from, if any.
+	URLEnv string
+	TLS    TLSFiles
 
 	// Latency is the round trip that the embedded broker adds.
 	Latency time.Duration
@@ -64,7 +66,7 @@ func Open(ctx context.Context, o Options) (*Target, error) {
 	case o.Latency < 0 || o.Latency > MaxLatency:
 		return nil, fmt.Errorf("--latency must be from 0 to %v", MaxLatency)
 	case o.URL != "" && o.Latency != 0:
-		return nil, errors.New("--latency applies only to the embedded broker, so it cannot go with --url")
+		return nil, fmt.Errorf("--latency applies only to the embedded broker, so it cannot go with %s", o.urlFlag())
 	case o.URL == "":
 		o.Embedded.Latency = o.Latency
 		b, err := testbroker.Start(o.Embedded)
@@ -107,7 +109,7 @@ func (t *Target) String() string {
 	}
 	protocol := t.Plain.Protocol.String()
 	if t.Plain.Endpoint.OpenWire != (dial.OpenWireOptions{}) {
-		protocol += ", with the options in --url"
+		protocol += ", with the options in its URL"
 	}
 	return fmt.Sprintf("%.80s at %s (%s)", cmp.Or(t.server, "a broker"), t.url(), protocol)
 }

@@ -51,7 +51,7 @@ func TestOpenNamesTheFaultAndNotThePassword(t *testing.T) {
 		"can only be false":        {URL: "tcp://" + down.Addr() + "?jms.password=hunter2&jms.useAsyncSend=true"},
 		"--latency must":           {Latency: -time.Second},
 		"cannot go with --url":     {URL: guarded.URL(), Latency: time.Second},
-		"need a --url with TLS":    {TLS: TLSFiles{CA: "ca.pem"}},
+		"or --url-env with TLS":    {TLS: TLSFiles{CA: "ca.pem"}},
 		"go together":              {URL: secure, TLS: TLSFiles{Cert: "client.pem"}},
 		"holds no PEM certificate": {URL: secure, TLS: TLSFiles{CA: "target.go"}},
 	} {

@@ -9,21 +9,29 @@ import (
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
-// readURL returns the protocols that --url may mean.
-func readURL(url string) ([]detect.Reading, error) {
-	readings, err := detect.Read("--url", url)
+// urlFlag is what errors call the URL.
+func (o Options) urlFlag() string {
+	if o.URLEnv != "" {
+		return "--url-env " + o.URLEnv
+	}
+	return "--url"
+}
+
+// readURL returns the protocols that the URL may mean.
+func (o Options) readURL() ([]detect.Reading, error) {
+	readings, err := detect.Read(o.urlFlag(), o.URL)
 	if err != nil {
 		return nil, err
 	}
 	for _, e := range readings[0].Endpoints { // an AMQP address has one reading
 		if err := refuseAMQPOptions(e); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%s: %w", o.urlFlag(), err)
 		}
 	}
 	return readings, nil
 }
 
-// refuseAMQPOptions refuses every AMQP option in the query of --url. The commands compare
+// refuseAMQPOptions refuses every AMQP option in the query of a URL. The commands compare
 // the pool with plain clients, whose connections would not have them.
 func refuseAMQPOptions(e dial.Endpoint) error {
 	const remove = "leave it out"
@@ -41,7 +49,7 @@ func refuseAMQPOptions(e dial.Endpoint) error {
 		{o.TLS.ServerName != "", "server_name_indication", remove},
 	} {
 		if option.given {
-			return fmt.Errorf("--url: the library takes the option %s, but this command does not; %s", option.name, option.instead)
+			return fmt.Errorf("the library takes the option %s, but this command does not; %s", option.name, option.instead)
 		}
 	}
 	return nil
@@ -59,7 +67,7 @@ type TLSFiles struct {
 func (f TLSFiles) config(e dial.Endpoint) (*tls.Config, error) {
 	switch {
 	case !e.TLS && f != TLSFiles{}:
-		return nil, errors.New("--tls-ca, --tls-cert and --tls-key need a --url with TLS: ssl://, stomp+ssl://, openwire+ssl://, amqps:// or amqp10s://")
+		return nil, errors.New("--tls-ca, --tls-cert and --tls-key need a --url or --url-env with TLS: ssl://, stomp+ssl://, openwire+ssl://, amqps:// or amqp10s://")
 	case !e.TLS:
 		return nil, nil
 	case (f.Cert == "") != (f.Key == ""):
