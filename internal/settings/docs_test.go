@@ -11,6 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver/amqp091driver"
 	"github.com/brokerpool/brokerpool/driver/amqp10driver"
+	"github.com/brokerpool/brokerpool/driver/openwiredriver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/pool/amqp091pool"
@@ -26,17 +27,24 @@ func TestDocsListTheDefaultOfEveryField(t *testing.T) {
 	}
 	_, table, _ := strings.Cut(string(page), "## Defaults")
 	table, _, _ = strings.Cut(table, "\n## ")
-	listed, owner := map[string][]string{}, ""
-	for _, row := range regexp.MustCompile("(?m)^\\| (?:`([\\w.]+)` )?\\| `(\\w+)` \\|").FindAllStringSubmatch(table, -1) {
-		if row[1] != "" {
-			owner = row[1]
+	// A row gives one or more fields of one or more structs. If it names no struct, it has those of the row above.
+	row, name := regexp.MustCompile(`(?m)^\|([^|]*)\|([^|]*)\|`), regexp.MustCompile("`([\\w.]+)`")
+	listed := map[string][]string{}
+	var structs [][]string
+	for _, cells := range row.FindAllStringSubmatch(table, -1) {
+		if named := name.FindAllStringSubmatch(cells[1], -1); named != nil {
+			structs = named
 		}
-		listed[owner] = append(listed[owner], row[2])
+		for _, owner := range structs {
+			for _, field := range name.FindAllStringSubmatch(cells[2], -1) {
+				listed[owner[1]] = append(listed[owner[1]], field[1])
+			}
+		}
 	}
 	for _, config := range []any{
-		pool.Config{}, pool.ConsumerConfig{}, producer.Config{}, consumer.Config{}, otelpool.Config{},
+		pool.Config{}, pool.ConsumerConfig{}, producer.Config{}, consumer.Config{}, consumer.BatchConfig{}, otelpool.Config{},
 		amqp091pool.Config{}, stomppool.Config{},
-		stompdriver.Config{}, amqp091driver.Config{}, amqp10driver.Config{},
+		openwiredriver.Config{}, stompdriver.Config{}, amqp091driver.Config{}, amqp10driver.Config{},
 	} {
 		typ := reflect.TypeOf(config)
 		var want []string
