@@ -73,6 +73,9 @@ func New(url string, cfg Config) (*Connector, error) {
 // them. Each call must return a new one, with amqp.Config.Recovery unset, since
 // the pool does the recovering. TLS, Dial, Credentials and HeartBeat are for dial
 // to apply, and must be unset in cfg. Writes to such a connection are not gathered.
+//
+// On such a connection the driver has to use amqp091-go's NotifyBlocked, which in
+// version 1.17.0 can panic if a write fails just as the broker reports an alarm.
 func Wrap(dial func(ctx context.Context) (*amqp.Connection, error), cfg Config) (*Connector, error) {
 	shared, err := amqpclient.Wrap(library{}, dial, amqpclient.Config(cfg))
 	if err != nil {

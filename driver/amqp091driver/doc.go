@@ -26,7 +26,15 @@
 //
 // RabbitMQ gives the same answer for a full queue and for one that has failed, so the
 // driver then asks the queue, with a passive declaration. If it answers within 2 s the
-// send is ErrRejected, and otherwise ErrOutcomeUnknown.
+// send is ErrRejected, and otherwise ErrOutcomeUnknown. So a queue that crashes and is back
+// within that time is taken for a full one. The send is also ErrOutcomeUnknown if the
+// connection has no channel free for the question, or if the user has no permission on the
+// queue, which by the broker's source the question needs from version 4.2.6.
+//
+// A returned message is known only by its ID, so one with no MessageID is given one, and
+// messages with the same ID, body and route are sent one at a time. A connection's first
+// message to each exchange goes alone, on a channel of its own, since the broker closes
+// the channel if the user may not write there.
 //
 // # Limits
 //

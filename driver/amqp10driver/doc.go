@@ -25,17 +25,20 @@
 //
 // A message for a missing queue is ErrRejected, unless the broker creates queues
 // on demand. One for a topic with no subscriber, or for a requester that has left,
-// is not, unless it is Mandatory, which needs RabbitMQ. If Artemis creates queues on
-// demand, such a late reply creates one too, which stays until the broker's settings
-// for auto-deletion remove it.
+// is not, unless it is Mandatory. That is ErrUnsupported on Artemis, and for a topic on
+// any broker but RabbitMQ. If Artemis creates queues on demand, such a late reply creates
+// one too, which stays until the broker's settings for auto-deletion remove it.
 //
 // To RabbitMQ, an exchange that was deleted under a link is one with no binding. The
 // driver tells the two apart at most once a second, so sends may succeed for that long.
+// A message for a queue that is being deleted can make RabbitMQ end the whole AMQP session.
+// The connection stays, and the session's links are attached again.
 //
 // # Limits
 //
 // There are no transactions. Message.Delay needs Artemis, and RabbitMQ has no
-// selectors; both are ErrUnsupported otherwise.
+// selectors; both are ErrUnsupported otherwise. The client keeps a buffer the size of each
+// producer's largest message, until that producer is closed.
 //
 // On ActiveMQ Classic a header holds text, a boolean, a number or nil. Only there can a
 // consumer be Exclusive. DeadLetter must be ByCopy or ByBrokerUnchecked, and a durable
@@ -45,9 +48,11 @@
 //
 // On Qpid a topic is an exchange, a header holds no list or table, and DeadLetter must be
 // ByCopy. If the address names a virtual host, a connector's first connection to Qpid is
-// dialled twice, since RabbitMQ wants that name written differently.
+// dialled twice, since RabbitMQ wants that name written differently. Durable messages to one
+// queue can pass each other there if they take different links, so a session that changes
+// producers first waits for its earlier confirmations.
 //
-// Artemis does not mark as redelivered the messages of a connection that was lost.
+// Artemis does not always count or mark as redelivered the messages of a lost connection.
 // If a queue that is bound to a RabbitMQ topic or exchange is full, or is being
 // deleted, the send is ErrOutcomeUnknown, since other queues may have the message.
 // So is a refusal for a topic on other brokers, or for a list of queues on ActiveMQ,
