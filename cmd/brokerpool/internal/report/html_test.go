@@ -26,7 +26,7 @@ func everywhere(text string) Report {
 	}
 	for _, bars := range []bool{false, true} {
 		c := Chart{Title: text, Bars: bars, X: Axis{Label: text}, Y: Axis{Label: text, Log: true}}
-		c.Add(text, Point{X: 1, Y: 20, Label: text})
+		c.Add(text, Point{X: 1, Y: 20, Label: text, Low: 0, High: 25})
 		c.Add(text, Point{X: 2, Y: 30000, Label: "b"})
 		c.Add("other", Point{X: 2, Y: math.NaN()})
 		r.Charts = append(r.Charts, c)
@@ -82,6 +82,20 @@ func TestEachChartIsAlsoAWellFormedSVGFile(t *testing.T) {
 		if err := xml.Unmarshal(chart, &svg); err != nil || svg.Title != Printable(markup) {
 			t.Errorf("got the title %q, %v", svg.Title, err)
 		}
+	}
+}
+
+func TestABarShowsItsConfidenceIntervalWithinTheAxis(t *testing.T) {
+	c := Chart{Bars: true}
+	c.Add("rate", Point{Label: "sure", Y: 800, Low: 600, High: 900})
+	c.Add("rate", Point{Label: "unsure", Y: 400, Low: 2, High: 80000})
+	c.Add("rate", Point{Label: "measured once", Y: 500})
+	var got []string
+	for _, m := range regexp.MustCompile(`class="interval".*?<title>(.*?)</title><line x1="(.*?)" x2="(.*?)"`).FindAllSubmatch(render(t, Report{Charts: []Chart{c}}), -1) {
+		got = append(got, string(bytes.Join(m[1:], []byte(" "))))
+	}
+	if want := []string{"rate: 800 (600 to 900) 60.00% 90.00%", "rate: 400 (2 to 80k) 0.20% 100.00%"}; !slices.Equal(got, want) {
+		t.Errorf("the intervals are %q; want %q", got, want)
 	}
 }
 

@@ -33,6 +33,8 @@ type mark struct {
 	Text, Tip string
 	// From is the point before it on a line.
 	From *mark
+	// Low and High place the ends of a bar's confidence interval. They are empty if it has none.
+	Low, High string
 }
 
 type plotSeries struct {
@@ -49,6 +51,10 @@ var (
 	dashes  = []string{"none", "none", "none", "7 4", "2 4", "10 3 2 3", "4 4"}
 )
 
+// maxIntervalReach is the factor by which a confidence interval may stretch the axis. One
+// from two trials can span many decades, and is then drawn to the axis's end.
+const maxIntervalReach = 2
+
 // newPlot lays c out. It returns nil if c has no finite point.
 func newPlot(c Chart) *plot {
 	var xs, ys []float64
@@ -59,6 +65,9 @@ func newPlot(c Chart) *plot {
 		})
 		for _, p := range s.Points {
 			xs, ys = append(xs, p.X), append(ys, p.Y)
+			if c.Bars && p.High > 0 {
+				ys = append(ys, max(p.Low, p.Y/maxIntervalReach), min(p.High, p.Y*maxIntervalReach))
+			}
 		}
 		if len(s.Points) > 0 {
 			drawn = append(drawn, s)
@@ -128,9 +137,12 @@ func (p *plot) placeBars(c Chart, y scale) {
 		for i, s := range c.Series {
 			for _, pt := range s.Points {
 				if pt.Label == label {
-					p.Series[i].Marks = append(p.Series[i].Marks, mark{
-						X: percent(y.at(pt.Y)), Y: p.Height + barHeight/2, Text: short(pt.Y), Tip: p.Series[i].Name + ": " + short(pt.Y),
-					})
+					m := mark{X: percent(y.at(pt.Y)), Y: p.Height + barHeight/2, Text: short(pt.Y), Tip: p.Series[i].Name + ": " + short(pt.Y)}
+					if pt.High > 0 {
+						m.Low, m.High = percent(y.at(max(pt.Low, y.low))), percent(y.at(min(pt.High, y.high)))
+						m.Tip += fmt.Sprintf(" (%s to %s)", short(pt.Low), short(pt.High))
+					}
+					p.Series[i].Marks = append(p.Series[i].Marks, m)
 					p.Height += barHeight
 				}
 			}

@@ -19,6 +19,8 @@ type Report struct {
 	Rows    []Row
 	// Pivot, if set, shows the rows to people as a grid. JSON and CSV ignore it.
 	Pivot *Pivot
+	// Split, if set, shows the rows to people as several tables. JSON and CSV ignore it.
+	Split *Split
 
 	// Tables hold what was derived from the rows. CSV leaves them out.
 	Tables []Table
@@ -62,6 +64,12 @@ type Pivot struct {
 	Down, Across, Value string
 }
 
+// A Split makes a table of each run of rows that agree in the column Key.
+type Split struct {
+	Key    string
+	Titles map[any]string // by that column's value
+}
+
 // A Setting is a condition of the run. It never holds a password.
 type Setting struct{ Key, Value string }
 
@@ -91,6 +99,8 @@ type Series struct {
 type Point struct {
 	X, Y  float64
 	Label string
+	// Low and High are the confidence interval of a bar's Y. It has none if High is zero.
+	Low, High float64
 }
 
 // Add appends p to the named series, which it starts if need be.

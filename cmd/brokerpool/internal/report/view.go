@@ -17,9 +17,12 @@ type View struct {
 // Views returns the rows, and then each further table.
 func (r Report) Views() []View {
 	var views []View
-	if r.Pivot != nil {
+	switch {
+	case r.Pivot != nil:
 		views = append(views, pivotView(*r.Pivot, r.Columns, r.Rows))
-	} else if len(r.Rows) > 0 {
+	case r.Split != nil:
+		views = splitViews(*r.Split, r.Columns, r.Rows)
+	case len(r.Rows) > 0:
 		views = append(views, listView("", r.Columns, r.Rows))
 	}
 	for _, t := range r.Tables {
@@ -46,6 +49,16 @@ func listView(title string, columns []Column, rows []Row) View {
 		v.Numeric = append(v.Numeric, numeric)
 	}
 	return v
+}
+
+func splitViews(s Split, columns []Column, rows []Row) (views []View) {
+	first := 0
+	for i, row := range rows {
+		if i+1 == len(rows) || rows[i+1][s.Key] != row[s.Key] {
+			views, first = append(views, listView(s.Titles[row[s.Key]], columns, rows[first:i+1])), i+1
+		}
+	}
+	return views
 }
 
 func pivotView(p Pivot, columns []Column, rows []Row) View {
