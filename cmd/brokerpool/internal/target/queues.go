@@ -3,17 +3,13 @@ package target
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/brokerpool/brokerpool/internal/dial"
 	"github.com/brokerpool/brokerpool/internal/load"
-	"github.com/brokerpool/brokerpool/internal/stomp"
 	"github.com/brokerpool/brokerpool/pool"
 )
 
@@ -30,14 +26,29 @@ func (t *Target) Topic(purpose string) string { return "/topic/" + t.prefix + "t
 
 // Queue is like Topic, and Close cleans the queue up. Some brokers keep the
 // empty queue, so use few purposes.
-func (t *Target) Queue(purpose string) string {
-	queue := "/queue/" + t.prefix + purpose
+func (t *Target) Queue(purpose string) string { return t.own(ownQueue{name: t.prefix + purpose}) }
+
+// An ownQueue is one that Close cleans up.
+type ownQueue struct {
+	name string
+	kind QueueType // empty unless the Target declared it
+}
+
+// destination names a declared queue so that no driver declares it again, without its type.
+func (q ownQueue) destination() string {
+	if q.kind != "" {
+		return "/amq/queue/" + q.name
+	}
+	return "/queue/" + q.name
+}
+
+func (t *Target) own(q ownQueue) (destination string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !slices.Contains(t.queues, queue) {
-		t.queues = append(t.queues, queue)
+	if !slices.Contains(t.queues, q) {
+		t.queues = append(t.queues, q)
 	}
-	return queue
+	return q.destination()
 }
 
 // Drain empties a queue that nobody else is using any more. It calls each, if
@@ -141,48 +152,13 @@ func (t *Target) Close(ctx context.Context) error {
 		if err := t.delete(ctx, queues[i]); err == nil {
 			return nil
 		}
-		_, err := t.Drain(ctx, queues[i], nil)
+		_, err := t.Drain(ctx, queues[i].destination(), nil)
 		return err
 	})
 	if err != nil {
 		return &CleanUpError{prefix: t.prefix, cause: err}
 	}
 	return nil
-}
-
-func (t *Target) delete(ctx context.Context, queue string) error {
-	name := strings.TrimPrefix(queue, "/queue/")
-	switch {
-	case t.Plain.Product != stomp.RabbitMQ:
-		return errors.ErrUnsupported
-	case t.Plain.Protocol == dial.STOMP:
-		return t.deleteAsSubscription(ctx, name)
-	}
-	// RabbitMQ speaks 0-9-1 wherever it speaks AMQP 1.0.
-	conn, err := t.Plain.DialAMQP091(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	ch, err := conn.Channel()
-	if err == nil {
-		_, err = ch.QueueDelete(name, false, false, false)
-	}
-	return err
-}
-
-// deleteAsSubscription uses the one way that RabbitMQ has to delete a queue over
-// STOMP: a durable subscription is a queue of its name, and can be removed.
-func (t *Target) deleteAsSubscription(ctx context.Context, name string) error {
-	f, err := pool.New(t.Connector, pool.Config{AcquireTimeout: load.ConnectTimeout})
-	if err != nil {
-		return err
-	}
-	c, err := f.Consumer(ctx, pool.ConsumerConfig{Destination: t.Topic("unused"), DurableName: name, Prefetch: 1})
-	if err == nil {
-		err = c.Unsubscribe(ctx)
-	}
-	return errors.Join(err, f.Close(ctx))
 }
 
 // WithGrace returns a context that ends d later than ctx, so that interrupted work can finish.

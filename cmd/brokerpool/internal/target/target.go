@@ -55,7 +55,7 @@ type Target struct {
 
 	prefix string
 	mu     sync.Mutex
-	queues []string
+	queues []ownQueue
 }
 
 // Open starts the embedded broker or finds the real one, and logs in once. It

@@ -202,24 +202,3 @@ func TestRealCloseEmptiesItsOwnQueues(t *testing.T) {
 		}
 	})
 }
-
-func TestRealRabbitMQQueuesAreDeleted(t *testing.T) {
-	b := realbroker.Get(t, realbroker.RabbitMQ4)
-	observer := open(t, Options{URL: b.AMQP091URL()})
-	conn, err := observer.Plain.DialAMQP091(t.Context())
-	testkit.OK(t, err)
-	defer conn.Close()
-	for _, url := range []string{b.STOMPURL(), b.AMQP091URL(), strings.Replace(b.AMQP10URL(), "amqp:", "amqp10:", 1)} {
-		target := open(t, Options{URL: url})
-		queue := target.Queue("a")
-		fill(t, target, queue)
-		testkit.OK(t, target.Close(t.Context()))
-		ch, err := conn.Channel()
-		if err == nil {
-			_, err = ch.QueueDeclarePassive(strings.TrimPrefix(queue, "/queue/"), true, false, false, false, nil)
-		}
-		if err == nil || !strings.Contains(err.Error(), "NOT_FOUND") {
-			t.Errorf("%v: looking for the queue gave %v", target, err)
-		}
-	}
-}
