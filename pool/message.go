@@ -29,7 +29,7 @@ import "github.com/brokerpool/brokerpool/driver"
 type Message = driver.Message
 
 // Header holds a message's application headers by name, as a map[string]any: strings,
-// booleans and numbers, and over AMQP also bytes, times, lists and tables. Its method
+// booleans and numbers, and over AMQP also nil, bytes, times, lists and tables. Its method
 // [driver.Header.Get] returns any of those as text.
 type Header = driver.Header
 

@@ -66,7 +66,8 @@ func (p *Producer) Send(ctx context.Context, m Message) error {
 // body fails or ends early, nothing is delivered.
 //
 // Over STOMP and OpenWire it takes constant memory, and has the connection to
-// itself meanwhile. The AMQP clients need the whole body in memory.
+// itself meanwhile. The AMQP clients need the whole body in memory. It returns when ctx
+// ends even if body is blocked; that one Read then goes on without it.
 func (p *Producer) SendStream(ctx context.Context, m Message, body io.Reader, size int64) error {
 	return p.producer.SendStream(ctx, &m, body, size)
 }

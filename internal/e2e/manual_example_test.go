@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/stompdriver"
 	"github.com/brokerpool/brokerpool/pool"
@@ -25,6 +26,32 @@ var (
 	m        pool.Message
 	messages []pool.Message
 )
+
+func Example_template() {
+	send := func() error {
+		t, err := producer.New(f, producer.Config{}) // f is from brokerpool.Open
+		if err != nil {
+			return err
+		}
+		return t.Send(ctx, "/queue/orders", pool.Message{Body: []byte("order 17")})
+	}
+	log.Print(send())
+}
+
+func Example_listener() {
+	store := func(_ context.Context, body []byte) error { return os.WriteFile("order", body, 0o600) }
+	listen := func() error {
+		l, err := consumer.New(f, consumer.Config{Destination: "/queue/orders", Concurrency: 8},
+			func(ctx context.Context, d *consumer.Delivery) error {
+				return store(ctx, d.Body) // nil acknowledges the message
+			})
+		if err != nil {
+			return err
+		}
+		return l.Run(ctx) // until ctx ends
+	}
+	log.Print(listen())
+}
 
 func Example_errors() {
 	switch err := t.Send(ctx, "/queue/orders", m); {
@@ -47,13 +74,6 @@ func Example_pipelining() {
 	for i, c := range inFlight {
 		if err := c.Wait(ctx); err != nil {
 			log.Printf("message %d: %v", i, err)
-		}
-	}
-
-	err := t.SendBatch(ctx, "/queue/orders", messages)
-	if batch, ok := errors.AsType[*producer.BatchError](err); ok {
-		for i, outcome := range batch.Outcomes {
-			log.Printf("message %d: %v", i, outcome) // nil if it was sent
 		}
 	}
 }
