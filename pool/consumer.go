@@ -58,6 +58,7 @@ type ConsumerConfig struct {
 	// MaxDeliveries is the highest DeliveryCount that Receive returns. A
 	// message that comes once more goes to the dead-letter queue. The default is
 	// three quarters of the broker's stock limit: 15 on RabbitMQ and 7 on Artemis.
+	// ActiveMQ has no limit, and gets 15.
 	// A negative value leaves such a message to the broker, which may drop it.
 	// If this is unset, a message that is already a dead letter is not moved again
 	// from a queue with no delivery limit.
@@ -156,8 +157,8 @@ func StreamFirst() StreamStart { return driver.StreamOffset(0) }
 func StreamNext() StreamStart { return driver.StreamNext() }
 
 // StreamOffset starts with the message at offset, or with the oldest one if the
-// stream no longer keeps that. To go on after a delivery, pass its StreamOffset
-// plus one.
+// stream no longer keeps that. If the stream has not reached offset yet, reading waits
+// until it has. To go on after a delivery, pass its StreamOffset plus one.
 func StreamOffset(offset int64) StreamStart { return driver.StreamOffset(offset) }
 
 // StreamTime starts with the messages that arrived in the second that holds t,
