@@ -24,6 +24,8 @@ import (
 // the wait for a reply. For SendAsync and SendBatch after may run on the goroutine that reads
 // the connection, so it must not block or send. A panic in it is logged, and changes nothing.
 //
+// Changes to a request's ReplyTo and CorrelationID are ignored, since its reply would be lost.
+//
 // An Interceptor does not see the copies that go to a dead-letter queue, nor a send on a
 // Template, Session or Tx that has been closed. A Transacted handler's reply to a temporary queue
 // is sent after the commit, so a refusal of that one is only logged.
