@@ -62,7 +62,12 @@ func (f *Factory) DialTLS(url string, amqps *tls.Config) (*amqp.Connection, erro
 //
 // A function in config may carry an identity, so two dials share connections only if
 // their Dial and their TLS callbacks are the very same function values. Make those once,
-// and not for each dial. The exception is [amqp.DefaultDial].
+// and not for each dial. The exception is [amqp.DefaultDial]. One such function counts as
+// one identity, whatever it returns.
+//
+// A tls.Config is compared by its certificates, keys, roots and options, but not by its
+// ClientSessionCache or by the constraints on a root certificate. The Response of a SASL
+// mechanism of your own is called twice for each dial, and the first result is the one used.
 func (f *Factory) DialConfig(url string, config amqp.Config) (*amqp.Connection, error) {
 	r, err := newRequest(url, config, &f.roots)
 	if err != nil {
@@ -113,7 +118,8 @@ func (f *Factory) borrow(r request, withProperties bool) (*transport, error) {
 
 // Close waits for the connections on loan to be closed, and closes all broker
 // connections. If ctx ends first, it closes those still on loan too, which their
-// clients see as a lost connection, and returns an error. Closing again is harmless.
+// clients see as a lost connection, and returns an error. Closing again is harmless,
+// and a dial after Close fails with [pool.ErrClosed].
 func (f *Factory) Close(ctx context.Context) error { return f.pools.Close(ctx) }
 
 // Stats returns the sum of the figures of all keys, past and present. A loan is

@@ -18,6 +18,9 @@ type Config struct {
 	// Pool applies to each key on its own. MaxConnections is 16384 by default.
 	// CacheLevel None dials every time, and all other levels keep connections.
 	// The limits on sessions and producers have no effect, and an Interceptor is refused.
+	//
+	// The pool of a key that has been unused for IdleTimeout is dropped. With
+	// MinConnections, it is kept for an hour at least.
 	Pool pool.Config
 
 	// Dial opens the connection that STOMP, or TLS, runs over.

@@ -40,7 +40,7 @@ func New(cfg Config) (*Factory, error) {
 }
 
 // Dial stands in for [stomp.Dial]. The Conn's Disconnect returns the broker
-// connection to the pool.
+// connection to the pool. addr is one host:port, of at most 256 KiB.
 //
 // Like stomp.Dial, it makes one attempt to reach the broker. If MaxConnections
 // are on loan for its key, it waits in turn and then returns
