@@ -76,6 +76,7 @@ func (p *Pool) acquireSession(ctx context.Context, limit *waitLimit, slot *slot)
 		}
 		opened, err := p.openSession(ctx, limit, c)
 		if err == nil {
+			opened.lent = true
 			return opened, nil
 		}
 		lost := c.driver.Err() != nil
@@ -104,7 +105,7 @@ func (p *Pool) acquireConn(ctx context.Context, limit *waitLimit, slot *slot) (c
 		p.counts.sessions.hits.Add(1)
 		return c, cached, nil
 	}
-	if c.sessions++; c.sessions > 1 {
+	if c.sessions++; c.sessions > 1 && c.loans > c.grouping.limit() {
 		p.growLocked()
 	}
 	p.countUseLocked(c)
@@ -154,6 +155,9 @@ func (p *Pool) awaitConnLocked(ctx context.Context, limit *waitLimit, choose fun
 // connForLoanLocked returns the connection for a loan from s, or nil if there is no
 // room. If s then holds a session, the loan is to use it.
 func (p *Pool) connForLoanLocked(s *slot) *conn {
+	if c := p.joinGroupLocked(s); c != nil {
+		return c
+	}
 	if p.checkCachedLocked(s) {
 		return s.cached.conn
 	}

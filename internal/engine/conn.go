@@ -34,6 +34,7 @@ type conn struct {
 	cached        int  // its sessions that are in slots, counted so that a loan need not search those
 	sessions      int  // on loan, cached or being closed; shared sessions are not counted
 	expiring      bool // it serves until its replacement is up
+	grouping      grouping
 
 	shared        []*sharedSession // only the last can be live
 	openingShared bool

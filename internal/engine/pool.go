@@ -46,6 +46,8 @@ type Pool struct {
 	slotsMade   atomic.Int64 // len(allSlots), for reading without the lock
 	slotsWanted atomic.Int64 // callers that hold one, or wait for one
 
+	durableLoans atomic.Int64 // loans that wait for a Durable message; see groupingTime
+
 	routes routeTable
 
 	// Each Pool recycles its own waiters, because a channel must not pass from one

@@ -108,7 +108,12 @@ func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (died boo
 	}
 	w, died, err := p.queue(ctx, l, req)
 	if w != nil {
-		if err = p.await(ctx, w); err != nil {
+		if l.producer.session.lent && req.Message.Guarantee == driver.Durable && req.large() == 0 {
+			err = p.awaitGrouped(ctx, w, l.producer)
+		} else {
+			err = p.await(ctx, w)
+		}
+		if err != nil {
 			died = l.producer.driver.Err() != nil
 			l.producer.session.conn.pingIfTimedOut(err)
 		}

@@ -67,6 +67,9 @@ func (p *Pool) crowdedLocked(c *conn) bool {
 	if c.loans < 2 || c.sessions > c.loans+c.cached {
 		return false // one at a time: a session is being closed already
 	}
+	if c.loans <= c.grouping.limit() {
+		return false
+	}
 	for _, other := range p.conns {
 		// An idle connection is left to reach its IdleTimeout.
 		if other.sessions < c.loans-1 && p.lendsLocked(other) && !other.needsPing.Load() {
