@@ -131,7 +131,7 @@ const (
 
 func (a activeMQ) encode(out *amqp.Message, m *driver.Message, to *target) error {
 	if m.Delay > 0 {
-		return fmt.Errorf("%w: ActiveMQ ignores a Delay unless it runs with schedulerSupport; if it does, use stompdriver with Config.Scheduler", driver.ErrUnsupported)
+		return fmt.Errorf("%w: ActiveMQ ignores a Delay unless it runs with schedulerSupport; if it does, use openwiredriver or stompdriver with Config.Scheduler", driver.ErrUnsupported)
 	}
 	for _, name := range [...]string{stompContentType, stompContentEncoding} {
 		if _, ok := m.Header[name]; ok && m.Original == nil {

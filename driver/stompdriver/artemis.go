@@ -114,7 +114,7 @@ var artemis = dialect{
 	individualAcks10: true,
 }
 
-var errArtemisNack = base.Unsupported("Artemis discards a message that is rejected over STOMP; use amqp10driver")
+var errArtemisNack = base.Unsupported("Artemis discards a message that is rejected over STOMP; use amqp10driver or openwiredriver")
 
 var (
 	errArtemisBody = errors.New("this is, or may be, a MapMessage, ObjectMessage or StreamMessage, which Artemis cannot show over STOMP")
