@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
+
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/tune"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -19,25 +22,32 @@ func runTune(t *testing.T, args ...string) (code int, stdout, stderr string) {
 
 func TestTuneWritesSettingsThatParseConfigReadsBack(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "pool.conf")
-	code, stdout, stderr := runTune(t, "--budget=2s", "--senders=1", "--size=2KiB", "--guarantee=BestEffort",
+	code, stdout, stderr := runTune(t, "--budget=3s", "--senders=1", "--size=2KiB", "--guarantee=BestEffort",
 		"--cache-level=session", "--idle-timeout=90s", "--format=json", "--out", out)
 	if code != 0 {
 		t.Fatal(stderr)
 	}
 	text, err := os.ReadFile(out)
 	testkit.OK(t, err)
-	want := pool.Config{CacheLevel: "session", MaxConnections: 1, MaxSessionsPerConnection: 1, IdleTimeout: 90 * time.Second}
+	want := pool.Config{CacheLevel: "session", MaxConnections: 1, IdleTimeout: 90 * time.Second}
 	if got, err := pool.ParseConfig(string(text)); err != nil || got != want {
 		t.Errorf("%s gives %q, %v; want %q", text, got, err, want)
 	}
 	var printed struct {
 		Rows []struct {
-			Rate float64 `json:"msgs_per_sec"`
+			Rate  float64 `json:"msgs_per_sec"`
+			Usage string
+		}
+		Recommendation []struct {
+			Connections int `json:"max_connections"`
 		}
 		Settings map[string]string
 	}
 	if err := json.Unmarshal([]byte(stdout), &printed); err != nil || len(printed.Rows) == 0 || printed.Settings["size"] != "2,048 bytes" {
 		t.Fatalf("printed %s: %v", stdout, err)
+	}
+	if printed.Rows[0].Usage != "template" || printed.Rows[len(printed.Rows)-1].Usage != "loans" || len(printed.Recommendation) != 1 || printed.Recommendation[0].Connections != 1 {
+		t.Errorf("want both usages, and one recommendation: %s", stdout)
 	}
 	for _, row := range printed.Rows {
 		if row.Rate <= 0 {
@@ -48,9 +58,21 @@ func TestTuneWritesSettingsThatParseConfigReadsBack(t *testing.T) {
 
 func TestTuneFailsAndSavesNothingIfNoPoolMeetsTheP99(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "pool.conf")
-	code, stdout, stderr := runTune(t, "--budget=2s", "--senders=1", "--latency=2ms", "--p99=1ms", "--out", out)
-	if _, err := os.Stat(out); code == 0 || err == nil || !strings.Contains(stdout, "No configuration met") {
+	code, stdout, stderr := runTune(t, "--budget=2s", "--loans", "--senders=1", "--latency=2ms", "--p99=1ms", "--out", out)
+	if _, err := os.Stat(out); code == 0 || err == nil || !strings.Contains(stdout, "no configuration met") {
 		t.Errorf("exit code %d, the file: %v\n%s%s", code, err, stdout, stderr)
+	}
+}
+
+func TestTuneMeasuresBothUsagesUnlessAFlagSaysWhich(t *testing.T) {
+	for args, want := range map[string]tune.Usage{
+		"": "", "--template": tune.Template, "--loans": tune.Loans, "--messages-per-session=1": tune.Loans,
+		"--template=false": tune.Loans, "--loans=false": tune.Template,
+	} {
+		f, flags := new(tuneFlags), pflag.NewFlagSet("tune", pflag.ContinueOnError)
+		f.define(flags)
+		testkit.OK(t, flags.Parse(strings.Fields(args)))
+		testkit.Equal(t, args, testkit.Must(f.usage()), want)
 	}
 }
 
@@ -69,6 +91,20 @@ func TestTuneRefusesABadFlagInOneLine(t *testing.T) {
 		"--p99=-1s":                           "negative",
 		"--idle-timeout=30":                   "no unit",
 		"--out=absent/pool.conf":              "--out",
+		"--template --loans":                  "leave both out",
+		"--queue-type=stream":                 "want classic or quorum",
+		"--queue-type=quorum":                 "only for RabbitMQ",
+		"--handler-time=1ms":                  "--handler-time needs --listener",
+		"--max-workers=4":                     "--max-workers needs --listener",
+		"--listener":                          "needs --handler-time",
+		"--listener --handler-time=-1s":       "--handler-time must be",
+		"--listener --handler-time=2s":        "--budget must be at least 2m0s",
+		"--listener --handler-time=2ms --batch-time=1ms": "--batch-time is for 100",
+		"--listener --handler-time=0 --max-workers=0":    "--max-workers must be",
+		"--listener --handler-time=0 --size=8MiB":        "--size times --max-workers",
+		"--listener --handler-time=0 --senders=2":        "--senders is for senders",
+		"--listener --handler-time=0 --out=pool.conf":    "--out is for senders",
+		"--listener --handler-time=0 --cache-level=none": "--cache-level is for senders",
 	} {
 		code, stdout, stderr := runTune(t, strings.Fields(args)...)
 		if code == 0 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {

@@ -5,18 +5,15 @@ import (
 	"context"
 	"slices"
 	"time"
-
-	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
 // A stage names a comparison by what it chooses.
 type stage string
 
+// These stages are in every search.
 const (
-	connectionStage stage = "connections"
-	sessionStage    stage = "sessions"
-	levelStage      stage = "level"
-	checkStage      stage = "check"
+	levelStage stage = "level"
+	checkStage stage = "check"
 )
 
 const (
@@ -26,15 +23,15 @@ const (
 )
 
 // A comparison is the measurements of one stage.
-type comparison struct {
-	stage        stage
-	measurements []*measurement // from small to large
+type comparison[C candidate[C]] struct {
+	step[C]
+	measurements []*measurement[C] // from small to large
 	// best is the fastest, and pick the smallest that ties with it. They are
 	// nil if nothing was measured.
-	best, pick *measurement
+	best, pick *measurement[C]
 }
 
-func (comp *comparison) find(c candidate) *measurement {
+func (comp *comparison[C]) find(c C) *measurement[C] {
 	for _, m := range comp.measurements {
 		if m.candidate == c && m.measured() {
 			return m
@@ -43,23 +40,31 @@ func (comp *comparison) find(c candidate) *measurement {
 	return nil
 }
 
+// measured leaves out the candidates that failed, or that there was no time for.
+func (comp *comparison[C]) measured() []*measurement[C] {
+	return slices.DeleteFunc(slices.Clone(comp.measurements), func(m *measurement[C]) bool { return !m.measured() })
+}
+
+// contested reports whether there was anything to compare. If not, the pick is no finding.
+func (comp *comparison[C]) contested() bool { return len(comp.measured()) > 1 }
+
 // compare measures the candidates in rounds. After the first, it begins no round that
 // would end after due. The end of ctx cuts it short.
-func (s *search) compare(ctx context.Context, st stage, cs []candidate, due time.Time) *comparison {
-	comp := &comparison{stage: st}
-	for _, c := range slices.Compact(slices.SortedStableFunc(slices.Values(cs), bySize)) {
-		comp.measurements = append(comp.measurements, &measurement{candidate: c})
+func (s *search[C]) compare(ctx context.Context, st step[C], cs []C, due time.Time) *comparison[C] {
+	comp := &comparison[C]{step: st}
+	for _, c := range slices.Compact(slices.SortedStableFunc(slices.Values(cs), C.compare)) {
+		comp.measurements = append(comp.measurements, &measurement[C]{candidate: c})
 	}
 	rounds := maxRounds
-	if st == checkStage {
+	if st.stage == checkStage {
 		rounds = checkRounds
 	}
 	running := slices.Clone(comp.measurements)
-	slices.Reverse(running) // if time runs out, a pool that is too large is the safer answer
+	slices.Reverse(running) // if time runs out, one that is too large is the safer answer
 	for round := 1; round <= rounds && ctx.Err() == nil; round++ {
 		began := time.Now()
 		for _, m := range running {
-			got, err := s.trial(ctx, st, m.candidate)
+			got, err := s.trial(ctx, st.stage, m.candidate)
 			if ended(ctx) {
 				break
 			}
@@ -69,8 +74,8 @@ func (s *search) compare(ctx context.Context, st stage, cs []candidate, due time
 		}
 		perTrial := time.Since(began) / time.Duration(len(running))
 		s.rank(comp)
-		running = slices.DeleteFunc(running, func(m *measurement) bool {
-			return !m.measured() || st != checkStage && s.clearlyBehind(m, comp.best)
+		running = slices.DeleteFunc(running, func(m *measurement[C]) bool {
+			return !m.measured() || st.stage != checkStage && s.clearlyBehind(m, comp.best)
 		})
 		if len(running) == 0 || len(running) == 1 && round >= minRounds ||
 			time.Until(due) < perTrial*time.Duration(len(running)) {
@@ -90,54 +95,44 @@ func ended(ctx context.Context) bool {
 
 // clearlyBehind reports whether m's time is better spent on the others. It needs more
 // evidence than judge does, since it is asked after every round.
-func (s *search) clearlyBehind(m, best *measurement) bool {
+func (s *search[C]) clearlyBehind(m, best *measurement[C]) bool {
 	return len(m.rates) >= minRounds && s.acceptable(best) && m.ratios(best).mean() < 1-maxTieGap && m.against(best).high < 1-maxTieGap
 }
 
 // rank sets the comparison's best and pick.
-func (s *search) rank(comp *comparison) {
-	eligible := slices.DeleteFunc(slices.Clone(comp.measurements), func(m *measurement) bool { return !m.measured() })
+func (s *search[C]) rank(comp *comparison[C]) {
+	eligible := comp.measured()
 	if len(eligible) == 0 {
 		comp.best, comp.pick = nil, nil
 		return
 	}
 	admitted := s.acceptable
 	if !slices.ContainsFunc(eligible, admitted) {
-		closest := slices.MinFunc(eligible, func(a, b *measurement) int { return cmp.Compare(a.p99(), b.p99()) }).p99()
-		admitted = func(m *measurement) bool { return float64(m.p99()) <= (1+maxTieGap)*float64(closest) }
+		closest := slices.MinFunc(eligible, func(a, b *measurement[C]) int { return cmp.Compare(a.p99(), b.p99()) }).p99()
+		admitted = func(m *measurement[C]) bool { return float64(m.p99()) <= (1+maxTieGap)*float64(closest) }
 	}
-	eligible = slices.DeleteFunc(eligible, func(m *measurement) bool { return !admitted(m) })
+	eligible = slices.DeleteFunc(eligible, func(m *measurement[C]) bool { return !admitted(m) })
 
 	// Those that were not dropped come first, so that the best is judged on
 	// the most rounds.
-	byRounds := slices.SortedStableFunc(slices.Values(eligible), func(a, b *measurement) int { return len(b.rates) - len(a.rates) })
+	byRounds := slices.SortedStableFunc(slices.Values(eligible), func(a, b *measurement[C]) int { return len(b.rates) - len(a.rates) })
 	comp.best = byRounds[0]
 	for _, m := range byRounds {
 		if len(m.rates) >= len(byRounds[0].rates)-1 && m.ratios(comp.best).mean() > 1 {
 			comp.best = m
 		}
 	}
-	comp.pick = eligible[slices.IndexFunc(eligible, func(m *measurement) bool {
+	comp.pick = eligible[slices.IndexFunc(eligible, func(m *measurement[C]) bool {
 		return m == comp.best || m.ratios(comp.best).mean() >= 1-maxTieGap && judge(m.against(comp.best)) == tie
 	})]
 }
 
-func (o Options) acceptable(m *measurement) bool { return o.meetsP99(m) && !o.waitsTooLong(m) }
+func (s *search[C]) acceptable(m *measurement[C]) bool { return len(s.objections(m)) == 0 }
 
-func (o Options) meetsP99(m *measurement) bool { return o.P99 == 0 || m.p99() <= o.P99 }
-
-// sessionWait estimates a sender's wait for a session: the time that the senders
-// ahead of it need for their loans.
-func (o Options) sessionWait(m *measurement) (seconds float64) {
-	if o.Template {
-		return 0
+// versus judges m's rate by base's.
+func (s *search[C]) versus(m, base *measurement[C]) verdict {
+	if s.alike(m, base) {
+		return same
 	}
-	return float64(max(o.Senders-m.capacity(), 0)) * float64(o.PerSession) / m.rates.mean()
-}
-
-// waitsTooLong reports whether that wait comes near AcquireTimeout. A trial is too
-// short to show it.
-func (o Options) waitsTooLong(m *measurement) bool {
-	limit := engine.Config(o.Given).WithDefaults().AcquireTimeout
-	return limit > 0 && o.sessionWait(m) > limit.Seconds()/2
+	return judge(m.against(base))
 }

@@ -1,160 +1,155 @@
 package tune
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
-
-	"github.com/brokerpool/brokerpool/cachelevel"
 )
 
-// When each part is due, as a share of the budget. What one leaves over goes to
-// the next, and the rest is for cleaning up.
-const (
-	warmUpDue      = 0.04
-	connectionsDue = 0.33
-	sessionsDue    = 0.61
-	levelDue       = 0.76
-	searchCut      = 0.82
-	checkDue       = 0.95
-	checkCut       = 0.97
-)
-
-// A search decides what to measure. It knows the broker only through measure.
-type search struct {
-	Options
-	start   time.Time
-	measure func(context.Context, candidate) (sample, error)
-	shuffle func(n int, swap func(i, j int))
+// A search decides what to measure, and holds what it found. It knows the broker only
+// through measure. Its user calls narrow, and then verify.
+type search[C candidate[C]] struct {
+	space[C]
+	*budget
+	subject  string // for the progress bar
+	defaults C
+	measure  func(context.Context, C) (sample, error)
 
 	trials int
 	spent  time.Duration // on those trials
-	shown  int           // steps of the progress bar
+
+	pick        C
+	comparisons []*comparison[C] // the stages that measured something, without the check
+	check       *comparison[C]
+	roles       map[C]string // of the check's candidates
+	shortOfTime bool         // candidates or rounds were left out for lack of time
 }
 
-// An outcome is what a search found.
-type outcome struct {
-	Options
-	comparisons []*comparison // the stages that measured something, without the check
-	check       *comparison
-	// pick is the recommendation. It is the last comparison's, unless the check
-	// overruled that.
-	pick        candidate
-	overLimit   bool
-	shortOfTime bool // candidates or rounds were left out for lack of time
+// weight is the search's share of the time for stages.
+func (s *search[C]) weight() (sum int) {
+	for _, st := range s.steps() {
+		sum += st.weight
+	}
+	return sum
 }
 
-func (o *outcome) last() *comparison { return o.comparisons[len(o.comparisons)-1] }
-
-func (s *search) at(share float64) time.Time {
-	return s.start.Add(time.Duration(share * float64(s.Budget)))
-}
-
-func (s *search) run(ctx context.Context) (*outcome, error) {
-	s.Progress.Start(100)
-	searching, cancel := context.WithDeadline(ctx, s.at(searchCut))
+// narrow warms up and runs the stages before the check, so as to be done when due.
+func (s *search[C]) narrow(ctx context.Context, due time.Time) error {
+	stages, cancel := context.WithDeadline(ctx, s.at(stagesCut))
 	defer cancel()
-	out := &outcome{Options: s.Options}
-	err := s.warmUp(searching)
+	err := s.warmUp(stages, partWay(due, 1, 20))
 	if err == nil {
-		err = s.narrow(searching, out)
+		err = s.runSteps(stages, due)
 	}
 	switch {
 	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case len(out.comparisons) == 0 && ended(searching):
-		return nil, fmt.Errorf("the broker is too slow, or has stopped answering: nothing could be compared in %v; raise --budget", s.Budget)
-	case err != nil:
-		return nil, err
+		return ctx.Err()
+	case err != nil && ended(stages):
+		return s.tooSlow()
 	}
-
-	checking, cancel := context.WithDeadline(ctx, s.at(checkCut))
-	defer cancel()
-	out.pick = out.last().pick.candidate
-	out.check = s.compare(checking, checkStage, []candidate{out.pick, defaults, s.unpooled()}, s.at(checkDue))
-	for _, m := range out.check.measurements {
-		if m.candidate == out.pick && m.err != nil {
-			return nil, fmt.Errorf("check %v: %w", m.candidate, m.err)
-		}
-	}
-	out.overLimit = !s.meetsP99(out.last().pick)
-	if out.defaultsWin() {
-		out.pick, out.overLimit = defaults, false
-	}
-	return out, ctx.Err()
+	return err
 }
 
 // warmUp lets the broker make the queues, and its JIT compiler warm up. It also shows what
 // a trial costs, and whether the workload can run at all.
-func (s *search) warmUp(ctx context.Context) error {
+func (s *search[C]) warmUp(ctx context.Context, due time.Time) error {
 	for {
-		if _, err := s.trial(ctx, "warm-up", s.connectionCandidates()[0]); err != nil {
+		if _, err := s.trial(ctx, "warm-up", s.start()); err != nil {
 			return err
 		}
-		if time.Until(s.at(warmUpDue)) < s.trialCost() {
+		if time.Until(due) < s.trialCost() {
 			return nil
 		}
 	}
 }
 
-// narrow runs the stages before the check, each among variants of the pick before it.
-func (s *search) narrow(ctx context.Context, out *outcome) error {
-	var pick, best candidate
-	for i, step := range []struct {
-		stage    stage
-		due      float64
-		variants func(candidate) []candidate
-	}{
-		{connectionStage, connectionsDue, func(candidate) []candidate { return s.connectionCandidates() }},
-		{sessionStage, sessionsDue, s.sessionCandidates},
-		{levelStage, levelDue, s.levelCandidates},
-	} {
-		all := step.variants(pick)
-		if i > 0 && len(all) < 2 {
+// runSteps has each step choose among variants of the pick before it. A step with only one is skipped.
+func (s *search[C]) runSteps(ctx context.Context, end time.Time) error {
+	s.pick = s.start()
+	best, weightLeft := s.pick, s.weight()
+	for i, st := range s.steps() {
+		due := partWay(end, st.weight, weightLeft)
+		weightLeft -= st.weight
+		all := st.variants(s.pick)
+		if len(all) < 2 {
 			continue
 		}
-		affordable := int(time.Until(s.at(step.due)) / s.trialCost())
+		affordable := int(time.Until(due) / s.trialCost())
 		if i > 0 && affordable < 2 {
-			out.shortOfTime = true
+			s.shortOfTime = true
 			continue
 		}
 		cs := slices.Clone(thin(all, affordable/minRounds))
-		out.shortOfTime = out.shortOfTime || len(cs) < len(all)
+		s.shortOfTime = s.shortOfTime || len(cs) < len(all)
 		if i > 0 {
-			cs = append(cs, pick, best)
+			cs = append(cs, s.pick, best)
 		}
-		comp := s.compare(ctx, step.stage, cs, s.at(step.due))
-		if ended(ctx) && (comp.best == nil || i > 0 && comp.find(best) == nil) {
-			out.shortOfTime = true
+		comp := s.compare(ctx, st, cs, due)
+		switch {
+		case i > 0 && ended(ctx) && comp.find(best) == nil:
+			s.shortOfTime = true
 			return nil
+		case comp.best == nil:
+			return cmp.Or(comp.measurements[0].err, s.tooSlow())
 		}
-		if comp.best == nil {
-			return comp.measurements[0].err
-		}
-		out.shortOfTime = out.shortOfTime || len(comp.best.rates) < minRounds
-		out.comparisons = append(out.comparisons, comp)
-		pick, best = comp.pick.candidate, comp.best.candidate
+		s.shortOfTime = s.shortOfTime || len(comp.best.rates) < minRounds
+		s.comparisons = append(s.comparisons, comp)
+		s.pick, best = comp.pick.candidate, comp.best.candidate
 	}
 	return nil
 }
 
-// defaultsWin reports whether the check found the defaults measurably faster
-// than the pick, and nothing that was given rules them out.
-func (o *outcome) defaultsWin() bool {
-	pick, std, g := o.check.find(o.last().pick.candidate), o.check.find(defaults), o.Given
-	free := g.CacheLevel == cachelevel.Auto && g.MaxConnections == 0 && g.MaxSessionsPerConnection == 0
-	return free && pick != nil && std != nil && o.acceptable(std) && judge(std.against(pick)) == faster
+// verify runs the check: it measures the pick anew, beside the defaults and the others,
+// which are given with their roles.
+func (s *search[C]) verify(ctx context.Context, due time.Time, others map[C]string) error {
+	s.roles = make(map[C]string)
+	maps.Copy(s.roles, others)
+	s.roles[s.defaults] = "defaults"
+	s.roles[s.pick] = "pick"
+	checking, cancel := context.WithDeadline(ctx, s.at(checkCut))
+	defer cancel()
+	s.check = s.compare(checking, step[C]{stage: checkStage, title: "The check, in a fresh run"}, slices.Collect(maps.Keys(s.roles)), due)
+	for _, m := range s.check.measurements {
+		if m.candidate == s.pick && m.err != nil {
+			return fmt.Errorf("check %v: %w", m.candidate, m.err)
+		}
+	}
+	if ctx.Err() == nil && s.picked() == nil {
+		return s.tooSlow()
+	}
+	return ctx.Err()
 }
 
-func (s *search) trial(ctx context.Context, st stage, c candidate) (sample, error) {
-	for due := int(100 * time.Since(s.start).Seconds() / s.Budget.Seconds()); s.shown <= due; s.shown++ {
-		s.Progress.Step("tuning: " + string(st))
+// all returns the comparisons with the check.
+func (s *search[C]) all() []*comparison[C] { return append(slices.Clone(s.comparisons), s.check) }
+
+// picked returns the measurement that the pick rests on. That is the check's if no stage ran.
+func (s *search[C]) picked() *measurement[C] {
+	if n := len(s.comparisons); n > 0 {
+		return s.comparisons[n-1].pick
 	}
+	return s.check.find(s.pick)
+}
+
+// gainsNothing reports whether the check found the defaults to be as good as the pick.
+func (s *search[C]) gainsNothing() bool {
+	pick, std := s.check.find(s.pick), s.check.find(s.defaults)
+	if pick == nil || std == nil || !s.acceptable(std) {
+		return false
+	}
+	v := s.versus(pick, std)
+	return v == same || v == tie || pick.against(std).mid < 1 || !s.acceptable(s.picked())
+}
+
+func (s *search[C]) trial(ctx context.Context, st stage, c C) (sample, error) {
+	s.show(fmt.Sprintf("tuning %s: %s", s.subject, st))
 	began := time.Now()
 	got, err := s.measure(ctx, c)
 	s.trials, s.spent = s.trials+1, s.spent+time.Since(began)
 	return got, err
 }
 
-func (s *search) trialCost() time.Duration { return max(s.spent/time.Duration(s.trials), 1) }
+func (s *search[C]) trialCost() time.Duration { return max(s.spent/time.Duration(s.trials), 1) }

@@ -10,25 +10,30 @@ import (
 
 // A sample is the outcome of one trial.
 type sample struct {
-	rate     float64 // messages a second
-	p50, p99 time.Duration
+	rate     float64       // messages a second
+	p50, p99 time.Duration // of a send
+	opened   int           // connections that the pool had at the end
 }
 
 // A measurement is a candidate's samples in one comparison, with an element for each round.
-type measurement struct {
-	candidate
+type measurement[C any] struct {
+	candidate  C
 	rates      logs
 	p50s, p99s []time.Duration
+	opened     int   // the most in any round
 	err        error // of the trial that failed, which rules the candidate out
 }
 
-func (m *measurement) add(s sample) {
+func (m *measurement[C]) add(s sample) {
 	m.rates, m.p50s, m.p99s = append(m.rates, math.Log(s.rate)), append(m.p50s, s.p50), append(m.p99s, s.p99)
+	m.opened = max(m.opened, s.opened)
 }
 
 // An estimate is a geometric mean with its 95% confidence interval, which is
 // from zero to infinity for a single value.
 type estimate struct{ mid, low, high float64 }
+
+func (e estimate) bounded() bool { return !math.IsInf(e.high, 0) }
 
 // logs are the logarithms of rates, or of their ratios.
 type logs []float64
@@ -49,11 +54,11 @@ func (l logs) estimate() estimate {
 	return estimate{l.mean(), math.Exp(s.Lo), math.Exp(s.Hi)}
 }
 
-func (m *measurement) measured() bool { return m.err == nil && len(m.rates) > 0 }
+func (m *measurement[C]) measured() bool { return m.err == nil && len(m.rates) > 0 }
 
 // ratios are m's rates as shares of other's. Pairing their trials by round
 // cancels what slowed a whole round.
-func (m *measurement) ratios(other *measurement) logs {
+func (m *measurement[C]) ratios(other *measurement[C]) logs {
 	l := make(logs, min(len(m.rates), len(other.rates)))
 	for i := range l {
 		l[i] = m.rates[i] - other.rates[i]
@@ -61,10 +66,10 @@ func (m *measurement) ratios(other *measurement) logs {
 	return l
 }
 
-func (m *measurement) against(other *measurement) estimate { return m.ratios(other).estimate() }
+func (m *measurement[C]) against(other *measurement[C]) estimate { return m.ratios(other).estimate() }
 
-func (m *measurement) p50() time.Duration { return median(m.p50s) }
-func (m *measurement) p99() time.Duration { return median(m.p99s) }
+func (m *measurement[C]) p50() time.Duration { return median(m.p50s) }
+func (m *measurement[C]) p99() time.Duration { return median(m.p99s) }
 
 func median(ds []time.Duration) time.Duration { return slices.Sorted(slices.Values(ds))[len(ds)/2] }
 
@@ -76,6 +81,8 @@ const (
 	slower  verdict = "slower"
 	faster  verdict = "faster"
 	unclear verdict = "unclear"
+	// same is for two that work alike under the workload, so that any gap is noise.
+	same verdict = "same"
 )
 
 const (

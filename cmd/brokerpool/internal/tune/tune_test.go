@@ -16,6 +16,7 @@ import (
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
+	"github.com/brokerpool/brokerpool/consumer"
 	"github.com/brokerpool/brokerpool/internal/testbroker"
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/memdriver"
@@ -33,25 +34,26 @@ func onSend(b *testbroker.Broker, act func(f *testbroker.Frame) testbroker.Actio
 
 func workload(senders, perSession int) Options {
 	return Options{
-		Workload: Workload{Senders: senders, Size: 16, Guarantee: pool.Confirmed, Destinations: 1, PerSession: perSession},
-		Budget:   8 * time.Second,
+		Common:   Common{Size: 16, Guarantee: pool.Confirmed, Budget: 8 * time.Second},
+		Workload: Workload{Senders: senders, Destinations: 1, PerSession: perSession},
+		Usage:    Loans,
 	}
 }
 
-// answer runs the whole search, with real factories and senders, on an in-memory broker that
+// pick runs the whole search, with real factories and senders, on an in-memory broker that
 // delays the given operations. On synctest's clock nothing else takes time, so the machine's
 // load cannot change a measurement.
-func answer(t *testing.T, o Options, delay time.Duration, delayed ...memdriver.Op) (cfg pool.Config) {
+func pick(t *testing.T, o Options, delay time.Duration, delayed ...memdriver.Op) (cfg pool.Config) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		mem := new(memdriver.Broker)
 		for _, op := range delayed {
 			mem.Set(op, memdriver.Delay(delay))
 		}
-		res, err := o.searchOn(t.Context(), broker{connector: mem, queue: func(purpose string) string { return "/queue/" + purpose }}, time.Now())
+		out, err := o.search(t.Context(), o.newBudget(), newRunner(broker{connector: mem, queues: []string{"/queue/tune"}}, o).measure)
 		testkit.OK(t, err)
-		testkit.OK(t, report.FormatTable.Write(t.Output(), res.Report))
-		cfg = res.Config
+		testkit.OK(t, report.FormatTable.Write(t.Output(), out.report()))
+		cfg = out.searches[0].pick.config(o.Given)
 	})
 	return cfg
 }
@@ -60,20 +62,20 @@ func answer(t *testing.T, o Options, delay time.Duration, delayed ...memdriver.O
 var roundTrips = []memdriver.Op{memdriver.Connect, memdriver.Send, memdriver.CloseConn}
 
 func TestLatencyAndManySendersNeedManySessions(t *testing.T) {
-	got := answer(t, workload(8, 1), 20*time.Millisecond, roundTrips...)
-	testkit.Equal(t, "answer", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 8})
+	got := pick(t, workload(8, 1), 20*time.Millisecond, roundTrips...)
+	testkit.Equal(t, "pick", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 8})
 }
 
 func TestABrokerThatServesEachConnectionSeriallyNeedsConnections(t *testing.T) {
 	o := workload(4, 1)
 	o.Given.CacheLevel = cachelevel.Producer
-	got := answer(t, o, 15*time.Millisecond, memdriver.Deliver)
-	testkit.Equal(t, "answer", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 4, MaxSessionsPerConnection: 1})
+	got := pick(t, o, 15*time.Millisecond, memdriver.Deliver)
+	testkit.Equal(t, "pick", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 4, MaxSessionsPerConnection: 1})
 }
 
 func TestOneSenderWithLongSessionsNeedsOneOfEach(t *testing.T) {
-	got := answer(t, workload(1, 1000), 10*time.Millisecond, roundTrips...)
-	testkit.Equal(t, "answer", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 1})
+	got := pick(t, workload(1, 1000), 10*time.Millisecond, roundTrips...)
+	testkit.Equal(t, "pick", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 1})
 }
 
 func TestBacklogIsBoundedAndDrainedAlsoOnInterrupt(t *testing.T) {
@@ -122,18 +124,23 @@ func TestARefusedSendEndsTheSearchWithTheBrokersError(t *testing.T) {
 	testkit.Says(t, err, "not yours to write")
 }
 
-func TestTheLiteralCompilesToTheSameConfig(t *testing.T) {
+func TestTheLiteralsCompileToTheSameConfigs(t *testing.T) {
 	cfg := pool.Config{
 		CacheLevel: cachelevel.Session, MaxConnections: 2, MaxSessionsPerConnection: 8,
 		IdleTimeout: 90 * time.Second, MaxLifetime: -1, PingTimeout: 1500 * time.Millisecond,
 	}
+	single := listenerSize{level: cachelevel.Session, workers: 4, batch: 1}
+	batches := listenerSize{level: cachelevel.Consumer, workers: 2, batch: 30, prefetch: 512}
 	path := filepath.Join(t.TempDir(), "main.go")
 	program := fmt.Sprintf(`package main
-		import ("fmt"; "time"; "github.com/brokerpool/brokerpool/cachelevel"; "github.com/brokerpool/brokerpool/pool")
-		func main() { fmt.Print(%s, "|", %s) }`, literal(cfg), literal(pool.Config{}))
+		import ("fmt"; "time"; "%[1]s/cachelevel"; "%[1]s/consumer"; "%[1]s/pool")
+		func main() { fmt.Print(%s, %s, %s, %s) }`,
+		"github.com/brokerpool/brokerpool", literal(cfg), literal(pool.Config{}), single.source("a"), batches.source("b"))
 	testkit.OK(t, os.WriteFile(path, []byte(program), 0o600))
 	got, err := exec.CommandContext(t.Context(), "go", "run", path).CombinedOutput()
-	if want := fmt.Sprint(cfg, "|", pool.Config{}); err != nil || string(got) != want {
+	want := fmt.Sprint(cfg, pool.Config{}, consumer.Config{Destination: "a", Concurrency: 4, CacheLevel: cachelevel.Session},
+		consumer.Config{Destination: "b", Concurrency: 2, Prefetch: 512}, consumer.BatchConfig{MaxSize: 30})
+	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
 	}
 }

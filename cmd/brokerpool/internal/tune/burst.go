@@ -18,6 +18,7 @@ type burst struct {
 	load.Result
 	// unserved is, by sender, a wait for a session that the burst's end cut short.
 	unserved []time.Duration
+	opened   int // connections at its end
 }
 
 // send runs the workload on f for d, or until it has sent limit messages. It sends at
@@ -28,7 +29,7 @@ func (r *runner) send(ctx context.Context, f *pool.Factory, t *producer.Template
 	defer func() { r.backlog += b.Sent }()
 	work := load.Load{Senders: r.Senders, Duration: d, Limit: max(limit, 1), Timed: true}
 	message := pool.Message{Body: r.body, Guarantee: g}
-	queue := func(sender int) string { return r.queues[sender%len(r.queues)] }
+	queue := func(sender int) string { return r.broker.queues[sender%len(r.broker.queues)] }
 	if t != nil {
 		b.Result, err = work.Run(ctx, func(_ context.Context, sender int) error { return t.Send(sending, queue(sender), message) })
 		return b, err
@@ -85,5 +86,5 @@ func (b burst) sample() sample {
 			record(d)
 		}
 	}
-	return sample{rate: b.Rate(), p50: p50, p99: time.Duration(h.ValueAtQuantile(99))}
+	return sample{rate: b.Rate(), p50: p50, p99: time.Duration(h.ValueAtQuantile(99)), opened: b.opened}
 }

@@ -2,72 +2,42 @@ package tune
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
-	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/load"
 	"github.com/brokerpool/brokerpool/pool"
 	"github.com/brokerpool/brokerpool/producer"
 )
 
-const (
-	// A real broker's queues hold no more than these, or else four messages
-	// for each sender.
-	backlogMessages = 20_000
-	backlogBytes    = 32 << 20
-	// discardedMessages bounds the latencies that a trial keeps, where no backlog does.
-	discardedMessages = 2_000_000
-	// maxDials keeps a trial at level none from using up the machine's ports.
-	maxDials = 500
-	// maxOutage is how long a trial waits for a broker that is down.
-	maxOutage = 10 * time.Second
-)
-
-// A broker is where trials run.
-type broker struct {
-	connector driver.Connector
-	// queue returns the queue for a purpose, as [target.Target.Queue] does.
-	queue func(purpose string) string
-	// drain empties a queue. It is nil if the broker keeps no messages.
-	drain func(ctx context.Context, queue string, each func([]byte)) (int64, error)
-}
-
-// A runner runs trials, one at a time. A trial measures one candidate once, on a new factory.
+// A runner runs trials of senders, one at a time. A trial measures one pool once, on a new factory.
 type runner struct {
 	Workload
 	broker    broker
 	given     pool.Config
-	queues    []string
+	guarantee pool.Guarantee
 	body      []byte
 	trialTime time.Duration // how long a trial sends for
 
-	backlog, maxBacklog int64   // messages in the queues
-	peak                float64 // the highest rate so far
+	backlog, maxBacklog int64             // messages in the queues
+	peak                map[Usage]float64 // the highest rate so far
 }
 
 func newRunner(b broker, o Options) *runner {
 	r := &runner{
-		Workload: o.Workload, broker: b, given: o.Given, body: make([]byte, o.Size),
-		trialTime:  min(max(o.Budget/300, 20*time.Millisecond), 2*time.Second),
-		maxBacklog: int64(max(min(backlogMessages, backlogBytes/max(o.Size, 1)), 4*o.Senders)),
+		Workload: o.Workload, broker: b, given: o.Given, guarantee: o.Guarantee, body: o.body(),
+		trialTime: o.trialTime(150 + 150*len(o.usages())), maxBacklog: int64(o.maxBacklog(o.Senders)), peak: make(map[Usage]float64),
 	}
-	_, _ = rand.Read(r.body) // cannot fail
 	r.given.MinConnections, r.given.AcquireTimeout = 0, maxOutage
 	if b.drain == nil {
 		r.maxBacklog = discardedMessages
 	}
-	for i := range o.Destinations {
-		r.queues = append(r.queues, b.queue(fmt.Sprint("tune-", i)))
-	}
 	return r
 }
 
-func (r *runner) measure(ctx context.Context, c candidate) (sample, error) {
+func (r *runner) measure(ctx context.Context, u Usage, c poolSize) (sample, error) {
 	for {
 		if err := r.makeRoom(ctx); err != nil {
 			return sample{}, err
@@ -76,12 +46,12 @@ func (r *runner) measure(ctx context.Context, c candidate) (sample, error) {
 		// what the broker needs seconds to read. So its quota grows with
 		// the rates seen, and a trial that proves too short is repeated.
 		quota := r.maxBacklog
-		if r.Guarantee == pool.BestEffort {
-			quota = min(quota, max(int64(r.Senders), int64(1.5*r.peak*r.trialTime.Seconds())))
+		if r.guarantee == pool.BestEffort {
+			quota = min(quota, max(int64(r.Senders), int64(1.5*r.peak[u]*r.trialTime.Seconds())))
 		}
-		got, err := r.trial(ctx, c, quota)
-		grew := got.rate > 2*r.peak
-		r.peak = max(r.peak, got.rate)
+		got, err := r.trial(ctx, u, c, quota)
+		grew := got.rate > 2*r.peak[u]
+		r.peak[u] = max(r.peak[u], got.rate)
 		if err != nil || quota == r.maxBacklog || !grew {
 			return got, err
 		}
@@ -95,8 +65,8 @@ func (r *runner) makeRoom(ctx context.Context) error {
 		if r.backlog <= r.maxBacklog/8 {
 			return nil
 		}
-		if err := load.Parallel(ctx, len(r.queues), func(_ context.Context, i int) error {
-			_, err := r.broker.drain(ctx, r.queues[i], nil)
+		if err := load.Parallel(ctx, len(r.broker.queues), func(_ context.Context, i int) error {
+			_, err := r.broker.drain(ctx, r.broker.queues[i], nil)
 			return err
 		}); err != nil {
 			return err
@@ -106,7 +76,7 @@ func (r *runner) makeRoom(ctx context.Context) error {
 	return nil
 }
 
-func (r *runner) trial(ctx context.Context, c candidate, quota int64) (sample, error) {
+func (r *runner) trial(ctx context.Context, u Usage, c poolSize, quota int64) (sample, error) {
 	f, err := pool.New(r.broker.connector, c.config(r.given))
 	if err != nil {
 		return sample{}, err
@@ -117,7 +87,7 @@ func (r *runner) trial(ctx context.Context, c candidate, quota int64) (sample, e
 	defer cancel()
 	defer func() { _ = f.Close(finishing) }() // for a trial that has failed already
 	var t *producer.Template
-	if r.Template {
+	if u == Template {
 		if t, err = producer.New(f, producer.Config{}); err != nil {
 			return sample{}, err
 		}
@@ -128,17 +98,18 @@ func (r *runner) trial(ctx context.Context, c candidate, quota int64) (sample, e
 	} else if err := r.warmUp(ctx, f, t); err != nil {
 		return sample{}, err
 	}
-	b, err := r.send(ctx, f, t, r.Guarantee, r.trialTime, min(quota, r.maxBacklog-r.backlog))
+	b, err := r.send(ctx, f, t, r.guarantee, r.trialTime, min(quota, r.maxBacklog-r.backlog))
 	if err != nil {
 		return sample{}, err
 	}
+	b.opened = f.Stats().Connections.Open
 	if t != nil {
 		err = t.Close(finishing)
 	}
 	if err := errors.Join(err, f.Close(finishing), ctx.Err()); err != nil {
 		return sample{}, err
 	}
-	if r.Guarantee == pool.BestEffort {
+	if r.guarantee == pool.BestEffort {
 		b.Elapsed = time.Since(b.Start) // only now has the broker read them all
 	}
 	return b.sample(), nil
@@ -148,7 +119,7 @@ func (r *runner) trial(ctx context.Context, c candidate, quota int64) (sample, e
 // so that none is still on its way when the clock starts.
 func (r *runner) warmUp(ctx context.Context, f *pool.Factory, t *producer.Template) error {
 	const bursts = 3
-	guarantee := r.Guarantee
+	guarantee := r.guarantee
 	if guarantee == pool.BestEffort {
 		guarantee = pool.Confirmed
 	}
