@@ -40,6 +40,7 @@ func (c outboxConn) WriteLocked(pending activemq.Pending, messages []activemq.Me
 			e.Header = requiring(r.ID)
 		}
 		p.numberLocked(&e)
+		c.GrowLocked()
 		c.Buf = c.encoder.AppendMessage(c.Buf, &e, m.Data[8:], 0)
 		r.Sends = append(r.Sends, m.Send)
 	}

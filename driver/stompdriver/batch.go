@@ -13,7 +13,7 @@ import (
 // of them asks for a receipt. That is cheaper than a separate round trip, and unlike one it
 // is answered after the broker has routed them.
 type bestEffortBatch struct {
-	receipt   *receipt // valid until the batch is taken
+	receipt   *receipt // valid until the batch has ended
 	id        uint64   // the receipt's
 	count     int
 	lastFrame int // its offset in the writer's buffer
@@ -53,21 +53,26 @@ func (bs *bestEffortBatches) add(p *producer, t *driver.Transfer, offset int) {
 	}
 }
 
-// take ends the batches and returns them. It keeps the memory of previous for the next ones.
-func (bs *bestEffortBatches) take(previous []bestEffortBatch) []bestEffortBatch {
-	taken := bs.all
-	clear(bs.open)
-	*bs = bestEffortBatches{all: previous[:0], open: bs.open}
-	return taken
-}
-
-// appendWithReceipts appends frames, with a receipt header in the last frame of each batch.
-func appendWithReceipts(b, frames []byte, batches []bestEffortBatch) []byte {
-	slices.SortFunc(batches, func(x, y bestEffortBatch) int { return cmp.Compare(x.lastFrame, y.lastFrame) })
-	from := 0
-	for _, batch := range batches {
-		at := batch.lastFrame + len(sendLine)
-		b, from = appendID(append(b, frames[from:at]...), frame.Receipt, batch.id), at
+// end ends the batches, and returns frames with a receipt header in the last frame of each.
+// It works in place and from the back, so that no byte moves twice, and most not at all.
+func (bs *bestEffortBatches) end(frames []byte) []byte {
+	if len(bs.all) == 0 {
+		return frames
 	}
-	return append(b, frames[from:]...)
+	slices.SortFunc(bs.all, func(x, y bestEffortBatch) int { return cmp.Compare(y.lastFrame, x.lastFrame) })
+	unmoved := len(frames)
+	for _, batch := range bs.all {
+		frames = appendID(frames, frame.Receipt, batch.id) // only to make room
+	}
+	var scratch [32]byte
+	done := len(frames) // frames[done:] is in its final place
+	for _, batch := range bs.all {
+		at, header := batch.lastFrame+len(sendLine), appendID(scratch[:0], frame.Receipt, batch.id)
+		done -= copy(frames[done-(unmoved-at):], frames[at:unmoved])
+		done -= copy(frames[done-len(header):], header)
+		unmoved = at
+	}
+	clear(bs.open)
+	*bs = bestEffortBatches{all: bs.all[:0], open: bs.open}
+	return frames
 }

@@ -35,27 +35,27 @@ type outboxConn struct {
 }
 
 func (c outboxConn) WriteLocked(p activemq.Pending, messages []activemq.Message) {
-	r, b := c.Receipts.ExpectNext(), c.Buf
+	r := c.Receipts.ExpectNext()
 	r.Extra.pending = p
 	if p.Method == activemq.Group {
-		b = appendTxFrame(b, frame.BEGIN, r.ID, 0)
+		c.Buf = appendTxFrame(c.Buf, frame.BEGIN, r.ID, 0)
 	}
 	for i := range messages {
 		m := &messages[i]
 		r.Sends = append(r.Sends, m.Send)
+		c.GrowLocked()
 		switch {
 		case p.Method == activemq.Group:
-			b = appendWithID(b, m.Data, frame.Transaction, r.ID)
+			c.Buf = appendWithID(c.Buf, m.Data, frame.Transaction, r.ID)
 		case i == len(messages)-1:
-			b = appendWithID(b, m.Data, frame.Receipt, r.ID)
+			c.Buf = appendWithID(c.Buf, m.Data, frame.Receipt, r.ID)
 		default:
-			b = append(b, m.Data...)
+			c.Buf = append(c.Buf, m.Data...)
 		}
 	}
 	if p.Method == activemq.Group {
-		b = appendTxFrame(b, frame.COMMIT, r.ID, r.ID)
+		c.Buf = appendTxFrame(c.Buf, frame.COMMIT, r.ID, r.ID)
 	}
-	c.Buf = b
 }
 
 func (c outboxConn) CheckRollbackLocked() {

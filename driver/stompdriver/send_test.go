@@ -257,3 +257,22 @@ func TestDeclareRefusesAQueueThatASendWouldNotCreate(t *testing.T) {
 		t.Error("Declare wrote to the broker")
 	}
 }
+
+func TestANewConnectionDoesNotGrowBuffersForABurst(t *testing.T) {
+	b := embedded(t, testbroker.Config{Discard: true})
+	transfer := driver.Transfer{Message: text("0123456789", driver.BestEffort), Outcome: make(result, 1000)}
+	allocated := testkit.LeastAllocated(t, func() {
+		l := openClient(t, b.URL(), stompdriver.Config{})
+		p := l.producer("q")
+		for range 20_000 {
+			if err := p.Send(l.ctx, transfer); err != nil {
+				t.Fatal(err)
+			}
+		}
+		testkit.OK(t, l.session.Flush(l.ctx))
+		testkit.OK(t, l.conn.Close(l.ctx))
+	})
+	if allocated > 112<<10 {
+		t.Errorf("the client and the broker allocated %d bytes for a connection", allocated)
+	}
+}

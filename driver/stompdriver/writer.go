@@ -18,17 +18,13 @@ type writer struct {
 	// Guarded by the lock.
 	batches bestEffortBatches
 	beatDue bool // write a heart-beat if there is nothing else
-
-	// These pass from prepare to write, on the writer's goroutine.
-	taken        []bestEffortBatch
-	withReceipts []byte
 }
 
 func (w *writer) config(heartBeat time.Duration) dial.WriterConfig {
 	c := w.conn
 	return dial.WriterConfig{
 		Prepare: w.prepare,
-		Write:   w.write,
+		Write:   func(frames []byte) error { return c.WriteFrames(frames) },
 		Full: func() bool {
 			return len(w.Buf)+c.outboxes.ReservedLocked() >= dial.BufferLimit || c.Receipts.Owed() >= base.MaxOwed
 		},
@@ -45,20 +41,10 @@ func (w *writer) prepare() {
 		w.Buf = append(w.Buf, '\n')
 	}
 	if w.beatDue = false; len(w.Buf) > 0 {
-		w.taken = w.batches.take(w.taken)
+		w.Buf = w.batches.end(w.Buf)
 		c.MarkWrittenLocked()
 		c.alarm.noteOfferedLocked(int64(len(w.Buf)))
 	}
-}
-
-func (w *writer) write(frames []byte) error {
-	if len(w.taken) > 0 {
-		frames = appendWithReceipts(w.withReceipts[:0], frames, w.taken)
-		if cap(frames) <= 4*dial.BufferLimit {
-			w.withReceipts = frames
-		}
-	}
-	return w.conn.WriteFrames(frames)
 }
 
 // post queues frames that need no answer, without waiting for room. They are few and

@@ -59,6 +59,9 @@ type Writer struct {
 	turn chan struct{} // held by the first of the senders that wait
 	room chan struct{} // to that sender
 
+	// The Writer's own buffers, set aside while Buf and taken are shared ones.
+	ownBuf, ownTaken []byte
+
 	taken     []byte // the last write's buffer; it belongs to whoever set writing
 	writing   bool   // Run has been woken, or a write is under way
 	wanted    bool   // a write has been asked for since Buf was last taken
@@ -114,6 +117,7 @@ func (w *Writer) drain() (stopped bool) {
 		w.Lock()
 		if !w.writeLocked() {
 			w.writing, stopped = false, w.stopped
+			w.releaseLocked()
 			w.OfferRoomLocked()
 			w.Unlock()
 			return stopped
@@ -137,6 +141,7 @@ func (w *Writer) writeLocked() bool {
 		w.taken = nil
 	}
 	w.taken, w.Buf, w.wrote = w.Buf, w.taken[:0], true
+	w.ownTaken, w.ownBuf = w.ownBuf, w.ownTaken
 	w.OfferRoomLocked()
 	w.Unlock()
 	if w.cfg.Write(w.taken) != nil {
@@ -171,6 +176,8 @@ func (w *Writer) UnlockAndWrite() {
 	// Others have left it to this caller to see that their frames are written.
 	if w.writing = w.wanted || w.stopped; w.writing {
 		signal(w.wake)
+	} else {
+		w.releaseLocked()
 	}
 	w.OfferRoomLocked()
 	w.Unlock()
@@ -190,6 +197,7 @@ func (w *Writer) StopLocked() {
 func (w *Writer) LockWithRoom(ctx context.Context) error {
 	w.Lock()
 	if w.waiters == 0 && w.hasRoomLocked() && w.state.Err() == nil {
+		w.GrowLocked()
 		return nil
 	}
 	return w.waitLocked(ctx, (*Writer).hasRoomLocked)
@@ -248,6 +256,7 @@ func (w *Writer) waitLocked(ctx context.Context, ready func(*Writer) bool) error
 		}
 		if ready(w) {
 			w.waiters--
+			w.GrowLocked()
 			return nil
 		}
 		if len(w.Buf) > 0 && !w.writing && !w.suspended {
