@@ -9,9 +9,6 @@ import (
 	"github.com/brokerpool/brokerpool/driver/internal/base"
 )
 
-// An idle outbox keeps buffers for this many bytes and messages.
-const maxIdleBytes, maxIdleMessages = 8 << 10, 128
-
 // An Outbox holds the messages for one destination and guarantee while the broker has yet
 // to answer for earlier ones. That lets them gather into a group, and keeps them from
 // passing a message that the broker has set aside. A message for an idle outbox goes with
@@ -24,6 +21,8 @@ type Outbox struct {
 	buf     []byte // the next message is appended here
 	size    int    // of the waiting messages' Data
 	resend  int    // how many at the front of waiting are from a refused group
+
+	bursting bool // it has asked grownBuffers for buffers, and will leave its own there
 
 	pending   int // confirmations that the broker owes
 	ungrouped int // those of them that are not for a Group
@@ -71,6 +70,9 @@ func (o *Outbox) AddAndUnlock(t *driver.Transfer, send base.Send, buf []byte, si
 		Send: send, Data: data,
 		weight: messageWeight + size, pipelined: isPipelined(t), ungroupable: ungroupable,
 	})
+	if len(o.waiting) == burstMessages && !o.bursting {
+		o.reuseBuffers()
+	}
 	o.added++
 	o.returning = max(o.returning-1, 0)
 	o.size += len(data)
@@ -120,10 +122,14 @@ func (o *Outbox) take(s step) {
 	if size := o.remove(s.n); s.method != Group {
 		o.set.retained -= size
 	}
-	if s.method == Group || len(o.waiting) > 0 { // some of buf is still needed
+	switch {
+	case s.method != Group && len(o.waiting) == 0:
+		o.buf = o.buf[:0]
+	case o.guarantee == driver.BestEffort: // the next step takes all the rest, and empties buf
+	default: // some of buf is still needed
 		o.buf = make([]byte, 0, min(len(o.buf), maxIdleBytes))
 	}
-	o.buf, o.returning = o.buf[:0], 0
+	o.returning = 0
 	o.linger.stop()
 }
 

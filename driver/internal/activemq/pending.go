@@ -109,7 +109,7 @@ func (o *Outbox) finish(p *Pending) {
 	o.answered += uint64(p.count)
 	o.set.retained -= sizeOf(p.members)
 	if o.idle() && (cap(o.buf) > maxIdleBytes || cap(o.waiting) > maxIdleMessages) {
-		o.buf, o.waiting = nil, nil
+		o.releaseBuffers()
 	}
 	o.announceChange()
 	o.schedule()
