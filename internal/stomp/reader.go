@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"sync"
 )
 
 // Limits bounds what a peer can make a Reader hold. A field that is not positive takes its default.
@@ -23,6 +24,9 @@ const (
 
 	maxEmptyReads = 100
 )
+
+// steadyBuffers holds the buffers of Readers that have been released.
+var steadyBuffers = sync.Pool{New: func() any { return new([steadyBuffer]byte) }}
 
 // Reader reads frames from a stream. It is for one goroutine at a time.
 //
@@ -71,6 +75,15 @@ func (r *Reader) SetEscaping(e Escaping) { r.escaping = e }
 // consumed. They may be heart-beats or only part of a frame.
 func (r *Reader) Buffered() int { return r.end - r.start }
 
+// Release lets a later Reader have the buffer. Neither r nor a body that it has peeked
+// at may be used afterwards. A Reader need not be released.
+func (r *Reader) Release() {
+	if len(r.buf) == steadyBuffer {
+		steadyBuffers.Put((*[steadyBuffer]byte)(r.buf))
+	}
+	*r = Reader{}
+}
+
 func (r *Reader) unread() []byte { return r.buf[r.start:r.end] }
 
 // fill adds at least one byte to the unread input, which it may move. The
@@ -104,7 +117,12 @@ func (r *Reader) need(n int) error {
 }
 
 func (r *Reader) resize(size int) {
-	buf := make([]byte, size)
+	var buf []byte
+	if size == steadyBuffer {
+		buf = steadyBuffers.Get().(*[steadyBuffer]byte)[:]
+	} else {
+		buf = make([]byte, size)
+	}
 	r.end, r.start = copy(buf, r.unread()), 0
 	r.buf = buf
 }

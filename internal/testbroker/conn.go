@@ -118,6 +118,7 @@ func (c *Conn) serve() {
 		c.source = line
 	}
 	c.reader = stomp.NewReader(readerFunc(c.readInput), stomp.Limits{BodyBytes: c.b.cfg.MaxBodyBytes})
+	defer c.reader.Release()
 	c.reader.SetEscaping(stomp.NoEscaping)
 
 	var err error
