@@ -25,6 +25,11 @@ type Subscription struct {
 	// broker would take those back out of order, or tie a group to one of them.
 	Collects bool
 
+	// Scans says that the consumer reads through a queue, and may leave any number of
+	// messages unsettled until Close. PrefetchBytes should then not count those, and Close
+	// should not raise their DeliveryCount, where the protocol has a choice.
+	Scans bool
+
 	// PrefetchBytes bounds the bodies that wait in memory for Receive, as
 	// nearly as the protocol allows. One message is always let through.
 	PrefetchBytes int

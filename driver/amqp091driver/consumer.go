@@ -193,6 +193,13 @@ func (c *consumer) Close(ctx context.Context) error {
 				// RabbitMQ 4 nacks a message that is routed to a queue that is being deleted.
 				_ = c.channel.QueueUnbind(c.queue, c.route.Key, c.route.Exchange, nil)
 			}
+			if c.sub.Scans {
+				// After a burst of acknowledgements for a quorum queue, the channel keeps the last ones
+				// back, and drops them if it closes. A cancellation waits for the queue to catch up.
+				for w := range c.consumes {
+					_ = c.cancel(w, false)
+				}
+			}
 			err := error(amqp.ErrClosed)
 			if !c.channel.IsClosed() {
 				err = c.channel.Close()

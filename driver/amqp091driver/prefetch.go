@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"strconv"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
@@ -42,7 +41,8 @@ func (c *consumer) consume(w *prefetch.Window) error {
 	}
 	c.mu.Unlock()
 	c.lastTag++
-	w.ID = "brokerpool-" + strconv.Itoa(c.lastTag)
+	// A quorum queue takes back a closed channel's messages in the order of their consumers' tags, as text.
+	w.ID = fmt.Sprintf("brokerpool-%06d", c.lastTag)
 	deliveries, err := c.channel.Consume(c.queue, w.ID, false, c.sub.Exclusive, false, false, args)
 	if err != nil {
 		return err

@@ -25,6 +25,7 @@ type consumer struct {
 	session     *session
 	conn        *conn
 	sub         driver.Subscription
+	browses     bool
 	source      source
 	destination string
 
@@ -56,11 +57,17 @@ type queuedDelivery struct {
 }
 
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
+	return s.openConsumer(ctx, sub, false)
+}
+
+func (s *session) openConsumer(ctx context.Context, sub driver.Subscription, browses bool) (driver.Consumer, error) {
 	if err := errors.Join(s.Err(), amqpclient.CheckSubscription(sub)); err != nil {
 		return nil, err
 	}
-	sub.Prefetch = min(sub.Prefetch, 1<<16)
-	c := &consumer{session: s, conn: s.conn, sub: sub, destination: sub.Destination.String(), closed: make(chan struct{})}
+	if !sub.Scans {
+		sub.Prefetch = min(sub.Prefetch, 1<<16)
+	}
+	c := &consumer{session: s, conn: s.conn, sub: sub, browses: browses, destination: sub.Destination.String(), closed: make(chan struct{})}
 	c.held = make(map[*acknowledger]struct{})
 	c.inbox, c.policy = base.NewInbox[queuedDelivery](), prefetch.NewPolicy(sub)
 	c.steps = amqpclient.NewQueue(s.conn.Conn, func(step func()) { step() })
@@ -82,6 +89,9 @@ func (c *consumer) open() (_ *amqp.Session, err error) {
 		return nil, err
 	}
 	c.source.options.Credit = -1 // see grantLocked
+	if c.browses {
+		c.source.options.SourceDistributionMode = amqp.SourceDistributionModeCopy
+	}
 	err = c.attach()
 	missing := gone(err) && c.source.declarable && c.conn.cfg.DeclareQueues
 	// Artemis lets a sender, but no receiver, use a queue's address as a topic too,
@@ -160,7 +170,7 @@ func (c *consumer) Receive(ctx context.Context) (*driver.Delivery, driver.Acknow
 	}
 	d, a := next.delivery, next.ack
 	a.took = c.policy.Took(d)
-	if c.source.releasesOnClose {
+	if c.source.releasesOnClose && !c.sub.Scans {
 		c.held[a] = struct{}{}
 	}
 	c.waiting--

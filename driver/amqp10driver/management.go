@@ -11,6 +11,7 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/rabbitmq"
 	"github.com/brokerpool/brokerpool/internal/fault"
+	"github.com/brokerpool/brokerpool/internal/inspect"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
@@ -113,16 +114,25 @@ func (m *management) request(method, path string, body any) (*amqp.Message, erro
 
 // getQueue returns a queue's arguments, with its type among them.
 func (m *management) getQueue(name string) (rabbitmq.Arguments, error) {
+	args, _, err := m.getQueueAndDepth(name)
+	return args, err
+}
+
+// getQueueAndDepth also returns how many messages are ready, or inspect.Unknown.
+func (m *management) getQueueAndDepth(name string) (rabbitmq.Arguments, int, error) {
 	response, err := m.request("GET", queueAddress(name), amqp.Null{})
 	if err != nil {
-		return nil, err
+		return nil, inspect.Unknown, err
 	}
 	info, _ := response.Value.(map[string]any)
 	declared, _ := info["arguments"].(map[string]any)
 	args := rabbitmq.Arguments{}
 	maps.Copy(args, declared)
 	args[rabbitmq.QueueTypeArgument] = info["type"]
-	return args, nil
+	if depth, ok := info["message_count"].(uint64); ok {
+		return args, int(depth), nil
+	}
+	return args, inspect.Unknown, nil
 }
 
 // putQueue declares a queue that is either durable or this connection's alone.

@@ -212,7 +212,7 @@ func (k *consumer) removalLocked() *wire.RemoveInfo {
 	removal := &wire.RemoveInfo{Object: k.id, LastDelivered: wire.NoneDelivered}
 	var last uint64
 	for number, sequence := range k.inHand {
-		if number > last {
+		if number > last && !k.sub.Scans {
 			last, removal.LastDelivered = number, sequence
 		}
 	}

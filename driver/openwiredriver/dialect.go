@@ -42,6 +42,8 @@ type dialect struct {
 
 	// consumerOptions says that the broker heeds a ConsumerInfo's Exclusive, Retroactive and MaxPending.
 	consumerOptions bool
+	// browsesAll says that a browser gets the whole queue. ActiveMQ stops at maxBrowsePageSize.
+	browsesAll bool
 	// checksAckRanges says that the broker refuses an acknowledgement of a range unless that holds
 	// just as many messages as it claims. That makes it safe to acknowledge several at once.
 	checksAckRanges bool
@@ -83,7 +85,7 @@ var artemis = dialect{
 	// A header must fit half of the journal's buffer, at two bytes for each character.
 	maxProperties: 100 << 10, scalarsOnly: true, readsMaps: true,
 	stompReplyPrefix: "/temp-queue/", artemisNames: true,
-	countsCredit: true, deliveryLimit: 10,
+	browsesAll: true, countsCredit: true, deliveryLimit: 10,
 
 	deadLetterQueue: artemisDeadLetterQueue,
 	checkByBroker:   func(*driver.Subscription) error { return nil },

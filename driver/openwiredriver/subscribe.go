@@ -14,9 +14,24 @@ import (
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
 	"github.com/brokerpool/brokerpool/driver/openwiredriver/internal/wire"
 	"github.com/brokerpool/brokerpool/internal/dial"
+	"github.com/brokerpool/brokerpool/internal/inspect"
 )
 
 func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
+	return s.openConsumer(ctx, sub, false)
+}
+
+var _ inspect.Browser = (*session)(nil)
+
+// OpenBrowser implements inspect.Browser.
+func (s *session) OpenBrowser(ctx context.Context, sub driver.Subscription) (driver.Consumer, error) {
+	if d := s.conn.dialect; !d.browsesAll {
+		return nil, base.Unsupported("%s shows a browser only the start of a queue", d.name)
+	}
+	return s.openConsumer(ctx, sub, true)
+}
+
+func (s *session) openConsumer(ctx context.Context, sub driver.Subscription, browses bool) (driver.Consumer, error) {
 	c := s.conn
 	if sub.Replies {
 		// The part before the last colon tells the broker whose queue it is.
@@ -40,7 +55,7 @@ func (s *session) OpenConsumer(ctx context.Context, sub driver.Subscription) (dr
 	}
 	k.window.policy = prefetch.NewPolicy(sub)
 	k.window.granted = k.window.policy.Size()
-	info.Consumer, info.Prefetch = k.id, int32(k.window.granted)
+	info.Consumer, info.Prefetch, info.Browser = k.id, int32(k.window.granted), browses
 
 	if err := s.lockOpen(ctx); err != nil {
 		return nil, err

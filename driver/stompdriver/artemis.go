@@ -85,7 +85,7 @@ var artemis = dialect{
 			selector.value = comparesText + strings.TrimPrefix(sub.Selector, comparesText)
 		}
 		window := artemisWindow(sub)
-		if sub.Replies {
+		if sub.Replies || sub.Scans {
 			window = -1 // without acknowledgements, a window would never reopen
 		}
 		return append(fields, selector, field{"consumer-window-size", strconv.Itoa(window)}, field{artemisDurable, sub.DurableName}), err

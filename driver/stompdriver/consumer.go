@@ -162,16 +162,25 @@ func (k *consumer) DeliveryLimit() int { return k.conn.dialect.deliveryLimit }
 // ReplyTo implements driver.ReplyConsumer.
 func (k *consumer) ReplyTo() string { return k.from }
 
-func (k *consumer) Close(ctx context.Context) error { return k.end(ctx, nil) }
+func (k *consumer) Close(ctx context.Context) error {
+	err := k.end(ctx, nil)
+	if k.sub.Scans {
+		return k.ignoreStray(err)
+	}
+	return err
+}
 
 // Unsubscribe implements driver.Unsubscriber.
 func (k *consumer) Unsubscribe(ctx context.Context) error {
 	if k.sub.DurableName == "" {
 		return k.Close(ctx)
 	}
-	d := k.conn.dialect
-	err := k.end(ctx, d.deleteDurable(k.sub))
-	if err != nil && d.strayDelivery != "" && strings.Contains(err.Error(), d.strayDelivery) {
+	return k.ignoreStray(k.end(ctx, k.conn.dialect.deleteDurable(k.sub)))
+}
+
+// ignoreStray drops the error for a message that was on its way as its subscription ended.
+func (k *consumer) ignoreStray(err error) error {
+	if d := k.conn.dialect; err != nil && d.strayDelivery != "" && strings.Contains(err.Error(), d.strayDelivery) {
 		return nil
 	}
 	return err
@@ -201,7 +210,9 @@ func (k *consumer) end(ctx context.Context, deletion [][]field) (err error) {
 		for _, fields := range deletion {
 			err = errors.Join(err, k.unsubscribe(ctx, live[0], fields))
 		}
-	case reusable:
+	case reusable, k.sub.Scans:
+		// After a burst of acknowledgements for a quorum queue, RabbitMQ keeps the last ones back, and
+		// drops them at DISCONNECT. An UNSUBSCRIBE waits for the queue to catch up.
 		for _, w := range live {
 			err = errors.Join(err, k.unsubscribe(ctx, w, nil))
 		}

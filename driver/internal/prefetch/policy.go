@@ -90,7 +90,7 @@ func (p *Policy) Took(d *driver.Delivery) Timestamp {
 	p.GaveUp()
 	p.inProgress++
 	p.bodySize = max(1, len(d.Body), p.bodySize-p.bodySize/16-1)
-	if p.suspect = d.Suspect(); p.suspect {
+	if p.suspect = d.Suspect() && !p.sub.Scans; p.suspect {
 		p.settledInRow = 0
 	}
 	p.away.add(p.awaySinceTook, p.size)

@@ -3,11 +3,13 @@ package rabbitmq
 import (
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
 
 	"github.com/brokerpool/brokerpool/driver"
+	"github.com/brokerpool/brokerpool/internal/inspect"
 	"github.com/brokerpool/brokerpool/internal/scalar"
 )
 
@@ -35,6 +37,17 @@ func (a Arguments) Unlimited(version3 bool) bool {
 		return limit < 0 && !version3
 	}
 	return a.Type() == Classic || a.Type() == Quorum && version3
+}
+
+// Describe returns what the arguments say about their queue.
+func (a Arguments) Describe(version3 bool) inspect.Queue {
+	q := inspect.Queue{Type: a.Type(), Depth: inspect.Unknown, DeliveryLimit: DeliveryLimit}
+	if limit, ok := integer(a[DeliveryLimitArgument]); a.Unlimited(version3) {
+		q.DeliveryLimit = inspect.NoLimit
+	} else if ok {
+		q.DeliveryLimit = int(min(max(limit, 0), math.MaxInt32))
+	}
+	return q
 }
 
 // A Declaration is the settings of a queue.declare.
@@ -95,6 +108,14 @@ func isGone(err error) bool { return errors.Is(err, driver.ErrDestinationGone) }
 // Unanswered returns the error of an inspection, or nil if the broker merely refused it.
 func Unanswered(err error) error {
 	if errors.Is(err, driver.ErrRejected) {
+		return nil
+	}
+	return err
+}
+
+// UnlessRefused is Unanswered, except that it keeps the error for a missing queue.
+func UnlessRefused(err error) error {
+	if isRefusal(err) {
 		return nil
 	}
 	return err

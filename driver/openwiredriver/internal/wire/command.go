@@ -114,6 +114,7 @@ type ConsumerInfo struct {
 	Header
 	Consumer, Destination ID
 	Prefetch, MaxPending  int32
+	Browser               bool
 	DispatchAsync         bool
 	Selector              string
 	// ClientID and SubscriptionName name a durable subscription.
@@ -128,7 +129,7 @@ func (*ConsumerInfo) Type() Type { return typeConsumerInfo }
 func (i *ConsumerInfo) fields(c *codec) {
 	i.Header.fields(c)
 	c.cached(&i.Consumer)
-	c.unusedBools(1) // browser
+	c.bool(&i.Browser)
 	c.cached(&i.Destination)
 	c.int(&i.Prefetch)
 	c.int(&i.MaxPending)
