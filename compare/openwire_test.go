@@ -99,6 +99,8 @@ func (p *pair) deadLetter(t *testing.T, queue string) jmsMessage {
 	takeProperty(t, got, pool.DeadLetterReason, "out of stock")
 	takeProperty(t, got, pool.DeadLetterOrigin, "/queue/"+queue)
 	takeProperty(t, got, pool.DeadLetterAttempts, int32(1))
+	delete(got.Properties, pool.DeadLetterTime)
+	delete(got.Properties, pool.DeadLetterTyped)
 	return got
 }
 

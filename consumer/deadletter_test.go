@@ -72,6 +72,9 @@ func deadLettersOriginal(r *testkit.Rig, level cachelevel.Level) {
 	l.Stop()
 	d := r.Take(r.DeadLetters)
 	d.Priority, d.MessageID, d.Timestamp, d.Original = nil, "", time.Time{}, nil // the broker's
+	_, err := time.Parse(time.RFC3339, d.Header.Get(pool.DeadLetterTime))
+	testkit.OK(r, err)
+	delete(d.Header, pool.DeadLetterTime)
 	testkit.Equal(r, "dead letter", d.Message, pool.Message{
 		Body: []byte("or\x00der"), CorrelationID: "c1", ContentType: "a/b", Guarantee: pool.Durable,
 		Header: pool.Header{"region": "eu", pool.DeadLetterReason: "line: bad order", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: r.Number(5)},

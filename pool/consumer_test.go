@@ -56,6 +56,7 @@ var pulling = testkit.Table{
 		testkit.OK(r, c.Close(r.Ctx))
 		d := r.Take(r.DeadLetters)
 		testkit.Equal(r, "body", string(d.Body), "a")
+		delete(d.Header, pool.DeadLetterTime)
 		testkit.Equal(r, "header", d.Header, pool.Header{pool.DeadLetterReason: "no stock", pool.DeadLetterOrigin: r.Queue, pool.DeadLetterAttempts: r.Number(1)})
 		r.Holds(r.Queue)
 	},

@@ -20,6 +20,11 @@ const (
 	// DeadLetterAttempts holds how often a handler was tried: 1 after [Delivery.Reject],
 	// and the number of deliveries for a message above MaxDeliveries.
 	DeadLetterAttempts = "dlq-attempts"
+	// DeadLetterTime holds when the message was moved, in UTC and in the form of RFC 3339.
+	DeadLetterTime = "dlq-time"
+	// DeadLetterTyped is "true" if a header of the message is not a string, so that the
+	// message would change if it were received over STOMP and sent on.
+	DeadLetterTyped = "dlq-typed"
 	// DeadLetterExchange and DeadLetterRoutingKey hold how the message was routed, if
 	// that was through a RabbitMQ exchange other than the default one.
 	DeadLetterExchange   = "dlq-exchange"

@@ -153,7 +153,7 @@ func (h *harness) mustBeDeadLetter(dead, origin driver.Destination, m driver.Mes
 	if from != origin || d.Header.Get(pool.DeadLetterAttempts) != attempts || !strings.Contains(d.Header.Get(pool.DeadLetterReason), "poison") {
 		h.Errorf("the dead letter from %v has the header %v", origin, d.Header)
 	}
-	for _, name := range []string{pool.DeadLetterOrigin, pool.DeadLetterAttempts, pool.DeadLetterReason} {
+	for _, name := range []string{pool.DeadLetterOrigin, pool.DeadLetterAttempts, pool.DeadLetterReason, pool.DeadLetterTime, pool.DeadLetterTyped} {
 		delete(d.Header, name)
 	}
 	m.Guarantee, m.TTL = driver.Durable, 0

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/brokerpool/brokerpool/driver"
@@ -17,11 +18,16 @@ const (
 	headerReason     = "dlq-reason"
 	headerOrigin     = "dlq-origin"
 	headerAttempts   = "dlq-attempts"
+	headerTime       = "dlq-time"
+	headerTyped      = "dlq-typed"
 	headerExchange   = "dlq-exchange"
 	headerRoutingKey = "dlq-routing-key"
 	headerPartial    = "dlq-partial"
 	headerUnsent     = "dlq-headers"
 )
+
+// timeLayout is RFC 3339 with milliseconds. As text, a time crosses every protocol.
+const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 
 // Brokers limit a header's length: ActiveMQ to 10 KiB, after escaping.
 const (
@@ -138,7 +144,7 @@ func (m Received) reject(ctx context.Context) error {
 func (s *Subscription) deadLetter(d *driver.Delivery, reason error, attempts int) *driver.Message {
 	m := d.Message
 	m.Guarantee, m.TTL, m.Delay = driver.Durable, 0, 0
-	m.Header = make(driver.Header, len(d.Header)+5)
+	m.Header = make(driver.Header, len(d.Header)+7)
 	maps.Copy(m.Header, d.Header)
 	if _, ok := reason.(overLimit); ok && isDeadLetter(d) { //nolint:errorlint // it is never wrapped
 		return &m // a dead letter that was only received too often keeps its first reason
@@ -146,6 +152,10 @@ func (s *Subscription) deadLetter(d *driver.Delivery, reason error, attempts int
 	// Sprint survives an error that is a nil pointer.
 	m.Header[headerReason] = plainText(fmt.Sprint(reason), maxReason)
 	m.Header[headerOrigin], m.Header[headerAttempts] = d.Destination, attempts
+	m.Header[headerTime] = time.Now().UTC().Format(timeLayout)
+	if delete(m.Header, headerTyped); hasTypedHeaders(d.Header) {
+		m.Header[headerTyped] = "true"
+	}
 	if d.Exchange != "" {
 		m.Header[headerExchange], m.Header[headerRoutingKey] = d.Exchange, d.RoutingKey
 		if s.backlog && s.source.DurableName == "" { // a replay to the exchange would reach other queues too
@@ -153,6 +163,18 @@ func (s *Subscription) deadLetter(d *driver.Delivery, reason error, attempts int
 		}
 	}
 	return &m
+}
+
+// hasTypedHeaders reports whether STOMP would change or drop a header that the sender set. A
+// reader over STOMP cannot tell that by itself.
+func hasTypedHeaders(h driver.Header) bool {
+	for name, value := range h {
+		_, isText := value.(string)
+		if !isText && name != headerAttempts && name != "x-delivery-count" && name != "x-acquired-count" {
+			return true
+		}
+	}
+	return false
 }
 
 // isDeadLetter tells a dead letter from a message that has been replayed to its origin.
