@@ -1,5 +1,6 @@
 // Command brokerpool measures what pooling gains on a message broker, finds
-// the settings that suit a workload, and serves a test broker.
+// the settings that suit a workload, lists and replays dead letters, and serves a
+// test broker.
 package main
 
 import (
@@ -68,10 +69,11 @@ func oneLine(err error) string {
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "brokerpool",
-		Short: "Measure and tune pooling on a message broker",
+		Short: "Measure and tune pooling on a message broker, and handle its dead letters",
 		Example: `  brokerpool bench
   brokerpool bench all --html report.html
   brokerpool tune --url stomp://guest:guest@localhost:61613
+  brokerpool dlq list orders.DLQ --url-env BROKER_URL
   brokerpool broker --listen 127.0.0.1:61613`,
 		Version:            version(),
 		SilenceErrors:      true,
@@ -82,7 +84,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newBenchCommand(), newBrokerCommand(), newTuneCommand())
+	root.AddCommand(newBenchCommand(), newBrokerCommand(), newDLQCommand(), newTuneCommand())
 	return root
 }
 

@@ -49,11 +49,11 @@ func TestABadCommandLineGetsOneLineAndFails(t *testing.T) {
 	}
 }
 
-// brokerCommands are short runs of each command that takes a URL.
-var brokerCommands = [][]string{
-	{"bench", "--duration", "1ms", "--max-connections", "2"},
-	{"tune", "--budget", "1s", "--senders", "1"},
-}
+// Short runs of the commands that take a URL: those that default to the embedded broker, and the others.
+var (
+	brokerCommands = [][]string{{"bench", "--duration", "1ms", "--max-connections", "2"}, {"tune", "--budget", "1s", "--senders", "1"}}
+	dlqCommands    = [][]string{{"dlq", "list", "a.DLQ"}, {"dlq", "replay", "a.DLQ"}}
+)
 
 func TestABadURLEnvIsNamedAndNoPasswordIs(t *testing.T) {
 	down := testkit.StartBroker(t, testbroker.Config{})
@@ -72,7 +72,7 @@ func TestABadURLEnvIsNamedAndNoPasswordIs(t *testing.T) {
 		"or --url-env with TLS":      {"--url-env", "MQ_DOWN", "--tls-ca", "ca.pem"},
 		down.Addr():                  {"--url-env", "MQ_DOWN"},
 	} {
-		for _, command := range brokerCommands {
+		for _, command := range slices.Concat(brokerCommands, dlqCommands) {
 			code, _, stderr := execute(t.Context(), slices.Concat(command, flags)...)
 			if code != exitFailed || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
 				t.Errorf("%s %q: exit %d, %q; want %q", command[0], flags, code, stderr, want)
@@ -85,6 +85,11 @@ func TestOnlyAFlagLeadsToARealBroker(t *testing.T) {
 	b := testkit.StartBroker(t, testbroker.Config{Logins: map[string]string{"app": "hunter2"}})
 	for _, name := range []string{"BROKERPOOL_URL", "BROKERPOOL_URL_ENV", "BROKER_URL", "URL", "STOMP_URL", "AMQP_URL", "RABBITMQ_URL", "ACTIVEMQ_URL"} {
 		t.Setenv(name, "stomp://app:hunter2@"+b.Addr())
+	}
+	for _, command := range dlqCommands {
+		if code, _, stderr := execute(t.Context(), command...); code != exitFailed || !strings.Contains(stderr, "--url or --url-env") {
+			t.Errorf("%q: exit %d, %q", command, code, stderr)
+		}
 	}
 	for _, command := range brokerCommands {
 		_, stdout, stderr := execute(t.Context(), command...)
@@ -102,7 +107,7 @@ func TestVersionAndHelpAnswer(t *testing.T) {
 	if code, stdout, _ := execute(t.Context(), "--version"); code != 0 || stdout != "brokerpool "+version()+"\n" {
 		t.Errorf("--version: exit %d, %q", code, stdout)
 	}
-	for _, args := range [][]string{{"--help"}, {"bench", "--help"}, {"broker", "--help"}} {
+	for _, args := range [][]string{{"--help"}, {"bench", "--help"}, {"broker", "--help"}, {"dlq"}, {"dlq", "list", "--help"}, {"dlq", "replay", "--help"}} {
 		if code, stdout, _ := execute(t.Context(), args...); code != 0 || !strings.Contains(stdout, "Examples:") {
 			t.Errorf("%q: exit %d, %q", args, code, stdout)
 		}

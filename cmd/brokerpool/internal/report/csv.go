@@ -33,6 +33,23 @@ func writeCSV(w io.Writer, reports []Report) error {
 	return csv.NewWriter(w).WriteAll(records)
 }
 
+func writeTableCSV(w io.Writer, t Table) error {
+	out := csv.NewWriter(w)
+	record := make([]string, len(t.Columns))
+	for i, c := range t.Columns {
+		record[i] = c.Key
+	}
+	_ = out.Write(record) // Error reports any failure
+	for _, row := range t.Rows {
+		for i, c := range t.Columns {
+			record[i] = csvField(c.data(row))
+		}
+		_ = out.Write(record)
+	}
+	out.Flush()
+	return out.Error()
+}
+
 func csvField(v any) string {
 	switch v := v.(type) {
 	case nil:

@@ -1,12 +1,25 @@
 package report
 
 import (
+	"io"
 	"math"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 )
+
+// WriteTable writes a table by itself. In JSON it is an array of the rows.
+func (f Format) WriteTable(w io.Writer, t Table) error {
+	switch f {
+	case FormatJSON:
+		return writePrintableJSON(w, rowObjects(t.Columns, t.Rows))
+	case FormatCSV:
+		return writeTableCSV(w, t)
+	default:
+		return writeTableText(w, t)
+	}
+}
 
 // Number writes f with that many decimals, and commas between thousands.
 func Number(f float64, decimals int) string {

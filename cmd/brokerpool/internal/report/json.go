@@ -18,7 +18,11 @@ func writeJSON(w io.Writer, reports []Report) error {
 	if len(objects) == 1 {
 		top = objects[0]
 	}
-	data, err := json.MarshalIndent(top, "", "  ")
+	return writePrintableJSON(w, top)
+}
+
+func writePrintableJSON(w io.Writer, v any) error {
+	data, err := json.MarshalIndent(v, "", "  ")
 	if err != nil {
 		return err
 	}

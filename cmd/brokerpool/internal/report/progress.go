@@ -57,6 +57,14 @@ func (p *Progress) Step(label string) {
 	p.begun++
 }
 
+// Show moves the bar to the given number of steps.
+func (p *Progress) Show(done int, label string) {
+	if p != nil {
+		p.begun = done
+		p.Step(label)
+	}
+}
+
 // Clear takes the bar off the screen.
 func (p *Progress) Clear() {
 	if p != nil && p.bar != nil {

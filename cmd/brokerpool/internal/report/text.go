@@ -47,6 +47,24 @@ func writeText(w io.Writer, reports []Report) error {
 	return err
 }
 
+// maxCell is the most characters of a cell that others follow, so that one long text does not widen every line.
+const maxCell = 60
+
+func writeTableText(w io.Writer, t Table) error {
+	v := listView(t.Title, t.Columns, t.Rows)
+	for _, line := range v.Cells {
+		for i, cell := range line[:len(line)-1] {
+			if utf8.RuneCountInString(cell) > maxCell {
+				line[i] = string([]rune(cell)[:maxCell-3]) + "..."
+			}
+		}
+	}
+	var b strings.Builder
+	writeView(&b, v)
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
 func writeView(b *strings.Builder, v View) {
 	if v.Title != "" {
 		wrap(b, "", v.Title)
