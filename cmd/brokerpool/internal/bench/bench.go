@@ -52,7 +52,7 @@ type Scenario struct {
 // Scenarios lists them all, the default first.
 func Scenarios() []Scenario {
 	return []Scenario{
-		{"sessions", "what a new session every N messages costs at each cache level", 360 * time.Millisecond, sessions},
+		{"sessions", "what a new session every N messages costs at each cache level", 300 * time.Millisecond, sessions},
 		{"flow", "queue to handler to queue, for each pair of cache levels", 1500 * time.Millisecond, flow},
 		{"large", "600 KB bodies, copied in bulk and by the byte", 2 * time.Second, large},
 		{"durability", "what each guarantee costs on each kind of store", 500 * time.Millisecond, durability},

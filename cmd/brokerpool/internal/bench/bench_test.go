@@ -106,8 +106,8 @@ func TestSessionsAreWholeOrSaidNotToBe(t *testing.T) {
 func TestNoDifferenceIsClaimedWithinTheNoise(t *testing.T) {
 	at := func(level string, rates ...int64) *sessionCell {
 		c := &sessionCell{variant: variant{level: level}}
-		for _, rate := range rates {
-			c.add(sessionRound{sample: sample{Result: load.Result{Sent: rate, Elapsed: time.Second}}})
+		for round, rate := range rates {
+			c.add(round, sessionSample{sample: sample{Result: load.Result{Sent: rate, Elapsed: time.Second}}})
 		}
 		return c
 	}

@@ -6,14 +6,22 @@ import "math"
 type observation struct{ n, rate float64 }
 
 // A model gives each message and each session a fixed cost, in seconds.
-type model struct{ perMessage, perSession float64 }
+//
+// In a long session the client and the broker work at the same time, and a message costs what
+// it costs the slower of them. But a session that waits for the broker at its end has a backlog
+// there, which the broker reads while the client does nothing. backlog is its greatest length,
+// in messages. The broker is taken to be the slower, so each of those costs perMessage again.
+type model struct{ perMessage, perSession, backlog float64 }
 
-func (m model) rate(n float64) float64 { return n / (n*m.perMessage + m.perSession) }
+// work returns the number of times that a session of n messages pays perMessage.
+func (m model) work(n float64) float64 { return n + min(n, m.backlog) }
+
+func (m model) rate(n float64) float64 { return n / (m.work(n)*m.perMessage + m.perSession) }
 
 // nearFullSpeed returns the least n at which 95% of full speed is reached.
 func (m model) nearFullSpeed() float64 {
 	const share = 0.95
-	return max(1, math.Ceil(share/(1-share)*m.perSession/m.perMessage))
+	return max(1, math.Ceil(share/(1-share)*(m.perSession/m.perMessage+m.backlog)))
 }
 
 // worstError returns the largest share by which the model misses an observation.
@@ -24,23 +32,61 @@ func (m model) worstError(seen []observation) (worst float64) {
 	return worst
 }
 
-// fit finds the model with the least squared relative error in the time per
-// message, t + s/n. Absolute errors would let the slowest rate decide alone.
-// Neither cost is negative.
+// squaredError sums the squares of the relative errors in the time per message.
+// Absolute errors would let the slowest rate decide alone.
+func (m model) squaredError(seen []observation) (sum float64) {
+	for _, o := range seen {
+		miss := o.rate/m.rate(o.n) - 1
+		sum += miss * miss
+	}
+	return sum
+}
+
+// fit finds the model with the least squaredError. A third parameter always fits
+// a little better, even to noise, so the model has a backlog only if it misses by
+// more than noise without one, and a backlog explains most of that.
 func fit(seen []observation) model {
-	// Each observation asks that t*a + s*b be 1.
+	const (
+		noise     = 0.1
+		explained = 2.0 / 3 // of the squared error
+		shortest  = 100.0   // a shorter backlog cannot be told from a session's own cost
+		step      = 1.1     // between the backlogs that are tried
+	)
+	simple := fitCosts(seen, 0)
+	if simple.worstError(seen) <= noise {
+		return simple
+	}
+	var longest float64
+	for _, o := range seen {
+		longest = max(longest, o.n)
+	}
+	best, least := simple, (1-explained)*simple.squaredError(seen)
+	// Only a session that is much longer than the backlog shows full speed.
+	for backlog := shortest; backlog <= longest/4; backlog = math.Ceil(backlog * step) {
+		m := fitCosts(seen, backlog)
+		if e := m.squaredError(seen); e < least {
+			best, least = m, e
+		}
+	}
+	return best
+}
+
+// fitCosts finds the model with the least squaredError for a given backlog. Neither cost is negative.
+func fitCosts(seen []observation, backlog float64) model {
+	m := model{backlog: backlog}
+	// Each observation asks that perMessage*a + perSession*b be 1.
 	var aa, ab, bb, sumA, sumB float64
 	for _, o := range seen {
-		a, b := o.rate, o.rate/o.n
+		a, b := o.rate*m.work(o.n)/o.n, o.rate/o.n
 		aa, ab, bb, sumA, sumB = aa+a*a, ab+a*b, bb+b*b, sumA+a, sumB+b
 	}
 	det := aa*bb - ab*ab
-	m := model{perMessage: (sumA*bb - sumB*ab) / det, perSession: (sumB*aa - sumA*ab) / det}
+	m.perMessage, m.perSession = (sumA*bb-sumB*ab)/det, (sumB*aa-sumA*ab)/det
 	switch {
 	case det <= 1e-12*aa*bb, m.perSession < 0: // a single n cannot tell the costs apart
-		return model{perMessage: sumA / aa}
+		m.perMessage, m.perSession = sumA/aa, 0
 	case m.perMessage < 0:
-		return model{perSession: sumB / bb}
+		m.perMessage, m.perSession = 0, sumB/bb
 	}
 	return m
 }

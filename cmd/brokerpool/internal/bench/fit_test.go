@@ -34,3 +34,40 @@ func TestFitInventsNoSessionCost(t *testing.T) {
 		}
 	}
 }
+
+func TestFitFindsTheBacklogThatASessionWaitsFor(t *testing.T) {
+	const perMessage, perSession, backlog = 0.3e-6, 400e-6, 5000
+	var seen []observation
+	for n := 1.0; n <= 100_000; n *= 10 {
+		seen = append(seen, observation{n, n / (perSession + n*perMessage + min(n, backlog)*perMessage)})
+	}
+	m := fit(seen)
+	for _, ratio := range []float64{m.perMessage / perMessage, m.perSession / perSession, m.backlog / backlog} {
+		if math.Abs(ratio-1) > 0.06 {
+			t.Fatalf("fit = %+v", m)
+		}
+	}
+	n := m.nearFullSpeed()
+	if share := 0.95 / m.perMessage; m.rate(n) < share || m.rate(n-1) >= share {
+		t.Errorf("95%% of full speed is not first reached at N = %v", n)
+	}
+}
+
+func TestFitTakesNoNoiseForABacklog(t *testing.T) {
+	exact := model{perMessage: 0.3e-6, perSession: 50e-6}
+	for _, noise := range [][]float64{
+		{1, 1, 0.96, 0.94, 1, 1.04}, // shaped like a backlog, but small
+		{1, 1, 1, 1, 1.25, 1},
+		{1.2, 0.8, 1.2, 0.8, 1.2, 0.8},
+		{1, 1, 1, 1, 1, 0.7},
+	} {
+		var seen []observation
+		for i, factor := range noise {
+			n := math.Pow10(i)
+			seen = append(seen, observation{n, factor * exact.rate(n)})
+		}
+		if m := fit(seen); m.backlog != 0 {
+			t.Errorf("noise %v: fit = %+v", noise, m)
+		}
+	}
+}

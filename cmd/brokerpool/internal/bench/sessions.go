@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,10 @@ const (
 	// A cell's time is split into rounds, so that a slow spell of the machine
 	// does not fall on one row alone.
 	sessionRounds = 3
+	// A cell has this many turns in a round, each next to those of its row. The machine's
+	// speed changes within a second, and the fit would take that for an effect of N.
+	// A real broker, or added latency, needs longer turns, and gets one.
+	shortTurns = 8
 	// A session that takes this many times its cell's time is ended early.
 	sessionOverrun = 10
 )
@@ -31,24 +36,38 @@ type sessionCell struct {
 	variant
 	every int64
 
-	sessionRound             // their sum
-	slowest, fastest float64 // of the rounds' rates
+	sessionSample // the sum of rounds
+	rounds        [sessionRounds]sessionSample
 }
 
 func (c *sessionCell) whole() bool { return c.Sent == c.sessions*c.every }
 
-func (c *sessionCell) add(round sessionRound) {
-	c.Sent += round.Sent
-	c.received += round.received
-	c.Elapsed += round.Elapsed
-	c.sessions += round.sessions
-	c.slowest, c.fastest = min(cmp.Or(c.slowest, round.Rate()), round.Rate()), max(c.fastest, round.Rate())
+func (c *sessionCell) add(round int, s sessionSample) {
+	c.merge(s)
+	c.rounds[round].merge(s)
 }
 
-// A sessionRound is what one round of a cell measured.
-type sessionRound struct {
+// spread returns the rates of the slowest and the fastest of the rounds that the cell took part in.
+func (c *sessionCell) spread() (slowest, fastest float64) {
+	for _, round := range c.rounds {
+		if rate := round.Rate(); round.Sent > 0 {
+			slowest, fastest = min(cmp.Or(slowest, rate), rate), max(fastest, rate)
+		}
+	}
+	return slowest, fastest
+}
+
+// A sessionSample is what one or more turns of a cell measured.
+type sessionSample struct {
 	sample
 	sessions int64
+}
+
+func (s *sessionSample) merge(other sessionSample) {
+	s.Sent += other.Sent
+	s.received += other.received
+	s.Elapsed += other.Elapsed
+	s.sessions += other.sessions
 }
 
 func sessions(ctx context.Context, r *run) report.Report {
@@ -60,56 +79,63 @@ func sessions(ctx context.Context, r *run) report.Report {
 		}
 		grid = append(grid, row)
 	}
-	r.Progress.Start(1 + sessionRounds*len(grid)*len(sessionLengths))
+	perRound := 1
+	if r.embedded() && r.Target.Latency == 0 {
+		perRound = shortTurns
+	}
+	turns := sessionRounds * perRound
+	r.Progress.Start(1 + turns*len(grid)*len(sessionLengths))
 
-	// A round ends with a round trip or two, which must stay a small part of it.
-	roundTime := min(max(r.cellTime/sessionRounds, 30*r.Target.Latency), r.cellTime)
-	pace := cell(ctx, r, "warming up", func(ctx context.Context) (float64, error) { return r.warmUp(ctx, roundTime) })
-	for round := range sessionRounds {
-		for i := range sessionLengths {
-			for _, row := range grid {
-				c := row[i]
-				label := fmt.Sprintf("%s, N=%d", c.level, c.every)
-				if round > 0 && c.Elapsed >= r.cellTime {
-					r.Progress.Step(r.name + ": " + label)
-					continue
-				}
-				c.add(cell(ctx, r, label, func(ctx context.Context) (sessionRound, error) {
-					return r.publish(ctx, c.variant, c.every, roundTime, pace)
-				}))
+	// A turn ends with a round trip or two, which must stay a small part of it.
+	share := r.cellTime / time.Duration(turns)
+	turnTime := min(max(share, 30*r.Target.Latency, time.Millisecond), r.cellTime)
+	pace := cell(ctx, r, "warming up", func(ctx context.Context) (float64, error) { return r.warmUp(ctx, turnTime) })
+	for turn := range turns {
+		round := turn / perRound
+		for _, c := range slices.Concat(grid...) {
+			label := fmt.Sprintf("%s, N=%d", c.level, c.every)
+			// A cell whose sessions outlast a turn skips turns until it is due again. Where
+			// turns are short, it has one in each round, so that no rate rests on one moment.
+			due := c.Elapsed <= time.Duration(turn+1)*share || perRound > 1 && turn%perRound == 0
+			if !due {
+				r.Progress.Step(r.name + ": " + label)
+				continue
 			}
+			c.add(round, cell(ctx, r, label, func(ctx context.Context) (sessionSample, error) {
+				return r.publish(ctx, c.variant, c.every, turnTime, pace)
+			}))
 		}
 	}
 	return sessionsReport(r, grid)
 }
 
 // warmUp returns how many messages a second a real broker can read. A sender's
-// clock alone would not bound a round there, because the sockets' buffers take in
+// clock alone would not bound a turn there, because the sockets' buffers take in
 // at once what may be many seconds of the broker's work.
-func (r *run) warmUp(ctx context.Context, roundTime time.Duration) (pace float64, err error) {
+func (r *run) warmUp(ctx context.Context, turnTime time.Duration) (pace float64, err error) {
 	fastest := variant{open: func() (publisher, error) { return newPooled(r, cachelevel.Producer, r.broker.Topic("sessions")) }}
-	for guess := 1000 / roundTime.Seconds(); ; guess *= 4 {
-		round, err := r.publish(ctx, fastest, 100, roundTime, guess)
+	for guess := 1000 / turnTime.Seconds(); ; guess *= 4 {
+		turn, err := r.publish(ctx, fastest, 100, turnTime, guess)
 		switch {
 		case err != nil, ctx.Err() != nil:
 			return 0, cmp.Or(err, ctx.Err())
-		case round.Elapsed < roundTime && guess < 1e9:
+		case turn.Elapsed < turnTime && guess < 1e9:
 		case r.embedded():
 			return math.Inf(1), nil
 		default:
-			return 1.5 * round.Rate(), nil // it may yet get faster
+			return 1.5 * turn.Rate(), nil // it may yet get faster
 		}
 	}
 }
 
 // publish runs whole sessions until d is up, or until it has sent what the broker reads in d.
 // pace is the broker's messages a second.
-func (r *run) publish(ctx context.Context, c variant, every int64, d time.Duration, pace float64) (round sessionRound, err error) {
+func (r *run) publish(ctx context.Context, c variant, every int64, d time.Duration, pace float64) (turn sessionSample, err error) {
 	overrun := sessionOverrun * r.cellTime
 	length := int64(min(float64(every), max(1, pace*overrun.Seconds())))
 	p, err := c.open()
 	if err != nil {
-		return round, err
+		return turn, err
 	}
 	defer func() {
 		if err != nil {
@@ -118,10 +144,10 @@ func (r *run) publish(ctx context.Context, c variant, every int64, d time.Durati
 	}()
 	// An empty session opens whatever the variant keeps, before the clock starts.
 	if err := p.begin(ctx); err != nil {
-		return round, err
+		return turn, err
 	}
 	if err := p.end(ctx); err != nil {
-		return round, err
+		return turn, err
 	}
 	before := r.brokerStats().Received
 
@@ -138,17 +164,17 @@ func (r *run) publish(ctx context.Context, c variant, every int64, d time.Durati
 		err := p.begin(ctx) // not the load's context, which would close a held connection before Flush
 		for i := int64(0); err == nil && i < length && (i == 0 || !overdue.Load()); i++ {
 			err = p.send(ctx, sessionBody)
-			round.Sent++
+			turn.Sent++
 		}
 		if err != nil {
 			return err
 		}
 		return p.end(ctx)
 	})
-	round.sessions, round.Elapsed = result.Sent, result.Elapsed
+	turn.sessions, turn.Elapsed = result.Sent, result.Elapsed
 	if err == nil && r.embedded() {
-		round.received = r.brokerStats().Received - before
-		err = checkCounts(round.Sent, round.received)
+		turn.received = r.brokerStats().Received - before
+		err = checkCounts(turn.Sent, turn.received)
 	}
-	return round, err
+	return turn, err
 }

@@ -10,7 +10,10 @@ import (
 )
 
 // poorFit is the error above which a fit gets a warning.
-const poorFit = 0.3
+const poorFit = 0.25
+
+const backlogNote = "In the fit, b is the most messages that the broker has yet to read when a session ends and waits for it. " +
+	"It is estimated from the rates, and is 0 where they do not call for it."
 
 const openWireLevelsNote = "Over OpenWire, sessions and producers are the broker's own objects. Level connection saves the dial, the handshake " +
 	"and the login. Opening and closing a session need no answer, but a session that closes first waits until the broker has its messages, " +
@@ -28,7 +31,7 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 			report.Column{Key: "min_msgs_per_sec"}, report.Column{Key: "max_msgs_per_sec"},
 			report.Column{Key: "sessions"}, report.Column{Key: "whole_sessions"}),
 		Pivot: &report.Pivot{Title: "Messages a second", Down: "level", Across: "every", Value: "msgs_per_sec"},
-		Notes: []string{plainRowsNote(r)},
+		Notes: []string{plainRowsNote(r), backlogNote},
 	}
 	if r.broker.Plain.Protocol == dial.OpenWire {
 		out.Notes = append(out.Notes, openWireLevelsNote)
@@ -38,19 +41,21 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 		X:     report.Axis{Label: "messages per session", Log: true},
 		Y:     report.Axis{Label: "msg/s", Log: true},
 	}
-	fits := report.Table{Key: "fits", Title: "Fit of rate(N) = N / (N*t + s)", Columns: []report.Column{
+	fits := report.Table{Key: "fits", Title: "Fit of rate(N) = N / (N*t + s + min(N, b)*t)", Columns: []report.Column{
 		{Key: "level", Heading: "level"},
 		{Key: "session_cost_us", Heading: "s: new session, us", Decimals: 2},
 		{Key: "message_cost_us", Heading: "t: message, us", Decimals: 2},
 		{Key: "every_for_95_percent", Heading: "N for 95% of full speed"},
 		{Key: "worst_error_percent", Heading: "worst error, %"},
+		{Key: "backlog_messages", Heading: "b: backlog"},
 	}}
 	var cutShort, poorFits []string
 	for _, row := range grid {
 		for _, c := range row {
+			slowest, fastest := c.spread()
 			fields := c.row(report.Row{
 				"level": c.level, "every": c.every, "sessions": c.sessions, "whole_sessions": c.whole(),
-				"min_msgs_per_sec": c.slowest, "max_msgs_per_sec": c.fastest,
+				"min_msgs_per_sec": slowest, "max_msgs_per_sec": fastest,
 			})
 			if !r.embedded() {
 				delete(fields, "received")
@@ -68,7 +73,7 @@ func sessionsReport(r *run, grid [][]*sessionCell) report.Report {
 		}
 		fits.Rows = append(fits.Rows, report.Row{
 			"level": row[0].level, "session_cost_us": m.perSession * 1e6, "message_cost_us": m.perMessage * 1e6,
-			"every_for_95_percent": m.nearFullSpeed(), "worst_error_percent": 100 * m.worstError(seen),
+			"every_for_95_percent": m.nearFullSpeed(), "worst_error_percent": 100 * m.worstError(seen), "backlog_messages": m.backlog,
 		})
 	}
 	if r.embedded() {
@@ -117,7 +122,9 @@ func plainRowsNote(r *run) string {
 
 // versus reports no difference if the ranges of the two cells' rates overlap.
 func (c *sessionCell) versus(other *sessionCell) string {
-	if !tied(c.Rate(), other.Rate()) && c.slowest <= other.fastest && other.slowest <= c.fastest {
+	slowest, fastest := c.spread()
+	otherSlowest, otherFastest := other.spread()
+	if !tied(c.Rate(), other.Rate()) && slowest <= otherFastest && otherSlowest <= fastest {
 		return "too unsteady to tell from " + other.level
 	}
 	return versus(c.Rate(), other.Rate()) + " " + other.level
