@@ -47,6 +47,15 @@ func (c *sessionCell) add(round int, s sessionSample) {
 	c.rounds[round].merge(s)
 }
 
+// longestGap returns how far apart the cell's short turns may be: two turns, or a round
+// if its sessions are so long that the run would then take much longer.
+func (c *sessionCell) longestGap(cellTime time.Duration) int {
+	if c.Elapsed > time.Duration(c.sessions)*cellTime/2 {
+		return shortTurns
+	}
+	return 2
+}
+
 // spread returns the rates of the slowest and the fastest of the rounds that the cell took part in.
 func (c *sessionCell) spread() (slowest, fastest float64) {
 	for _, round := range c.rounds {
@@ -95,8 +104,8 @@ func sessions(ctx context.Context, r *run) report.Report {
 		for _, c := range slices.Concat(grid...) {
 			label := fmt.Sprintf("%s, N=%d", c.level, c.every)
 			// A cell whose sessions outlast a turn skips turns until it is due again. Where
-			// turns are short, it has one in each round, so that no rate rests on one moment.
-			due := c.Elapsed <= time.Duration(turn+1)*share || perRound > 1 && turn%perRound == 0
+			// turns are short, it also has some regardless, so that no rate rests on a few moments.
+			due := c.Elapsed <= time.Duration(turn+1)*share || perRound > 1 && turn%c.longestGap(r.cellTime) == 0
 			if !due {
 				r.Progress.Step(r.name + ": " + label)
 				continue
