@@ -43,6 +43,17 @@ func (c *distantConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// distantBroker starts the embedded broker in a synctest bubble.
+func distantBroker(t *testing.T, roundTrip time.Duration) (*testbroker.Broker, broker) {
+	b := testkit.Must(testbroker.Start(testbroker.Config{InMemory: true}))
+	t.Cleanup(func() { testkit.OK(t, b.Close()) })
+	connector := testkit.Must(stompdriver.New(b.URL(), stompdriver.Config{HeartBeat: -1, Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := b.Dial(ctx, network, addr)
+		return &distantConn{Conn: conn, roundTrip: roundTrip}, err
+	}}))
+	return b, broker{connector: connector, queues: []string{"/queue/tune"}, drain: (&target.Target{Connector: connector}).Drain}
+}
+
 func handler(each time.Duration, workers int, budget time.Duration) ListenerOptions {
 	return ListenerOptions{Common: Common{Size: 16, Budget: budget}, HandlerTime: each, MaxWorkers: workers}
 }
@@ -52,13 +63,7 @@ func handler(each time.Duration, workers int, budget time.Duration) ListenerOpti
 func wantListener(t *testing.T, o ListenerOptions, roundTrip time.Duration, want listenerSize, wantRate float64, phrases ...string) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		b := testkit.Must(testbroker.Start(testbroker.Config{InMemory: true}))
-		defer b.Close()
-		connector := testkit.Must(stompdriver.New(b.URL(), stompdriver.Config{HeartBeat: -1, Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := b.Dial(ctx, network, addr)
-			return &distantConn{Conn: conn, roundTrip: roundTrip}, err
-		}}))
-		on := broker{connector: connector, queues: []string{"/queue/tune"}, drain: (&target.Target{Connector: connector}).Drain}
+		_, on := distantBroker(t, roundTrip)
 		testkit.OK(t, o.validate())
 		out, err := o.search(t.Context(), o.newBudget(), newListenerRunner(on, o).measure)
 		testkit.OK(t, err)
@@ -102,6 +107,22 @@ func TestWorkersStopWhereTheBrokerIsTheLimit(t *testing.T) {
 		testkit.OK(t, err)
 		testkit.Equal(t, "answer", out.answer, listenerSize{cachelevel.Consumer, 8, 1, 0})
 		wantInReport(t, out.report(), "With 4 workers it was 50% slower", "The default prefetch is enough")
+	})
+}
+
+func TestALargePrefetchDoesNotHideABrokerThatIsSlowWithAcknowledgements(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, on := distantBroker(t, time.Millisecond)
+		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
+			if f.Command == "ACK" {
+				time.Sleep(time.Millisecond)
+			}
+			return testbroker.Action{}
+		})
+		got, err := newListenerRunner(on, handler(time.Millisecond, 4, time.Minute)).measure(t.Context(), listenerSize{cachelevel.Consumer, 4, 1, 2048})
+		if err != nil || math.Abs(got.rate/1000-1) > negligibleGap {
+			t.Errorf("the rate is %.0f, %v; want 1000", got.rate, err)
+		}
 	})
 }
 

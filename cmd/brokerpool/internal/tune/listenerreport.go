@@ -68,7 +68,7 @@ func (l *listening) conclusion() (sentences []string) {
 	if m == nil {
 		return append(sentences, unchecked)
 	}
-	say("In a fresh run that handled %s.", report.Rate(m.rates.mean()))
+	say("A fresh run handled %s.", report.Rate(m.rates.mean()))
 	if c.batch > 1 {
 		say("Pass both configs to consumer.NewBatch.")
 	}

@@ -19,7 +19,7 @@ const (
 	// Filling the queue, warming up and draining take a few times as long again.
 	listenerTrials = 400
 	// firstRate is what a trial provides for while no rate is known.
-	firstRate = 1000
+	firstRate = 5000
 	// fillChunk is how many messages are sent at once.
 	fillChunk = 1000
 )
@@ -133,8 +133,14 @@ func (r *listenerRunner) listen(ctx context.Context, f *pool.Factory, c listener
 	if m.rate == 0 {
 		return 0, fmt.Errorf("the broker stopped delivering after %d of %d messages", m.count, m.backlog)
 	}
-	if c.level == cachelevel.Consumer && c.batch == 1 {
+	if c.level != cachelevel.Consumer {
+		return m.rate, nil
+	}
+	if c.batch == 1 {
 		r.setUp = m.first.Sub(began) - r.HandlerTime
 	}
-	return m.rate, nil
+	// Handlers can run a whole prefetch ahead of a broker that is slow to store acknowledgements,
+	// which a short trial would take for speed. Run returns once the broker has caught up,
+	// and after about as many round trips as it began with.
+	return min(m.rate, float64(m.count)/max(time.Since(m.first)-r.setUp, time.Microsecond).Seconds()), nil
 }

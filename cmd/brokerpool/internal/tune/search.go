@@ -18,8 +18,7 @@ type search[C candidate[C]] struct {
 	defaults C
 	measure  func(context.Context, C) (sample, error)
 
-	trials int
-	spent  time.Duration // on those trials
+	costs []time.Duration // of the trials so far
 
 	pick        C
 	comparisons []*comparison[C] // the stages that measured something, without the check
@@ -148,8 +147,11 @@ func (s *search[C]) trial(ctx context.Context, st stage, c C) (sample, error) {
 	s.show(fmt.Sprintf("tuning %s: %s", s.subject, st))
 	began := time.Now()
 	got, err := s.measure(ctx, c)
-	s.trials, s.spent = s.trials+1, s.spent+time.Since(began)
+	s.costs = append(s.costs, time.Since(began))
 	return got, err
 }
 
-func (s *search[C]) trialCost() time.Duration { return max(s.spent/time.Duration(s.trials), 1) }
+// trialCost leaves out the first trial once there are others, since that found the broker cold.
+func (s *search[C]) trialCost() time.Duration {
+	return max(median(s.costs[min(1, len(s.costs)-1):]), 1)
+}

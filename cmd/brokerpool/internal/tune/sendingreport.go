@@ -90,6 +90,8 @@ func (s *poolSearch) conclusion() (sentences []string) {
 		say("With %s, use %v.", s.subject, s.pick)
 	case s.gainsNothing():
 		say("With %s, tuning gains nothing over the defaults. Within the given settings, use %v, for %s.", s.subject, s.pick, s.describe(m, std, "the defaults"))
+	case s.versus(m, std) == unclear && s.acceptable(std):
+		say("With %s, tuning showed no sure gain: %v had %s. A larger --budget would tell.", s.subject, s.pick, s.describe(m, std, "the defaults"))
 	default:
 		say("With %s, use %v, for %s.", s.subject, s.pick, s.describe(m, std, "the defaults"))
 	}
@@ -105,7 +107,7 @@ func (s *poolSearch) conclusion() (sentences []string) {
 	if m == nil {
 		return append(sentences, unchecked)
 	}
-	fresh := fmt.Sprintf("In a fresh run that sent %s with a p99 of %s", report.Rate(m.rates.mean()), brief(m.p99()))
+	fresh := fmt.Sprintf("A fresh run sent %s with a p99 of %s", report.Rate(m.rates.mean()), brief(m.p99()))
 	if !s.way.meetsP99(m) {
 		fresh += ", which is above the limit"
 	}
