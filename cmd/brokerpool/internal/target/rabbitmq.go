@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -59,8 +60,7 @@ func (t *Target) QueueOfType(ctx context.Context, purpose string, kind QueueType
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	}
-	// An interrupted declaration still finishes, or it could reach the broker after the clean-up.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallTimeout)
+	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
 	q := ownQueue{name: t.prefix + purpose, kind: kind}
 	if err := t.declare(ctx, q); err != nil {
@@ -68,6 +68,38 @@ func (t *Target) QueueOfType(ctx context.Context, purpose string, kind QueueType
 		return "", fmt.Errorf("declare the %v queue %s: %w", kind, q.name, err)
 	}
 	return t.own(q), nil
+}
+
+// Empty is Drain for a caller that needs no message to come back. A quorum queue forgets the
+// acknowledgements that it has not written when their channel closes. So a queue that
+// was declared here is replaced, and any other on RabbitMQ is drained until it has nothing.
+func (t *Target) Empty(ctx context.Context, queue string) error {
+	t.mu.Lock()
+	queues := t.queues
+	t.mu.Unlock()
+	if i := slices.IndexFunc(queues, func(q ownQueue) bool { return q.kind != "" && q.destination() == queue }); i >= 0 {
+		ctx, cancel := uninterrupted(ctx)
+		defer cancel()
+		err := t.delete(ctx, queues[i])
+		if err == nil {
+			err = t.declare(ctx, queues[i])
+		}
+		if err != nil {
+			return fmt.Errorf("replace the queue %s: %w", queues[i].name, err)
+		}
+		return nil
+	}
+	for {
+		if n, err := t.Drain(ctx, queue, nil); err != nil || n == 0 || t.Plain.Product != stomp.RabbitMQ {
+			return err
+		}
+	}
+}
+
+// uninterrupted returns the context for a declaration. One that was given up could reach
+// the broker after the clean-up.
+func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), stallTimeout)
 }
 
 func (t *Target) declare(ctx context.Context, q ownQueue) error {

@@ -32,6 +32,9 @@ func TestRealRabbitMQQueuesHaveTheirTypeAndAreDeletedAfterAnInterruption(t *test
 				queue, err := target.QueueOfType(t.Context(), "a", kind)
 				testkit.OK(t, err)
 				fill(t, target, queue)
+				testkit.OK(t, target.Empty(t.Context(), queue))
+				testkit.Equal(t, "messages after Empty", testkit.Must(target.Drain(t.Context(), queue, nil)), 0)
+				fill(t, target, queue)
 				// The broker's refusal of another type names the one that the queue has.
 				err = observer.declare(t.Context(), ownQueue{name: path.Base(queue), kind: other})
 				if _, current, _ := strings.Cut(fmt.Sprint(err), "but current is"); current == "" || !strings.Contains(current, string(kind)) {

@@ -29,8 +29,8 @@ const (
 type broker struct {
 	connector driver.Connector
 	queues    []string
-	// drain empties a queue. It is nil if the broker keeps no messages.
-	drain func(ctx context.Context, queue string, each func([]byte)) (int64, error)
+	// empty is nil if the broker keeps no messages.
+	empty func(ctx context.Context, queue string) error
 }
 
 // maxBacklog returns how many messages the queues may hold, for so many senders or workers.
@@ -61,9 +61,9 @@ func (c Common) onTarget(ctx context.Context, where target.Options, queues int, 
 	defer func() { err = errors.Join(err, t.Close(ctx)) }()
 	defer c.Progress.Clear()
 
-	on := broker{connector: t.Connector, queues: make([]string, queues), drain: t.Drain}
+	on := broker{connector: t.Connector, queues: make([]string, queues), empty: t.Empty}
 	if t.Embedded != nil && where.Embedded.Discard {
-		on.drain = nil
+		on.empty = nil
 	}
 	for i := range on.queues {
 		if on.queues[i], err = t.QueueOfType(ctx, fmt.Sprint("tune-", i), c.QueueType); err != nil {

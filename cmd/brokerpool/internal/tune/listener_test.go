@@ -51,7 +51,7 @@ func distantBroker(t *testing.T, roundTrip time.Duration) (*testbroker.Broker, b
 		conn, err := b.Dial(ctx, network, addr)
 		return &distantConn{Conn: conn, roundTrip: roundTrip}, err
 	}}))
-	return b, broker{connector: connector, queues: []string{"/queue/tune"}, drain: (&target.Target{Connector: connector}).Drain}
+	return b, broker{connector: connector, queues: []string{"/queue/tune"}, empty: (&target.Target{Connector: connector}).Empty}
 }
 
 func handler(each time.Duration, workers int, budget time.Duration) ListenerOptions {
@@ -89,7 +89,7 @@ func TestBatchesWinWhereTheHandlerSavesTimeOnThem(t *testing.T) {
 
 func TestALongRoundTripNeedsMoreThanTheDefaultPrefetch(t *testing.T) {
 	// Two workers handle 400 messages in a round trip.
-	wantListener(t, handler(2*time.Millisecond, 2, 10*time.Minute), 400*time.Millisecond, listenerSize{cachelevel.Consumer, 2, 1, 512}, 1000,
+	wantListener(t, handler(2*time.Millisecond, 2, 5*time.Minute), 400*time.Millisecond, listenerSize{cachelevel.Consumer, 2, 1, 512}, 1000,
 		"With the default prefetch it was")
 }
 
@@ -115,7 +115,7 @@ func TestALargePrefetchDoesNotHideABrokerThatIsSlowWithAcknowledgements(t *testi
 		b, on := distantBroker(t, time.Millisecond)
 		b.SetInterceptor(func(_ *testbroker.Conn, f *testbroker.Frame) testbroker.Action {
 			if f.Command == "ACK" {
-				time.Sleep(time.Millisecond)
+				return testbroker.Action{Delay: time.Millisecond}
 			}
 			return testbroker.Action{}
 		})
@@ -167,9 +167,8 @@ func TestAnInterruptedListenerLeavesNoBacklog(t *testing.T) {
 	testkit.Equal(t, "backlog", b.Depth(queue.Load().(string)), 0)
 }
 
-// The rates are the machine's, so they are not checked. A quorum queue may forget the last
-// acknowledgements of a drain.
-func TestRealListenerTrials(t *testing.T) {
+// The rates depend on the machine, so only their existence is checked.
+func TestRealEachKindOfListenerIsMeasuredOnEachProtocol(t *testing.T) {
 	realbroker.Each(t, func(t *testing.T, b *realbroker.Broker) {
 		o := handler(5*time.Millisecond, 2, 20*time.Second)
 		o.BatchTime = 50 * time.Millisecond
@@ -183,12 +182,8 @@ func TestRealListenerTrials(t *testing.T) {
 			}
 			_, err := o.onTarget(t.Context(), target.Options{URL: url}, 1, func(ctx context.Context, on broker, _ *budget) (*Result, error) {
 				for _, c := range []listenerSize{{cachelevel.Consumer, 2, 1, 512}, {cachelevel.Consumer, 2, 10, 0}, {cachelevel.Session, 2, 1, 0}} {
-					got, err := newListenerRunner(on, o).measure(ctx, c)
-					if err != nil {
-						return nil, err
-					}
-					if left, err := on.drain(ctx, on.queues[0], nil); got.rate <= 0 || err != nil || left > 0 && o.QueueType == "" {
-						t.Errorf("%s, %v: a rate of %v, and %d messages left, %v", url, c, got.rate, left, err)
+					if got, err := newListenerRunner(on, o).measure(ctx, c); err != nil || got.rate <= 0 {
+						t.Errorf("%s, %v: a rate of %v, %v", url, c, got.rate, err)
 					}
 				}
 				return new(Result), nil

@@ -82,16 +82,16 @@ func (l *listening) compared(st stage) bool {
 // notes says what the answer assumes, and where it is at a limit of the search.
 func (l *listening) notes() []string {
 	o, c := l.options, l.answer
-	notes := []string{"A dash means no batches, or the default prefetch, which grows with the handlers' pace."}
+	notes := []string{"A dash means no batches, or the default prefetch."}
 	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	switch {
 	case c.workers == o.MaxWorkers:
-		note("The search stopped at --max-workers %d. Set it to the calls that your handler, and what it waits for, can take at once.", o.MaxWorkers)
+		note("The search stopped at --max-workers %d. Set that to how many calls your handler can take at once.", o.MaxWorkers)
 	case c.workers == o.mostWorkers(c.batch):
 		note("The search stopped at %s, since more would need a larger backlog than it makes.", c.workersPhrase())
 	}
 	if c.workers > 1 && o.HandlerTime > 0 {
-		note("The handler in the trials only waits. One that computes gains nothing from more workers than cores.")
+		note("The trials' handler only waits. One that computes gains nothing from more workers than cores.")
 	}
 	if c.workers > 1 {
 		note("Several workers keep order only within a message group, or a key of OrderBy.")
@@ -100,7 +100,7 @@ func (l *listening) notes() []string {
 		note("No larger prefetch was tried, since the default already holds all that these workers or a trial can use.")
 	}
 	if o.BatchTime == 0 && o.HandlerTime > 0 {
-		note("A batch was taken to cost --handler-time for each message. If yours costs less, give --batch-time.")
+		note("A batch was taken to cost --handler-time a message. If yours costs less, give --batch-time.")
 	}
 	return notes
 }

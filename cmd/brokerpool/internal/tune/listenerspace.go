@@ -69,7 +69,7 @@ func (o ListenerOptions) levelCandidates(c listenerSize) []listenerSize {
 func (o ListenerOptions) batchCandidates(c listenerSize) []listenerSize {
 	cs := []listenerSize{c}
 	for _, n := range []int{10, 30, fullBatch} {
-		if c.level == cachelevel.Consumer && n <= o.room() && (o.BatchTime > 0 || o.callTime(n) <= o.trialTime(listenerTrials)/2) {
+		if c.level == cachelevel.Consumer && n <= o.room() && (o.BatchTime > 0 || o.callTime(n) <= o.trialTime(listenerTrials)/4) {
 			cs = append(cs, o.ample(listenerSize{level: c.level, workers: min(c.workers, o.mostWorkers(n)), batch: n}))
 		}
 	}
@@ -83,14 +83,17 @@ func (o *listenerSpace) batchWorkerCandidates(c listenerSize) []listenerSize {
 	return o.workerCandidates(c)
 }
 
-// prefetchCandidates are the default, and larger ones if the workers are quick enough to use them.
+// prefetchCandidates are the default, and larger ones as far as the workers could use them.
 func (o ListenerOptions) prefetchCandidates(c listenerSize) []listenerSize {
 	c.prefetch = 0
 	cs := []listenerSize{c}
-	if c.level != cachelevel.Consumer || o.ceiling(c)*lookAhead.Seconds() <= float64(c.defaultPrefetch()-c.inHand()) {
+	if c.level != cachelevel.Consumer {
 		return cs
 	}
-	for _, c.prefetch = range doublings(c.defaultPrefetch(), min(maxPrefetch, o.room()))[1:] {
+	usable := float64(c.inHand()) + o.ceiling(c)*lookAhead.Seconds()
+	sizes := doublings(c.defaultPrefetch(), min(maxPrefetch, o.room()))
+	for i := 1; i < len(sizes) && float64(sizes[i-1]) < usable; i++ {
+		c.prefetch = sizes[i]
 		cs = append(cs, c)
 	}
 	return cs

@@ -16,8 +16,8 @@ import (
 
 const (
 	// listenerTrials is the budget as a multiple of the time that a trial measures for.
-	// Filling the queue, warming up and draining take a few times as long again.
-	listenerTrials = 400
+	// Filling the queue, warming up and emptying it take about as long again.
+	listenerTrials = 200
 	// firstRate is what a trial provides for while no rate is known.
 	firstRate = 5000
 	// fillChunk is how many messages are sent at once.
@@ -25,7 +25,7 @@ const (
 )
 
 // A listenerRunner runs trials of listeners, one at a time. A trial fills the queue, runs a new
-// listener on it and drains what is left. No message serves two trials, since a
+// listener on it and empties it. No message serves two trials, since a
 // listener takes those that keep coming back one at a time.
 type listenerRunner struct {
 	ListenerOptions
@@ -55,10 +55,11 @@ func (r *listenerRunner) measure(ctx context.Context, c listenerSize) (sample, e
 		most = min(most, maxDials)
 	}
 	for {
-		// A period spans several round trips, or it could be served from the prefetch alone.
-		period := max(r.trialTime(listenerTrials), 3*r.callTime(c.batch)/2, 2*r.setUp)
+		// A period spans several round trips, or it could be served from the prefetch alone. The
+		// backlog should run out just before it ends, since handing messages back takes time.
+		period := max(r.trialTime(listenerTrials), 3*r.callTime(c.batch)/2, 4*r.setUp)
 		expected := min(cmp.Or(r.rates[c], r.peaks[c.level], firstRate), r.ceiling(c))
-		backlog := min(most, 4*c.inHand()+int(2*expected*period.Seconds()))
+		backlog := min(most, 4*c.inHand()+int(expected*period.Seconds()))
 		rate, err := r.trial(ctx, c, backlog, period)
 		if err != nil {
 			return sample{}, err
@@ -83,10 +84,9 @@ func (r *listenerRunner) trial(ctx context.Context, c listenerSize, backlog int,
 		rate, err = r.listen(ctx, f, c, &meter{size: c, backlog: backlog, period: period})
 	}
 	if err = cmp.Or(err, f.Close(finishing)); ctx.Err() != nil {
-		return 0, ctx.Err() // the clean-up drains the queue
+		return 0, ctx.Err() // the clean-up empties the queue
 	}
-	_, draining := r.broker.drain(ctx, r.broker.queues[0], nil)
-	return rate, cmp.Or(err, draining)
+	return rate, cmp.Or(err, r.broker.empty(ctx, r.broker.queues[0]))
 }
 
 func (r *listenerRunner) fill(ctx, finishing context.Context, f *pool.Factory, n int) error {
@@ -139,8 +139,5 @@ func (r *listenerRunner) listen(ctx context.Context, f *pool.Factory, c listener
 	if c.batch == 1 {
 		r.setUp = m.first.Sub(began) - r.HandlerTime
 	}
-	// Handlers can run a whole prefetch ahead of a broker that is slow to store acknowledgements,
-	// which a short trial would take for speed. Run returns once the broker has caught up,
-	// and after about as many round trips as it began with.
-	return min(m.rate, float64(m.count)/max(time.Since(m.first)-r.setUp, time.Microsecond).Seconds()), nil
+	return m.acknowledgedRate(r.setUp), nil
 }

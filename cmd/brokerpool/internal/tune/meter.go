@@ -14,7 +14,7 @@ import (
 type meter struct {
 	size    listenerSize
 	backlog int
-	period  time.Duration // to measure for; the warm-up takes half as long
+	period  time.Duration // the longest to measure for; the warm-up takes a quarter as long
 
 	mu              sync.Mutex
 	count           int       // messages handled
@@ -34,7 +34,7 @@ func (m *meter) handled(n int) (done bool) {
 	case m.first.IsZero():
 		m.first = now
 	case m.from.IsZero():
-		if now.Sub(m.first) >= m.period/2 || m.count > m.backlog/4 {
+		if now.Sub(m.first) >= m.period/4 && m.count > m.size.inHand() || m.count > m.backlog/4 {
 			m.from = now
 		}
 	default:
@@ -44,6 +44,14 @@ func (m *meter) handled(n int) (done bool) {
 		}
 	}
 	return m.rate > 0
+}
+
+// acknowledgedRate is called when the listener has stopped, and so the broker has caught up.
+// Handlers can run a whole prefetch ahead of a broker that is slow to store acknowledgements,
+// which a short trial would take for speed. So the time to stop counts too, beyond the given allowance.
+func (m *meter) acknowledgedRate(allowance time.Duration) float64 {
+	warmUp := min(m.from.Sub(m.first).Seconds(), float64(m.count-m.messages)/m.rate) // without its slow start
+	return min(m.rate, float64(m.count)/(warmUp+max(time.Since(m.from)-allowance, time.Microsecond).Seconds()))
 }
 
 // A pacer stands in for a handler's work. A timer can be late by a millisecond, which would

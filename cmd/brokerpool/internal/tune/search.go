@@ -139,8 +139,9 @@ func (s *search[C]) gainsNothing() bool {
 	if pick == nil || std == nil || !s.acceptable(std) {
 		return false
 	}
-	v := s.versus(pick, std)
-	return v == same || v == tie || pick.against(std).mid < 1 || !s.acceptable(s.picked())
+	// One bad trial does not outweigh the stages.
+	v, ratio := s.versus(pick, std), pick.against(std)
+	return v == same || v == tie || ratio.mid < 1 && ratio.bounded() || !s.acceptable(s.picked())
 }
 
 func (s *search[C]) trial(ctx context.Context, st stage, c C) (sample, error) {

@@ -31,7 +31,7 @@ func newRunner(b broker, o Options) *runner {
 		trialTime: o.trialTime(150 + 150*len(o.usages())), maxBacklog: int64(o.maxBacklog(o.Senders)), peak: make(map[Usage]float64),
 	}
 	r.given.MinConnections, r.given.AcquireTimeout = 0, maxOutage
-	if b.drain == nil {
+	if b.empty == nil {
 		r.maxBacklog = discardedMessages
 	}
 	return r
@@ -58,16 +58,15 @@ func (r *runner) measure(ctx context.Context, u Usage, c poolSize) (sample, erro
 	}
 }
 
-// makeRoom drains the queues once they hold enough to matter. It runs between
+// makeRoom empties the queues once they hold enough to matter. It runs between
 // trials, so that receiving takes nothing from the senders.
 func (r *runner) makeRoom(ctx context.Context) error {
-	if r.broker.drain != nil {
+	if r.broker.empty != nil {
 		if r.backlog <= r.maxBacklog/8 {
 			return nil
 		}
 		if err := load.Parallel(ctx, len(r.broker.queues), func(_ context.Context, i int) error {
-			_, err := r.broker.drain(ctx, r.broker.queues[i], nil)
-			return err
+			return r.broker.empty(ctx, r.broker.queues[i])
 		}); err != nil {
 			return err
 		}
