@@ -77,7 +77,7 @@ func wantListener(t *testing.T, o ListenerOptions, roundTrip time.Duration, want
 }
 
 func TestAWaitingHandlerGetsAllTheWorkersThatItMayHave(t *testing.T) {
-	wantListener(t, handler(20*time.Millisecond, 6, 20*time.Second), time.Millisecond, listenerSize{cachelevel.Consumer, 6, 1, 0}, 300,
+	wantListener(t, handler(20*time.Millisecond, 6, 10*time.Second), time.Millisecond, listenerSize{cachelevel.Consumer, 6, 1, 0}, 300,
 		"Use 6 workers, for 6.0x", "stopped at --max-workers 6", "give --batch-time")
 }
 
@@ -89,7 +89,7 @@ func TestBatchesWinWhereTheHandlerSavesTimeOnThem(t *testing.T) {
 
 func TestALongRoundTripNeedsMoreThanTheDefaultPrefetch(t *testing.T) {
 	// Two workers handle 400 messages in a round trip.
-	wantListener(t, handler(2*time.Millisecond, 2, 5*time.Minute), 400*time.Millisecond, listenerSize{cachelevel.Consumer, 2, 1, 512}, 1000,
+	wantListener(t, handler(2*time.Millisecond, 2, 90*time.Second), 400*time.Millisecond, listenerSize{cachelevel.Consumer, 2, 1, 512}, 1000,
 		"With the default prefetch it was")
 }
 

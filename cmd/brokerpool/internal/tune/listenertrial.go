@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// listenerTrials is the budget as a multiple of the time that a trial measures for.
+	// listenerTrials is the budget as a multiple of the longest that a trial measures for.
 	// Filling the queue, warming up and emptying it take about as long again.
 	listenerTrials = 200
 	// firstRate is what a trial provides for while no rate is known.
@@ -107,11 +107,10 @@ func (r *listenerRunner) listen(ctx context.Context, f *pool.Factory, c listener
 	running, stop := context.WithTimeout(ctx, maxOutage+4*m.period)
 	defer stop()
 	var pace pacer
-	handle := func(n int) error {
+	handle := func(n int) {
 		if pace.wait(running, r.callTime(n)); running.Err() == nil && m.handled(n) {
 			stop()
 		}
-		return nil
 	}
 
 	var l *consumer.Listener
@@ -119,9 +118,15 @@ func (r *listenerRunner) listen(ctx context.Context, f *pool.Factory, c listener
 	cfg := c.config(r.broker.queues[0])
 	cfg.MaxDeliveries = -1 // a dead letter would make a queue that nobody cleans up
 	if c.batch > 1 {
-		l, err = consumer.NewBatch(f, cfg, c.batchConfig(), func(_ context.Context, batch []*consumer.Delivery) error { return handle(len(batch)) })
+		l, err = consumer.NewBatch(f, cfg, c.batchConfig(), func(_ context.Context, batch []*consumer.Delivery) error {
+			handle(len(batch))
+			return nil
+		})
 	} else {
-		l, err = consumer.New(f, cfg, func(context.Context, *consumer.Delivery) error { return handle(1) })
+		l, err = consumer.New(f, cfg, func(context.Context, *consumer.Delivery) error {
+			handle(1)
+			return nil
+		})
 	}
 	if err != nil {
 		return 0, err
