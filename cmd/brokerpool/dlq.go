@@ -75,7 +75,7 @@ and the exit code is 1.`,
 		Args: oneQueue,
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&o.DryRun, "dry-run", false, "say what would be replayed, and change nothing")
+	flags.BoolVar(&o.DryRun, "dry-run", false, "say what would be replayed, and replay nothing")
 	flags.StringVar(&o.To, "to", "", "send to this `QUEUE` instead of each message's origin")
 	flags.BoolVar(&o.Topics, "topics", false, "also replay to topics and exchanges: every subscriber gets the message\nagain, and except on RabbitMQ it is lost if there is none")
 	f.register(flags, "replay")

@@ -98,15 +98,14 @@ func explainMissing(queue string, err error) error {
 // warnOfCounting says what it costs a message to be read and handed back, if anything.
 func (q *Queue) warnOfCounting() {
 	const counts = "reading counts as a delivery of each message that stays"
+	renews := fmt.Sprintf("a delivery limit of %d, so a message past half of that is replaced by a copy; if a policy sets a lower one, give it as --delivery-limit", q.state.DeliveryLimit)
 	switch kind := q.state.Type; {
 	case q.limited() && kind == "":
-		q.Warn(fmt.Sprintf("this login cannot see the type of %s; if it is a quorum queue, %s, and a message past half of a delivery limit of %d is replaced by a copy",
-			q.name, counts, q.state.DeliveryLimit))
+		q.Warn("this login cannot see the type of " + q.name + "; in a quorum queue, " + counts + ", against " + renews)
 	case q.limited():
-		q.Warn(fmt.Sprintf("%s, and %s has a delivery limit of %d; a message past half of that is replaced by a copy, whose count starts again",
-			counts, q.name, q.state.DeliveryLimit))
+		q.Warn(counts + "; " + q.name + " has " + renews)
 	case kind == "quorum":
-		q.Warn(fmt.Sprintf("%s; %s has no delivery limit of its own, but if a policy sets one, give it as --delivery-limit", counts, q.name))
+		q.Warn(counts + "; " + q.name + " has no delivery limit of its own, but if a policy sets one, give it as --delivery-limit")
 	case q.product == activeMQ && q.protocol == dial.STOMP:
 		q.Warn("over STOMP, " + counts + "; ActiveMQ has no delivery limit, but the queue's consumers may, so prefer openwire://")
 	case q.product == artemis:

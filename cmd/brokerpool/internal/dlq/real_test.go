@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	amqp10 "github.com/Azure/go-amqp"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/brokerpool/brokerpool/internal/testkit"
@@ -140,6 +141,35 @@ func TestRealAPlainClientsMessageReturnsToItsQueueAlone(t *testing.T) {
 	headers[pool.DeadLetterExchange], headers[pool.DeadLetterRoutingKey] = "amq.direct", key
 	testkit.Equal(t, "message", []any{got.Headers, got.ContentEncoding, got.Priority, got.DeliveryMode}, []any{headers, "gzip", uint8(20), amqp.Persistent})
 	testkit.Equal(t, "the other queue's messages", other.State().Messages, 1)
+}
+
+func TestRealAJMSMapStaysAMap(t *testing.T) {
+	r := newRig(testkit.Real(t, realbroker.Get(t, realbroker.Artemis257), realbroker.AMQP10))
+	value := map[string]any{"amount": int32(150)}
+	r.SendAMQP10(r.Queue, &amqp10.Message{Value: value, Annotations: amqp10.Annotations{"x-opt-jms-msg-type": int8(2)}})
+	r.reject(r.Queue)
+	r.replay(Options{Limit: 1}, ReplayOptions{})
+	got := r.GetAMQP10(r.Queue)
+	testkit.Equal(t, "message", []any{got.Value, got.Annotations["x-opt-jms-msg-type"], got.Header.Durable}, []any{value, int8(2), true})
+}
+
+func TestRealALowDeliveryLimitIsRefusedAndTypesAreKept(t *testing.T) {
+	r := newRig(testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ4), realbroker.AMQP091))
+	r.declare(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1})
+	_, err := r.tryList(Options{})
+	testkit.Says(t, err, "could drop messages")
+
+	r.declare(testkit.OfType("quorum"))
+	r.Publish("", testkit.QueueName(r.Queue), amqp.Publishing{Headers: amqp.Table{"rush": true}})
+	r.reject(r.Queue)
+	policy := Options{DeliveryLimit: 4}
+	r.list(policy)
+	r.list(policy)
+	_, err = newRig(r.Over(realbroker.STOMP)).tryList(policy)
+	testkit.Is(t, err, errTyped)
+	r.list(policy)
+	d := r.Take(r.DeadLetters)
+	testkit.Equal(t, "the copy's header and delivery", []any{d.Header["rush"], d.DeliveryCount}, []any{true, 2})
 }
 
 func TestRealArtemisTakesAQualifiedOriginAndRefusesWhenFull(t *testing.T) {

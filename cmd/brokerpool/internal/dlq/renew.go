@@ -45,6 +45,9 @@ func (s *scan) renewIfDue(l *letter) {
 
 func (s *scan) renew() {
 	letters := s.renewal.drain()
+	if len(letters) == 0 {
+		return
+	}
 	copies := make([]driver.Message, len(letters))
 	for i, l := range letters {
 		copies[i] = l.copy()

@@ -32,7 +32,7 @@ type replay struct {
 }
 
 // Replay sends each message that the filter chooses to its origin, and removes it once that
-// is confirmed. It returns what it did, also with an error, as which a message that had to stay counts.
+// is confirmed. It returns what it did, also with an error. A message that had to stay is an error.
 func (q *Queue) Replay(ctx context.Context, o ReplayOptions) (*Result, error) {
 	result := &Result{dryRun: o.DryRun}
 	if o.To != "" {
@@ -142,11 +142,7 @@ func (r *replay) flush() {
 
 // deliver sends letters to o, and removes those that it has confirmed.
 func (r *replay) deliver(o *origin, letters []*letter) {
-	// Once the queue's connection has gone, a message that is sent could not be removed.
-	outcomes := slices.Repeat([]error{cmp.Or(o.closed, r.conn.Err())}, len(letters))
-	if outcomes[0] == nil {
-		outcomes = r.sendTo(o, letters)
-	}
+	outcomes := r.sendTo(o, letters)
 	for i, l := range letters {
 		err := outcomes[i]
 		if r.result.add(l, err); err == nil {
@@ -162,13 +158,17 @@ func (r *replay) deliver(o *origin, letters []*letter) {
 }
 
 func (r *replay) sendTo(o *origin, letters []*letter) []error {
+	if o.closed != nil {
+		return slices.Repeat([]error{o.closed}, len(letters))
+	}
 	originals := make([]driver.Message, len(letters))
 	for i, l := range letters {
 		originals[i] = l.original()
 		originals[i].Mandatory = o.queue == "" && r.product == rabbitMQ
 	}
 	outcomes := r.send(o.to, originals)
-	if r.confirmsUnrouted() {
+	// The queue may have been deleted since it was last looked for.
+	if r.confirmsUnrouted() && slices.Contains(outcomes, nil) {
 		if err := r.checkExists(o); err != nil {
 			return slices.Repeat([]error{fmt.Errorf("%w: %w", driver.ErrOutcomeUnknown, err)}, len(letters))
 		}

@@ -73,6 +73,9 @@ func (q *Queue) scan(ctx context.Context, p purpose, expected int, use func(*sca
 	use(s)
 	s.readOn(ctx)
 	renewErr := s.finishRenewal()
+	if renewErr != nil && ctx.Err() != nil { // after Ctrl-C, the command prints no error
+		q.Warn(renewErr.Error())
+	}
 
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(q.Timeout, grace))
 	defer cancel()
@@ -198,9 +201,7 @@ func (s *scan) prompt(ctx context.Context, ping bool) error {
 	defer cancel()
 	if s.product == activeMQ {
 		// It reads further pages of a queue only when something happens there, such as a new consumer.
-		c, err := s.factory.Consumer(ctx, pool.ConsumerConfig{
-			Destination: s.sub.Destination.String(), Selector: "1 = 0", Prefetch: 1, DeadLetterDestination: s.name + ".DLQ",
-		})
+		c, err := s.factory.Consumer(ctx, pool.ConsumerConfig{Destination: s.sub.Destination.String(), Selector: "1 = 0", Prefetch: 1})
 		if err == nil {
 			err = c.Close(ctx)
 		}

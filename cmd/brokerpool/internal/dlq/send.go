@@ -32,8 +32,12 @@ func (b *batch) drain() (letters []*letter) {
 	return letters
 }
 
-// send sends the messages in order, and returns each one's outcome.
+// send sends the messages in order, and returns each one's outcome. It sends none once the scan's
+// connection has gone, since their letters could not be removed.
 func (s *scan) send(to driver.Destination, messages []driver.Message) []error {
+	if lost := s.conn.Err(); lost != nil {
+		return slices.Repeat([]error{lost}, len(messages))
+	}
 	ctx, cancel := context.WithTimeout(s.work, s.Timeout)
 	defer cancel()
 	err := s.template.SendBatch(ctx, to.String(), messages)
