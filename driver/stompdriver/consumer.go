@@ -211,8 +211,8 @@ func (k *consumer) end(ctx context.Context, deletion [][]field) (err error) {
 			err = errors.Join(err, k.unsubscribe(ctx, live[0], fields))
 		}
 	case reusable, k.sub.Scans:
-		// After a burst of acknowledgements for a quorum queue, RabbitMQ keeps the last ones back, and
-		// drops them at DISCONNECT. An UNSUBSCRIBE waits for the queue to catch up.
+		// A scan ends with a burst of acknowledgements. For a quorum queue, RabbitMQ keeps the last
+		// ones back, and drops them at DISCONNECT. An UNSUBSCRIBE waits for the queue to catch up.
 		for _, w := range live {
 			err = errors.Join(err, k.unsubscribe(ctx, w, nil))
 		}

@@ -35,7 +35,8 @@ func embedded(t *testing.T) *rig {
 func newRig(r *testkit.Rig) *rig {
 	url := r.URL
 	if scheme, ok := map[realbroker.Protocol]string{realbroker.AMQP10: "amqp10", realbroker.OpenWire: "openwire"}[r.Protocol]; ok {
-		url = scheme + url[strings.Index(url, ":"):]
+		_, rest, _ := strings.Cut(url, ":")
+		url = scheme + ":" + rest
 	}
 	t, err := target.Open(r.Ctx, target.Options{URL: url})
 	testkit.OK(r, err)

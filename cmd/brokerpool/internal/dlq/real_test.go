@@ -15,11 +15,10 @@ import (
 )
 
 // declare makes r.Queue a RabbitMQ queue, and r.DeadLetters one with these arguments.
-func (r *rig) declare(args amqp.Table) testkit.RabbitQueue {
+func (r *rig) declare(args amqp.Table) {
 	dead := r.Declare(args)
 	r.Declare(nil)
 	r.DeadLetters = "/amq/queue/" + dead.Name
-	return dead
 }
 
 func TestRealALongQueueIsListedAndReplayedInOrder(t *testing.T) {

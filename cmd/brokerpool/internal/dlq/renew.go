@@ -20,7 +20,7 @@ const minDeliveryLimit = 2
 type renewal struct {
 	batch
 	begun  bool // from then on each message is replaced, to keep their order
-	coming int // copies that the queue has yet to deliver
+	coming int  // copies that the queue has yet to deliver
 	failed int
 	cause  error // of the first failure
 }
