@@ -67,7 +67,8 @@ func (p *Pool) acquireSlot(ctx context.Context, limit *waitLimit) (*puddle.Resou
 }
 
 // acquireSession returns the slot's session or a new one, and counts the loan on its
-// connection. It starts over if that connection dies meanwhile.
+// connection. It starts over if that connection dies meanwhile, or was chosen for
+// grouping and refuses another session.
 func (p *Pool) acquireSession(ctx context.Context, limit *waitLimit, slot *slot) (*session, error) {
 	for tries := 1; ; tries++ {
 		c, cached, err := p.acquireConn(ctx, limit, slot)
@@ -76,15 +77,18 @@ func (p *Pool) acquireSession(ctx context.Context, limit *waitLimit, slot *slot)
 		}
 		opened, err := p.openSession(ctx, limit, c)
 		if err == nil {
-			opened.lent = true
+			opened.forLoans = true
 			return opened, nil
 		}
-		lost := c.driver.Err() != nil
+		again := c.driver.Err() != nil
 		p.mu.Lock()
+		if p.groupLimitLocked(c) > 0 && ctx.Err() == nil && !errors.Is(err, errWaitLimit) {
+			c.refusedSession, again = true, true
+		}
 		c.sessions--
 		p.endLoanLocked(c)
 		p.mu.Unlock()
-		if !lost || tries > p.maxRepeats() {
+		if !again || tries > p.maxRepeats() {
 			return nil, err
 		}
 	}
@@ -105,7 +109,7 @@ func (p *Pool) acquireConn(ctx context.Context, limit *waitLimit, slot *slot) (c
 		p.counts.sessions.hits.Add(1)
 		return c, cached, nil
 	}
-	if c.sessions++; c.sessions > 1 && c.loans > c.grouping.limit() {
+	if c.sessions++; c.sessions > 1 && c.loans > p.groupLimitLocked(c) {
 		p.growLocked()
 	}
 	p.countUseLocked(c)

@@ -34,7 +34,9 @@ type conn struct {
 	cached        int  // its sessions that are in slots, counted so that a loan need not search those
 	sessions      int  // on loan, cached or being closed; shared sessions are not counted
 	expiring      bool // it serves until its replacement is up
-	grouping      grouping
+
+	groupedAt      time.Time // its latest confirmation that counted for Pool.grouping
+	refusedSession bool      // the broker may allow it fewer than MaxSessionsPerConnection
 
 	shared        []*sharedSession // only the last can be live
 	openingShared bool

@@ -8,68 +8,91 @@ import (
 	"github.com/brokerpool/brokerpool/driver"
 )
 
-// Loans usually spread over the connections, which a broker reads in parallel. Loans that wait
-// for Durable messages at the same time are faster on one connection, where the messages for
-// each destination form a group that shares a disk sync. So a connection that has confirmed such
-// a message attracts the next loans, and the pool does not grow for those.
+// Loans usually spread over the connections, which a broker reads in parallel. But Durable messages
+// are faster on one connection, where those for each destination share a disk sync. So while most
+// loans are waiting for such messages, the pool is grouping: it prefers, for every new loan, the
+// oldest connection that is confirming them.
 const (
-	// groupingTime is for how long it does. One that has stalled soon attracts no more.
+	// groupingTime is how long after such a confirmation a connection is preferred. It is
+	// short, so that new loans soon keep away from a connection that has stalled.
 	groupingTime = 250 * time.Millisecond
-	// maxGroup is how many loans it attracts while they all send to one destination. A second
-	// group is faster than a larger one, since the broker reads it during the first one's sync.
+
+	// maxGroup is how many loans a connection is preferred for, if nearly all send to one
+	// destination. Two syncs of that many messages are faster than one of twice as many,
+	// since the broker reads one connection while it syncs for the other.
 	maxGroup = 32
+
+	// The loans send to several destinations once grouping.variety has reached this.
+	severalDestinations = 32
 )
 
-// A grouping is what a connection has lately confirmed for loans. Pool.mu guards it.
+// A grouping is what the broker has lately confirmed for loans. Pool.mu guards it.
 type grouping struct {
-	at      time.Time // the latest confirmation, or zero if that was long ago
-	to      driver.Destination
-	mixedAt time.Time // the latest that was for another destination than the one before
+	at time.Time          // of the latest confirmation, or zero if that was over groupingTime ago
+	to driver.Destination // of the latest confirmation
+	// variety rises by 3 when the destination changes and falls by 1 when it does not, so that
+	// a rare second destination moves no session.
+	variety int
 }
 
-// limit returns how many loans the connection attracts.
-func (g *grouping) limit() int {
-	if g.at.IsZero() {
-		return 0
+// awaitDurable is await for a loan's Durable message, which pr has queued. It records the
+// confirmation if that loan and at least one other were waiting, and those were most of the loans.
+func (p *Pool) awaitDurable(ctx context.Context, w *waiter, pr *producer) error {
+	p.durableLoans.Add(1)
+	err := p.await(ctx, w)
+	waiting := int(p.durableLoans.Add(-1)) + 1
+	if waiting < 2 || err != nil {
+		return err
 	}
-	switch now := time.Now(); {
-	case now.Sub(g.at) >= groupingTime:
-		*g = grouping{} // so that later loans need not read the clock
+	now, g := time.Now(), &p.grouping
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if 2*waiting <= p.loans {
+		return nil
+	}
+	if pr.to != g.to {
+		g.variety = min(g.variety+3, 2*severalDestinations)
+	} else {
+		g.variety = max(g.variety-1, 0)
+	}
+	g.at, g.to, pr.session.conn.groupedAt = now, pr.to, now
+	return nil
+}
+
+// groupingLocked reports whether the pool is grouping. While it is not, that costs no reading of the clock.
+func (p *Pool) groupingLocked() bool {
+	g := &p.grouping
+	if !g.at.IsZero() && time.Since(g.at) >= groupingTime {
+		g.at = time.Time{}
+	}
+	return !g.at.IsZero()
+}
+
+// groupLimitLocked returns how many loans c is preferred for.
+func (p *Pool) groupLimitLocked(c *conn) int {
+	switch {
+	case !p.groupingLocked() || p.grouping.at.Sub(c.groupedAt) >= groupingTime:
 		return 0
-	case now.Sub(g.mixedAt) < groupingTime:
+	case p.grouping.variety >= severalDestinations:
 		return math.MaxInt
 	}
 	return maxGroup
 }
 
-// awaitGrouped is await for a loan's Durable message, which pr has queued.
-func (p *Pool) awaitGrouped(ctx context.Context, w *waiter, pr *producer) error {
-	p.durableLoans.Add(1)
-	err := p.await(ctx, w)
-	if others := p.durableLoans.Add(-1); others == 0 || err != nil {
-		return err
-	}
-	now, g := time.Now(), &pr.session.conn.grouping
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if g.to != pr.to && !g.at.IsZero() {
-		g.mixedAt = now
-	}
-	g.at, g.to = now, pr.to
-	return nil
-}
-
-// joinGroupLocked returns the oldest connection that attracts a loan from s and has room, or nil.
+// joinGroupLocked returns the preferred connection for a loan from s, or nil if none has room.
 // If it returns one, s holds a session of that connection, or none.
 func (p *Pool) joinGroupLocked(s *slot) *conn {
+	if !p.groupingLocked() {
+		return nil
+	}
 	for _, c := range p.conns {
-		if c.loans >= c.grouping.limit() || c.needsPing.Load() || !p.lendsLocked(c) {
+		if c.loans >= p.groupLimitLocked(c) || c.needsPing.Load() || !p.lendsLocked(c) {
 			continue
 		}
 		if p.checkCachedLocked(s) && s.cached.conn == c || p.swapInLocked(s, c) {
 			return c
 		}
-		if c.sessions < p.cfg.MaxSessionsPerConnection {
+		if c.sessions < p.cfg.MaxSessionsPerConnection && !c.refusedSession {
 			if s.cached != nil {
 				p.evictLocked(s.takeLocked())
 			}

@@ -1,9 +1,13 @@
 package engine
 
 import (
+	"context"
+	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,10 +16,27 @@ import (
 	"github.com/brokerpool/brokerpool/internal/testkit/memdriver"
 )
 
-var durable = driver.Message{Guarantee: driver.Durable}
+var durable, confirmed = driver.Message{Guarantee: driver.Durable}, driver.Message{Guarantee: driver.Confirmed}
 
-// sendInLoans has each of n goroutines send m 50 times, in a loan for each, to one of the queues
-// or else to "q". It returns how many of the last loans each connection had, largest first.
+// sendInLoan sends m in a loan of its own, and returns that loan's connection.
+func sendInLoan(t *testing.T, p *Pool, to string, m driver.Message) *conn {
+	l := new(Loan)
+	if err := p.Acquire(t.Context(), l); err != nil {
+		t.Error(err)
+		runtime.Goexit()
+	}
+	pr, err := l.Producer(t.Context(), to)
+	if err == nil {
+		err = pr.Send(t.Context(), &m)
+	}
+	if err := errors.Join(err, l.Close(t.Context())); err != nil {
+		t.Error(err)
+	}
+	return l.session.conn
+}
+
+// sendInLoans has each of n goroutines send m 50 times, in a loan for each, to "q" or one of
+// the other queues. It returns how many of the last loans each connection had, largest first.
 func sendInLoans(t *testing.T, p *Pool, n int, m driver.Message, to ...string) []int {
 	t.Helper()
 	to = append(to, "q")
@@ -24,19 +45,7 @@ func sendInLoans(t *testing.T, p *Pool, n int, m driver.Message, to ...string) [
 	for i := range n {
 		senders.Go(func() {
 			for range 50 {
-				l := new(Loan)
-				if err := p.Acquire(t.Context(), l); err != nil {
-					t.Error(err)
-					return
-				}
-				last[i] = l.session.conn
-				pr, err := l.Producer(t.Context(), to[i%len(to)])
-				if err == nil {
-					err = pr.Send(t.Context(), &m)
-				}
-				if closing := l.Close(t.Context()); err != nil || closing != nil {
-					t.Error(err, closing)
-				}
+				last[i] = sendInLoan(t, p, to[i%len(to)], m)
 			}
 		})
 	}
@@ -88,7 +97,7 @@ func TestManyLoansForOneDestinationFormTwoGroups(t *testing.T) {
 
 func TestOtherLoansSpreadOverTheConnections(t *testing.T) {
 	for name, m := range map[string]driver.Message{
-		"Confirmed":     {Guarantee: driver.Confirmed},
+		"Confirmed":     confirmed,
 		"large Durable": {Guarantee: driver.Durable, Body: make([]byte, largeBody)},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -104,7 +113,7 @@ func TestOtherLoansSpreadOverTheConnections(t *testing.T) {
 
 func TestLoansThatHaveSpreadComeTogetherAndThenReuseTheirSessions(t *testing.T) {
 	withSlowBroker(t, Config{}, func(t *testing.T, p *Pool) {
-		sendInLoans(t, p, 16, driver.Message{Guarantee: driver.Confirmed})
+		sendInLoans(t, p, 16, confirmed)
 		if got := sendInLoans(t, p, 16, durable); !slices.Equal(got, []int{16}) {
 			t.Errorf("loans by connection: %v", got)
 		}
@@ -141,6 +150,96 @@ func TestNewSessionsKeepAwayFromAConnectionThatHasStoppedConfirming(t *testing.T
 		}
 		for _, l := range []*Loan{first, second, third, late} {
 			release(t, l)
+		}
+	})
+}
+
+// keepSending has n goroutines call send again and again, for d.
+func keepSending(senders *sync.WaitGroup, n int, d time.Duration, send func()) {
+	end := time.Now().Add(d)
+	for range n {
+		senders.Go(func() {
+			for time.Now().Before(end) {
+				send()
+			}
+		})
+	}
+}
+
+func TestLoansSpreadAgainOverConnectionsThatHaveGoneIdle(t *testing.T) {
+	for name, cfg := range map[string]Config{"pinged": {PingAfterIdle: 50 * time.Millisecond}, "closed": {IdleTimeout: 50 * time.Millisecond}} {
+		t.Run(name, func(t *testing.T) {
+			withSlowBroker(t, cfg, func(t *testing.T, p *Pool) {
+				sendInLoans(t, p, 16, durable)
+				if got := sendInLoans(t, p, 16, confirmed); len(got) != 4 {
+					t.Errorf("loans by connection: %v", got)
+				}
+			})
+		})
+	}
+}
+
+func TestAFewDurableLoansDoNotGatherTheOthers(t *testing.T) {
+	withSlowBroker(t, Config{}, func(t *testing.T, p *Pool) {
+		var others sync.WaitGroup
+		defer others.Wait()
+		keepSending(&others, 2, 2*time.Second, func() { sendInLoan(t, p, "d", durable) })
+		if got := sendInLoans(t, p, 28, confirmed); len(got) != 4 {
+			t.Errorf("loans by connection: %v", got)
+		}
+	})
+}
+
+func TestARareSecondDestinationMovesNoSession(t *testing.T) {
+	withSlowBroker(t, Config{}, func(t *testing.T, p *Pool) {
+		var senders sync.WaitGroup
+		var sent atomic.Int64
+		keepSending(&senders, 2*maxGroup, 2*time.Second, func() {
+			if sent.Add(1)%401 == 0 {
+				sendInLoan(t, p, "audit", durable)
+			}
+			sendInLoan(t, p, "q", durable)
+		})
+		time.Sleep(time.Second)
+		opens := p.Stats().Sessions.Opens
+		if senders.Wait(); p.Stats().Sessions.Opens != opens {
+			t.Errorf("the second half opened %d sessions", p.Stats().Sessions.Opens-opens)
+		}
+	})
+}
+
+func TestLoansGoElsewhereIfTheBrokerAllowsNoMoreSessionsOnTheirConnection(t *testing.T) {
+	withPool(t, Config{}, func(t *testing.T, p *Pool, b *memdriver.Broker) {
+		b.Set(memdriver.Deliver, memdriver.Delay(time.Millisecond))
+		sendInLoans(t, p, 24, confirmed)
+		b.Set(memdriver.OpenSession, func(_ context.Context, c *memdriver.Conn) error {
+			if len(c.Sessions()) >= 12 {
+				return memdriver.ErrBroken
+			}
+			return nil
+		})
+		if got := sendInLoans(t, p, 24, durable); got[0] < 12 {
+			t.Errorf("loans by connection: %v", got)
+		}
+	})
+}
+
+func TestASenderKeepsOffTheConnectionOfDurableLoans(t *testing.T) {
+	withSlowBroker(t, Config{}, func(t *testing.T, p *Pool) {
+		var loans sync.WaitGroup
+		defer loans.Wait()
+		keepSending(&loans, 16, time.Second, func() { sendInLoan(t, p, "q", durable) })
+		time.Sleep(time.Second / 2)
+		m := durable
+		if err := p.NewSender().Send(t.Context(), "other", &m); err != nil {
+			t.Fatal(err)
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for _, c := range p.conns {
+			if len(c.routes) > 0 && c.loans > 0 {
+				t.Errorf("the sender shares a connection with %d loans", c.loans)
+			}
 		}
 	})
 }

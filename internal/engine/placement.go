@@ -222,6 +222,7 @@ type cost struct {
 	// peers are the routes there of the same or a worse rank.
 	peers int
 	// displaced are the routes of a lower rank and the loans there, for a route that is free to choose.
+	// For one below rankBulk, only loans that are grouping count.
 	displaced int
 }
 
@@ -261,6 +262,8 @@ func (p *Pool) bestConnLocked(r *route) (best *conn, dialBy time.Time) {
 		}
 		if free && r.rank >= rankBulk {
 			k.displaced = lower
+		} else if free && p.groupLimitLocked(c) > 0 {
+			k.displaced = c.loans // nearly all loans are there, and one full queue could stop them
 		}
 		return k
 	}

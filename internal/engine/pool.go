@@ -71,6 +71,7 @@ type Pool struct {
 	replies   int  // receivers for replies, which are not among those above
 	used      bool // New does no I/O, so MinConnections waits for the first use
 	reconnect reconnect
+	grouping  grouping
 
 	block         block
 	watchingBlock bool

@@ -108,8 +108,8 @@ func (p *Pool) sendOn(ctx context.Context, l *lease, req *sendRequest) (died boo
 	}
 	w, died, err := p.queue(ctx, l, req)
 	if w != nil {
-		if l.producer.session.lent && req.Message.Guarantee == driver.Durable && req.large() == 0 {
-			err = p.awaitGrouped(ctx, w, l.producer)
+		if l.producer.session.forLoans && req.Message.Guarantee == driver.Durable && req.large() == 0 {
+			err = p.awaitDurable(ctx, w, l.producer)
 		} else {
 			err = p.await(ctx, w)
 		}

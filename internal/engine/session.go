@@ -17,7 +17,8 @@ type session struct {
 	pool   *Pool
 	conn   *conn // on a dedicated connection, a blank that is in no pool
 	driver driver.Session
-	lent   bool // it is for loans
+
+	forLoans bool
 
 	mu        sync.Mutex
 	producers *simplelru.LRU[driver.Destination, *producer] // made on first use

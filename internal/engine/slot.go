@@ -67,12 +67,17 @@ func (p *Pool) crowdedLocked(c *conn) bool {
 	if c.loans < 2 || c.sessions > c.loans+c.cached {
 		return false // one at a time: a session is being closed already
 	}
-	if c.loans <= c.grouping.limit() {
+	if c.loans <= p.groupLimitLocked(c) {
 		return false
 	}
+	// An idle connection is left to reach its IdleTimeout, unless it may be idle
+	// only because grouping took its loans. Then it may also have closed already.
+	grouped := !c.groupedAt.IsZero()
+	if grouped {
+		p.growLocked()
+	}
 	for _, other := range p.conns {
-		// An idle connection is left to reach its IdleTimeout.
-		if other.sessions < c.loans-1 && p.lendsLocked(other) && !other.needsPing.Load() {
+		if other.sessions < c.loans-1 && p.lendsLocked(other) && (grouped || !other.needsPing.Load()) {
 			return true
 		}
 	}
