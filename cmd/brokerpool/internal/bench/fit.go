@@ -7,10 +7,10 @@ type observation struct{ n, rate float64 }
 
 // A model gives each message and each session a fixed cost, in seconds.
 //
-// In a long session the client and the broker work at the same time, and a message costs what
-// it costs the slower of them. But a session that waits for the broker at its end has a backlog
-// there, which the broker reads while the client does nothing. backlog is its greatest length,
-// in messages. The broker is taken to be the slower, so each of those costs perMessage again.
+// In the middle of a long session, the client and the broker work at the same time. At its start
+// the broker waits for messages, and at its end the client may wait until the broker has read
+// its backlog. So up to backlog messages of a session take both sides' time, one after the other,
+// which the model counts as twice perMessage.
 type model struct{ perMessage, perSession, backlog float64 }
 
 // work returns the number of times that a session of n messages pays perMessage.
@@ -18,10 +18,12 @@ func (m model) work(n float64) float64 { return n + min(n, m.backlog) }
 
 func (m model) rate(n float64) float64 { return n / (m.work(n)*m.perMessage + m.perSession) }
 
+// nearFull is the share of full speed that counts as reaching it.
+const nearFull = 0.95
+
 // nearFullSpeed returns the least n at which 95% of full speed is reached.
 func (m model) nearFullSpeed() float64 {
-	const share = 0.95
-	return max(1, math.Ceil(share/(1-share)*(m.perSession/m.perMessage+m.backlog)))
+	return max(1, math.Ceil(nearFull/(1-nearFull)*(m.perSession/m.perMessage+m.backlog)))
 }
 
 // worstError returns the largest share by which the model misses an observation.
@@ -56,19 +58,23 @@ func fit(seen []observation) model {
 	if simple.worstError(seen) <= noise {
 		return simple
 	}
-	var longest float64
-	for _, o := range seen {
-		longest = max(longest, o.n)
-	}
 	best, least := simple, (1-explained)*simple.squaredError(seen)
-	// Only a session that is much longer than the backlog shows full speed.
-	for backlog := shortest; backlog <= longest/4; backlog = math.Ceil(backlog * step) {
+	// With a longer backlog, full speed would be well above every rate that was seen.
+	for backlog := shortest; backlog <= longest(seen)*(1-nearFull)/nearFull; backlog = math.Ceil(backlog * step) {
 		m := fitCosts(seen, backlog)
 		if e := m.squaredError(seen); e < least {
 			best, least = m, e
 		}
 	}
 	return best
+}
+
+// longest returns the most messages that a session had.
+func longest(seen []observation) (n float64) {
+	for _, o := range seen {
+		n = max(n, o.n)
+	}
+	return n
 }
 
 // fitCosts finds the model with the least squaredError for a given backlog. Neither cost is negative.

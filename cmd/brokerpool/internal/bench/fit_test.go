@@ -60,6 +60,7 @@ func TestFitTakesNoNoiseForABacklog(t *testing.T) {
 		{1, 1, 1, 1, 1.25, 1},
 		{1.2, 0.8, 1.2, 0.8, 1.2, 0.8},
 		{1, 1, 1, 1, 1, 0.7},
+		{1, 1, 1, 1, 1, 1.4},
 	} {
 		var seen []observation
 		for i, factor := range noise {

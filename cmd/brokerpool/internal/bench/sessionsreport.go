@@ -12,8 +12,8 @@ import (
 // poorFit is the error above which a fit gets a warning.
 const poorFit = 0.25
 
-const backlogNote = "In the fit, b is the most messages that the broker has yet to read when a session ends and waits for it. " +
-	"It is estimated from the rates, and is 0 where they do not call for it."
+const backlogNote = "In the fit, b is how many messages of a session the client and the broker do not work on at the same time. " +
+	"It is estimated from the rates, and is 0 where they do not call for it. An N for 95% above the largest N is an extrapolation."
 
 const openWireLevelsNote = "Over OpenWire, sessions and producers are the broker's own objects. Level connection saves the dial, the handshake " +
 	"and the login. Opening and closing a session need no answer, but a session that closes first waits until the broker has its messages, " +
@@ -150,10 +150,13 @@ func sessionsConclusion(client string, grid [][]*sessionCell) string {
 		steps = append(steps, grid[i][0].level+" is "+grid[i][0].versus(grid[i-1][0]))
 	}
 	fmt.Fprintf(&b, " Step by step, %s.", report.List(steps))
-	if m := fit(observations(grid[0])); m.perMessage > 0 {
-		fmt.Fprintf(&b, " Without caching, a session costs %s ms and must carry %s messages to reach 95%% of full speed.",
-			report.Number(m.perSession*1e3, 2), report.Number(m.nearFullSpeed(), 0))
+	seen := observations(grid[0])
+	m := fit(seen)
+	fmt.Fprintf(&b, " Without caching, a session costs %s ms", report.Number(m.perSession*1e3, 2))
+	if n := m.nearFullSpeed(); n <= longest(seen) {
+		fmt.Fprintf(&b, " and must carry %s messages to reach 95%% of full speed", report.Number(n, 0))
 	}
+	b.WriteString(".")
 	var gains []string
 	for _, row := range grid {
 		if c := row[0]; c.plain != "" {
