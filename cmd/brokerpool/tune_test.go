@@ -86,7 +86,7 @@ func TestTuneRefusesABadFlagInOneLine(t *testing.T) {
 		"--guarantee=sure":                    "want durable",
 		"--messages-per-session=0":            "at least 1",
 		"--template --messages-per-session=2": "cannot go with",
-		"--destinations=17":                   "at most --senders",
+		"--destinations=65":                   "from 1 to 64",
 		"--budget=10ms":                       "from 1s to",
 		"--p99=-1s":                           "negative",
 		"--idle-timeout=30":                   "no unit",

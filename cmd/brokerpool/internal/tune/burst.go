@@ -29,7 +29,7 @@ func (r *runner) send(ctx context.Context, f *pool.Factory, t *producer.Template
 	defer func() { r.backlog += b.Sent }()
 	work := load.Load{Senders: r.Senders, Duration: d, Limit: max(limit, 1), Timed: true}
 	message := pool.Message{Body: r.body, Guarantee: g}
-	queue := func(sender int) string { return r.broker.queues[sender%len(r.broker.queues)] }
+	queue := queueChooser(r.broker.queues, r.Senders)
 	if t != nil {
 		b.Result, err = work.Run(ctx, func(_ context.Context, sender int) error { return t.Send(sending, queue(sender), message) })
 		return b, err
@@ -51,6 +51,21 @@ func (r *runner) send(ctx context.Context, f *pool.Factory, t *producer.Template
 		return nil
 	})
 	return b, err
+}
+
+// queueChooser returns the function that gives a sender its next queue. Each sender keeps to
+// one, or takes its share of them in turn if there are more queues than senders.
+func queueChooser(queues []string, senders int) func(sender int) string {
+	if len(queues) <= senders {
+		return func(sender int) string { return queues[sender%len(queues)] }
+	}
+	turns := make([]int, senders)
+	return func(sender int) string {
+		if turns[sender]++; sender+turns[sender]*senders >= len(queues) {
+			turns[sender] = 0
+		}
+		return queues[sender+turns[sender]*senders]
+	}
 }
 
 // sendAndReturn sends m up to n times, and closes the session. The last send's

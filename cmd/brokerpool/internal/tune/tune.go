@@ -33,7 +33,7 @@ type Common struct {
 // A Workload is how a program sends: each sender as fast as it can.
 type Workload struct {
 	Senders int
-	// Destinations is the number of queues. Each sender keeps to one.
+	// Destinations is the number of queues.
 	Destinations int
 	// PerSession is how many messages a sender sends before it returns its session.
 	PerSession int
@@ -78,8 +78,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("--senders must be from 1 to %d", maxSenders)
 	case int64(o.Size)*int64(o.Senders) > maxInFlight:
 		return fmt.Errorf("--size times --senders must be at most %d MiB", maxInFlight>>20)
-	case o.Destinations < 1 || o.Destinations > min(o.Senders, maxDestinations):
-		return fmt.Errorf("--destinations must be from 1 to %d, and at most --senders", maxDestinations)
+	case o.Destinations < 1 || o.Destinations > maxDestinations:
+		return fmt.Errorf("--destinations must be from 1 to %d", maxDestinations)
 	case o.PerSession < 1:
 		return errors.New("--messages-per-session must be at least 1")
 	case o.P99 < 0:

@@ -78,6 +78,19 @@ func TestOneSenderWithLongSessionsNeedsOneOfEach(t *testing.T) {
 	testkit.Equal(t, "pick", got, pool.Config{CacheLevel: cachelevel.Producer, MaxConnections: 1, MaxSessionsPerConnection: 1})
 }
 
+func TestSendersShareOutTheQueues(t *testing.T) {
+	for senders, want := range map[int][]string{1: {"bcabca"}, 2: {"cacaca", "bbbbbb"}, 4: {"aaaaaa", "bbbbbb", "cccccc", "aaaaaa"}} {
+		next := queueChooser([]string{"a", "b", "c"}, senders)
+		for sender := range senders {
+			got := ""
+			for range 6 {
+				got += next(sender)
+			}
+			testkit.Equal(t, fmt.Sprintf("the queues of sender %d of %d", sender, senders), got, want[sender])
+		}
+	}
+}
+
 func TestBacklogIsBoundedAndDrainedAlsoOnInterrupt(t *testing.T) {
 	for _, g := range []pool.Guarantee{pool.Durable, pool.BestEffort} {
 		t.Run(g.String(), func(t *testing.T) {
