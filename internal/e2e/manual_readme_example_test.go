@@ -30,7 +30,7 @@ func Example_readme() {
 		return nil
 	}
 
-	f, err := brokerpool.Open(addr, pool.Config{}) // amqp://guest:guest@mq1/, tcp://mq1:61616, stomp://mq1 ...
+	f, err := brokerpool.Open(addr, pool.Config{}) // amqp://guest:guest@mq1/, openwire://mq1, stomp://mq1 ...
 	check(err)
 	defer f.Close(context.Background())
 	t, err := producer.New(f, producer.Config{}) // one for all goroutines
