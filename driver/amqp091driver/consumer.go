@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -41,6 +43,9 @@ type consumer struct {
 	// Only the steps use these.
 	consumes map[*prefetch.Window]*basicConsume
 	lastTag  int
+	burst    burst
+
+	onStream atomic.Bool // a delivery has had an offset
 
 	mu       sync.Mutex
 	position driver.StreamStart // where the next basic.consume starts, on a stream
@@ -145,6 +150,9 @@ func (c *consumer) prepareQueue() error {
 func (c *consumer) deliver(in *amqp.Delivery, w *prefetch.Window) {
 	d := c.conn.decode(in)
 	d.Destination = c.destination
+	if d.StreamOffset != nil {
+		c.onStream.Store(true)
+	}
 	if c.route.Kind == rabbitmq.Exchange && in.Exchange != "" {
 		d.Destination = rabbitmq.Origin(in.Exchange, in.RoutingKey)
 	}
@@ -194,11 +202,12 @@ func (c *consumer) Close(ctx context.Context) error {
 				_ = c.channel.QueueUnbind(c.queue, c.route.Key, c.route.Exchange, nil)
 			}
 			if c.sub.Scans {
-				// After a burst of acknowledgements for a quorum queue, the channel keeps the last ones
-				// back, and drops them if it closes. A cancellation waits for the queue to catch up.
+				// A cancellation does what flushSettlements does, even for the messages of earlier windows.
 				for w := range c.consumes {
 					_ = c.cancel(w, false)
 				}
+			} else if live {
+				c.flushSettlements()
 			}
 			err := error(amqp.ErrClosed)
 			if !c.channel.IsClosed() {
@@ -275,6 +284,11 @@ func (a *acknowledger) Send() {
 	c.steps.Push(func() {
 		if c.sub.Once && a.how != amqpclient.Requeue { // before the acknowledgement makes room for another message
 			_ = c.cancel(a.ticket.Window(), true)
+		}
+		c.burst.add(time.Now())
+		if b := c.consumes[a.ticket.Window()]; b != nil {
+			b.settled = true
+			b.unsettled.Add(-1)
 		}
 		if a.how == amqpclient.Ack {
 			_ = c.channel.Ack(a.tag, false)

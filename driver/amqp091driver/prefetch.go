@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"sync/atomic"
 
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/driver/internal/prefetch"
@@ -17,6 +18,8 @@ import (
 type basicConsume struct {
 	cancelled bool          // by us; guarded by consumer.mu
 	drained   chan struct{} // closed once all its deliveries are in the inbox
+	unsettled atomic.Int32  // its deliveries whose settlement has not been sent
+	settled   bool          // one has been sent; only the steps use it
 }
 
 func (c *consumer) resizeMethod() prefetch.Method {
@@ -52,6 +55,7 @@ func (c *consumer) consume(w *prefetch.Window) error {
 	c.conn.Go(func() {
 		defer close(b.drained)
 		for in := range deliveries {
+			b.unsettled.Add(1)
 			c.deliver(&in, w)
 		}
 		c.mu.Lock()
