@@ -65,7 +65,7 @@ func wantListener(t *testing.T, o ListenerOptions, roundTrip time.Duration, want
 	synctest.Test(t, func(t *testing.T) {
 		_, on := distantBroker(t, roundTrip)
 		testkit.OK(t, o.validate())
-		out, err := o.search(t.Context(), o.newBudget(), newListenerRunner(on, o).measure)
+		out, err := o.search(t.Context(), seededBudget(o.Common), newListenerRunner(on, o).measure)
 		testkit.OK(t, err)
 		testkit.OK(t, report.FormatTable.Write(t.Output(), out.report()))
 		testkit.Equal(t, "answer", out.answer, want)
@@ -101,7 +101,7 @@ func TestAHandlerThatMustRunAloneKeepsTheDefaults(t *testing.T) {
 func TestWorkersStopWhereTheBrokerIsTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := handler(time.Millisecond, 64, time.Minute)
-		out, err := o.search(t.Context(), o.newBudget(), func(ctx context.Context, c listenerSize) (sample, error) {
+		out, err := o.search(t.Context(), seededBudget(o.Common), func(ctx context.Context, c listenerSize) (sample, error) {
 			return sample{rate: min(o.ceiling(c), 8000)}, engine.Sleep(ctx, 300*time.Millisecond)
 		})
 		testkit.OK(t, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,6 +41,13 @@ func workload(senders, perSession int) Options {
 	}
 }
 
+// seededBudget runs the candidates in the same order in each run of a test.
+func seededBudget(c Common) *budget {
+	b := c.newBudget()
+	b.shuffle = rand.New(rand.NewPCG(1, 0)).Shuffle
+	return b
+}
+
 // pick runs the whole search, with real factories and senders, on an in-memory broker that
 // delays the given operations. On synctest's clock nothing else takes time, so the machine's
 // load cannot change a measurement.
@@ -50,7 +58,7 @@ func pick(t *testing.T, o Options, delay time.Duration, delayed ...memdriver.Op)
 		for _, op := range delayed {
 			mem.Set(op, memdriver.Delay(delay))
 		}
-		out, err := o.search(t.Context(), o.newBudget(), newRunner(broker{connector: mem, queues: []string{"/queue/tune"}}, o).measure)
+		out, err := o.search(t.Context(), seededBudget(o.Common), newRunner(broker{connector: mem, queues: []string{"/queue/tune"}}, o).measure)
 		testkit.OK(t, err)
 		testkit.OK(t, report.FormatTable.Write(t.Output(), out.report()))
 		cfg = out.searches[0].pick.config(o.Given)
