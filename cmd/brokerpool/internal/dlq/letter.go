@@ -32,7 +32,7 @@ func (l *letter) failedAt() time.Time {
 	return l.Timestamp
 }
 
-// maxSkew is how far ahead a listener's clock may be. A time beyond that says nothing.
+// maxSkew is how far ahead a listener's clock may be. A letter whose time is further ahead does not count as late.
 const maxSkew = 5 * time.Minute
 
 func (l *letter) failedAfter(t time.Time) bool {
@@ -64,8 +64,8 @@ func (l *letter) checkReceived(over dial.Protocol) error {
 	return nil
 }
 
-// brokerHeaders describe a message's time in the dead-letter queue. With the last, Artemis
-// would confirm a message that its origin has had before, and drop it.
+// brokerHeaders describe a message's time in the dead-letter queue. If _AMQ_DUPL_ID were
+// kept, Artemis would confirm the message and drop it as a duplicate.
 var brokerHeaders = []string{"x-delivery-count", "x-acquired-count", "_AMQ_DUPL_ID"}
 
 // copy returns the message to send on, without the named headers.

@@ -16,10 +16,10 @@ import (
 type origin struct {
 	to    driver.Destination
 	queue string // empty for a topic or an exchange
-	// proven says that it has taken a message. Until then they go one at a time, since a
+	// proven says that it has confirmed a message. Until then messages go one at a time, since a
 	// refusal may leave the outcome of all in flight unknown.
 	proven bool
-	// closed, if set, is why it gets no further message. They would pass the one that failed.
+	// closed, if set, is why it gets no further message, which would overtake one that has failed.
 	closed error
 }
 

@@ -45,6 +45,15 @@ func TestRealAQuorumQueueKeepsItsOrderAndHearsEveryAcknowledgement(t *testing.T)
 	})
 }
 
+func TestRealAReplayWithALimitRenewsTheMessagesBeyondIt(t *testing.T) {
+	r := newRig(testkit.Real(t, realbroker.Get(t, realbroker.RabbitMQ4), realbroker.STOMP))
+	r.declare(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 3})
+	r.storeNumbers(4)
+	// Counting them is their first delivery, so they are due in the scan that replays.
+	r.replay(Options{Filter: Filter{Reason: "odd"}, Limit: 1}, ReplayOptions{})
+	r.holdsInOrder(r.DeadLetters, []string{"0", "2", "3"})
+}
+
 func TestRealAMessageIsReplayedWhole(t *testing.T) {
 	eachReal(t, allKinds, func(r *rig) {
 		if r.IsRabbitMQ() {

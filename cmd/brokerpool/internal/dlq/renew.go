@@ -38,7 +38,8 @@ func (s *scan) renewIfDue(l *letter) {
 		}
 		return
 	}
-	if r.begun = true; r.add(l) {
+	r.begun = true
+	if r.add(l) {
 		s.renew()
 	}
 }
@@ -79,7 +80,8 @@ func (s *scan) isOwnCopy(l *letter) bool {
 	return true
 }
 
-// finishRenewal also waits for the copies, since those on their way as the scan ends would be put back first.
+// finishRenewal sends the last copies. It waits to receive them all, since the queue would put those that
+// are on their way as the scan ends in front of the others.
 func (s *scan) finishRenewal() error {
 	s.renew()
 	for s.renewal.coming > 0 {

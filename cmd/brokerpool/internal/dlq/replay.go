@@ -13,7 +13,7 @@ import (
 
 // ReplayOptions say where a replay may send messages.
 type ReplayOptions struct {
-	// DryRun sends and removes nothing.
+	// DryRun only reads the queue, as List does.
 	DryRun bool
 	// To, if set, is the queue to use in place of each message's origin.
 	To string
@@ -80,10 +80,12 @@ func (q *Queue) replay(ctx context.Context, o ReplayOptions, expected int, resul
 		for _, l := range r.batch.drain() {
 			s.leave(l)
 		}
-		read = s.read
 	})
-	result.acknowledged = r.scan == nil || r.err == nil
-	return read, err
+	if r.scan == nil { // it could not subscribe
+		return 0, err
+	}
+	result.acknowledged = r.err == nil
+	return r.read, err
 }
 
 func (r *replay) showProgress() {
@@ -108,7 +110,8 @@ func (r *replay) consider(l *letter) {
 			r.result.add(l, err)
 			break
 		}
-		if r.chosen++; r.DryRun {
+		r.chosen++
+		if r.DryRun {
 			r.result.add(l, nil)
 			break
 		}
@@ -145,7 +148,8 @@ func (r *replay) deliver(o *origin, letters []*letter) {
 	outcomes := r.sendTo(o, letters)
 	for i, l := range letters {
 		err := outcomes[i]
-		if r.result.add(l, err); err == nil {
+		r.result.add(l, err)
+		if err == nil {
 			o.proven = true
 			_ = r.take(l) // the scan reports a failure
 			continue

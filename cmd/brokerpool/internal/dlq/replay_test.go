@@ -140,6 +140,21 @@ func TestALostConnectionLosesNothing(t *testing.T) {
 	}
 }
 
+func TestWhatCameIsReplayedEvenIfTheRestDoesNot(t *testing.T) {
+	r := embedded(t)
+	all, _ := r.storeNumbers(3)
+	q := testkit.Must(r.open(Options{}))
+	defer q.Close(r.Ctx)
+	q.state.Depth = 4 // as if another consumer had taken one since
+	_, err := q.Replay(r.Ctx, ReplayOptions{})
+	testkit.Says(t, err, "only 3 of its 4 messages came")
+	testkit.Equal(t, "replayed", r.stored(r.Queue), all)
+	testkit.Equal(t, "left", r.Embedded.Depth(r.DeadLetters), 0)
+	if said := fmt.Sprint(r.warnings); strings.Contains(said, "acknowledgements") {
+		t.Errorf("the warnings are %s", said)
+	}
+}
+
 // replaysOnceBesideAListener has a listener fail each message straight back.
 func replaysOnceBesideAListener(r *rig) {
 	const n = maxBatch + 50

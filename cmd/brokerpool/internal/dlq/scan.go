@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// firstPause is how long a scan waits for a message before it suspects that none is coming.
+	// firstPause is how long a scan waits for a message before it first prompts the broker.
 	firstPause = 20 * time.Millisecond
 	// patience multiplies Wait while messages are known to be missing.
 	patience = 5
@@ -43,9 +43,10 @@ type scan struct {
 	read     int           // those of them that have been received
 	late     int           // later ones that have been received
 	held     int           // all that are unacknowledged
-	waited   time.Duration // in receive, since the last message that counts in read
+	waited   time.Duration // in receive, since the first late message or the last that counts in read
 	ended    bool
-	err      error // what ended it early
+	err      error // a failure, after which acknowledgements may not arrive
+	unread   error // why it ended before the queue did, though nothing failed
 
 	renewal renewal
 }
@@ -79,16 +80,15 @@ func (q *Queue) scan(ctx context.Context, p purpose, expected int, use func(*sca
 
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(q.Timeout, grace))
 	defer cancel()
-	if err := cmp.Or(s.consumer.Close(closing), s.conn.Close(closing)); err != nil && s.err == nil {
-		s.err = err
+	s.err = cmp.Or(s.err, s.consumer.Close(closing), s.conn.Close(closing))
+	err := cmp.Or(s.err, s.unread)
+	if err != nil {
+		err = fmt.Errorf("read %s: %w", q.name, err)
 	}
-	if s.err != nil {
-		s.err = fmt.Errorf("read %s: %w", q.name, s.err)
-	}
-	return errors.Join(s.err, renewErr, ctx.Err())
+	return errors.Join(err, renewErr, ctx.Err())
 }
 
-// readOn reads the rest of the queue, where stopping early would do harm.
+// readOn reads the rest of the queue, where stopping early could drop messages or change their order.
 func (s *scan) readOn(ctx context.Context) {
 	most := maxReadOn
 	switch {
@@ -150,11 +150,16 @@ func (s *scan) next(ctx context.Context) *letter {
 		switch {
 		case l == nil && ctx.Err() != nil:
 		case l == nil && err == nil && missing:
-			s.end(fmt.Errorf("only %d of its %d messages came; another consumer may have the rest", s.read+s.late, s.expected))
+			s.ended, s.unread = true, fmt.Errorf("only %d of its %d messages came; another consumer may have the rest", s.read+s.late, s.expected)
+		case errors.Is(err, errWindowFull):
+			s.ended, s.unread = true, err
 		case l == nil:
 			s.end(err)
 		case s.isOwnCopy(l):
 		case l.failedAfter(s.opened):
+			if s.late == 0 {
+				s.waited = 0
+			}
 			l.late, s.late = true, s.late+1
 			return l
 		default:
@@ -173,7 +178,7 @@ func (s *scan) receive(ctx context.Context, wait time.Duration) (*letter, error)
 	if s.held == s.sub.Prefetch {
 		return nil, fmt.Errorf("%w: %s at a time", errWindowFull, messages(s.held))
 	}
-	began := time.Now()
+	var silence time.Duration // the sum of the pauses, so that a stall of this process or a slow prompt is left out
 	for pause, pinged := firstPause, false; ; pause = min(2*pause, max(wait/8, firstPause)) {
 		brief, cancel := context.WithTimeout(ctx, pause)
 		d, ack, err := s.consumer.Receive(brief)
@@ -188,7 +193,8 @@ func (s *scan) receive(ctx context.Context, wait time.Duration) (*letter, error)
 		case pinged:
 			return nil, nil
 		}
-		pinged = time.Since(began) > wait
+		silence += pause
+		pinged = silence > wait
 		if err := s.prompt(ctx, pinged); err != nil {
 			return nil, err
 		}
