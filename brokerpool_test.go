@@ -97,7 +97,7 @@ func TestOpenWaitsForABrokerThatIsDown(t *testing.T) {
 func TestOpenRefusesWhatItCannotUse(t *testing.T) {
 	for url, want := range map[string]string{
 		" ":                                               "it is empty",
-		"kafka://app:hunter2@mq1":                         "amqp:// and amqp10://",
+		"kafka://app:hunter2@mq1":                         "amqp://, amqp10:// or stomp://",
 		"amqp://app:hunter2@mq1:0":                        "the port is not a number",
 		"amqp://app:hunter2/x@mq1":                        "%2F",
 		"amqp://app:hunter2@mq1,stomp://mq2":              "broker 2 of 2",

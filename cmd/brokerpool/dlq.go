@@ -47,6 +47,8 @@ listing never drops it.`,
 		switch {
 		case len(table.Rows) > 0, err == nil && f.format != report.FormatTable:
 			return errors.Join(err, f.format.WriteTable(cmd.OutOrStdout(), table))
+		case err == nil && q.Filter != dlq.Filter{}:
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "No messages match the filter.")
 		case err == nil:
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "No messages.")
 		}
@@ -64,8 +66,8 @@ func newReplayCommand() *cobra.Command {
 		Use:   "replay QUEUE",
 		Short: "Send each message back to where it failed",
 		Long: `Replay sends each dead letter to its origin, and removes it once the broker has
-confirmed that. It stops at the messages that were there when it began, and loses
-none on Ctrl-C or a lost connection.
+confirmed that. It sends only the messages that were there when it began, and
+loses none on Ctrl-C or a lost connection.
 
 A message that cannot be replayed safely stays in the queue. The output says why,
 and the exit code is 1.`,
@@ -110,7 +112,7 @@ type dlqFlags struct {
 func (f *dlqFlags) register(flags *pflag.FlagSet, verb string) {
 	o := &f.options
 	f.format, flags.SortFlags = report.FormatTable, false
-	flags.StringVar(&o.Filter.Text, "filter", "", "only messages with `TEXT` in their reason, origin or body")
+	flags.StringVar(&o.Filter.Text, "filter", "", "only messages with `TEXT` in their reason, origin or body; letter case counts")
 	flags.StringVar(&o.Filter.Reason, "reason", "", "only messages with `TEXT` in their reason")
 	flags.StringVar(&o.Filter.Origin, "origin", "", "only messages from this `DESTINATION`")
 	flags.Var((*timeValue)(&o.Filter.Since), "since", "only messages that failed at or after this time: 2h for two hours ago,\n2030-01-31 for its start in UTC, or 2030-01-31T09:00:00+01:00")

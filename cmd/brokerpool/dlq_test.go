@@ -42,7 +42,7 @@ timeout   /topic/b         5  -     2
 	}
 	testkit.Equal(t, "replayed", testkit.Bodies(b, "/queue/a"), []string{`{"order":1}`})
 
-	for format, want := range map[string]string{"table": "No messages.\n", "json": "[]\n", "csv": "reason,origin,attempts,time,body,body_bytes,message_id,partial\n"} {
+	for format, want := range map[string]string{"table": "No messages match the filter.\n", "json": "[]\n", "csv": "reason,origin,attempts,time,body,body_bytes,message_id,partial\n"} {
 		code, stdout, _ = dlq("list", "--reason", "stock", "--format", format)
 		testkit.Equal(t, format, []any{code, stdout}, []any{0, want})
 	}

@@ -61,6 +61,9 @@ func (f *brokerFlags) readURL(flags *pflag.FlagSet) error {
 	if strings.TrimSpace(url) == "" {
 		return fmt.Errorf("--url-env: the variable %s is empty", f.urlEnv)
 	}
+	if strings.IndexAny(url, `"'`) == 0 {
+		return fmt.Errorf("--url-env: the value of %s is in quotes; take them out", f.urlEnv)
+	}
 	f.target.URL, f.target.URLEnv = url, f.urlEnv
 	return nil
 }

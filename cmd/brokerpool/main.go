@@ -11,8 +11,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -46,7 +48,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	if ctx.Err() == nil {
-		fmt.Fprintln(stderr, "brokerpool:", oneLine(err))
+		fmt.Fprintln(stderr, "brokerpool:", oneLine(withoutLogin(err, args)))
 		return exitFailed
 	}
 	// Whatever else fails after Ctrl-C fails because of it.
@@ -56,6 +58,27 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	fmt.Fprintln(stderr, "brokerpool:", line)
 	return exitInterrupted
+}
+
+// hasLogin matches a URL with a password.
+var hasLogin = regexp.MustCompile(`(?i):.*@|password=`)
+
+// withoutLogin returns err, or another error if a URL with a password is where none belongs,
+// since err may then quote it.
+func withoutLogin(err error, args []string) error {
+	for i, arg := range args {
+		flag, value := "", arg
+		if strings.HasPrefix(arg, "--") {
+			flag, value, _ = strings.Cut(arg, "=")
+		} else if i > 0 {
+			flag = args[i-1]
+		}
+		neverQuoted := slices.Contains([]string{"--url", "--url-env", "--filter", "--reason"}, flag)
+		if !neverQuoted && hasLogin.MatchString(value) {
+			return errors.New("an argument looks like a broker's URL; give that with --url, or with --url-env to keep its password off the command line")
+		}
+	}
+	return err
 }
 
 // maxErrorBytes limits an error's line, which may quote an argument of any length.

@@ -103,6 +103,28 @@ func TestOnlyAFlagLeadsToARealBroker(t *testing.T) {
 	}
 }
 
+func TestAURLInTheWrongPlaceIsNotEchoed(t *testing.T) {
+	for _, url := range []string{"amqp://app:hunter2@mq1/", "app:hunter2@mq1", "tcp://mq1?jms.password=hunter2", `amqp://app:"hunter2@mq1`} {
+		for _, args := range [][]string{
+			{url}, {"tune", url}, {"bench", url}, {"dlq", url}, {"tune", "--budget", url}, {"tune", "--budget=" + url},
+			{"bench", "--config", url}, {"bench", "--html", "/missing/" + url}, {"broker", "--listen", url},
+		} {
+			if code, _, stderr := execute(t.Context(), args...); code != exitFailed || strings.Contains(stderr, "hunter2") || !strings.Contains(stderr, "--url") {
+				t.Errorf("%q: exit %d, %q", args, code, stderr)
+			}
+		}
+	}
+}
+
+func TestAMistypedURLIsExplained(t *testing.T) {
+	for url, want := range map[string]string{"amqp1://mq1": "openwire://, amqp://, amqp10:// or stomp://", `"amqp://app:secret@mq1"`: "in quotes"} {
+		t.Setenv("MQ", url)
+		if _, _, stderr := execute(t.Context(), "tune", "--url-env", "MQ"); !strings.Contains(stderr, want) {
+			t.Errorf("%s: %q", url, stderr)
+		}
+	}
+}
+
 func TestVersionAndHelpAnswer(t *testing.T) {
 	if code, stdout, _ := execute(t.Context(), "--version"); code != 0 || stdout != "brokerpool "+version()+"\n" {
 		t.Errorf("--version: exit %d, %q", code, stdout)

@@ -36,8 +36,6 @@ func Connector(url string) (driver.Connector, error) {
 	}
 	readings, err := Read("url", url)
 	switch {
-	case err != nil && dial.HasUnknownScheme(url): // err suggests the schemes of only one protocol
-		return nil, fmt.Errorf("%w; each protocol has its own: stomp://, openwire://, amqp:// and amqp10://", err)
 	case err != nil:
 		return nil, err
 	case len(readings) == 1:

@@ -3,6 +3,7 @@ package detect
 import (
 	"fmt"
 
+	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/dial"
 )
 
@@ -35,6 +36,8 @@ func Read(name, url string) ([]Reading, error) {
 	switch {
 	case len(readings) > 0:
 		return readings, nil
+	case dial.HasUnknownScheme(url): // each fault suggests the schemes of only one protocol
+		return nil, fmt.Errorf("%s: %w: unknown scheme; want openwire://, amqp://, amqp10:// or stomp://, or one for TLS, such as amqps://", name, driver.ErrInvalid)
 	case len(faults) == 1 || faults[0].Error() == faults[1].Error():
 		return nil, fmt.Errorf("%s: %w", name, faults[0])
 	}

@@ -142,23 +142,3 @@ func Example_tls() {
 	})
 	log.Print(connector, err)
 }
-
-func Example_settingsFile() {
-	var connector driver.Connector
-	open := func() error {
-		text, err := os.ReadFile("pool.conf")
-		if err != nil {
-			return err
-		}
-		cfg, err := pool.ParseConfig(string(text))
-		if err != nil {
-			return err
-		}
-		f, err := pool.New(connector, cfg)
-		if err != nil {
-			return err
-		}
-		return f.Close(ctx)
-	}
-	log.Print(open())
-}

@@ -4,9 +4,9 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // writeCSV writes all the reports' rows as one table, with the scenario in front.
@@ -59,10 +59,9 @@ func csvField(v any) string {
 	case bool, int, int64:
 		return fmt.Sprint(v)
 	}
-	s := Printable(fmt.Sprint(v))
-	// A spreadsheet would run text that starts like a formula.
-	if strings.IndexAny(strings.TrimLeft(s, " "), "=+-@") == 0 {
-		return "'" + s
-	}
-	return s
+	return formula.ReplaceAllString(Printable(fmt.Sprint(v)), "$1'$2")
 }
+
+// formula matches the start of what a spreadsheet would run. In many languages, a
+// spreadsheet takes a semicolon for the start of a cell.
+var formula = regexp.MustCompile(`(^|;)( *[=+@-])`)

@@ -97,6 +97,9 @@ func TestABarShowsItsConfidenceIntervalWithinTheAxis(t *testing.T) {
 	if want := []string{"rate: 800 (600 to 900) 60.00% 90.00%", "rate: 400 (2 to 80k) 0.20% 100.00%"}; !slices.Equal(got, want) {
 		t.Errorf("the intervals are %q; want %q", got, want)
 	}
+	if whole, _, _ := bytes.Cut(render(t, Report{Charts: []Chart{c}}), []byte("</svg>")); bytes.Count(whole, []byte(`class="cap"`)) != 3 {
+		t.Error("want a cap on each end of an interval, but for the one that runs off the axis")
+	}
 }
 
 func TestAnAxisIsLogarithmicOnlyOverADecadeOfPositiveValues(t *testing.T) {

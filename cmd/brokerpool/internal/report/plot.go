@@ -35,6 +35,8 @@ type mark struct {
 	From *mark
 	// Low and High place the ends of a bar's confidence interval. They are empty if it has none.
 	Low, High string
+	// Caps are those of Low and High that are its true ends, and not the axis's.
+	Caps []string
 }
 
 type plotSeries struct {
@@ -52,7 +54,7 @@ var (
 )
 
 // maxIntervalReach is the factor by which a confidence interval may stretch the axis. One
-// from two trials can span many decades, and is then drawn to the axis's end.
+// from two trials can span many decades, and is then drawn to the axis's end, with no cap.
 const maxIntervalReach = 2
 
 // newPlot lays c out. It returns nil if c has no finite point.
@@ -140,6 +142,12 @@ func (p *plot) placeBars(c Chart, y scale) {
 					m := mark{X: percent(y.at(pt.Y)), Y: p.Height + barHeight/2, Text: short(pt.Y), Tip: p.Series[i].Name + ": " + short(pt.Y)}
 					if pt.High > 0 {
 						m.Low, m.High = percent(y.at(max(pt.Low, y.low))), percent(y.at(min(pt.High, y.high)))
+						if pt.Low >= y.low {
+							m.Caps = append(m.Caps, m.Low)
+						}
+						if pt.High <= y.high {
+							m.Caps = append(m.Caps, m.High)
+						}
 						m.Tip += fmt.Sprintf(" (%s to %s)", short(pt.Low), short(pt.High))
 					}
 					p.Series[i].Marks = append(p.Series[i].Marks, m)

@@ -86,6 +86,13 @@ func TestCSVHoldsNoFormula(t *testing.T) {
 	}
 }
 
+func TestCSVHoldsNoFormulaForASpreadsheetThatSplitsAtSemicolons(t *testing.T) {
+	r := Report{Scenario: "s", Columns: []Column{{Key: "k"}}, Rows: []Row{{"k": "a;=1+1; @b;c"}}}
+	if got := written(t, FormatCSV, r); got != "scenario,k\ns,a;'=1+1;' @b;c\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestControlCharactersNeverReachATerminal(t *testing.T) {
 	const hostile = "a\x1b[2J\u009b\u202e\a\r\xffz"
 	r := Report{

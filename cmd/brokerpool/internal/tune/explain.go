@@ -19,6 +19,20 @@ func (s *search[C]) reasons() (sentences []string) {
 	return sentences
 }
 
+// untried returns the stages that had a choice to make, and no time to compare for it.
+func (s *search[C]) untried() (stages []string) {
+	for _, st := range s.steps() {
+		if s.shortOfTime && len(st.variants(s.pick)) > 1 && !s.compared(st.stage) {
+			stages = append(stages, string(st.stage))
+		}
+	}
+	return stages
+}
+
+func (s *search[C]) compared(st stage) bool {
+	return slices.ContainsFunc(s.comparisons, func(comp *comparison[C]) bool { return comp.stage == st && comp.contested() })
+}
+
 // whyNotSmaller explains why a comparison passed over the next size down.
 func (s *search[C]) whyNotSmaller(comp *comparison[C]) string {
 	i := slices.Index(comp.measurements, comp.pick)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -123,6 +124,20 @@ func TestALargePrefetchDoesNotHideABrokerThatIsSlowWithAcknowledgements(t *testi
 		if err != nil || math.Abs(got.rate/1000-1) > negligibleGap {
 			t.Errorf("the rate is %.0f, %v; want 1000", got.rate, err)
 		}
+	})
+}
+
+func TestTheConclusionNamesTheStagesThatTheBudgetLeftOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := handler(2*time.Millisecond, 8, 8*time.Second)
+		o.BatchTime = 20 * time.Millisecond
+		out, err := o.search(t.Context(), seededBudget(o.Common), func(_ context.Context, c listenerSize) (sample, error) {
+			time.Sleep(700 * time.Millisecond)
+			return sample{rate: o.ceiling(c)}, nil
+		})
+		testkit.OK(t, err)
+		wantInReport(t, out.report(), "no time to compare choices of", "batch")
+		testkit.Equal(t, "batches were left out", slices.Contains(out.untried(), "batch"), true)
 	})
 }
 

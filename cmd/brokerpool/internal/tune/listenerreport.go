@@ -65,6 +65,9 @@ func (l *listening) conclusion() (sentences []string) {
 			say("The default prefetch is enough.")
 		}
 	}
+	if stages := l.untried(); len(stages) > 0 {
+		say("The budget left no time to compare choices of %s, so raise --budget before you rely on this.", report.List(stages))
+	}
 	if m == nil {
 		return append(sentences, unchecked)
 	}
@@ -73,10 +76,6 @@ func (l *listening) conclusion() (sentences []string) {
 		say("Pass both configs to consumer.NewBatch.")
 	}
 	return sentences
-}
-
-func (l *listening) compared(st stage) bool {
-	return slices.ContainsFunc(l.comparisons, func(comp *comparison[listenerSize]) bool { return comp.stage == st && comp.contested() })
 }
 
 // notes says what the answer assumes, and where it is at a limit of the search.

@@ -50,7 +50,7 @@ func (c poolSize) String() string {
 
 func (c poolSize) label() string {
 	c = c.effective()
-	return fmt.Sprintf("%d × %s, %v", c.connections, count(c.sessions, "session"), c.level)
+	return fmt.Sprintf("%s × %s, level %v", count(c.connections, "connection"), count(c.sessions, "session"), c.level)
 }
 
 func (c poolSize) row() report.Row {

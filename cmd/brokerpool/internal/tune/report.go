@@ -61,12 +61,13 @@ func (s *search[C]) charts(prefix string) (charts []report.Chart) {
 		if !comp.contested() {
 			continue
 		}
-		c := report.Chart{Title: prefix + comp.title, Bars: true, Y: report.Axis{Label: "messages a second, with 95% intervals", Log: true}}
+		c := report.Chart{Title: prefix + comp.title, Bars: true, Y: report.Axis{Label: "messages a second", Log: true}}
 		for _, m := range comp.measured() {
 			rate := m.rates.estimate()
 			p := report.Point{Label: m.candidate.label() + ": " + s.verdict(comp, m), Y: rate.mid}
 			if rate.bounded() {
 				p.Low, p.High = rate.low, rate.high
+				c.Y.Label = "messages a second, with 95% intervals; a line with no cap goes on"
 			}
 			c.Add("rate", p)
 		}
