@@ -20,6 +20,7 @@ import (
 	"github.com/brokerpool/brokerpool/internal/testkit"
 	"github.com/brokerpool/brokerpool/internal/testkit/realbroker"
 	"github.com/brokerpool/brokerpool/pool"
+	"github.com/brokerpool/brokerpool/producer"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -82,6 +83,15 @@ func TestScenariosKeepTheirShape(t *testing.T) {
 				t.Errorf("%d rows of %q, want %d of %q", len(r.Rows), got, want.rows, want.keys+counts)
 			}
 		})
+	}
+}
+
+func TestTheBrokerOfTheGroupedRowGetsGroupCommit(t *testing.T) {
+	const n = 200
+	r := testkit.Embedded(t, pool.Config{}, groupingBroker)
+	testkit.OK(t, testkit.Must(producer.New(r.Factory, producer.Config{})).SendBatch(testkit.Context(t), "q", make([]pool.Message, n)))
+	if syncs := r.Embedded.Stats().Syncs; syncs > n/2 {
+		t.Errorf("%d messages took %d syncs", n, syncs)
 	}
 }
 

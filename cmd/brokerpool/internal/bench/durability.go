@@ -21,6 +21,10 @@ const (
 	brokersStore = "broker" // whatever a real broker is set up with
 )
 
+// groupingBroker gets group commit from the driver. For that it has to call itself a recent
+// ActiveMQ, and keep the connection open when it refuses the driver's test of rollbacks.
+var groupingBroker = testbroker.Config{Server: "ActiveMQ/5.17.2", SurviveErrors: true, Store: testbroker.Store{Sync: testbroker.SyncEach}}
+
 // A durabilityCase names a row of the durability scenario.
 type durabilityCase struct {
 	store       string
@@ -115,8 +119,8 @@ func (d *durabilityStudy) onEmbeddedBrokers(ctx context.Context, r *run) {
 	ungrouped := func(store string, senders int) float64 {
 		return d.rates[durabilityCase{store: store, client: poolClient, senders: senders}]
 	}
-	// The driver groups commits for a broker that calls itself ActiveMQ.
-	cfg := testbroker.Config{Server: "ActiveMQ/5", Latency: r.Target.Latency, Store: testbroker.Store{Sync: testbroker.SyncEach}}
+	cfg := groupingBroker
+	cfg.Latency = r.Target.Latency
 	r.onEmbedded(ctx, cfg, func(r *run) {
 		many := durabilityCase{store: syncingStore, client: poolClient, groupCommit: true, senders: manySenders}
 		d.measure(ctx, r, many)
