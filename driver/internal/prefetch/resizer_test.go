@@ -302,8 +302,8 @@ func TestCloseSendsWhatIsHeldBack(t *testing.T) {
 		m := newModel(t.Errorf, subscription(1), OverlapWithProof, false, minSettled)
 		for range minSettled {
 			m.ack(m.receive(t.Context()))
+			synctest.Wait() // or an abandoned change could end late, and put off the one that holds back
 		}
-		synctest.Wait()
 		if len(m.unacked) != 1 {
 			t.Fatalf("%d acknowledgements are held back; want 1", len(m.unacked))
 		}
