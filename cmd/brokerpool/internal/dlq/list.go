@@ -81,11 +81,3 @@ func start(s string, n int) string {
 	}
 	return strings.Clone(s[:n])
 }
-
-// messages writes a number of messages.
-func messages(n int) string {
-	if n == 1 {
-		return "1 message"
-	}
-	return report.Number(float64(n), 0) + " messages"
-}

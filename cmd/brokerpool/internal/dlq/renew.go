@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/pool"
 )
@@ -95,5 +96,5 @@ func (s *scan) finishRenewal() error {
 		return nil
 	}
 	return fmt.Errorf("reading %s again may drop messages at its delivery limit of %d, since %s could not be replaced: %w",
-		s.name, s.state.DeliveryLimit, messages(s.renewal.failed), s.renewal.cause)
+		s.name, s.state.DeliveryLimit, report.Count(s.renewal.failed, "message"), s.renewal.cause)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/inspect"
 )
@@ -54,7 +55,7 @@ func (q *Queue) Replay(ctx context.Context, o ReplayOptions) (*Result, error) {
 		q.Warn("the broker may have missed the last acknowledgements, so some messages that were replayed may also be in " + q.name)
 	}
 	if result.Left > 0 {
-		err = errors.Join(err, fmt.Errorf("%s could not be replayed, and stayed in %s: %w", messages(result.Left), q.name, result.firstCause))
+		err = errors.Join(err, fmt.Errorf("%s could not be replayed, and stayed in %s: %w", report.Count(result.Left, "message"), q.name, result.firstCause))
 	}
 	return result, cmp.Or(err, countErr)
 }
@@ -92,9 +93,9 @@ func (r *replay) showProgress() {
 	switch {
 	case r.read%32 != 1:
 	case r.DryRun:
-		r.Progress.Show(r.read, "read "+messages(r.read))
+		r.Progress.Show(r.read, "read "+report.Count(r.read, "message"))
 	default:
-		r.Progress.Show(r.read, "replayed "+messages(r.result.Sent))
+		r.Progress.Show(r.read, "replayed "+report.Count(r.result.Sent, "message"))
 	}
 }
 

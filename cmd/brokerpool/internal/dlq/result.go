@@ -71,9 +71,9 @@ func (r *Result) Table() report.Table {
 
 // String sums the result up in a sentence or two.
 func (r *Result) String() string {
-	s := "Replayed " + messages(r.Sent) + "."
+	s := "Replayed " + report.Count(r.Sent, "message") + "."
 	if r.dryRun {
-		s = "Dry run: would replay " + messages(r.Sent) + "."
+		s = "Dry run: would replay " + report.Count(r.Sent, "message") + "."
 	}
 	var stay []string
 	for i, n := range []int{r.Left, r.Skipped, r.Late} {

@@ -9,6 +9,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/target"
 	"github.com/brokerpool/brokerpool/driver"
 	"github.com/brokerpool/brokerpool/internal/inspect"
@@ -176,7 +177,7 @@ func (s *scan) end(err error) { s.ended, s.err = true, cmp.Or(s.err, err) }
 // receive returns no letter and no error if none comes within wait, and a round trip after that.
 func (s *scan) receive(ctx context.Context, wait time.Duration) (*letter, error) {
 	if s.held == s.sub.Prefetch {
-		return nil, fmt.Errorf("%w: %s at a time", errWindowFull, messages(s.held))
+		return nil, fmt.Errorf("%w: %s at a time", errWindowFull, report.Count(s.held, "message"))
 	}
 	var silence time.Duration // the sum of the pauses, so that a stall of this process or a slow prompt is left out
 	for pause, pinged := firstPause, false; ; pause = min(2*pause, max(wait/8, firstPause)) {

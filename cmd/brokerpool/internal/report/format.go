@@ -69,3 +69,11 @@ func Printable(s string) string {
 }
 
 func unprintable(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+
+// Count writes a number with its noun, as in "1 message" and "1,000 messages".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Number(float64(n), 0) + " " + noun
+}

@@ -92,13 +92,6 @@ func notes[C candidate[C]](searches ...*search[C]) []string {
 
 const unchecked = "The budget left no time to check this in a fresh run."
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return report.Number(float64(n), 0) + " " + noun
-}
-
 func times(ratio float64) string {
 	switch {
 	case ratio >= 100:

@@ -35,7 +35,7 @@ func (l *listening) report() report.Report {
 			{Key: "handler_time", Value: o.HandlerTime.String()},
 			{Key: "batch_time", Value: fmt.Sprintf("%v for %d messages", o.callTime(fullBatch), fullBatch)},
 			{Key: "max_workers", Value: strconv.Itoa(o.MaxWorkers)},
-			{Key: "size", Value: count(o.Size, "byte")},
+			{Key: "size", Value: report.Count(o.Size, "byte")},
 			{Key: "guarantee", Value: o.Guarantee.String()},
 			{Key: "budget", Value: o.Budget.String()},
 		},

@@ -78,9 +78,9 @@ func (c listenerSize) label() string { return c.String() }
 
 func (c listenerSize) workersPhrase() string {
 	if c.batch > 1 {
-		return count(c.workers, "worker") + " for " + c.batchPhrase()
+		return report.Count(c.workers, "worker") + " for " + c.batchPhrase()
 	}
-	return count(c.workers, "worker")
+	return report.Count(c.workers, "worker")
 }
 
 func (c listenerSize) batchPhrase() string {

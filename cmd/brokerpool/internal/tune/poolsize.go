@@ -37,20 +37,20 @@ func (c poolSize) capacity() int { return c.effective().connections * c.effectiv
 func (c poolSize) String() string {
 	switch {
 	case c.level == cachelevel.None:
-		return "level none with up to " + count(c.connections, "connection")
+		return "level none with up to " + report.Count(c.connections, "connection")
 	case c == defaults:
 		return "the defaults"
 	case c.sessions == 0:
-		return fmt.Sprintf("%s at level %v", count(c.connections, "connection"), c.level)
+		return fmt.Sprintf("%s at level %v", report.Count(c.connections, "connection"), c.level)
 	case c.connections == 1:
-		return fmt.Sprintf("1 connection with %s at level %v", count(c.sessions, "session"), c.level)
+		return fmt.Sprintf("1 connection with %s at level %v", report.Count(c.sessions, "session"), c.level)
 	}
-	return fmt.Sprintf("%d connections with %s each at level %v", c.connections, count(c.sessions, "session"), c.level)
+	return fmt.Sprintf("%d connections with %s each at level %v", c.connections, report.Count(c.sessions, "session"), c.level)
 }
 
 func (c poolSize) label() string {
 	c = c.effective()
-	return fmt.Sprintf("%s × %s, level %v", count(c.connections, "connection"), count(c.sessions, "session"), c.level)
+	return fmt.Sprintf("%s × %s, level %v", report.Count(c.connections, "connection"), report.Count(c.sessions, "session"), c.level)
 }
 
 func (c poolSize) row() report.Row {

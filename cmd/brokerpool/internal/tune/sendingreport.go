@@ -154,13 +154,13 @@ func (s *poolSearch) notes() (notes []string) {
 		return notes
 	}
 	if pick.connections >= w.mostConnections() && pick.connections < w.usefulConnections() {
-		note("With %s, the search stopped at %s. Raise max-connections to try more.", s.subject, count(pick.connections, "connection"))
+		note("With %s, the search stopped at %s. Raise max-connections to try more.", s.subject, report.Count(pick.connections, "connection"))
 	}
 	if wait := w.sessionWait(s.picked()); wait > 0 {
 		if pick.sessions == w.Given.MaxSessionsPerConnection {
-			note("The search stopped at %s on a connection. Raise max-sessions-per-connection to try more.", count(pick.sessions, "session"))
+			note("The search stopped at %s on a connection. Raise max-sessions-per-connection to try more.", report.Count(pick.sessions, "session"))
 		}
-		note("%s share %s, so each waits about %s for its turn.", count(w.Senders, "sender"), count(pick.capacity(), "session"), brief(time.Duration(min(wait, 1e9)*1e9)))
+		note("%s share %s, so each waits about %s for its turn.", report.Count(w.Senders, "sender"), report.Count(pick.capacity(), "session"), brief(time.Duration(min(wait, 1e9)*1e9)))
 	}
 	return notes
 }
@@ -172,7 +172,7 @@ func (o *sending) settings() []report.Setting {
 	}
 	s := []report.Setting{
 		{Key: "senders", Value: strconv.Itoa(o.Senders)},
-		{Key: "size", Value: count(o.Size, "byte")},
+		{Key: "size", Value: report.Count(o.Size, "byte")},
 		{Key: "guarantee", Value: o.Guarantee.String()},
 		{Key: "usage", Value: cmp.Or(string(o.Usage), "template and loans")},
 		{Key: "messages_per_session", Value: perSession},

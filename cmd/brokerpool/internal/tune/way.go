@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/brokerpool/brokerpool/cachelevel"
+	"github.com/brokerpool/brokerpool/cmd/brokerpool/internal/report"
 	"github.com/brokerpool/brokerpool/internal/engine"
 )
 
@@ -34,7 +35,7 @@ func (w way) steps() []step[poolSize] {
 	connections := step[poolSize]{
 		stage: "connections", title: "How many connections", weight: 2,
 		variants: func(poolSize) []poolSize { return w.connectionCandidates() },
-		choice:   func(c poolSize) string { return count(c.connections, "connection") },
+		choice:   func(c poolSize) string { return report.Count(c.connections, "connection") },
 	}
 	if len(w.connectionCandidates()) == 1 {
 		connections.weight = 0
@@ -45,7 +46,7 @@ func (w way) steps() []step[poolSize] {
 	}
 	return []step[poolSize]{connections, {
 		stage: "sessions", title: "How many sessions", weight: 2, variants: w.sessionCandidates,
-		choice: func(c poolSize) string { return count(c.sessions, "session") + " on a connection" },
+		choice: func(c poolSize) string { return report.Count(c.sessions, "session") + " on a connection" },
 	}, level}
 }
 
